@@ -1,0 +1,1 @@
+"""From raw examples to TFRecords with Beam, and from TFRecords to tf.data inputs."""

@@ -1,0 +1,108 @@
+"""What every command shares: flags, logging and the exit status."""
+
+import argparse
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from absl import app
+from absl.flags import argparse_flags
+
+from pipeline.errors import InputError
+
+log = logging.getLogger("fedbeam")
+
+
+class Parser(argparse_flags.ArgumentParser):
+    """Takes Abseil's own flags too, and no abbreviations, which a new flag could break."""
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+
+def add_common_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags of a command that writes an output folder from a config."""
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY=VALUE",
+        help="change one config key, as in federated.rounds=20; repeatable, VALUE is YAML",
+    )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="start again, replacing what the output holds"
+    )
+    parser.add_argument(
+        "--verbose", action="store_true", help="show TensorFlow's and Beam's logs, and tracebacks"
+    )
+
+
+def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
+    """Runs a command's work with progress on standard error, and returns its exit status."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    level, propagate = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    logging.getLogger().setLevel(logging.INFO if verbose else logging.ERROR)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if verbose else "3")
+    os.environ.setdefault("GRPC_VERBOSITY", "INFO" if verbose else "NONE")
+    try:
+        action()
+    except InputError as error:
+        log.error("%s", error, exc_info=verbose)
+        return 2
+    except OSError as error:
+        log.error("%s", error, exc_info=verbose)
+        return 1
+    except KeyboardInterrupt:
+        log.error("interrupted. Run the same command again to go on.")
+        return 1
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
+    return 0
+
+
+def launch(command: Callable[[Sequence[str]], int]) -> NoReturn:
+    """Runs `command` on the process's arguments, and exits with the status that it returns."""
+
+    def leave_flags_to_command(argv: list[str]) -> list[str]:
+        app.FLAGS.mark_as_parsed()
+        return argv[1:]
+
+    app.run(command, flags_parser=leave_flags_to_command)
+    raise AssertionError("app.run always exits")
+
+
+def start_tensorflow() -> None:
+    """Imports TensorFlow, without its start-up chatter if `TF_CPP_MIN_LOG_LEVEL` asks for quiet.
+
+    Some of that chatter is written to the file descriptor before the level takes effect.
+    """
+    if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
+        return
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as sink:
+        stderr = os.dup(2)
+        os.dup2(sink.fileno(), 2)
+        try:
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + super().format(record)

@@ -1,0 +1,139 @@
+"""`manifest.json`: what a prepared dataset holds. Without it the dataset does not exist."""
+
+import json
+from typing import Any, Literal
+
+import pydantic
+
+from pipeline.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+SPLITS = ("train", "validation", "test")
+#: The feature of each record that names its client.
+CLIENT_ID = "client_id"
+
+
+class _Entry(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True)
+
+
+class Statistics(_Entry):
+    """Of the values present in the train split; all zero where there is none."""
+
+    count: int
+    mean: float
+    std: float
+    min: float
+    max: float
+
+
+class FeatureInfo(_Entry):
+    """What the train split showed of one feature.
+
+    Attributes:
+        missing: How many train examples lack it.
+        statistics: For `numeric` (stored as float) and `integer` (int64).
+        vocabulary: For `categorical` (UTF-8 bytes): commonest first, ties by value.
+        shape: For `image` (uint8 pixels, row by row, as one bytes value): height, width, channels.
+    """
+
+    type: str
+    missing: int = 0
+    statistics: Statistics | None = None
+    vocabulary: list[str] | None = None
+    shape: tuple[int, int, int] | None = None
+
+
+class LabelInfo(_Entry):
+    """The label. Records hold it raw: a float for `number` and with `above`, else UTF-8 bytes.
+
+    Attributes:
+        vocabulary: The values seen in train, sorted, where the label is text.
+        counts: Train examples of each class; for `binary`, negatives and then positives.
+        statistics: For `number`.
+        above: For `binary` from a number: positive means greater than this.
+        positive: For `binary` from text: every spelling that means positive.
+    """
+
+    column: str
+    type: Literal["class", "number", "binary"]
+    vocabulary: list[str] | None = None
+    counts: list[int] | None = None
+    statistics: Statistics | None = None
+    above: float | None = None
+    positive: list[str] | None = None
+
+
+class ClientGroup(_Entry):
+    """One file of the copy that is grouped by client; see `pipeline.indexes`."""
+
+    file: str
+    index: str
+    clients: int
+
+
+class Split(_Entry):
+    """One split. Paths are relative to the dataset, and no listed file is empty.
+
+    Attributes:
+        files: The shuffled shards.
+        indexes: The block index of each shard.
+        client_groups: The grouped copy by group number; None for a group with no client.
+    """
+
+    examples: int
+    clients: int = 0
+    files: list[str] = []
+    indexes: list[str] = []
+    client_groups: list[ClientGroup | None] = []
+
+
+class SourceFile(_Entry):
+    path: str
+    size: int
+    sha256: str
+
+
+class Manifest(_Entry):
+    """Describes a prepared dataset. `splits` holds all three splits, empty ones too.
+
+    Attributes:
+        config: The validated `data` section, every default spelt out.
+        counters: Filtered rows by filter name, `missing_label` and `missing_client`.
+    """
+
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]
+    sources: list[SourceFile]
+    splits: dict[str, Split]
+    rows_read: int
+    rejected: int
+    filtered: int
+    counters: dict[str, int]
+    features: dict[str, FeatureInfo]
+    label: LabelInfo | None = None
+    warnings: list[str] = []
+
+    def to_json(self) -> str:
+        values = self.model_dump(mode="json", exclude_none=True)
+        return json.dumps(values, indent=2, ensure_ascii=False) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes, path: str) -> "Manifest":
+        try:
+            values = json.loads(text)
+            check_format_version(values["format_version"], FORMAT_VERSION, path)
+            return cls.model_validate(values)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{path} is damaged, or not fedbeam's. Prepare the data again with --overwrite."
+            ) from None
+
+
+def check_format_version(found: int, newest: int, path: str) -> None:
+    if found > newest:
+        raise InputError(
+            f"{path} has format_version {found}, and this fedbeam reads up to {newest}. "
+            "Upgrade fedbeam."
+        )

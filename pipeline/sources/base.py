@@ -1,0 +1,99 @@
+"""What a source provides: inputs, cut into pieces, each read into Arrow columns."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import schema
+
+#: About how much of an input one piece holds, and so what a worker has in memory at once.
+PIECE_BYTES = 8 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A column that the job needs. One name may be asked for as several kinds.
+
+    The kinds arrive as these Arrow types, with null for a missing value:
+        text: string, as typed but for outer spaces.
+        number: float64, finite also as a float32.
+        integer: int64.
+        image: a fixed-shape uint8 tensor of height, width and channels.
+
+    Attributes:
+        name: As the config spells it.
+        key: The config key that asks for it, for messages.
+    """
+
+    name: str
+    kind: Literal["text", "number", "integer", "image"]
+    key: str = dataclasses.field(default="", compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """A file, or files that only make sense together.
+
+    Attributes:
+        rank: Its place among all inputs, which is part of each row's identity.
+        split: The split that the config gives it to, if any.
+    """
+
+    rank: int
+    split: str | None
+    paths: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rejected:
+    """An unreadable row. `line` counts from 1 in the file; in a binary file it counts rows."""
+
+    line: int
+    reason: str
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """The data rows of one piece. Headers, titles and blank lines are not data rows.
+
+    Attributes:
+        columns: The values of the readable rows.
+        numbers: Each readable row's place among the piece's data rows, from 0.
+        rejected: The other data rows.
+    """
+
+    columns: dict[Column, pa.Array]
+    numbers: np.ndarray
+    rejected: list[Rejected]
+
+    @property
+    def count(self) -> int:
+        return len(self.numbers) + len(self.rejected)
+
+
+class Source(schema.Section):
+    """The `data.source` section. A subclass adds its format's own keys, and reads that format.
+
+    Every method raises InputError for what is wrong with a file as a whole.
+    """
+
+    format: str
+
+    def check(self, input: Input, columns: Sequence[Column]) -> None:
+        """Looks at the start of an input, so that plain mistakes show before the job starts."""
+        raise NotImplementedError
+
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[Any]:
+        """Yields small, picklable descriptions of the input's pieces, in order.
+
+        An input that cannot be read from the middle is copied, piece by piece, to files whose
+        paths start with `scratch`.
+        """
+        raise NotImplementedError
+
+    def read(self, piece: Any, columns: Sequence[Column]) -> Rows:
+        raise NotImplementedError

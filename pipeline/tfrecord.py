@@ -1,0 +1,90 @@
+"""Reads TFRecord framing without TensorFlow, checking every checksum.
+
+A record is its length (8 bytes), the length's checksum (4), the payload, and its checksum (4).
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import google_crc32c
+import numpy as np
+
+from pipeline.errors import InputError
+
+FRAME_BYTES = 16
+MAX_RECORD_BYTES = 1 << 30
+
+_HEADER = struct.Struct("<QI")
+_FOOTER = struct.Struct("<I")
+_Crc = TypeVar("_Crc", int, np.ndarray)
+
+
+class CorruptRecordError(InputError):
+    def __init__(self, path: str, offset: int, cause: str) -> None:
+        super().__init__(path, offset, cause)
+        self.path, self.offset, self.cause = path, offset, cause
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: corrupt record at offset {self.offset}: {self.cause}. "
+            "Copy the file again, or prepare the data again with --overwrite."
+        )
+
+
+def mask(crc: _Crc) -> _Crc:
+    """The form in which a CRC-32C is stored."""
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def read_records(
+    read: Callable[[int], bytes], path: str, offset: int = 0, size: int | None = None
+) -> Iterator[list[bytes]]:
+    """Yields the payloads of a stream of records, a few MiB at a time.
+
+    Args:
+        read: Returns the stream's next bytes, at most as many as it is asked for.
+        path: Names the stream in errors.
+        offset: Where the stream stands now.
+        size: How many bytes of records follow; all up to the end if None.
+    """
+    data, wanted = b"", 0
+    left = size
+    while left != 0:
+        wanted = max(wanted - len(data), 4 << 20)
+        more = read(wanted if left is None else min(wanted, left))
+        if not more:
+            break
+        left = None if left is None else left - len(more)
+        data += more
+        records, used, wanted = _unframe(data, path, offset)
+        data, offset = data[used:], offset + used
+        if records:
+            yield records
+    if data or left:
+        raise CorruptRecordError(path, offset, "the file ends inside it")
+
+
+def _unframe(data: bytes, path: str, offset: int) -> tuple[list[bytes], int, int]:
+    """The whole records that `data` starts with, their bytes, and the next one's size if known."""
+    records: list[bytes] = []
+    crc = google_crc32c.value
+    length_checksums: dict[int, int] = {}
+    start = 0
+    while start + _HEADER.size <= len(data):
+        length, checksum = _HEADER.unpack_from(data, start)
+        if length not in length_checksums:
+            length_checksums[length] = mask(crc(data[start : start + 8]))
+        if checksum != length_checksums[length]:
+            raise CorruptRecordError(path, offset + start, "its length fails its checksum")
+        if length > MAX_RECORD_BYTES:
+            raise CorruptRecordError(path, offset + start, "it is larger than the limit of 1 GiB")
+        end = start + length + FRAME_BYTES
+        if end > len(data):
+            return records, start, end - start
+        payload = data[start + _HEADER.size : end - 4]
+        if mask(crc(payload)) != _FOOTER.unpack_from(data, end - 4)[0]:
+            raise CorruptRecordError(path, offset + start, "its data fails its checksum")
+        records.append(payload)
+        start = end
+    return records, start, 0
