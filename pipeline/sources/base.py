@@ -12,6 +12,8 @@ from pipeline import schema
 #: About how much of an input one piece holds, and so what a worker has in memory at once.
 PIECE_BYTES = 8 << 20
 
+Kind = Literal["text", "number", "integer", "image"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Column:
@@ -29,7 +31,7 @@ class Column:
     """
 
     name: str
-    kind: Literal["text", "number", "integer", "image"]
+    kind: Kind
     key: str = dataclasses.field(default="", compare=False)
 
 
@@ -82,6 +84,15 @@ class Source(schema.Section):
     """
 
     format: str
+
+    @property
+    def has_splits(self) -> bool:
+        """Whether the config gives each input to a split. Looks at no file."""
+        return False
+
+    def inputs(self) -> list[Input]:
+        """Finds the inputs, in the order of their ranks."""
+        raise NotImplementedError
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         """Looks at the start of an input, so that plain mistakes show before the job starts."""

@@ -1,0 +1,31 @@
+"""What a feature type provides: its stored form, and what the train split shows of it."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from pipeline import schema
+from pipeline.sources.base import Kind
+
+
+class Feature(schema.Section):
+    """One entry of `data.features`. A subclass adds its type's own keys."""
+
+    short_key = "type"
+    #: What to ask the source for.
+    kind: ClassVar[Kind]
+
+    type: str
+
+    def store(self, column: pa.Array) -> pa.Array:
+        """The source's column as records hold it: float32, int64, text or bytes."""
+        return column
+
+    def summarize(self, stored: pa.Array) -> pa.Table:
+        """What `describe` needs to know of one train shard."""
+        return pa.table({})
+
+    def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
+        """This type's fields of a `FeatureInfo`, from the summaries in shard order."""
+        raise NotImplementedError

@@ -1,0 +1,80 @@
+"""`data.filters`: named conditions that a row must meet."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+
+from pipeline import schema
+from pipeline.sources.base import Column
+
+#: Cell values, as a config lists them.
+Values = Annotated[schema.OneOrMore[schema.Text], pydantic.Field(min_length=1)]
+
+_BOOLEANS = ("True", "False")
+
+
+def spellings(values: Iterable[str]) -> list[str]:
+    """The cells that `values` stand for. YAML forgets the case in which `true` was written."""
+    return [
+        cell
+        for value in values
+        for cell in ([value, value.lower(), value.upper()] if value in _BOOLEANS else [value])
+    ]
+
+
+def is_among(column: pa.Array, values: Iterable[str]) -> pa.Array:
+    return pc.is_in(column, pa.array(spellings(values), column.type))
+
+
+class Filter(schema.Section):
+    """Keeps the rows that meet all of its conditions.
+
+    Attributes:
+        name: Of the counter of the rows that it drops.
+        missing: What becomes of a row that lacks the value. Unless this is given, it fails `min`,
+            `max` and `keep`, and passes `drop`.
+    """
+
+    name: Annotated[schema.Text, pydantic.Field(min_length=1)]
+    column: schema.Text
+    min: schema.Number | None = None
+    max: schema.Number | None = None
+    keep: Values | None = None
+    drop: Values | None = None
+    missing: Literal["keep", "drop"] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_conditions(self) -> Self:
+        if not (self._is_bounded or self.keep or self.drop or self.missing == "drop"):
+            raise ValueError("it drops nothing. Give min, max, keep, drop or missing: drop")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise schema.key_error("min", f"{self.min:g} is above max, so no row could pass.")
+        return self
+
+    @property
+    def _is_bounded(self) -> bool:
+        return self.min is not None or self.max is not None
+
+    def columns(self, key: str) -> list[Column]:
+        number = [Column(self.column, "number", key)] if self._is_bounded else []
+        text = [Column(self.column, "text", key)] if self.keep or self.drop or not number else []
+        return number + text
+
+    def passes(self, columns: Mapping[Column, pa.Array]) -> np.ndarray:
+        number, text = Column(self.column, "number"), Column(self.column, "text")
+        present = columns[number if self._is_bounded else text].is_valid()
+        meets = present
+        if self.min is not None:
+            meets = pc.and_(meets, pc.greater_equal(columns[number], self.min))
+        if self.max is not None:
+            meets = pc.and_(meets, pc.less_equal(columns[number], self.max))
+        if self.keep:
+            meets = pc.and_(meets, is_among(columns[text], self.keep))
+        if self.drop:
+            meets = pc.and_not(meets, is_among(columns[text], self.drop))
+        missing = self.missing or ("drop" if self._is_bounded or self.keep else "keep")
+        return np.asarray(pc.if_else(present, meets, missing == "keep"))

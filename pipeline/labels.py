@@ -1,0 +1,171 @@
+"""`data.label`: how the label is read and stored, and what its values must look like."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+
+from pipeline import schema
+from pipeline.errors import InputError
+from pipeline.filters import Values, is_among, spellings
+from pipeline.manifest import LabelInfo
+from pipeline.sources.base import Column
+
+MAX_CLASSES = 100_000
+
+#: The spellings of a binary label that need no `positive`, in any case: negative to positive.
+_PLAIN_BINARY = {"0": "1", "0.0": "1.0", "false": "true", "no": "yes"}
+#: Values that train lacks are strays up to this many examples, or up to this share of a split.
+_STRAY_EXAMPLES, _STRAY_SHARE = 5, 0.01
+
+
+class Label(schema.Section):
+    """What a model is to predict.
+
+    Attributes:
+        map: Replaces spellings before anything else looks at the label.
+    """
+
+    column: schema.Text
+    type: Literal["class", "number", "binary"] = "class"
+    above: schema.Number | None = None
+    positive: Values | None = None
+    map: dict[schema.Text, schema.Text] = {}
+
+    @pydantic.model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        for key in ("above", "positive"):
+            if getattr(self, key) is not None and self.type != "binary":
+                raise schema.key_error(key, "this key needs type: binary.")
+        if self.above is not None and self.positive:
+            raise ValueError("give above or positive, not both")
+        if self.map and not self.is_text:
+            raise schema.key_error("map", "only a label of text can be mapped, not a number.")
+        if "" in self.map.values():
+            raise schema.key_error("map", "a label cannot be empty. Drop rows with data.filters.")
+        return self
+
+    @property
+    def is_text(self) -> bool:
+        return self.type != "number" and self.above is None
+
+    @property
+    def source_column(self) -> Column:
+        return Column(self.column, "text" if self.is_text else "number", "data.label.column")
+
+    def store(self, column: pa.Array) -> pa.Array:
+        if not self.is_text:
+            return column.cast(pa.float32())
+        if not self.map:
+            return column
+        old = pc.index_in(column, pa.array(self.map, column.type))
+        return pc.coalesce(pa.array(self.map.values(), column.type).take(old), column)
+
+    def classes(self, stored: pa.Array) -> pa.Array:
+        """Each example's class by name; "0" and "1" for a binary label."""
+        if self.type == "class":
+            return stored
+        if self.above is not None:
+            with np.errstate(over="ignore"):
+                positive = pc.greater(stored, np.float32(self.above))
+        elif self.positive:
+            positive = is_among(stored, self.positive)
+        else:
+            positive = is_among(pc.utf8_lower(stored), _PLAIN_BINARY.values())
+        return pc.if_else(positive, "1", "0")
+
+    def tally(self, stored: pa.Array) -> Counter[str]:
+        """How often each spelling occurs; with `above`, each class."""
+        if self.type == "number":
+            return Counter()
+        values, counts = (stored if self.is_text else self.classes(stored)).value_counts().flatten()
+        self._check_size(len(values))
+        return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
+
+    def describe(self, tallies: Mapping[str, Counter[str]]) -> LabelInfo:
+        """The label's entry in the manifest, statistics aside, from each split's tally."""
+        info = LabelInfo(column=self.column, type=self.type, above=self.above)
+        train, everywhere = tallies["train"], sum(tallies.values(), Counter[str]())
+        self._check_size(len(everywhere))
+        if self.type == "number":
+            return info
+        if self.above is not None:
+            return info.model_copy(update={"counts": [train["0"], train["1"]]})
+        vocabulary = sorted(train)
+        counts, positive = [train[value] for value in vocabulary], None
+        if self.type == "binary":
+            positive = self._positive_spellings(everywhere)
+            positives = sum(train[value] for value in positive)
+            counts = [train.total() - positives, positives]
+        return info.model_copy(
+            update={"vocabulary": vocabulary, "counts": counts, "positive": positive}
+        )
+
+    def review(
+        self, info: LabelInfo, tallies: Mapping[str, Counter[str]], own_files: Collection[str]
+    ) -> list[str]:
+        """Warns of values that train lacks, and refuses those that look like other spellings.
+
+        Args:
+            own_files: The splits that have files of their own. The others cannot spell differently.
+        """
+        warnings = []
+        if info.counts and np.count_nonzero(info.counts) == 1:
+            warnings.append(f"The train split has a single class of '{self.column}'.")
+        if not self.is_text or (self.type == "binary" and not self.positive):
+            return warnings
+        positive = set(info.positive or ())
+        known = positive.union(tallies["train"])
+        for split, tally in tallies.items():
+            unseen = Counter({value: n for value, n in tally.items() if value not in known})
+            if not unseen:
+                continue
+            count, total = unseen.total(), tally.total()
+            found = (
+                f"{count:,} of {total:,} {split} examples have a label that train lacks: "
+                f"{_list(unseen)}."
+            )
+            many = count > min(max(_STRAY_EXAMPLES, _STRAY_SHARE * total), total / 2)
+            # Where positives are recognised, a new spelling may well be just another negative.
+            if many and split in own_files and positive.isdisjoint(tally):
+                raise InputError(
+                    f"data.label: {found} Train has {_list(tallies['train'])}. Give other "
+                    "spellings in data.label.map, or drop these rows with data.filters."
+                )
+            warnings.append(f"{found} If it is another spelling, give it in data.label.map.")
+        return warnings
+
+    def _positive_spellings(self, seen: Counter[str]) -> list[str]:
+        if self.positive:
+            for value in self.positive:
+                if seen.keys().isdisjoint(spellings([value])):
+                    raise InputError(
+                        f"data.label.positive: '{value}' never occurs in '{self.column}'. "
+                        f"Choose from: {_list(seen)}."
+                    )
+            return [value for value in dict.fromkeys(spellings(self.positive)) if value in seen]
+        plain = {*_PLAIN_BINARY, *_PLAIN_BINARY.values()}
+        if any(value.lower() not in plain for value in seen):
+            raise InputError(
+                f"data.label: '{self.column}' holds {_list(seen)}. Say which of them are positive "
+                "with data.label.positive, or give a threshold with data.label.above."
+            )
+        positive = sorted(value for value in seen if value.lower() not in _PLAIN_BINARY)
+        return positive or [_PLAIN_BINARY[min(seen).lower()]]
+
+    def _check_size(self, values: int) -> None:
+        if values > MAX_CLASSES:
+            raise InputError(
+                f"data.label: '{self.column}' has more than the limit of {MAX_CLASSES:,} different "
+                "values. If it is a quantity, give type: number."
+            )
+
+
+def _list(tally: Counter[str], most: int = 10) -> str:
+    commonest = sorted(tally, key=lambda value: (-tally[value], value))
+    more = f" and {len(tally) - most:,} more" if len(tally) > most else ""
+    return ", ".join(repr(value[:60]) for value in commonest[:most]) + more

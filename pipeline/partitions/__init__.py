@@ -1,0 +1,11 @@
+"""The ways to make clients of data that has none. Each is a `Partition`, and a line here."""
+
+from pipeline.plugins import Registry
+
+PARTITIONS = Registry(
+    "partition",
+    {
+        "iid": "pipeline.partitions.iid:Iid",
+        "shards": "pipeline.partitions.shards:Shards",
+    },
+)

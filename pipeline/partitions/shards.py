@@ -1,0 +1,26 @@
+"""The non-IID partition of McMahan et al. 2017: sort by class, and deal a few shards to each."""
+
+import numpy as np
+
+from pipeline import schema
+from pipeline.errors import InputError
+from pipeline.partitions.base import Partition, Runs
+
+
+class Shards(Partition):
+    by_class = True
+
+    shards_per_client: schema.Count = 2
+
+    def deal(self, class_sizes: np.ndarray, rng: np.random.Generator) -> Runs:
+        examples, each = int(class_sizes.sum()), self.shards_per_client
+        totals = self.equal_sizes(examples)[:, None]
+        if examples < self.count * each:
+            raise InputError(
+                f"data.client: {examples:,} train examples do not fill {self.count:,} clients "
+                f"with {each:,} shards each. Lower count or shards_per_client."
+            )
+        # Sizing the clients first keeps them equal where the shards cannot be.
+        sizes = (totals // each + (np.arange(each) < totals % each)).ravel()
+        order = rng.permutation(len(sizes))
+        return Runs(sizes[order], order // each)
