@@ -1,0 +1,49 @@
+"""The keys of `data.source` for delimited text."""
+
+import codecs
+from typing import Self
+
+import pydantic
+
+from pipeline import schema
+from pipeline.sources.files import FileSource
+from pipeline.sources.values import DecimalMark
+
+
+class CsvKeys(FileSource):
+    """What is left out is detected, file by file."""
+
+    columns: schema.OneOrMore[schema.Text] | None = None
+    delimiter: str | None = None
+    quote: str | None = None
+    decimal: DecimalMark | None = None
+    encoding: str | None = None
+    missing: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
+    skip_lines: schema.Whole = 0
+
+    @pydantic.field_validator("delimiter")
+    @classmethod
+    def _spell_out_tab(cls, delimiter: str | None) -> str | None:
+        # YAML keeps the backslash of '\t' unless it is in double quotes.
+        return "\t" if delimiter in ("\\t", "tab") else delimiter
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.columns == []:
+            raise schema.key_error("columns", "expected at least one name")
+        if self.delimiter == "" or set(self.delimiter or "") & {"\r", "\n", "\0", self.quote_mark}:
+            raise schema.key_error("delimiter", "expected characters other than quote or line end")
+        if self.quote not in (None, "none", '"', "'"):
+            raise schema.key_error("quote", f"""expected '"', "'" or none, got {self.quote!r}""")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise schema.key_error(
+                "encoding", f"unknown encoding {self.encoding!r}. Try utf-8, utf-16 or cp1252"
+            ) from None
+        return self
+
+    @property
+    def quote_mark(self) -> str:
+        """The character that may enclose a field; empty if none does."""
+        return "" if self.quote == "none" else self.quote or '"'

@@ -1,0 +1,88 @@
+"""Decides whether a file's quotes enclose fields or are ordinary characters."""
+
+import dataclasses
+
+import numpy as np
+
+from pipeline.errors import InputError
+from pipeline.sources.csv.header import Layout
+from pipeline.sources.csv.records import MAX_ROW_BYTES, Records, readable
+
+
+@dataclasses.dataclass
+class QuotingEvidence:
+    """What the quotes say about a file, added up over its pieces.
+
+    Attributes:
+        quoted: How many fields are quoted.
+        needed: How many of those hold a delimiter or a line end.
+        doubtful: The first quoted field whose lines would each do as a row.
+    """
+
+    path: str
+    layout: Layout
+    quoted: int = 0
+    needed: int = 0
+    strays: int = 0
+    doubtful: str = ""
+
+    def add(self, records: Records, first_line: int) -> None:
+        quotes = records.quotes
+        self.quoted += len(quotes.opens)
+        self.strays += len(quotes.strays)
+        if not len(quotes.opens):
+            return
+        heights = np.diff(records.lines)
+        self.needed += int(np.count_nonzero(heights > 1))
+        delimiters = records.all_delimiters
+        hidden = quotes.cover(delimiters)
+        self.needed += int(np.count_nonzero(hidden))
+        if self.doubtful or not hidden.any() or heights.max() == 1:
+            return
+
+        if self.layout.dialect.delimiter in (",", ";"):
+            # Before a space these are prose, unless the file puts a space after every delimiter.
+            spaced = np.frombuffer(records.data, np.uint8)[delimiters + 1] == 32
+            owners = records.at(delimiters)
+            plain = np.bincount(owners[~hidden & ~spaced], minlength=len(records)) > 0
+            delimiters = delimiters[~(hidden & spaced & plain[owners])]
+        counts = np.diff(np.searchsorted(delimiters, records.bounds))
+        suspects = (heights > 1) & (counts >= 2 * (self.layout.width - 1))
+        for record in np.flatnonzero(suspects & (counts % max(self.layout.width - 1, 1) == 0)):
+            lines = [line for line in records.raw(record).splitlines() if line.strip()]
+            delimiter = self.layout.dialect.delimiter.encode()
+            if all(line.count(delimiter) == self.layout.width - 1 for line in lines):
+                line = first_line + records.lines[record]
+                self.doubtful = f"line {line}: {readable(lines[0])[:80]!r}"
+                return
+
+    def verdict(self) -> str:
+        """The file's quote; empty if its quotes are ordinary characters."""
+        dialect = self.layout.dialect
+        # Two stray quotes can pair up by chance. Many pairs and no stray are no chance.
+        if self.doubtful and (self.strays or self.quoted < 3):
+            raise InputError(
+                f"{self.path}, {self.doubtful} opens a quote that closes on a later line, yet each "
+                "of these lines would do as a row. Set data.source.quote to '\"' if they are one "
+                "row, or to none if quotes are ordinary characters."
+            )
+        # Programs that write commas or semicolons have to quote. Others often do not.
+        optional = dialect.delimiter not in (",", ";") and not self.needed
+        return "" if optional and self.strays and self.quoted <= 2 * self.strays else dialect.quote
+
+
+def check_unclosed(path: str, records: Records, first_line: int, width: int, rest: bytes) -> None:
+    """Refuses a quote that stays open past the row limit, unless plain rows follow it.
+
+    `rest` is the text after the records.
+    """
+    unclosed = records.quotes.unclosed
+    far = unclosed[unclosed + MAX_ROW_BYTES < len(records.data) + len(rest)]
+    for record in records.at(far):
+        following = np.flatnonzero(~records.blank[record + 1 :])[:3] + record + 1
+        if len(following) and width not in records.widths[following]:
+            raise InputError(
+                f"{path}, line {first_line + records.lines[record]}: the quote in "
+                f"{readable(records.raw(record)[:80])!r} does not close within the row limit of "
+                f"{MAX_ROW_BYTES >> 20} MiB. Close it, or set data.source.quote to none."
+            )

@@ -1,0 +1,206 @@
+"""Finds the records and fields of a block of text, without a loop over either."""
+
+import codecs
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from pipeline.sources.csv.quotes import NO_QUOTES, find_quotes
+
+MAX_ROW_BYTES = 4 << 20
+MAX_COLUMNS = 20_000
+
+#: The delimiter of a file with one column. No row that is read holds it.
+NO_DELIMITER = "\0"
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    """How fields are written. `quote` is empty where quotes are ordinary characters."""
+
+    delimiter: str
+    quote: str
+
+
+class Records:
+    """The records of a block that starts with one. A record is a line, or several if quoted.
+
+    Attributes:
+        data: The block, as far as its records go.
+        bounds: Where each record starts, and then where the last one ends.
+        lines: For each bound, how many lines lie before it.
+    """
+
+    def __init__(self, data: bytes, dialect: Dialect, *, final: bool = True) -> None:
+        """Unless the block is `final`, leaves out the records that what follows could change."""
+        self.dialect = dialect
+        if not final:  # A CR at the very end may be half of a CRLF.
+            data = data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1]
+        elif data and not data.endswith((b"\n", b"\r")):
+            data += b"\n"
+        data = _blank_out_marks(data)
+        array = np.frombuffer(data, np.uint8)
+
+        is_end = array == 10
+        if b"\r" in data:
+            is_end |= (array == 13) & ~np.append(is_end[1:], False)
+        ends = np.flatnonzero(is_end)
+
+        quotes = NO_QUOTES
+        if dialect.quote and dialect.quote.encode() in data:
+            delimiter = dialect.delimiter.encode()
+            quotes = find_quotes(array, ord(dialect.quote), delimiter, MAX_ROW_BYTES)
+        outside = np.flatnonzero(~quotes.cover(ends))
+        undecided = quotes.unclosed[quotes.unclosed + MAX_ROW_BYTES >= len(data)]
+        if not final and len(undecided):
+            outside = outside[ends[outside] < undecided[0]]
+
+        self.bounds = np.append(0, ends[outside] + 1)
+        self.lines = np.append(0, outside + 1)
+        self.data = data[: self.bounds[-1]]
+        self.quotes = quotes.before(len(self.data))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def at(self, offsets: np.ndarray) -> np.ndarray:
+        """The record that each offset lies in."""
+        return np.searchsorted(self.bounds, offsets, "right") - 1
+
+    def raw(self, record: int) -> bytes:
+        return self.data[self.bounds[record] : self.bounds[record + 1]].rstrip(b"\r\n")
+
+    @functools.cached_property
+    def texts(self) -> pa.Array:
+        """The records as strings, with their line ends. Nothing is copied."""
+        return _slices(self.data, self.bounds)
+
+    @functools.cached_property
+    def blank(self) -> np.ndarray:
+        """Which records hold no value: empty lines, and the `,,,` of an empty spreadsheet row."""
+        delimiter, quote = self.dialect.delimiter.encode(), self.dialect.quote.encode()
+        first = np.frombuffer(self.data, np.uint8)[self.bounds[:-1]]
+        blank = np.isin(first, list(b" \t\r\n\x1a" + delimiter[:1] + quote))
+        if blank.any():
+            empty = rf"|{literal(quote)} *{literal(quote)}" if quote else ""
+            pattern = rf"^([\s\x1a]|{literal(delimiter)}{empty})*$"
+            texts = self.texts.view(pa.binary()).filter(blank)
+            blank[blank] = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+        return blank
+
+    @functools.cached_property
+    def all_delimiters(self) -> np.ndarray:
+        """The offsets of the delimiters, quoted ones included."""
+        delimiter = self.dialect.delimiter.encode()
+        data = self.data
+        if len(delimiter) > 1:  # `replace` settles overlaps, as in `:::`, from the left.
+            marker = b"\n".ljust(len(delimiter))
+            data, delimiter = data.replace(b"\n", b"\r").replace(delimiter, marker), b"\n"
+        return np.flatnonzero(np.frombuffer(data, np.uint8) == delimiter[0])
+
+    @functools.cached_property
+    def _delimiters(self) -> np.ndarray:
+        return self.all_delimiters[~self.quotes.cover(self.all_delimiters)]
+
+    @functools.cached_property
+    def _delimiters_before(self) -> np.ndarray:
+        return np.searchsorted(self._delimiters, self.bounds)
+
+    @functools.cached_property
+    def widths(self) -> np.ndarray:
+        """The number of fields in each record."""
+        return np.diff(self._delimiters_before) + 1
+
+    def fields(self, records: np.ndarray | int, places: np.ndarray | int) -> pa.Array:
+        """The field at each place of each record, unquoted. Both ascend, and the fields exist."""
+        records, places = np.broadcast_arrays(records, places)
+        delimiters = self._delimiters if len(self._delimiters) else np.zeros(1, np.int64)
+        after = self._delimiters_before[records] + places
+        size = len(self.dialect.delimiter.encode())
+        starts = delimiters.take(after - 1, mode="clip") + size
+        starts = np.where(places == 0, self.bounds[records], starts)
+        is_last = places == self.widths[records] - 1
+        ends = np.where(is_last, self.bounds[records + 1], delimiters.take(after, mode="clip"))
+
+        field = np.searchsorted(self.quotes.opens, starts)
+        quoted = field < np.searchsorted(self.quotes.opens, ends)
+        starts[quoted] = self.quotes.opens[field[quoted]] + 1
+        ends[quoted] = self.quotes.closes[field[quoted]]
+        with_gaps = _slices(self.data, np.append(np.stack([starts, ends], 1), len(self.data)))
+        cells = with_gaps.take(np.arange(0, 2 * len(starts), 2))
+        if quoted.any():
+            quote = self.dialect.quote
+            cells = pc.if_else(quoted, pc.replace_substring(cells, quote * 2, quote), cells)
+        return cells
+
+    def cells(self, record: int) -> list[str]:
+        """One record's fields, trimmed, from a block whose encoding may still be open."""
+        fields = self.fields(record, np.arange(self.widths[record])).view(pa.binary())
+        return [readable(field).strip() for field in fields.to_pylist()]
+
+    def parse(self, keep: np.ndarray, width: int, places: Sequence[int]) -> list[pa.Array] | None:
+        """Whole columns of the kept records, by Arrow's parser.
+
+        Returns None unless all have `width` fields and Arrow would split them as `fields` does.
+        """
+        delimiter = self.dialect.delimiter
+        if not (keep.any() and places and self.quotes.conventional):
+            return None
+        if len(delimiter.encode()) > 1 or delimiter == NO_DELIMITER:
+            return None
+        texts = self.texts if keep.all() else self.texts.filter(keep)
+        size = int(np.diff(self.bounds)[keep].sum())
+        names = [str(place) for place in places]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(texts.buffers()[2][:size]),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=size + 1,
+                    column_names=[str(place) for place in range(width)],
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter,
+                    quote_char=self.dialect.quote or False,
+                    newlines_in_values=True,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    include_columns=names,
+                    column_types=dict.fromkeys(names, pa.string()),
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return [column.combine_chunks() for column in table.columns]
+
+
+def literal(data: bytes) -> str:
+    """A pattern for just these bytes, in Arrow's regular expressions on binary arrays."""
+    return "".join(rf"\x{byte:02x}" for byte in data)
+
+
+def readable(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def _blank_out_marks(data: bytes) -> bytes:
+    """Joined files bring their byte-order marks along. Spaces keep every offset as it is."""
+    mark = codecs.BOM_UTF8
+    if mark[:1] not in data or mark not in data:
+        return data
+    data = b"\n" + data
+    return data.replace(b"\n" + mark, b"\n   ").replace(b"\r" + mark, b"\r   ")[1:]
+
+
+def _slices(data: bytes, offsets: np.ndarray) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)

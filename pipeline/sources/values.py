@@ -1,0 +1,143 @@
+"""Turns whole columns of text into text, numbers or integers, with a reason for each failure."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+DecimalMark = Literal[".", ","]
+
+#: What stands for a missing number, in any case. In a text column these are ordinary values.
+NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
+
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
+_EXPONENT = r"([eE][+-]?\d+)?"
+_GAPS = " '\u2019\u00a0\u2009\u202f"
+
+
+@dataclasses.dataclass(frozen=True)
+class Converted:
+    """A column's values, null where missing or unreadable, and why each unreadable row is."""
+
+    values: pa.Array
+    failures: dict[int, str]
+
+
+def convert(
+    cells: pa.Array, kind: str, *, missing: Sequence[str] = (), decimal: DecimalMark = "."
+) -> Converted:
+    """Reads strings as the `kind` of a `Column`: text, number or integer.
+
+    Args:
+        missing: What stands for no value, beside the empty cell. `-9` covers a number's `-9.0`.
+        decimal: The decimal mark. The other mark, a space or an apostrophe may group thousands.
+    """
+    text = pc.utf8_trim_whitespace(cells)
+    markers = pa.array(["", *(marker.strip() for marker in missing)], pa.string())
+    text = _without(text, pc.is_in(text, markers))
+    if kind == "text":
+        return Converted(text, {})
+
+    read = {"number": _numbers, "integer": _integers}[kind]
+    values = read(text, decimal)
+    failures = _explain(text, values, decimal) if values.null_count > text.null_count else {}
+    if missing:
+        values = _without(values, pc.is_in(values, read(markers, decimal).drop_null()))
+    return Converted(values, failures)
+
+
+def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
+    """How many cells are numbers only with a decimal point, and only with a decimal comma.
+
+    The third result holds the places of the cells that read both ways, as `1,234` does.
+    """
+    marked = np.flatnonzero(_matches(cells, "[.,]"))
+    text = _ascii_minus(pc.utf8_trim_whitespace(cells.take(marked)))
+    point, comma = _matches(text, _pattern(".")), _matches(text, _pattern(","))
+    return int((point & ~comma).sum()), int((comma & ~point).sum()), marked[point & comma]
+
+
+def _numbers(text: pa.Array, decimal: DecimalMark) -> pa.Array:
+    values = None
+    if decimal == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            values = text.cast(pa.float64())
+    if values is None:
+        values = _plain(text, decimal).cast(pa.float64())
+    return _without(values, pc.invert(pc.less(pc.abs(values), _FLOAT32_OVERFLOW)))
+
+
+def _integers(text: pa.Array, decimal: DecimalMark) -> pa.Array:
+    # Arrow's cast alone would also take `0x1F`.
+    if pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), min_count=0).as_py():
+        with contextlib.suppress(pa.ArrowInvalid):
+            return text.cast(pa.int64())
+    plain = _plain(text, decimal)
+
+    # Digits go through a decimal type, since a float64 would round them above 2**53.
+    digits = pc.extract_regex(plain, r"^(?P<sign>[+-]?)0*(?P<digits>\d{1,19})(?:\.0*)?$")
+    joined = pc.binary_join_element_wise(*digits.flatten(), "")
+    wide = pa.decimal128(20, 0)
+    exact = joined.cast(wide)
+    least, most = pa.array([-(2**63), 2**63 - 1]).cast(wide)
+    exact = _without(exact, pc.or_(pc.less(exact, least), pc.greater(exact, most)))
+
+    rounded = _without(plain, ~_matches(plain, r"[eE]|^[+-]?\.0+$")).cast(pa.float64())
+    whole = pc.and_(pc.equal(pc.floor(rounded), rounded), pc.less(pc.abs(rounded), 2.0**53))
+    rounded = _without(rounded, pc.invert(whole))
+    return pc.coalesce(exact.cast(pa.int64()), rounded.cast(pa.int64()))
+
+
+def _pattern(decimal: DecimalMark) -> str:
+    """Matches a number. Groups have three digits, or two and then three as in India."""
+    group = f"[{',' if decimal == '.' else '.'}{_GAPS}]"
+    grouped = rf"[1-9]\d{{0,2}}({group}\d{{3}})+"
+    if decimal == ".":
+        grouped += r"|[1-9]\d?(,\d\d)+,\d{3}"
+    return rf"^[+-]?((\d+|{grouped})([{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}$"
+
+
+def _plain(text: pa.Array, decimal: DecimalMark) -> pa.Array:
+    """Respells numbers as Arrow reads them, and makes null of everything else."""
+    text = _ascii_minus(text)
+    text = _without(text, ~_matches(text, _pattern(decimal)))
+    text = pc.replace_substring_regex(text, f"[{',' if decimal == '.' else '.'}{_GAPS}]", "")
+    return pc.replace_substring(text, ",", ".") if decimal == "," else text
+
+
+def _explain(text: pa.Array, values: pa.Array, decimal: DecimalMark) -> dict[int, str]:
+    absent = pc.is_in(pc.ascii_lower(text), pa.array(NOT_AVAILABLE))
+    rows = pc.indices_nonzero(pc.and_not(pc.and_(text.is_valid(), values.is_null()), absent))
+    failed = text.take(rows)
+    other: DecimalMark = "," if decimal == "." else "."
+    numbers = _plain(failed, decimal).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    causes = {
+        "is infinite": _matches(failed, r"(?i)^[+-]?(inf|infinity|∞)$"),
+        "is too large": np.abs(numbers) >= 2.0**53,
+        "is not a whole number": ~np.isnan(numbers),
+        f"is not a number with the decimal mark '{decimal}'": _matches(failed, _pattern(other)),
+    }
+    reasons = np.select(list(causes.values()), list(causes), "is not a number")
+    shown = pc.utf8_slice_codeunits(failed, 0, 40).to_pylist()
+    return {
+        row: f"{cell!r} {reason}"
+        for row, cell, reason in zip(rows.to_pylist(), shown, reasons, strict=True)
+    }
+
+
+def _ascii_minus(text: pa.Array) -> pa.Array:
+    return pc.replace_substring(text, "\u2212", "-")
+
+
+def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _without(values: pa.Array, unwanted: pa.Array | np.ndarray) -> pa.Array:
+    if not pc.any(unwanted).as_py():
+        return values
+    return pc.if_else(unwanted, pa.scalar(None, values.type), values)
