@@ -1,0 +1,83 @@
+"""Lays runs out as an HTML page."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import jinja2
+import yaml
+
+from launch.report import scores
+from launch.report.charts import learning_curves
+from launch.report.runs import Run
+
+#: From Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+
+
+def render(runs: Sequence[Run]) -> str:
+    """The whole report. Central runs come first; the first is what the others are held against."""
+    runs = sorted(runs, key=lambda run: run.mode != "central")
+    colours = dict(zip((run.name for run in runs), itertools.cycle(_COLOURS)))
+    datasets = _by_dataset(runs)
+    template = _environment().get_template("report.html.jinja")
+    return template.render(
+        runs=runs,
+        colours=colours,
+        gaps=[gap for group in datasets for gap in _gaps(group, named=len(runs) > 2)],
+        cautions=list(_cautions(runs, len(datasets))),
+        tables=scores.score_tables({run.name: run.result for run in runs if run.result}),
+        charts=learning_curves(runs, colours),
+        datasets=datasets,
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("launch.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["commas"] = "{:,}".format
+    environment.filters["number"] = _number
+    environment.filters["yaml"] = lambda values: yaml.safe_dump(
+        dict(values), sort_keys=False, allow_unicode=True
+    )
+    return environment
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def _by_dataset(runs: Sequence[Run]) -> list[list[Run]]:
+    groups: list[list[Run]] = []
+    for run in runs:
+        if group := next((group for group in groups if run.shares_data_with(group[0])), None):
+            group.append(run)
+        else:
+            groups.append([run])
+    return groups
+
+
+def _gaps(runs: Sequence[Run], *, named: bool) -> Iterator[str]:
+    finished = [(run.name, run.result) for run in runs if run.result]
+    if not finished or finished[0][1]["mode"] != "central":
+        return
+    baseline, central = finished[0]
+    for name, result in finished:
+        if result["mode"] == "federated" and (gap := scores.describe_gap(central, result)):
+            yield f"{name} beside {baseline}. {gap}" if named else gap
+
+
+def _cautions(runs: Sequence[Run], datasets: int) -> Iterator[str]:
+    if datasets > 1:
+        yield "These runs used differently prepared data, so their scores may not be comparable."
+    for run in runs:
+        if run.result is None:
+            yield f"{run.name} has not finished, so it has no final scores."
+        elif scores.diverged(run.result):
+            yield f"{run.name} diverged: its loss is not finite. Try a lower learning rate."
+        elif scores.headline(run.result) is None:
+            yield f"{run.name} has no final scores, as its data has no validation or test split."
