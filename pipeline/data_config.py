@@ -102,8 +102,8 @@ class DataConfig(schema.Section):
     features: dict[schema.Text, _AnyFeature]
     label: Label | None = None
     client: _AnyClient = None
-    split: SplitShares = pydantic.Field(default=None, validate_default=True)  # type: ignore[assignment]
-    filters: list[Filter] = []
+    split: SplitShares = pydantic.Field(default=None, validate_default=True)
+    filters: list[Filter] = pydantic.Field(default_factory=list)
     max_rejected: schema.Share = 0.01
     seed: schema.Whole = 0
 

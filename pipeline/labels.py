@@ -34,7 +34,7 @@ class Label(schema.Section):
     type: Literal["class", "number", "binary"] = "class"
     above: schema.Number | None = None
     positive: Values | None = None
-    map: dict[schema.Text, schema.Text] = {}
+    map: dict[schema.Text, schema.Text] = pydantic.Field(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
     def _check_keys(self) -> Self:

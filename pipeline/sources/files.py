@@ -51,6 +51,8 @@ class FileSource(Source):
                 first = seen.setdefault(os.path.realpath(path), input)
                 if first is not input:
                     raise _repeated(first, input)
+                if path != path.encode(errors="replace").decode():
+                    raise InputError(f"{path!a}: the file's name is not UTF-8. Rename it.")
                 if not storage.size(path):
                     raise InputError(f"{path}: the file is empty. Fill it, or drop it from {key}.")
                 inputs.append(input)

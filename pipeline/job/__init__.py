@@ -1,0 +1,1 @@
+"""The Beam job that prepares a dataset. `graph` shows how its stages fit together."""

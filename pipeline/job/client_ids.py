@@ -1,0 +1,38 @@
+"""The ids of clients that are files, and the keys of a column of ids."""
+
+import posixpath
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import indexes
+from pipeline.sources.base import Input
+
+
+def of_inputs(inputs: Sequence[Input]) -> dict[int, str]:
+    """By rank, the shortest name that tells each input from the others of its split.
+
+    So `train/ann.csv` and `test/ann.csv` are one client, as are `ann/train.csv` and `ann/test.csv`.
+    """
+    ids: dict[int, str] = {}
+    for split in {input.split for input in inputs}:
+        paths = {input.rank: input.paths[0] for input in inputs if input.split == split}
+        ids.update(zip(paths, _distinct_names(list(paths.values())), strict=True))
+    return ids
+
+
+def _distinct_names(paths: list[str]) -> list[str]:
+    paths = [f"/{path}" for path in paths]  # A URL too is then an absolute path.
+    shared = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+    tails = [posixpath.relpath(path, shared) for path in paths]
+    stems = [posixpath.splitext(tail.removesuffix(".gz"))[0] for tail in tails]
+    folders = list(map(posixpath.dirname, tails))
+    choices = (list(map(posixpath.basename, stems)), folders, stems)
+    return next((ids for ids in choices if all(ids) and len(set(ids)) == len(ids)), tails)
+
+
+def keys(ids: pa.Array) -> np.ndarray:
+    """`indexes.client_keys` of each row, hashing each id once."""
+    distinct = ids.dictionary_encode()
+    return indexes.client_keys(distinct.dictionary.to_pylist())[distinct.indices.to_numpy()]

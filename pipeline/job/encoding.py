@@ -1,0 +1,136 @@
+"""Turns whole Arrow columns into TFRecords of tf.train.Example, with no protobuf object a row.
+
+In protobuf's wire format, all that precedes a feature's value depends only on the feature's name
+and the value's length. So does what precedes a record's features. Each such prefix is built once
+for each length that occurs, and Arrow joins prefixes and values row by row.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline import tfrecord
+
+_BYTES = pa.large_binary()
+#: Rows are encoded about this much at a time, so that the copies stay in the processor's cache.
+_BATCH_BYTES = 2 << 20
+#: About what the wire format adds to a feature's name and value.
+_FEATURE_OVERHEAD = 12
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3  # The field numbers of tf.train.Feature.
+
+
+def encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
+    """One framed record an example. Fields are float32, int64, text or bytes; a null is absent."""
+    step = max(_BATCH_BYTES * len(examples) // max(estimate_bytes(examples), 1), 256)
+    batches = [_encode(examples[start : start + step]) for start in range(0, len(examples), step)]
+    return pa.concat_arrays(batches) if batches else pa.array([], _BYTES)
+
+
+def estimate_bytes(examples: pa.StructArray) -> int:
+    """Roughly the records' size. It is a sum over rows, so batch boundaries do not affect it."""
+    total = len(examples) * tfrecord.FRAME_BYTES
+    for field, column in zip(examples.type, examples.flatten(), strict=True):
+        total += len(column) * (len(field.name) + _FEATURE_OVERHEAD)
+        if pa.types.is_primitive(field.type):
+            total += len(column) * 4
+        else:
+            total += pc.sum(pc.binary_length(column), min_count=0).as_py()
+    return total
+
+
+def offsets(values: pa.LargeBinaryArray) -> np.ndarray:
+    """Where each value starts in `content(values)`, and where the last one ends."""
+    bounds = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+    return bounds - bounds[0]
+
+
+def content(values: pa.LargeBinaryArray) -> memoryview:
+    """The values end to end, without a copy."""
+    _, bounds, data = values.buffers()
+    start, end = np.frombuffer(bounds, np.int64)[[values.offset, values.offset + len(values)]]
+    return memoryview(data)[start:end]
+
+
+def split_bytes(data: bytes | np.ndarray, sizes: np.ndarray) -> pa.LargeBinaryArray:
+    """`data` as consecutive values of the given sizes, without a copy."""
+    bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    return pa.Array.from_buffers(_BYTES, len(sizes), [None, *map(pa.py_buffer, (bounds, data))])
+
+
+def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
+    parts = []
+    for name in sorted(field.name for field in examples.type):
+        kind, values = _values(examples.field(name))
+        parts += [
+            _prefixes(pc.binary_length(values), functools.partial(_entry, name, kind)),
+            values,
+        ]
+    lengths = np.zeros(len(examples), np.int64)
+    for part in parts:
+        lengths += np.diff(offsets(part)) * (np.asarray(part.is_valid()) if part.null_count else 1)
+    payloads = _join(_prefixes(pa.array(lengths), functools.partial(_field, 1)), *parts)
+    checksums = np.fromiter(map(google_crc32c.value, payloads.to_pylist()), np.uint32)
+    footers = split_bytes(tfrecord.mask(checksums).astype("<u4"), np.full(len(payloads), 4))
+    return _join(_prefixes(pc.binary_length(payloads), _frame_header), payloads, footers)
+
+
+def _values(column: pa.Array) -> tuple[int, pa.LargeBinaryArray]:
+    """Which kind of list holds the column's values, and their wire format."""
+    if column.type == pa.float32():
+        return _FLOAT_LIST, column.view(pa.binary(4)).cast(_BYTES)
+    if column.type != pa.int64():
+        return _BYTES_LIST, column.cast(_BYTES)
+    values = _varints(column.fill_null(0).to_numpy().view(np.uint64))
+    return _INT64_LIST, pc.if_else(column.is_valid(), values, None) if column.null_count else values
+
+
+def _varints(numbers: np.ndarray) -> pa.LargeBinaryArray:
+    width = max(-(-int(numbers.max()).bit_length() // 7), 1)
+    rest = numbers[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)
+    digits = (rest.astype(np.uint8) & 0x7F) | (rest > 0x7F).view(np.uint8) << 7
+    used = rest > 0
+    used[:, 0] = True
+    return split_bytes(digits[used], used.sum(axis=1))
+
+
+def _prefixes(lengths: pa.Array, prefix: Callable[[int], bytes]) -> pa.LargeBinaryArray:
+    distinct = lengths.dictionary_encode()
+    return pa.array(map(prefix, distinct.dictionary.to_pylist()), _BYTES).take(distinct.indices)
+
+
+def _join(*parts: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
+    return pc.binary_join_element_wise(*parts, pa.scalar(b"", _BYTES), null_handling="replace")
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _entry(name: str, kind: int, length: int) -> bytes:
+    """The start of an entry of the map of features, up to a value of `length` bytes."""
+    prefix = b""
+    for number in (
+        1,
+        kind,
+        2,
+    ):  # Outwards: the list's value, the feature's list, the entry's value.
+        prefix = _field(number, len(prefix) + length) + prefix
+    key = name.encode()
+    prefix = _field(1, len(key)) + key + prefix
+    return _field(1, len(prefix) + length) + prefix
+
+
+def _field(number: int, length: int) -> bytes:
+    """The tag and the length of a length-delimited field."""
+    prefix = bytearray([number << 3 | 2])
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length])
+
+
+def _frame_header(length: int) -> bytes:
+    packed = struct.pack("<Q", length)
+    return packed + struct.pack("<I", tfrecord.mask(google_crc32c.value(packed)))

@@ -1,0 +1,98 @@
+"""The Beam graph. It uses only Create, ParDo, GroupByKey and Flatten, which every runner has.
+
+    cut -> read -> plan -> scatter -> deal -> gather -> group -> finish
+
+Rows never pass through a shuffle: they wait in spills, and only references to them travel.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from pipeline.data_config import ClientByFile
+from pipeline.errors import InputError
+from pipeline.job import client_ids, layout
+from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.job.stages import cut, deal, finish, gather, group, plan, read, scatter
+from pipeline.sources.base import Input
+
+_BARRIERS = (Stage.PLAN, Stage.DEAL, Stage.FINISH)
+
+_Task = Callable[[Job, Key, list[Any]], Iterable[Message | Count]]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Envelope:
+    sender: Key
+    message: Message
+
+
+@dataclasses.dataclass(frozen=True)
+class _Failure:
+    """An InputError on its way from barrier to barrier.
+
+    Raised, it would be retried, and would reach the user wrapped in the runner's own errors.
+    """
+
+    text: str
+
+
+def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
+    """Adds the job to `pipeline`. It ends by writing a draft of the manifest, or its failure."""
+
+    def stage(name: Stage, task: _Task, *senders: beam.PCollection) -> beam.PCollection:
+        title = name.name.title()
+        return (
+            senders
+            | f"{title}/Collect" >> beam.Flatten()
+            | f"{title}/Address" >> beam.FlatMap(_address, name).with_output_types(tuple[str, Any])
+            | f"{title}/Shuffle" >> beam.GroupByKey()
+            | f"{title}/Run" >> beam.ParDo(_Run(job, name, task))
+        )
+
+    ids = client_ids.of_inputs(inputs) if isinstance(job.config.client, ClientByFile) else {}
+    origins = [Message(Stage.CUT, cut.Origin(i, ids.get(i.rank)), (i.rank,)) for i in inputs]
+    found = pipeline | "Inputs" >> beam.Create([_Envelope((), m) for m in origins], reshuffle=False)
+    pieces = stage(Stage.CUT, cut.run, found)
+    examples = stage(Stage.READ, read.run, pieces)
+    planned = stage(Stage.PLAN, plan.run, pieces, examples)
+    scattered = stage(Stage.SCATTER, scatter.run, planned)
+    dealt = stage(Stage.DEAL, deal.run, planned, scattered)
+    shards = stage(Stage.GATHER, gather.run, scattered, dealt)
+    groups = stage(Stage.GROUP, group.run, shards)
+    stage(Stage.FINISH, finish.run, dealt, shards, groups)
+
+
+def _address(envelope: Any, stage: Stage) -> Iterator[Any]:
+    if envelope.message.to == stage:
+        yield str(envelope.message.key), envelope
+
+
+class _Run(beam.DoFn):
+    def __init__(self, job: Job, stage: Stage, task: _Task) -> None:
+        super().__init__()
+        self._job, self._stage, self._task = job, stage, task
+
+    def process(self, element: Any) -> Iterator[Any]:
+        envelopes = sorted(element[1], key=lambda envelope: envelope.sender)
+        key = envelopes[0].message.key
+        for output in self._outputs(key, [envelope.message.value for envelope in envelopes]):
+            if isinstance(output, Count):
+                beam.metrics.Metrics.counter("fedbeam", output.name).inc(output.value)
+            else:
+                yield _Envelope((self._stage, *key), output)
+
+    def _outputs(self, key: Key, inbox: list[Any]) -> Iterator[Message | Count]:
+        failure = next((value for value in inbox if isinstance(value, _Failure)), None)
+        if failure is None:
+            try:
+                yield from self._task(self._job, key, inbox)
+                return
+            except InputError as error:
+                failure = _Failure(str(error))
+        if self._stage == Stage.FINISH:
+            self._job.layout.write(layout.FAILURE, failure.text.encode(errors="backslashreplace"))
+        else:
+            yield Message(next(barrier for barrier in _BARRIERS if barrier > self._stage), failure)

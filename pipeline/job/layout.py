@@ -1,0 +1,52 @@
+"""The names of a prepared dataset's files."""
+
+import dataclasses
+import re
+from contextlib import AbstractContextManager
+from typing import BinaryIO
+
+from pipeline import storage
+from pipeline.manifest import SPLITS
+
+REJECTED = "rejected/rows.jsonl"
+SCRATCH = "_scratch"
+#: What the job's last stage leaves for the driver: one or the other.
+DRAFT_MANIFEST, FAILURE = f"{SCRATCH}/manifest.json", f"{SCRATCH}/failure.txt"
+
+_SPLIT = "|".join(SPLITS)
+#: Matches the name of every file that the job's stages write.
+WRITTEN = re.compile(
+    rf"({_SPLIT})/part-\d+\.tfrecord|clients/({_SPLIT})/group-\d+\.tfrecord"
+    rf"|index/({_SPLIT})/(part|group)-\d+\.arrow|{re.escape(REJECTED)}|{SCRATCH}/.+"
+)
+
+
+def shard(split: str, number: int) -> tuple[str, str]:
+    """A shuffled shard and its block index."""
+    return f"{split}/part-{number:05}.tfrecord", f"index/{split}/part-{number:05}.arrow"
+
+
+def client_group(split: str, number: int) -> tuple[str, str]:
+    """A file of the grouped copy and its client index."""
+    return f"clients/{split}/group-{number:05}.tfrecord", f"index/{split}/group-{number:05}.arrow"
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Places those names under the dataset's folder."""
+
+    root: str
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def scratch(self, *parts: object) -> str:
+        return self.path(f"{SCRATCH}/{'-'.join(map(str, parts))}")
+
+    def create(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """Drafts stay in the scratch folder, so that a pattern like `train/*` never meets one."""
+        return storage.create(self.path(name), staging=self.path(SCRATCH))
+
+    def write(self, name: str, data: bytes | memoryview) -> None:
+        with self.create(name) as file:
+            file.write(data)

@@ -1,0 +1,57 @@
+"""How stages talk: small messages through Beam's shuffles, with bulk data left in spills."""
+
+import dataclasses
+import enum
+from typing import Any
+
+from pipeline.data_config import DataConfig
+from pipeline.job.layout import Layout
+
+
+class Stage(enum.IntEnum):
+    CUT = enum.auto()
+    READ = enum.auto()
+    PLAN = enum.auto()
+    SCATTER = enum.auto()
+    DEAL = enum.auto()
+    GATHER = enum.auto()
+    GROUP = enum.auto()
+    FINISH = enum.auto()
+
+
+#: Tells apart the tasks of one stage. A barrier has a single task, with the empty key.
+Key = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Message:
+    """A value for one task.
+
+    A task runs once all its messages are there. It gets their values in the order of their
+    senders' stages and keys, whatever order the runner delivers them in.
+    """
+
+    to: Stage
+    value: Any
+    key: Key = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Count:
+    """An increment of a Beam counter. Only for show, because not every runner reports them."""
+
+    name: str
+    value: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What every task knows.
+
+    Attributes:
+        shard_bytes: About how large a shard is, and so what a worker has in memory at once.
+    """
+
+    config: DataConfig
+    layout: Layout
+    shard_bytes: int = 32 << 20

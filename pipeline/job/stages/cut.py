@@ -1,0 +1,35 @@
+"""One task an input: takes its checksum, and cuts it into pieces."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from pipeline import storage
+from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.manifest import SourceFile
+from pipeline.sources.base import Input
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """An input, and the client that it is, if clients are files."""
+
+    input: Input
+    client: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    input: Input
+    files: list[SourceFile]
+
+
+def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
+    (origin,) = inbox
+    input, scratch = origin.input, job.layout.scratch("cut", *key, "")
+    for number, piece in enumerate(job.config.source.cut(input, job.config.columns(), scratch)):
+        yield Message(Stage.READ, (origin, piece), (input.rank, number))
+    files = [
+        SourceFile(path=path, size=storage.size(path), sha256=storage.sha256(path))
+        for path in input.paths
+    ]
+    yield Message(Stage.PLAN, Fingerprint(input, files))

@@ -1,0 +1,101 @@
+"""A barrier: checks the labels, numbers the shards, and works out the partition."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.job import draws, spills
+from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.stages.plan import Census
+from pipeline.job.stages.scatter import Scattered
+from pipeline.manifest import SPLITS, LabelInfo
+from pipeline.partitions.base import Partition
+
+
+@dataclasses.dataclass(frozen=True)
+class Gathering:
+    """What to make of a bucket.
+
+    Attributes:
+        shard: Its number among the split's buckets that are not empty.
+        groups: How many files the split's grouped copy has.
+        starts: For each `class`, the `place` of the bucket's first example in the partition's line.
+        runs: How the partition cuts that line.
+    """
+
+    shard: int
+    groups: int
+    starts: spills.Spill
+    runs: spills.Spill | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Dealt:
+    census: Census
+    label: LabelInfo | None
+    warnings: list[str]
+
+
+def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[Message]:
+    (census,) = (value for value in inbox if isinstance(value, Census))
+    scattered = [value for value in inbox if isinstance(value, Scattered)]
+    dealt = _review_labels(job, census, scattered)
+    counts = _add_up(scattered)
+    lines = [counts.filter(pc.field("split") == split) for split in range(len(SPLITS))]
+    messages = []
+    with spills.writing(job.layout.scratch("deal")) as spill:
+        runs: list[spills.Spill | None] = [None] * len(SPLITS)
+        if isinstance(job.config.client, Partition):
+            runs = list(map(spill.add_table, _partition(job.config.client, job.config.seed, lines)))
+        for split, line in enumerate(lines):
+            sizes, buckets = line["examples"].to_numpy(), line["bucket"].to_numpy()
+            starts = pa.table({"class": line["class"], "place": np.cumsum(sizes) - sizes})
+            for shard, bucket in enumerate(np.unique(buckets).tolist()):
+                own = spill.add_table(starts.filter(buckets == bucket))
+                task = Gathering(shard, census.buckets[split], own, runs[split])
+                messages.append(Message(Stage.GATHER, task, (split, bucket)))
+    yield from messages
+    yield Message(Stage.FINISH, dealt)
+
+
+def _review_labels(job: Job, census: Census, scattered: list[Scattered]) -> Dealt:
+    label = job.config.label
+    if not label:
+        return Dealt(census, None, [])
+    tallies = {split: Counter[str]() for split in SPLITS}
+    for each in scattered:
+        for split, tally in each.labels.items():
+            tallies[split].update(tally)
+    info = label.describe(tallies)
+    return Dealt(census, info, label.review(info, tallies, census.own_files))
+
+
+def _add_up(scattered: list[Scattered]) -> pa.Table:
+    """The examples by split, class and bucket, in that order: the order of a partition's line."""
+    keys = ["split", "class", "bucket"]
+    total: list[pa.Table] = []
+    for each in scattered:
+        by_key = pa.concat_tables([*total, each.classes.table()]).group_by(keys, use_threads=False)
+        sums = by_key.aggregate([("examples", "sum")]).rename_columns({"examples_sum": "examples"})
+        total = [sums.select(["split", "bucket", "class", "examples"])]
+    return total[0].sort_by([(key, "ascending") for key in keys])
+
+
+def _partition(partition: Partition, seed: int, lines: list[pa.Table]) -> Iterator[pa.Table]:
+    """The runs of each split."""
+    names = pa.concat_tables(lines)["class"].unique().sort()
+
+    def class_sizes(line: pa.Table) -> np.ndarray:
+        sizes = np.zeros(len(names), np.int64)
+        np.add.at(sizes, pc.index_in(line["class"], names).to_numpy(), line["examples"].to_numpy())
+        return sizes
+
+    train_sizes, *held_out = map(class_sizes, lines)
+    rng = np.random.default_rng([seed, draws.Purpose.PARTITION])
+    train = partition.deal(train_sizes, rng)
+    for runs in (train, *(partition.follow(train, train_sizes, sizes, rng) for sizes in held_out)):
+        yield pa.table({"sizes": runs.sizes, "clients": runs.clients})

@@ -1,0 +1,73 @@
+"""A barrier: merges the train shards' summaries, and drafts the manifest."""
+
+from collections.abc import Iterable
+
+from pipeline.job import layout
+from pipeline.job.messages import Job, Key, Message
+from pipeline.job.stages.deal import Dealt
+from pipeline.job.stages.gather import Shard, summarized
+from pipeline.job.stages.group import Grouped
+from pipeline.manifest import SPLITS, FeatureInfo, Manifest, Split
+
+
+def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Message]:
+    (dealt,) = (value for value in inbox if isinstance(value, Dealt))
+    shards = [value for value in inbox if isinstance(value, Shard)]
+    groups = [value for value in inbox if isinstance(value, Grouped)]
+    config, census, label = job.config, dealt.census, dealt.label
+    splits = {
+        split: _split(split, shards, groups, buckets)
+        for split, buckets in zip(SPLITS, census.buckets, strict=True)
+    }
+    train = [shard for shard in shards if shard.split == "train"]
+    features = {
+        name: FeatureInfo(
+            type=feature.type,
+            missing=sum(shard.missing[name] for shard in train),
+            **feature.describe((s.summaries[name].table() for s in train), census.types.get(name)),
+        )
+        for name, feature in summarized(config).items()
+    }
+    if label and label.type == "number":
+        label = label.model_copy(update={"statistics": features.pop(label.column).statistics})
+    manifest = Manifest(
+        config=config.model_dump(mode="json"),
+        sources=census.sources,
+        splits=splits,
+        rows_read=census.rows_read,
+        rejected=census.rejected,
+        filtered=sum(census.counters.values()),
+        counters=census.counters,
+        features=features,
+        label=label,
+        warnings=[*census.warnings, *dealt.warnings, *_warnings(job, dealt, splits, features)],
+    )
+    job.layout.write(layout.DRAFT_MANIFEST, manifest.to_json().encode())
+    return ()
+
+
+def _split(split: str, shards: list[Shard], groups: list[Grouped], group_count: int) -> Split:
+    own = [shard for shard in shards if shard.split == split]
+    by_number = {each.number: each.group for each in groups if each.split == split}
+    return Split(
+        examples=sum(shard.examples for shard in own),
+        clients=sum(group.clients for group in by_number.values()),
+        files=[shard.file for shard in own],
+        indexes=[shard.index for shard in own],
+        client_groups=list(map(by_number.get, range(group_count))) if by_number else [],
+    )
+
+
+def _warnings(
+    job: Job, dealt: Dealt, splits: dict[str, Split], features: dict[str, FeatureInfo]
+) -> Iterable[str]:
+    for split in SPLITS[1:]:
+        if splits[split].examples:
+            continue
+        if getattr(job.config.split, split) or split in dealt.census.own_files:
+            yield f"The {split} split is empty: there are too few examples to fill it."
+        elif split == "validation":
+            yield "The validation split is empty. To have one, set data.split.validation."
+    for name, info in features.items():
+        if info.missing == splits["train"].examples:
+            yield f"The feature '{name}' is missing from every train example."

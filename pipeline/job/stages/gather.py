@@ -1,0 +1,135 @@
+"""One task a bucket: writes its shard, summarizes it, and scatters its records by client."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline import indexes
+from pipeline.data_config import DataConfig
+from pipeline.features.base import Feature
+from pipeline.features.numbers import Numeric
+from pipeline.job import client_ids, encoding, layout, spills
+from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.spills import Spill, SpillWriter
+from pipeline.job.stages import scatter
+from pipeline.job.stages.deal import Gathering
+from pipeline.manifest import CLIENT_ID, SPLITS
+from pipeline.partitions.base import Runs
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """A written shard. Only train's have `missing` and `summaries`, by column."""
+
+    split: str
+    file: str
+    index: str
+    examples: int
+    missing: dict[str, int]
+    summaries: dict[str, Spill]
+
+
+@dataclasses.dataclass(frozen=True)
+class ClientFragment:
+    """One shard's records of one group's clients, and a client index into them."""
+
+    records: Spill
+    index: Spill
+
+
+def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]:
+    task = inbox[-1]
+    if not isinstance(task, Gathering):  # The barrier has failed the job.
+        return
+    config, split = job.config, SPLITS[key[0]]
+    examples = _shuffled([value for value in inbox if isinstance(value, Spill)])
+    if task.runs:
+        examples = _with_clients(config, examples, task.starts.table(), task.runs.table())
+    records = encoding.encode(examples)
+    file, index = layout.shard(split, task.shard)
+    blocks = indexes.block_index(np.diff(encoding.offsets(records)))
+    job.layout.write(file, encoding.content(records))
+    job.layout.write(index, indexes.to_bytes(blocks))
+
+    missing, summaries, fragments = {}, {}, {}
+    with spills.writing(job.layout.scratch("gather", *key)) as spill:
+        for name, feature in summarized(config).items() if split == "train" else ():
+            missing[name] = examples.field(name).null_count
+            summaries[name] = spill.add_table(feature.summarize(examples.field(name)))
+        if config.client:
+            fragments = _by_group(spill, records, examples.field(CLIENT_ID), task.groups)
+    yield Message(Stage.FINISH, Shard(split, file, index, len(records), missing, summaries))
+    for group, fragment in fragments.items():
+        yield Message(Stage.GROUP, fragment, (key[0], group))
+
+
+def summarized(config: DataConfig) -> dict[str, Feature]:
+    """The features, and the label if it is a number."""
+    if config.label and config.label.type == "number":
+        return {**config.features, config.label.column: Numeric(type="numeric")}
+    return config.features
+
+
+def _shuffled(fragments: list[Spill]) -> pa.StructArray:
+    # The fragments and their rows come in the sources' order, which settles any tie.
+    rows = pa.concat_tables(fragment.table() for fragment in fragments)
+    return rows["example"].combine_chunks().take(pc.sort_indices(rows["order"]))
+
+
+def _with_clients(
+    config: DataConfig, examples: pa.StructArray, starts: pa.Table, runs: pa.Table
+) -> pa.StructArray:
+    classes = pc.index_in(scatter.classes(config, examples), starts["class"]).to_numpy()
+    sizes = np.bincount(classes)
+    shifts = starts["place"].to_numpy() - (np.cumsum(sizes) - sizes)
+    places = np.empty(len(examples), np.int64)
+    places[np.argsort(classes, kind="stable")] = np.arange(len(examples)) + shifts.repeat(sizes)
+    clients = Runs(runs["sizes"].to_numpy(), runs["clients"].to_numpy()).clients_at(places)
+    return pa.StructArray.from_arrays(
+        [*examples.flatten(), pa.array(clients).cast(pa.string())],
+        [*(field.name for field in examples.type), CLIENT_ID],
+    )
+
+
+def _by_group(
+    spill: SpillWriter, records: pa.LargeBinaryArray, ids: pa.Array, groups: int
+) -> dict[int, ClientFragment]:
+    rows = pa.table(
+        {
+            "key": client_ids.keys(ids),
+            "id": ids,
+            "size": pc.binary_length(records),
+            "examples": np.ones(len(ids), np.int64),
+        }
+    )
+    order = client_order(rows)
+    numbers, firsts = np.unique(
+        indexes.group_of(rows["key"].to_numpy()[order], groups), return_index=True
+    )
+    return {
+        number: ClientFragment(
+            spill.add(encoding.content(records.take(members))),
+            spill.add_table(client_index(rows.take(members))),
+        )
+        for number, members in zip(numbers.tolist(), np.split(order, firsts[1:]), strict=True)
+    }
+
+
+def client_order(stretches: pa.Table) -> np.ndarray:
+    """The order of the grouped copy. It is stable: a client's records stay as they follow."""
+    return pc.sort_indices(stretches, [("key", "ascending"), ("id", "ascending")]).to_numpy()
+
+
+def client_index(stretches: pa.Table) -> pa.Table:
+    """The index of stretches of records, each of one client, that lie end to end in that order."""
+    ids = stretches["id"].combine_chunks()
+    firsts = np.flatnonzero(np.concatenate([[True], np.asarray(pc.not_equal(ids[1:], ids[:-1]))]))
+    sizes, examples = (
+        np.add.reduceat(stretches[name].to_numpy(), firsts) for name in ("size", "examples")
+    )
+    keys = stretches["key"].take(firsts)
+    columns = [keys, ids.take(firsts), np.cumsum(sizes) - sizes, sizes, examples]
+    return pa.table(columns, schema=indexes.CLIENTS)

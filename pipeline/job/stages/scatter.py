@@ -1,0 +1,89 @@
+"""One task a few pieces: gives each example its split and its place in the shuffled order.
+
+A bucket is a range of that order within one split, and becomes one shard.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import indexes
+from pipeline.data_config import DataConfig
+from pipeline.job import client_ids, draws, spills
+from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.stages.plan import Numbered, Scattering
+from pipeline.manifest import CLIENT_ID, SPLITS
+from pipeline.partitions.base import Partition
+
+
+@dataclasses.dataclass(frozen=True)
+class Scattered:
+    """What one task sent where.
+
+    Attributes:
+        labels: The tally of each split.
+        classes: How many `examples` of each `class` went to each `split` and `bucket`.
+    """
+
+    labels: dict[str, Counter[str]]
+    classes: spills.Spill
+
+
+def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[Message]:
+    (task,) = inbox
+    config = job.config
+    rows = pa.concat_tables(_place(config, task, piece) for piece in task.pieces).combine_chunks()
+    targets = rows["split"].to_numpy() << 32 | rows["bucket"].to_numpy()
+    order = np.argsort(targets, kind="stable")
+    messages = []
+    with spills.writing(job.layout.scratch("scatter", *key)) as spill:
+        for members in np.split(order, np.flatnonzero(np.diff(targets[order])) + 1):
+            fragment = spill.add_table(rows.select(["example", "order"]).take(members))
+            messages.append(
+                Message(Stage.GATHER, fragment, divmod(int(targets[members[0]]), 2**32))
+            )
+        scattered = Scattered(_tally(config, rows), spill.add_table(_count_classes(config, rows)))
+    yield from messages
+    yield Message(Stage.DEAL, scattered)
+
+
+def classes(config: DataConfig, examples: pa.StructArray) -> pa.Array:
+    """Each example's class as the partition sees it: all the same, unless it goes by class."""
+    if config.label and isinstance(config.client, Partition) and config.client.by_class:
+        return config.label.classes(examples.field(config.label.column))
+    return pa.repeat("", len(examples))
+
+
+def _place(config: DataConfig, task: Scattering, piece: Numbered) -> pa.Table:
+    table = piece.table.table()
+    examples = table["example"].chunk(0)
+    if not piece.is_carved:
+        splits = np.full(len(table), SPLITS.index(piece.input.split))
+    elif config.split.by == "client":
+        keys = client_ids.keys(examples.field(CLIENT_ID))
+        splits = task.cuts.splits(draws.for_clients(config.seed, keys))
+    else:
+        splits = task.cuts.splits(piece.draw(config.seed, draws.Purpose.SPLIT, table))
+    order = piece.draw(config.seed, draws.Purpose.ORDER, table)
+    buckets = np.choose(splits, [indexes.group_of(order, count) for count in task.buckets])
+    return pa.table({"example": examples, "order": order, "split": splits, "bucket": buckets})
+
+
+def _tally(config: DataConfig, rows: pa.Table) -> dict[str, Counter[str]]:
+    if not config.label:
+        return {}
+    labels, splits = rows["example"].chunk(0).field(config.label.column), rows["split"].to_numpy()
+    return {
+        split: config.label.tally(labels.filter(splits == place))
+        for place, split in enumerate(SPLITS)
+    }
+
+
+def _count_classes(config: DataConfig, rows: pa.Table) -> pa.Table:
+    names = classes(config, rows["example"].chunk(0))
+    keys = rows.select(["split", "bucket"]).append_column("class", names)
+    counts = keys.group_by(keys.column_names, use_threads=False).aggregate([([], "count_all")])
+    return counts.rename_columns({"count_all": "examples"})
