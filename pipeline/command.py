@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from absl import app
+from absl import app, flags
 from absl.flags import argparse_flags
 
 from pipeline.errors import InputError
@@ -74,7 +74,7 @@ def launch(command: Callable[[Sequence[str]], int]) -> NoReturn:
     """Runs `command` on the process's arguments, and exits with the status that it returns."""
 
     def leave_flags_to_command(argv: list[str]) -> list[str]:
-        app.FLAGS.mark_as_parsed()
+        flags.FLAGS.mark_as_parsed()
         return argv[1:]
 
     app.run(command, flags_parser=leave_flags_to_command)

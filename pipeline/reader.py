@@ -1,0 +1,210 @@
+"""Builds tf.data inputs from a prepared dataset or from a pattern of TFRecord files."""
+
+import functools
+import os
+import posixpath
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from pipeline import blocks, dataset, schema
+from pipeline.clients import Clients
+from pipeline.errors import InputError
+from pipeline.manifest import CLIENT_ID, MANIFEST, Manifest
+from pipeline.preprocess import Preprocessor
+
+# Parsing costs least on runs of about this size, however small the batch is.
+_PARSE_RECORDS = 4096
+_PARSE_BYTES = 2 << 20
+
+
+class _Options(schema.Section):
+    batch_size: schema.Count
+    shuffle_window: schema.Whole
+    seed: schema.Whole
+    num_examples: schema.Whole | None
+    epochs: schema.Whole | None
+    start_batch: schema.Whole
+
+
+class Reader:
+    """Reads a prepared dataset, given its folder or its manifest, or any uncompressed TFRecords.
+
+    Args:
+        source: A dataset's folder or manifest, or a file pattern. Files named by a pattern are
+            read through once, here, to index them.
+        features: How to parse a record, as for `tf.io.parse_example`. Needed only for files
+            that belong to no prepared dataset.
+    """
+
+    def __init__(
+        self, source: str | os.PathLike[str], features: Mapping[str, Any] | None = None
+    ) -> None:
+        source = os.fspath(source)
+        self._features = features
+        self._matched: blocks.Blocks | None = None
+        self._clients: dict[str, Clients] = {}
+        self.data: str | None
+        if posixpath.basename(source) == MANIFEST:
+            self.data = posixpath.dirname(source)
+        elif tf.io.gfile.isdir(source):
+            self.data = source
+        else:
+            paths = _match(source)
+            self.data = _dataset_around(paths[0])
+            if self.data is None and features is None:
+                raise InputError(f"{source} is part of no prepared dataset. Pass `features`.")
+            self._matched = blocks.Blocks.from_indexes(paths, [blocks.scan(p) for p in paths])
+        self._manifest = None if self.data is None else dataset.read_manifest(self.data)
+
+    @property
+    def manifest(self) -> Manifest:
+        if self._manifest is None:
+            raise InputError("These files are part of no prepared dataset, so have no manifest.")
+        return self._manifest
+
+    @functools.cached_property
+    def preprocessor(self) -> Preprocessor:
+        with tf.init_scope():
+            return Preprocessor(self.manifest)
+
+    def clients(self, split: str = "train") -> Clients:
+        """The split's clients: a sequence of objects with an `id` and a count of `examples`."""
+        if split not in self._clients:
+            self._clients[split] = Clients(self.data or "", self.manifest, split)
+        return self._clients[split]
+
+    def batches(
+        self,
+        split: str = "train",
+        *,
+        batch_size: int = 256,
+        client: str | None = None,
+        shuffle_window: int = 0,
+        seed: int = 0,
+        num_examples: int | None = None,
+        epochs: int | None = 1,
+        start_batch: int = 0,
+        pad: bool = False,
+        raw: bool = False,
+        parallel_reads: int = tf.data.AUTOTUNE,
+        prefetch: int = tf.data.AUTOTUNE,
+        input_context: tf.distribute.InputContext | None = None,
+    ) -> tf.data.Dataset:
+        """A dataset of `Batch`, or of dicts of stored values if `raw` or `features` was given.
+
+        Args:
+            split: Which split. A file pattern has already chosen.
+            batch_size: Examples in a global batch.
+            client: The id of the only client to read.
+            shuffle_window: About how many examples are mixed at a time; 0 keeps the stored order.
+            seed: Decides the order.
+            num_examples: Read only this many, the same ones in each epoch.
+            epochs: Passes over the data, None for no end. Batches run on across epochs.
+            start_batch: The global batch to begin with, reached without reading those before.
+            pad: Fill the last batch with rows of weight 0, so that all have one static shape.
+            raw: Yield stored values, `client_id` among them, without preprocessing.
+            parallel_reads: Blocks read at once. It never changes the order.
+            prefetch: Batches made ahead.
+            input_context: Yield only this pipeline's slice of each global batch, cut into one
+                batch for each of its replicas.
+        """
+        given = locals()
+        schema.validate(_Options, {name: given[name] for name in _Options.model_fields}, "")
+        raw = raw or self._features is not None
+        if raw and pad:
+            raise InputError("pad: raw batches have no weight that could mark the padding.")
+        table = self._blocks(split, client)
+        if num_examples is not None:
+            table = table.first(num_examples)
+        records = blocks.stream(
+            table,
+            shuffle_window=shuffle_window,
+            seed=seed,
+            epochs=epochs,
+            start=start_batch * batch_size,
+            parallel_reads=parallel_reads,
+        )
+        context = input_context or tf.distribute.InputContext()
+        # A context made by hand often gives the pipelines and leaves the replicas at 1.
+        replicas = max(context.num_replicas_in_sync, context.num_input_pipelines)
+        if batch_size % replicas:
+            raise InputError(f"batch_size: {batch_size} does not divide among {replicas} replicas.")
+        record_bytes = table.size.sum() // max(table.total, 1) + 1
+        run = max(1, min(_PARSE_RECORDS, _PARSE_BYTES // record_bytes) // batch_size)
+        decode = self._parser() if raw else self.preprocessor
+
+        def take_and_decode(records: tf.Tensor) -> Any:
+            return decode(*_own_share(records, batch_size, context, pad))
+
+        return (
+            records.rebatch(int(run) * batch_size)
+            .map(take_and_decode, tf.data.AUTOTUNE, deterministic=True)
+            .rebatch(batch_size // replicas, drop_remainder=pad or epochs is None)
+            .prefetch(prefetch)
+            .with_options(_options())
+        )
+
+    def _blocks(self, split: str, client: str | None) -> blocks.Blocks:
+        if client is not None:
+            found = self.clients(split).find(str(client))
+            index = blocks.scan(found.path, found.offset, found.size)
+            return blocks.Blocks.from_indexes([found.path], [index])
+        if self._matched is not None:
+            return self._matched
+        entry, data = dataset.split_of(self.manifest, split), self.data or ""
+        return blocks.Blocks.from_indexes(
+            [posixpath.join(data, path) for path in entry.files],
+            [dataset.read_index(posixpath.join(data, path)) for path in entry.indexes],
+        )
+
+    def _parser(self) -> Callable[[tf.Tensor, tf.Tensor], Any]:
+        features = dict(self._features or self.preprocessor.stored)
+        if self._features is None and self.manifest.splits["train"].clients:
+            features[CLIENT_ID] = tf.io.FixedLenFeature([], tf.string)
+        return lambda records, _: tf.io.parse_example(records, features)
+
+
+def _own_share(
+    records: tf.Tensor, batch_size: int, context: tf.distribute.InputContext, pad: bool
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """This pipeline's records, and their weights, of a run of global batches."""
+    count = tf.size(records)
+    if not pad and context.num_input_pipelines == 1:
+        return records, tf.ones([count])
+    rows = tf.range(count + -count % batch_size if pad else count)
+    share = batch_size // context.num_input_pipelines
+    rows = rows[rows % batch_size // share == context.input_pipeline_id]
+    # Padding repeats real rows, so that it cannot produce a NaN for the mask to miss.
+    return tf.gather(records, rows % count), tf.cast(rows < count, tf.float32)
+
+
+def _options() -> tf.data.Options:
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    return options
+
+
+def _match(pattern: str) -> list[str]:
+    try:
+        paths = [pattern] if tf.io.gfile.exists(pattern) else sorted(tf.io.gfile.glob(pattern))
+    except tf.errors.NotFoundError:
+        paths = []
+    if not paths:
+        raise InputError(f"{pattern} is neither a prepared dataset nor a pattern that matches.")
+    for path in paths:
+        with tf.io.gfile.GFile(path, "rb") as file:
+            if file.read(3) == b"\x1f\x8b\x08":
+                raise InputError(f"{path} is compressed, so cannot be sought in. Unpack it first.")
+    return paths
+
+
+def _dataset_around(path: str) -> str | None:
+    """The dataset that holds the file `path`, as a shuffled shard or in its grouped copy."""
+    folder = posixpath.dirname(path if "://" in path else os.path.abspath(path))
+    for _ in range(2):
+        folder = posixpath.dirname(folder)
+        if tf.io.gfile.exists(posixpath.join(folder, MANIFEST)):
+            return folder
+    return None
