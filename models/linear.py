@@ -1,0 +1,26 @@
+"""Linear or logistic regression, whichever the label calls for."""
+
+import keras
+from keras import layers
+
+from models.spec import MAX_ONE_HOT, Spec
+
+
+def build(spec: Spec) -> keras.Model:
+    # A table with a column for each output is the same map as one-hot ids times a matrix.
+    large = [name for name, size in spec.sizes.items() if size > MAX_ONE_HOT]
+    terms = [spec.embed(name, spec.outputs, "zeros") for name in large]
+    rest = {name: x for name, x in spec.inputs.items() if name not in large}
+    if rest:
+        dense = layers.Dense(spec.outputs, kernel_initializer="zeros", name="output")
+        terms.append(dense(spec.vector(rest)))
+    output = terms[0] if len(terms) == 1 else layers.Add()(terms)
+    return keras.Model(spec.inputs, output if rest else _Bias(name="output")(output))
+
+
+class _Bias(layers.Layer):
+    def build(self, shape: tuple[int, ...]) -> None:
+        self.bias = self.add_weight(shape=shape[-1:], initializer="zeros", name="bias")
+
+    def call(self, x: keras.KerasTensor) -> keras.KerasTensor:
+        return x + self.bias

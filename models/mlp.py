@@ -1,0 +1,25 @@
+"""A multilayer perceptron. With its defaults, on MNIST, it is the 2NN of McMahan et al. 2017."""
+
+from typing import Literal
+
+import keras
+from keras import layers
+
+from models.spec import Spec
+from pipeline.schema import Count, OneOrMore, ShareBelowOne
+
+
+def build(
+    spec: Spec,
+    *,
+    hidden: OneOrMore[Count] = [200, 200],  # noqa: B006 - it is only read.
+    activation: Literal["relu", "gelu", "silu", "tanh", "elu"] = "relu",
+    dropout: ShareBelowOne = 0.0,
+    embedding_size: Count = 16,
+) -> keras.Model:
+    x = spec.vector(embedding_size=embedding_size)
+    for number, units in enumerate(hidden, 1):
+        x = layers.Dense(units, activation, name=f"hidden_{number}")(x)
+        if dropout:
+            x = layers.Dropout(dropout)(x)
+    return keras.Model(spec.inputs, layers.Dense(spec.outputs, name="output")(x))

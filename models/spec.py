@@ -1,0 +1,82 @@
+"""What a model's function is given: the inputs and outputs that follow from the manifest."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from models.heads import HEADS, Head
+from pipeline.errors import InputError
+from pipeline.manifest import Manifest
+from pipeline.preprocess import CategoryEncoder, Preprocessor
+
+#: Above this many ids, a one-hot vector costs more than it is worth.
+MAX_ONE_HOT = 256
+
+
+class Spec:
+    """Describes the model that a dataset calls for.
+
+    Attributes:
+        manifest: The dataset's manifest.
+        inputs: A `keras.Input` for each feature, by its name in the config.
+        sizes: For each categorical feature, how many ids it has.
+    """
+
+    def __init__(self, manifest: Manifest, preprocessor: Preprocessor) -> None:
+        self.manifest = manifest
+        self.inputs: dict[str, Any] = {}
+        self.sizes: dict[str, int] = {}
+        # Sorted, because the order of a mapping's keys is no part of a config.
+        for number, (name, encoder) in enumerate(sorted(preprocessor.features.items())):
+            dtype = "int32" if encoder.spec.dtype == "int32" else "float32"
+            shape = tuple(encoder.spec.shape)
+            self.inputs[name] = keras.Input(shape, dtype=dtype, name=f"input_{number}")
+            if isinstance(encoder, CategoryEncoder):
+                self.sizes[name] = encoder.size
+
+    @functools.cached_property
+    def head(self) -> Head:
+        if self.manifest.label is None:
+            raise InputError("model: this model needs a label. Set data.label, and prepare again.")
+        return HEADS[self.manifest.label.type](self.manifest.label)
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers the model gives an example: a logit a class, or else one."""
+        return self.head.width
+
+    @property
+    def images(self) -> dict[str, Any]:
+        """The inputs that are images, with pixels from 0 to 1."""
+        return {name: x for name, x in self.inputs.items() if len(x.shape) == 4}
+
+    def vector(self, inputs: Mapping[str, Any] | None = None, embedding_size: int = 16) -> Any:
+        """Joins inputs, by default all, into one vector an example.
+
+        Images are flattened. A categorical is one-hot, or embedded if it has over 256 ids.
+        """
+        parts = []
+        for name, x in (self.inputs if inputs is None else inputs).items():
+            if name not in self.sizes:
+                parts.append(x if len(x.shape) == 2 else layers.Flatten()(x))
+            elif self.sizes[name] <= MAX_ONE_HOT:
+                parts.append(ops.one_hot(x, self.sizes[name]))
+            else:
+                parts.append(self.embed(name, embedding_size))
+        return parts[0] if len(parts) == 1 else layers.Concatenate()(parts)
+
+    def embed(self, name: str, width: int, initializer: str = "uniform") -> Any:
+        """A learnt vector for each id of the categorical feature `name`."""
+        layer = f"embedding_{name}"
+        table = layers.Embedding(self.sizes[name], width, initializer, name=_scope_safe(layer))
+        return table(self.inputs[name])
+
+
+def _scope_safe(name: str) -> str:
+    """Escapes what TensorFlow allows in no name scope, and keeps different names different."""
+    return "".join(
+        c if c.isascii() and (c.isalnum() or c == "_") else f".{ord(c):x}." for c in name
+    )
