@@ -1,0 +1,68 @@
+"""Chooses a `tf.distribute` strategy, and keeps a copy of a tree on each of its replicas."""
+
+import contextlib
+
+import tensorflow as tf
+
+from pipeline.errors import InputError
+from training import trees
+
+
+def reserve_devices(name: str, replicas: int | None, key: str) -> list[str]:
+    """The devices to train on. With no GPU, splits the CPU into as many as are asked for.
+
+    TensorFlow allows that only before its first operation, so this comes before all else.
+    """
+    gpus = len(tf.config.get_visible_devices("GPU"))
+    count = 1 if name == "one_device" else replicas or gpus or 1
+    if gpus:
+        if count > gpus:
+            raise InputError(f"{key}.replicas: {count} are asked for, but there are {gpus} GPUs.")
+        return [f"/GPU:{number}" for number in range(count)]
+    if count > 1:
+        with contextlib.suppress(RuntimeError):  # Too late, but there may be enough already.
+            tf.config.set_logical_device_configuration(
+                tf.config.list_physical_devices("CPU")[0],
+                [tf.config.LogicalDeviceConfiguration()] * count,
+            )
+        if len(tf.config.list_logical_devices("CPU")) < count:
+            raise InputError(
+                f"{key}.replicas: TensorFlow has already started in this process, so the CPU can "
+                f"no longer be split into {count}. Train in a new process."
+            )
+    return [f"/CPU:{number}" for number in range(count)]
+
+
+def create(name: str, devices: list[str]) -> tf.distribute.Strategy:
+    if len(devices) == 1 and name != "mirrored":
+        return tf.distribute.OneDeviceStrategy(devices[0])
+    # NCCL, the default, needs GPUs.
+    reduction = tf.distribute.ReductionToOneDevice() if "CPU" in devices[0] else None
+    return tf.distribute.MirroredStrategy(devices, cross_device_ops=reduction)
+
+
+class Replicated:
+    """A tree of tensors that stays on the devices between steps.
+
+    Inside `strategy.run` each replica reads and assigns its own copy, with no traffic between
+    them; they stay equal because all apply the same reduced gradient. Outside, `read` gives the
+    first copy and `assign` sets all.
+    """
+
+    def __init__(self, strategy: tf.distribute.Strategy, tree: trees.Tree) -> None:
+        def variable(value: tf.Tensor) -> tf.Variable:
+            return tf.Variable(
+                value,
+                trainable=False,
+                synchronization=tf.VariableSynchronization.ON_READ,
+                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+            )
+
+        with strategy.scope():
+            self._variables = trees.map_leaves(variable, tree)
+
+    def read(self) -> trees.Tree:
+        return trees.map_leaves(lambda variable: variable.read_value(), self._variables)
+
+    def assign(self, tree: trees.Tree) -> None:
+        trees.map_leaves(lambda v, new: v.assign(new, read_value=False), self._variables, tree)
