@@ -1,0 +1,47 @@
+"""The batches of a client's local training, which depend on (seed, round, client) alone."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from federated.client_data import Rows
+from pipeline.clients import Client
+
+
+class Steps(NamedTuple):
+    """Some batches: for each its `picks` among `rows`, and the `counts` of those that are real."""
+
+    rows: Rows
+    picks: np.ndarray
+    counts: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalBatches:
+    seed: int
+    batch_size: int
+    epochs: int
+    shuffle: bool
+
+    def count(self, client: Client) -> int:
+        return self.epochs * -(-client.examples // self.batch_size)
+
+    def plan(
+        self, round: int, client: Client, windows: Iterable[Rows]
+    ) -> tuple[np.ndarray, Iterator[Steps]]:
+        """The seed of the client's dropout and the like, and its batches."""
+        rng = np.random.default_rng([self.seed, round, client.key, 1])
+        seed = np.array([rng.bit_generator.random_raw()], np.uint64).view(np.int32)
+        return seed, (self._steps(rows, rng) for _ in range(self.epochs) for rows in windows)
+
+    def _steps(self, rows: Rows, rng: np.random.Generator) -> Steps:
+        size, examples = self.batch_size, len(rows[0])
+        order = rng.permutation(examples) if self.shuffle else np.arange(examples)
+        counts = np.full(-(-examples // size), size, np.int32)
+        if rest := examples % size:
+            # The last batch is filled with its own rows again, which batch norm barely notices.
+            order = np.concatenate([order, order[np.arange(size - rest) % rest - rest]])
+            counts[-1] = rest
+        return Steps(rows, order.reshape(-1, size), counts)
