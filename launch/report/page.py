@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import jinja2
-import yaml
 
 from launch.report import scores
 from launch.report.charts import learning_curves
 from launch.report.runs import Run
+from pipeline import config_yaml
 
 #: From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -41,9 +41,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters["commas"] = "{:,}".format
     environment.filters["number"] = _number
-    environment.filters["yaml"] = lambda values: yaml.safe_dump(
-        dict(values), sort_keys=False, allow_unicode=True
-    )
+    environment.filters["yaml"] = lambda values: config_yaml.dump(dict(values))
     return environment
 
 

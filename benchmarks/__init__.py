@@ -1,0 +1,1 @@
+"""fedbeam timed beside its peers. See docs/benchmarks.md."""

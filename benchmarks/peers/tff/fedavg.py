@@ -1,0 +1,154 @@
+"""Times FedAvg on TensorFlow Federated: `python fedavg.py JOB.json EXAMPLES.npz RESULT.json`.
+
+This runs in TFF's own environment and imports nothing of fedbeam's. It tries each of `SETUPS` for a
+few rounds, and then measures the fastest from fresh weights.
+"""
+
+import dataclasses
+import itertools
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+Job = Mapping[str, Any]
+Examples = Mapping[str, np.ndarray]
+Loop = tff.learning.LoopImplementation
+TRIAL_ROUNDS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """A way to run the same round. The defaults are TFF's.
+
+    Attributes:
+        functional: A `FunctionalModel` of plain ops, in place of `from_keras_model`.
+        xla: Compile the functional model's forward and backward passes.
+        iterator: Loop over batches with an iterator, in place of `Dataset.reduce`.
+        capped: Train as many clients at once as there are cores, in place of all.
+    """
+
+    functional: bool = False
+    xla: bool = False
+    iterator: bool = False
+    capped: bool = False
+
+    def __str__(self) -> str:
+        return ", ".join(key for key, on in dataclasses.asdict(self).items() if on) or "defaults"
+
+
+SETUPS = [
+    Setup(functional, xla, iterator, capped)
+    for functional, xla, iterator, capped in itertools.product((False, True), repeat=4)
+    if functional or not xla
+]
+
+
+def keras_mlp(job: Job, examples: Examples) -> tf.keras.Model:
+    layers = tf.keras.layers
+    return tf.keras.Sequential(
+        [
+            tf.keras.Input(examples["test_x"].shape[1:], dtype=tf.uint8),
+            layers.Rescaling(1 / 255),
+            *(layers.Dense(width, activation="relu") for width in job["hidden"]),
+            layers.Dense(int(examples["train_y"].max()) + 1),
+        ]
+    )
+
+
+def forward(weights: Any, pixels: tf.Tensor, training: bool = True) -> tf.Tensor:
+    """The logits of `keras_mlp`, from TFF's pair of trainable and other weights."""
+    *hidden, last_kernel, last_bias = weights[0]
+    x = tf.cast(pixels, tf.float32) / 255
+    for kernel, bias in zip(hidden[::2], hidden[1::2], strict=True):
+        x = tf.nn.relu(tf.nn.bias_add(x @ kernel, bias))
+    return tf.nn.bias_add(x @ last_kernel, last_bias)
+
+
+def cross_entropy(output: tf.Tensor, label: tf.Tensor, sample_weight: None = None) -> tf.Tensor:
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(label, output))
+
+
+def build_model(setup: Setup, job: Job, examples: Examples, spec: Any) -> Any:
+    if not setup.functional:
+        return lambda: tff.learning.models.from_keras_model(
+            keras_mlp(job, examples),
+            loss=tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            input_spec=spec,
+        )
+    return tff.learning.models.FunctionalModel(
+        initial_weights=(tuple(keras_mlp(job, examples).get_weights()), ()),
+        predict_on_batch_fn=tf.function(forward, jit_compile=setup.xla),
+        loss_fn=cross_entropy,
+        input_spec=spec,
+    )
+
+
+def client_dataset(
+    examples: Examples, client: int, batch_size: int, rng: np.random.Generator
+) -> tf.data.Dataset:
+    """One shuffled epoch, cut into batches ahead, so that tf.data has the least to do.
+
+    Pixels stay bytes, as TFF serializes every client's data in every round.
+    """
+    rows = rng.permutation(np.flatnonzero(examples["train_client"] == client))
+    batches = rows.reshape(-1, batch_size)
+    return tf.data.Dataset.from_tensor_slices(
+        (examples["train_x"][batches], examples["train_y"][batches])
+    )
+
+
+def train(setup: Setup, job: Job, examples: Examples, rounds: int) -> tuple[list[float], float]:
+    """The seconds of each round, and the test accuracy after the last."""
+    tff.backends.native.set_sync_local_cpp_execution_context(
+        max_concurrent_computation_calls=os.cpu_count() if setup.capped else -1
+    )
+    tf.keras.utils.set_random_seed(job["seed"])
+    rng = np.random.default_rng(job["seed"])
+    clients = np.unique(examples["train_client"])
+    spec = client_dataset(examples, clients[0], job["batch_size"], rng).element_spec
+    process = tff.learning.algorithms.build_weighted_fed_avg(
+        build_model(setup, job, examples, spec),
+        client_optimizer_fn=tff.learning.optimizers.build_sgdm(job["learning_rate"]),
+        server_optimizer_fn=tff.learning.optimizers.build_sgdm(1.0),
+        loop_implementation=Loop.DATASET_ITERATOR if setup.iterator else Loop.DATASET_REDUCE,
+    )
+    state, seconds = process.initialize(), []
+    for _ in range(rounds):
+        cohort = rng.choice(clients, job["clients_per_round"], replace=False)
+        datasets = [client_dataset(examples, client, job["batch_size"], rng) for client in cohort]
+        started = time.perf_counter()
+        state = process.next(state, datasets).state
+        seconds.append(time.perf_counter() - started)
+    trainable = [tf.constant(weight) for weight in process.get_model_weights(state).trainable]
+    logits = forward((trainable, ()), examples["test_x"])
+    return seconds, float(np.mean(np.argmax(logits, axis=1) == examples["test_y"]))
+
+
+def main(job_path: str, examples_path: str, result_path: str) -> None:
+    job, examples = json.loads(Path(job_path).read_text()), dict(np.load(examples_path))
+    trials = {}
+    for setup in SETUPS:
+        seconds, _ = train(setup, job, examples, min(1 + TRIAL_ROUNDS, job["rounds"]))
+        trials[setup] = statistics.median(seconds[1:])
+    fastest = min(trials, key=trials.__getitem__)
+    seconds, accuracy = train(fastest, job, examples, job["rounds"])
+    result = {
+        "version": f"{tff.__version__} on TensorFlow {tf.__version__}",
+        "seconds": seconds,
+        "accuracy": accuracy,
+        "trials": {str(setup): median for setup, median in trials.items()},
+    }
+    Path(result_path).write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
