@@ -1,4 +1,6 @@
+import csv
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,14 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 ROOT = Path(__file__).resolve().parent.parent
+
+
+def pytest_collection_finish(session):
+    """Splits the CPU for the tests of replicas, which TensorFlow allows only before it starts."""
+    if "tensorflow" in sys.modules:
+        from training.strategies import reserve_devices
+
+        reserve_devices("mirrored", 2, "tests")
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +29,41 @@ def real_data():
         return root / name
 
     return find
+
+
+@pytest.fixture(scope="session")
+def make_dataset(tmp_path_factory):
+    """Prepares a table, given as columns, with these keys of `data`. Returns the folder."""
+    from pipeline.run import prepare
+
+    def make(columns, **data):
+        folder = tmp_path_factory.mktemp("dataset")
+        with (folder / "rows.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+        source = {"format": "csv", "files": [str(folder / "rows.csv")]}
+        prepare({"data": {"source": source, **data}}, folder / "data")
+        return folder / "data"
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def table(make_dataset):
+    """A dataset of 600 rows: three numbers, three classes, and eight clients of uneven sizes."""
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3, 600))
+    scores = x.T @ rng.normal(size=(3, 3)) + rng.normal(size=(600, 3)) / 2
+    shares = np.array([1, 1, 2, 3, 5, 8, 10, 30]) / 60
+    columns = {
+        **dict(zip("abc", x.tolist(), strict=True)),
+        "kind": [f"k{best}" for best in scores.argmax(axis=1)],
+        "user": [f"u{user}" for user in rng.choice(8, 600, p=shares)],
+    }
+    return make_dataset(
+        columns,
+        features=dict.fromkeys("abc", "numeric"),
+        label={"column": "kind", "type": "class"},
+        client={"column": "user"},
+    )
