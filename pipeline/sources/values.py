@@ -17,6 +17,13 @@ NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 _EXPONENT = r"([eE][+-]?\d+)?"
 _GAPS = " '\u2019\u00a0\u2009\u202f"
+_CURRENCIES = "$€£¥₹"
+_FULL_WIDTH = "\uff0b-\uff19"
+_RESPELLINGS = (
+    ("\u2212", "-"),
+    (r"^\((.+)\)$|^(.+)-$", r"-\1\2"),
+    (rf"^(-?)[{_CURRENCIES}]\pZ?|\pZ?[{_CURRENCIES}]$", r"\1"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +63,7 @@ def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
     The third result holds the places of the cells that read both ways, as `1,234` does.
     """
     marked = np.flatnonzero(_matches(cells, "[.,]"))
-    text = _ascii_minus(pc.utf8_trim_whitespace(cells.take(marked)))
+    text = _respell(pc.utf8_trim_whitespace(cells.take(marked)))
     point, comma = _matches(text, _pattern(".")), _matches(text, _pattern(","))
     return int((point & ~comma).sum()), int((comma & ~point).sum()), marked[point & comma]
 
@@ -103,7 +110,7 @@ def _pattern(decimal: DecimalMark) -> str:
 
 def _plain(text: pa.Array, decimal: DecimalMark) -> pa.Array:
     """Respells numbers as Arrow reads them, and makes null of everything else."""
-    text = _ascii_minus(text)
+    text = _respell(text)
     text = _without(text, ~_matches(text, _pattern(decimal)))
     text = pc.replace_substring_regex(text, f"[{',' if decimal == '.' else '.'}{_GAPS}]", "")
     return pc.replace_substring(text, ",", ".") if decimal == "," else text
@@ -129,8 +136,16 @@ def _explain(text: pa.Array, values: pa.Array, decimal: DecimalMark) -> dict[int
     }
 
 
-def _ascii_minus(text: pa.Array) -> pa.Array:
-    return pc.replace_substring(text, "\u2212", "-")
+def _respell(text: pa.Array) -> pa.Array:
+    """Undoes how accounts and East Asian keyboards write numbers."""
+    if not _matches(text, f"[({_CURRENCIES}\u2212{_FULL_WIDTH}]|-$").any():
+        return text
+    # Only these cells are normalized, as that would also make 102 of 10².
+    full_width = _matches(text, f"^[ -~{_FULL_WIDTH}]+$")
+    text = pc.if_else(full_width, pc.utf8_normalize(text, "NFKC"), text)
+    for pattern, replacement in _RESPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

@@ -19,9 +19,7 @@ _EITHER_MARK = re.compile(rb"[.,]\d")
 def may_matter(records: Records) -> bool:
     """Whether any cell could read otherwise than with a decimal point."""
     if records.dialect.delimiter == ",":
-        return (
-            bool(len(records.quotes.opens)) and records.quotes.cover(records.all_delimiters).any()
-        )
+        return bool(len(records.quotes.opens) and records.hidden.any())
     pattern = _EITHER_MARK if records.dialect.delimiter == ";" else _COMMA
     return pattern.search(records.data) is not None
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 
@@ -21,7 +22,9 @@ from pipeline.sources.csv.records import (
 
 #: How much of a file its layout is judged by, at most.
 HEAD_BYTES = 2 * MAX_ROW_BYTES
+_SAMPLE_BYTES = 1 << 19
 _SAMPLE_RECORDS = 200
+_FEWEST_RECORDS = 10
 #: These do not occur in ordinary values, so they win a tie.
 _UNMISTAKABLE = ("\t", "::", "||", "\x01", "\x1f")
 _DELIMITERS = (*_UNMISTAKABLE, ",", ";", "|")
@@ -40,7 +43,7 @@ class Row:
     line: int
     next_line: int
 
-    @property
+    @functools.cached_property
     def used(self) -> int:
         """The number of cells, but for the empty ones at the end."""
         return next(place for place in range(len(self.cells), 0, -1) if self.cells[place - 1])
@@ -71,7 +74,8 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
     stated = keys.delimiter
     if match := _SEP_LINE.match(head, start):
         start, line, stated = match.end(), line + 1, stated or readable(match[1])
-    present = [delimiter for delimiter in _DELIMITERS if delimiter.encode() in head]
+    top = head[start : start + _SAMPLE_BYTES]
+    present = [delimiter for delimiter in _DELIMITERS if delimiter.encode() in top]
     samples = [
         _sample(path, head, start, line, Dialect(delimiter, keys.quote_mark))
         for delimiter in ([stated] if stated else [NO_DELIMITER, *present])
@@ -97,15 +101,15 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> 
         whole = start + size >= len(head)
         final = whole and len(head) < HEAD_BYTES
         records = Records(head[start : start + size], dialect, final=final)
-        filled = np.flatnonzero(~records.blank)[:_SAMPLE_RECORDS].tolist()
-        if whole or len(filled) == _SAMPLE_RECORDS:
+        filled = np.flatnonzero(~records.blank)[:_SAMPLE_RECORDS]
+        if whole or len(filled) >= (_SAMPLE_RECORDS if size < _SAMPLE_BYTES else _FEWEST_RECORDS):
             break
         size *= 4
-    if not filled and not final and len(head) - start - len(records.data) > MAX_ROW_BYTES:
+    if not len(filled) and not final and len(head) - start - len(records.data) > MAX_ROW_BYTES:
         raise too_long(path, line + records.lines[-1])
 
-    too_wide = [index for index in filled if records.widths[index] > MAX_COLUMNS]
-    if 2 * len(too_wide) > len(filled):
+    too_wide = filled[records.widths[filled] > MAX_COLUMNS]
+    if len(too_wide) and 2 * len(too_wide) >= len(filled):
         raise InputError(
             f"{path}, line {line + records.lines[too_wide[0]]}: {records.widths[too_wide[0]]:,} "
             f"columns are more than the limit of {MAX_COLUMNS:,}. Drop those that are not needed, "
@@ -114,12 +118,10 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> 
 
     rows = []
     bounds, lines = records.bounds + start, records.lines + line
-    for index in filled:
+    for index, cells in zip(filled.tolist(), records.cells(filled), strict=True):
         if bounds[index + 1] - bounds[index] > MAX_ROW_BYTES:
             raise too_long(path, lines[index])
-        if records.widths[index] > MAX_COLUMNS:
-            continue
-        if any(cells := records.cells(index)):
+        if any(cells):
             text = readable(records.raw(index)).strip()
             span = (*bounds[index : index + 2].tolist(), *lines[index : index + 2].tolist())
             rows.append(Row(cells, text, *span))
@@ -129,12 +131,14 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> 
 def _header_score(sample: Sample, needed: Sequence[str]) -> tuple[int, bool, float]:
     """Names found count first, and then how evenly the delimiter splits the rows."""
     wanted = {loose(name) for name in needed}
-    found, width = max(
-        (len(wanted.intersection(map(loose, row.cells))), len(row.cells)) for row in sample.rows
-    )
-    if not found:
-        width = usual_width(sample.rows)
-    return found, width > 1, sample.share_of_width(width)
+    found = [len(wanted.intersection(map(loose, row.cells))) for row in sample.rows]
+    scores = [(0, False, 0.0)]
+    for index in np.flatnonzero(np.equal(found, max(found)))[:_FEWEST_RECORDS]:
+        width = sample.rows[index].used
+        share = Sample(sample.dialect, sample.rows[index:]).share_of_width(width)
+        splits = len(sample.rows[index].cells) > 1 and (index == 0 or share > 0.5)
+        scores.append((found[index], splits, share))
+    return max(scores)
 
 
 def _by_width(path: str, samples: list[Sample], width: int) -> Sample:

@@ -147,13 +147,13 @@ class EncodingEvidence:
         if len(kept) < len(array):
             self.invalid += len(array) - len(kept)
             high = array >= 0x80
-            self.crowded += int(np.count_nonzero(high[2:] & high[1:-1] & high[:-2]))
+            self.crowded += int(np.count_nonzero(high[3:] & high[2:-1] & high[1:-2] & high[:-3]))
             self.undefined |= any(byte in data for byte in b"\x81\x8d\x8f\x90\x9d")
 
     def verdict(self, path: str) -> str:
         """The file's encoding. In UTF-8, rows with other bytes are then rejected one by one."""
-        # Western text is seldom valid UTF-8 by chance, and seldom has three accents in a row.
-        foreign = self.crowded * 4 > self.invalid
+        # Western text is seldom valid UTF-8 by chance, and seldom has four such bytes in a row.
+        foreign = self.crowded * 8 > self.invalid
         if not self.invalid or self.valid * (1 if foreign else 20) >= self.invalid:
             return "utf-8"
         if foreign or self.undefined:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Sequence
 
 from pipeline.errors import InputError
@@ -12,7 +13,10 @@ from pipeline.sources.csv.dialect import Row, usual_width
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.names import locate, loose
 from pipeline.sources.csv.records import Dialect
+from pipeline.sources.values import NOT_AVAILABLE
 
+_MOST_TITLES = 10
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
 
@@ -23,7 +27,7 @@ class Layout:
     Attributes:
         names: The header's cells. Those of unnamed columns are empty.
         width: How many fields its rows have, empty ones at the end included.
-        titles: The lines above the table. They come again where files were joined.
+        titles: The other lines above the data. They come again where files were joined.
         start: The offset of the data in the text.
         line: The line on which the data starts.
     """
@@ -47,7 +51,7 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
         names = [name.strip() for name in keys.columns]
         locate(columns, names, f"{path}: data.source.columns")
         header = next((i for i, row in enumerate(rows) if is_header(row.cells, names)), None)
-        if header is not None and any(_is_data(row, len(names)) for row in rows[:header]):
+        if header is not None and any(2 * row.used > len(names) for row in rows[:header]):
             header = None  # It came with a file that was joined to this one.
         if header is not None:
             check_order(f"{path}, line {rows[header].line}", rows[header].cells, names)
@@ -58,6 +62,8 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
 
     titles = rows[: _count_titles(rows, len(names)) if header is None else header]
     data = rows[len(titles) + (header is not None) :]
+    if header is not None and _starts_with_units(data):
+        titles.append(data.pop(0))
     if not data and len(head) < dialect.HEAD_BYTES:
         raise InputError(
             f"{path} has a header but no rows. Fill it, or leave it out of data.source.files."
@@ -86,10 +92,8 @@ def _find_header(path: str, rows: list[Row], columns: Sequence[Column]) -> int:
     wanted = {loose(column.name) for column in columns}
     width = usual_width(rows)
     found = [len(wanted.intersection(map(loose, row.cells))) for row in rows]
-    header = max(
-        range(len(rows)),
-        key=lambda i: (found[i], len(rows[i].cells) >= width, rows[i].used > 1),
-    )
+    used = statistics.median_low(row.used for row in rows)
+    header = max(range(len(rows)), key=lambda i: (found[i], rows[i].used >= used))
     row = rows[header]
     if wanted and not found[header] and any(map(_NUMBER.fullmatch, row.cells)):
         raise InputError(
@@ -106,23 +110,43 @@ def _find_header(path: str, rows: list[Row], columns: Sequence[Column]) -> int:
                 "If its fields are split wrongly, set data.source.delimiter."
             ) from None
     if found[header] == len(wanted):
-        below = {_shape(other) for other in rows[header + 1 :]}
-        for above in rows[:header]:
-            if _is_data(above, row.used) and _shape(above) in below and row.used > 2:
-                raise InputError(
-                    f"{path}, line {above.line}: {above.text[:80]!r} looks like data, but the "
-                    f"header is on line {row.line}. Move the header up, or set "
-                    f"data.source.skip_lines to {row.line - 1} to ignore what is above it."
-                )
+        _check_titles(path, rows[:header], row, rows[header + 1 :])
     return header
+
+
+def _check_titles(path: str, titles: list[Row], header: Row, data: list[Row]) -> None:
+    """Refuses to pass over lines above the header that look like the rows below it."""
+    shapes = {(row.used, _shape(row)) for row in data}
+    alike = [row for row in titles if (row.used, _shape(row)) in shapes]
+    if len(alike) > 2 or any(row.used > 2 and any(_shape(row)) for row in alike):
+        raise InputError(
+            f"{path}, line {alike[0].line}: {alike[0].text[:80]!r} looks like data, but the header "
+            f"seems to be line {header.line}. Set data.source.skip_lines to {header.line - 1} to "
+            "ignore what is above it, or name the columns in data.source.columns to read it."
+        )
 
 
 def _shape(row: Row) -> tuple[bool, ...]:
     return tuple(bool(_NUMBER.fullmatch(cell)) for cell in row.cells)
 
 
-def _is_data(row: Row, width: int) -> bool:
-    return row.used == width and any(_shape(row))
+def _starts_with_units(data: list[Row]) -> bool:
+    """Whether the first row has words just where the next has numbers, and no other text."""
+    if len(data) < 2 or len(data[0].cells) != len(data[1].cells):
+        return False
+    cells = list(zip(data[0].cells, data[1].cells, _shape(data[1]), strict=True))
+    return (
+        any(below and not is_number for _, below, is_number in cells)
+        and all(is_number or not cell for cell, _, is_number in cells)
+        and not any(map(str.isdigit, data[0].text))
+        and not any(cell.lower() in (*NOT_AVAILABLE, "?") for cell in data[0].cells)
+    )
+
+
+def is_totals(cells: Sequence[str]) -> bool:
+    """Whether the cells are the word "Total" and numbers, as in a spreadsheet's last row."""
+    label, *sums = [cell for cell in cells if cell] or [""]
+    return bool(_TOTAL.fullmatch(label) and sums and all(map(_NUMBER.fullmatch, sums)))
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
@@ -133,7 +157,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
         else:  # A spreadsheet pads its title with empty cells.
             is_title = row.used == 1 and width > 2 and " " in row.cells[0]
             is_title = is_title and all(other.used > 1 for other in rows[count + 3 :])
-        if not is_title or any(_shape(row)):
+        if not is_title or any(_shape(row)) or count == _MOST_TITLES:
             return count
     return len(rows) - 1
 

@@ -15,14 +15,16 @@ class QuotingEvidence:
 
     Attributes:
         quoted: How many fields are quoted.
-        needed: How many of those hold a delimiter or a line end.
+        hides_delimiter: Whether any of them holds a delimiter.
+        multiline: How many records have several lines.
         doubtful: The first quoted field whose lines would each do as a row.
     """
 
     path: str
     layout: Layout
     quoted: int = 0
-    needed: int = 0
+    hides_delimiter: bool = False
+    multiline: int = 0
     strays: int = 0
     doubtful: str = ""
 
@@ -33,10 +35,9 @@ class QuotingEvidence:
         if not len(quotes.opens):
             return
         heights = np.diff(records.lines)
-        self.needed += int(np.count_nonzero(heights > 1))
-        delimiters = records.all_delimiters
-        hidden = quotes.cover(delimiters)
-        self.needed += int(np.count_nonzero(hidden))
+        self.multiline += int(np.count_nonzero(heights > 1))
+        delimiters, hidden = records.all_delimiters, records.hidden
+        self.hides_delimiter |= bool(hidden.any())
         if self.doubtful or not hidden.any() or heights.max() == 1:
             return
 
@@ -47,11 +48,11 @@ class QuotingEvidence:
             plain = np.bincount(owners[~hidden & ~spaced], minlength=len(records)) > 0
             delimiters = delimiters[~(hidden & spaced & plain[owners])]
         counts = np.diff(np.searchsorted(delimiters, records.bounds))
-        suspects = (heights > 1) & (counts >= 2 * (self.layout.width - 1))
-        for record in np.flatnonzero(suspects & (counts % max(self.layout.width - 1, 1) == 0)):
+        each = self.layout.width - 1
+        for record in np.flatnonzero((heights > 1) & (counts >= 2 * each)).tolist():
             lines = [line for line in records.raw(record).splitlines() if line.strip()]
             delimiter = self.layout.dialect.delimiter.encode()
-            if all(line.count(delimiter) == self.layout.width - 1 for line in lines):
+            if sum(line.count(delimiter) == each for line in lines) >= 0.75 * len(lines):
                 line = first_line + records.lines[record]
                 self.doubtful = f"line {line}: {readable(lines[0])[:80]!r}"
                 return
@@ -60,14 +61,14 @@ class QuotingEvidence:
         """The file's quote; empty if its quotes are ordinary characters."""
         dialect = self.layout.dialect
         # Two stray quotes can pair up by chance. Many pairs and no stray are no chance.
-        if self.doubtful and (self.strays or self.quoted < 3):
+        if self.doubtful and (self.strays or self.multiline < 3):
             raise InputError(
-                f"{self.path}, {self.doubtful} opens a quote that closes on a later line, yet each "
-                "of these lines would do as a row. Set data.source.quote to '\"' if they are one "
+                f"{self.path}, {self.doubtful} opens a quote that closes on a later line, yet the "
+                "lines it joins look like rows. Set data.source.quote to '\"' if they are one "
                 "row, or to none if quotes are ordinary characters."
             )
         # Programs that write commas or semicolons have to quote. Others often do not.
-        optional = dialect.delimiter not in (",", ";") and not self.needed
+        optional = not (dialect.delimiter in (",", ";") or self.hides_delimiter or self.multiline)
         return "" if optional and self.strays and self.quoted <= 2 * self.strays else dialect.quote
 
 

@@ -87,8 +87,8 @@ class Records:
         first = np.frombuffer(self.data, np.uint8)[self.bounds[:-1]]
         blank = np.isin(first, list(b" \t\r\n\x1a" + delimiter[:1] + quote))
         if blank.any():
-            empty = rf"|{literal(quote)} *{literal(quote)}" if quote else ""
-            pattern = rf"^([\s\x1a]|{literal(delimiter)}{empty})*$"
+            empty = rf"[\s\x1a]*({literal(quote)}\s*{literal(quote)}\s*)?"
+            pattern = rf"^{empty}({literal(delimiter)}{empty})*$"
             texts = self.texts.view(pa.binary()).filter(blank)
             blank[blank] = pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
         return blank
@@ -104,8 +104,13 @@ class Records:
         return np.flatnonzero(np.frombuffer(data, np.uint8) == delimiter[0])
 
     @functools.cached_property
+    def hidden(self) -> np.ndarray:
+        """Which of `all_delimiters` are within quotes."""
+        return self.quotes.cover(self.all_delimiters)
+
+    @functools.cached_property
     def _delimiters(self) -> np.ndarray:
-        return self.all_delimiters[~self.quotes.cover(self.all_delimiters)]
+        return self.all_delimiters[~self.hidden]
 
     @functools.cached_property
     def _delimiters_before(self) -> np.ndarray:
@@ -116,9 +121,8 @@ class Records:
         """The number of fields in each record."""
         return np.diff(self._delimiters_before) + 1
 
-    def fields(self, records: np.ndarray | int, places: np.ndarray | int) -> pa.Array:
-        """The field at each place of each record, unquoted. Both ascend, and the fields exist."""
-        records, places = np.broadcast_arrays(records, places)
+    def fields(self, records: np.ndarray, places: np.ndarray | int) -> pa.Array:
+        """The field at each place of each record, unquoted. They exist and are in order."""
         delimiters = self._delimiters if len(self._delimiters) else np.zeros(1, np.int64)
         after = self._delimiters_before[records] + places
         size = len(self.dialect.delimiter.encode())
@@ -138,10 +142,14 @@ class Records:
             cells = pc.if_else(quoted, pc.replace_substring(cells, quote * 2, quote), cells)
         return cells
 
-    def cells(self, record: int) -> list[str]:
-        """One record's fields, trimmed, from a block whose encoding may still be open."""
-        fields = self.fields(record, np.arange(self.widths[record])).view(pa.binary())
-        return [readable(field).strip() for field in fields.to_pylist()]
+    def cells(self, records: np.ndarray) -> list[list[str]]:
+        """Each record's fields, trimmed, from a block whose encoding may still be open."""
+        widths = np.minimum(self.widths[records], MAX_COLUMNS + 1)
+        starts = np.cumsum(widths) - widths
+        places = np.arange(widths.sum()) - np.repeat(starts, widths)
+        fields = self.fields(np.repeat(records, widths), places).view(pa.binary())
+        cells = [readable(field).strip() for field in fields.to_pylist()]
+        return [cells[start : start + width] for start, width in zip(starts, widths, strict=True)]
 
     def parse(self, keep: np.ndarray, width: int, places: Sequence[int]) -> list[pa.Array] | None:
         """Whole columns of the kept records, by Arrow's parser.

@@ -19,7 +19,11 @@ from pipeline.sources.csv.records import Records, literal
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
-    """Whole records of the file `path` from `line` on, kept as a byte range of `stored`."""
+    """Whole records of the file `path` from `line` on, kept as a byte range of `stored`.
+
+    Attributes:
+        totals_line: The line of the file's last row, if that sums up the others.
+    """
 
     path: str
     stored: str
@@ -29,6 +33,7 @@ class Piece:
     layout: Layout
     encoding: str = "utf-8"
     decimal: values.DecimalMark = "."
+    totals_line: int | None = None
 
     def load(self) -> bytes:
         return storage.read_range(self.stored, self.offset, self.size)
@@ -54,9 +59,14 @@ class Cells:
 
         if b"\0" in records.data:
             damaged = records.at(np.flatnonzero(np.frombuffer(records.data, np.uint8) == 0))
-            reason = f"holds bytes that are not {piece.encoding} text; see data.source.encoding"
+            reason = f"has a NUL or a byte that is not {piece.encoding} (data.source.encoding)"
             self.faults = dict.fromkeys(damaged[keep[damaged]].tolist(), reason)
             keep[damaged] = False
+
+        if piece.totals_line:
+            for record in np.flatnonzero(keep & (self.lines[:-1] == piece.totals_line)).tolist():
+                self.faults[record] = "looks like a row of totals"
+                keep[record] = False
 
         places = locate(columns, layout.names, piece.path)
         distinct = sorted(set(places.values()))
@@ -65,7 +75,8 @@ class Cells:
             cells = records.parse(keep, layout.width, distinct)
         if cells is None:
             for record in np.flatnonzero(keep & ~_fits(records, layout)).tolist():
-                self.faults[record] = f"has {records.widths[record]} fields, not {layout.width}"
+                width = records.widths[record]
+                self.faults[record] = f"has {width} field{'s' * int(width > 1)}, not {layout.width}"
                 keep[record] = False
             cells = [records.fields(np.flatnonzero(keep), place) for place in distinct]
         if records.lines[-1] > len(records) and b"\r" in records.data:
@@ -106,7 +117,7 @@ def _fits(records: Records, layout: Layout) -> np.ndarray:
     """Which records have the table's columns, give or take the empty ones at its end."""
     named = max(place for place, name in enumerate(layout.names, 1) if name)
     widths, header = records.widths, len(layout.names)
-    fits = (widths == layout.width) | (widths == header)
+    fits = (widths == layout.width) | ((widths == header) & (header > named))
     if named < layout.width:
         # A short row that ends in a delimiter has more likely lost a field than its padding.
         bare = np.flatnonzero((widths == named) & ~fits)
@@ -125,19 +136,21 @@ def _repeats_of_heading(piece: Piece, records: Records) -> np.ndarray:
     layout = piece.layout
     repeats = np.zeros(len(records), bool)
     names = [name for name in layout.names if name]
-    if len(names) < 2:  # A lone name may as well be a value.
+    words = {max(re.split(r"[\s_#]+", name), key=len) for name in names}
+    if len(names) < 2 or all(map(str.isdigit, words)):  # Such names may as well be values.
         return repeats
 
-    # A cheap test of each record's first two cells leaves next to none for the exact one.
-    gap = r"[^\pL\pN]*"
-    words = (re.findall(r"[^\W_]+", name) for name in names[:100])
-    name = "|".join(gap.join(parts[:5]) for parts in words)
-    pattern = rf"(?i)^{gap}({name}){gap}({name})([^\pL\pN]|$)"
-    for record in np.flatnonzero(_mask(pc.match_substring_regex(records.texts, pattern))):
-        if is_header(cells := records.cells(record), names):
-            where = f"{piece.path}, line {piece.line + records.lines[record]}"
-            check_order(where, cells, layout.names)
-            repeats[record] = True
+    # Each search leaves fewer records for the next, and the last next to none for the exact test.
+    suspects, texts = np.arange(len(records)), records.texts
+    for word in sorted(words, key=len, reverse=True)[:30]:
+        found = _mask(pc.match_substring(texts, word[:50], ignore_case=True))
+        suspects, texts = suspects[found], texts.filter(found)
+    if len(suspects):
+        for record, cells in zip(suspects, records.cells(suspects), strict=True):
+            if is_header(cells, names):
+                where = f"{piece.path}, line {piece.line + records.lines[record]}"
+                check_order(where, cells, layout.names)
+                repeats[record] = True
     if layout.titles:
         texts = pc.utf8_trim_whitespace(records.texts)
         repeats |= _mask(pc.is_in(texts, pa.array(layout.titles)))

@@ -11,7 +11,7 @@ from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.csv import decimal_mark
 from pipeline.sources.csv.dialect import HEAD_BYTES, too_long
 from pipeline.sources.csv.encoding import EncodingEvidence, Text, open_text
-from pipeline.sources.csv.header import Layout, find_layout
+from pipeline.sources.csv.header import Layout, find_layout, is_totals
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.quoting import QuotingEvidence, check_unclosed
 from pipeline.sources.csv.records import MAX_ROW_BYTES, Dialect, Records
@@ -34,7 +34,7 @@ class CsvSource(CsvKeys):
         (path,) = input.paths
         numeric = [column for column in columns if column.kind != "text"]
         pieces: list[Piece] = []
-        decimal_matters = False
+        decimal_matters, totals_line = False, None
         with open_text(path, self.encoding) as text:
             layout = find_layout(path, text.peek(HEAD_BYTES), self, columns)
             encodings, quoting = EncodingEvidence(), QuotingEvidence(path, layout)
@@ -49,6 +49,10 @@ class CsvSource(CsvKeys):
                     stored, offset = path, text.offset + position
                 pieces.append(Piece(path, stored, offset, len(data), line, layout))
                 position += len(data)
+                if len(last := np.flatnonzero(~records.blank)[-1:]):
+                    alone = Records(records.raw(last[0]), layout.dialect)
+                    sums_up = is_totals(alone.cells(np.arange(1))[0])
+                    totals_line = line + int(records.lines[last[0]]) if sums_up else None
                 if not text.is_utf8:
                     encodings.add(data, line)
                 if not self.quote:
@@ -63,7 +67,7 @@ class CsvSource(CsvKeys):
         pieces = [dataclasses.replace(piece, layout=layout, encoding=encoding) for piece in pieces]
         decimal = _decimal_mark(pieces, head, numeric) if decimal_matters else self.decimal or "."
         for piece in pieces:
-            yield dataclasses.replace(piece, decimal=decimal)
+            yield dataclasses.replace(piece, decimal=decimal, totals_line=totals_line)
 
     def read(self, piece: Piece, columns: Sequence[Column]) -> Rows:
         return read_rows(piece, columns, self.missing)
