@@ -1,6 +1,7 @@
 """What every command shares: flags, logging and the exit status."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -77,6 +78,9 @@ def launch(command: Callable[[Sequence[str]], int]) -> NoReturn:
         flags.FLAGS.mark_as_parsed()
         return argv[1:]
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Results hold the user's own names, which the locale may be unable to spell.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app.run(command, flags_parser=leave_flags_to_command)
     raise AssertionError("app.run always exits")
 

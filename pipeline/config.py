@@ -101,9 +101,11 @@ def _apply(values: dict[str, Any], override: str) -> None:
     keys = dotted.strip().split(".")
     if not equals or not all(keys):
         raise InputError(f"--set {override}: write it as KEY=VALUE, as in federated.rounds=20.")
+    if text.lstrip().startswith("#") or text.strip() in ("|", ">"):
+        raise InputError(f"--set {override}: YAML reads this as no value. Put quotes around it.")
     node: Any = values
     for depth, key in enumerate(keys):
-        slot: str | int = key
+        slot: Any = key
         if isinstance(node, list):
             if not key.isdecimal() or int(key) >= len(node):
                 parent = ".".join(keys[:depth])
@@ -128,7 +130,7 @@ def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]
     """The dotted keys under which two validated configs differ, with both values."""
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         return {} if old == new else {key: (old, new)}
-    found = {}
+    found: dict[str, tuple[Any, Any]] = {}
     for name in {**old, **new}:
         found |= differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
     return found

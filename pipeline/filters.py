@@ -1,5 +1,6 @@
 """`data.filters`: named conditions that a row must meet."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, Self
 
@@ -18,12 +19,17 @@ _BOOLEANS = ("True", "False")
 
 
 def spellings(values: Iterable[str]) -> list[str]:
-    """The cells that `values` stand for. YAML forgets the case in which `true` was written."""
-    return [
-        cell
-        for value in values
-        for cell in ([value, value.lower(), value.upper()] if value in _BOOLEANS else [value])
-    ]
+    """The cells that `values` stand for.
+
+    YAML forgets the case in which `true` was written, and no editor shows whether an accent is a
+    character of its own.
+    """
+    cells = []
+    for value in values:
+        cells += [value, unicodedata.normalize("NFC", value), unicodedata.normalize("NFD", value)]
+        if value in _BOOLEANS:
+            cells += [value.lower(), value.upper()]
+    return list(dict.fromkeys(cells))
 
 
 def is_among(column: pa.Array, values: Iterable[str]) -> pa.Array:

@@ -62,8 +62,10 @@ class Label(schema.Section):
             return column.cast(pa.float32())
         if not self.map:
             return column
-        old = pc.index_in(column, pa.array(self.map, column.type))
-        return pc.coalesce(pa.array(self.map.values(), column.type).take(old), column)
+        # A key that is spelt just like the cell wins over one that only stands for it.
+        new = {cell: to for old, to in self.map.items() for cell in spellings([old])} | self.map
+        places = pc.index_in(column, pa.array(new, column.type))
+        return pc.coalesce(pa.array(new.values(), column.type).take(places), column)
 
     def classes(self, stored: pa.Array) -> pa.Array:
         """Each example's class by name; "0" and "1" for a binary label."""

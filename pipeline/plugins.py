@@ -80,7 +80,7 @@ class Registry:
 def _options_schema(target: Callable[..., Any]) -> type[schema.Section]:
     fields: dict[str, Any] = {}
     extra = "forbid"
-    for name, parameter in inspect.signature(target, eval_str=True).parameters.items():
+    for name, parameter in _parameters(target).items():
         has_default = parameter.default is not parameter.empty
         if parameter.kind is parameter.VAR_KEYWORD:
             extra = "allow"
@@ -91,6 +91,23 @@ def _options_schema(target: Callable[..., Any]) -> type[schema.Section]:
     return pydantic.create_model(
         "Options", __base__=schema.Section, __cls_kwargs__=settings, **fields
     )
+
+
+def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """With annotations evaluated. One that only a type checker can resolve allows any value."""
+    try:
+        return inspect.signature(target, eval_str=True).parameters
+    except NameError:
+        names = vars(inspect.getmodule(target))
+    parameters = dict(inspect.signature(target).parameters)
+    for name, parameter in parameters.items():
+        if isinstance(parameter.annotation, str):
+            try:
+                kind = eval(parameter.annotation, names)
+            except NameError:
+                kind = Any
+            parameters[name] = parameter.replace(annotation=kind)
+    return parameters
 
 
 def load_user_code(reference: str, key: str) -> Callable[..., Any]:
