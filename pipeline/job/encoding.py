@@ -111,11 +111,8 @@ def _join(*parts: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
 def _entry(name: str, kind: int, length: int) -> bytes:
     """The start of an entry of the map of features, up to a value of `length` bytes."""
     prefix = b""
-    for number in (
-        1,
-        kind,
-        2,
-    ):  # Outwards: the list's value, the feature's list, the entry's value.
+    # Outwards: the list's value, the feature's list, the entry's value.
+    for number in (1, kind, 2):
         prefix = _field(number, len(prefix) + length) + prefix
     key = name.encode()
     prefix = _field(1, len(key)) + key + prefix

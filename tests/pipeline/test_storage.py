@@ -1,0 +1,151 @@
+import gzip
+import io
+import posixpath
+from pathlib import Path
+
+import pytest
+from apache_beam.io.filesystem import FileMetadata, FileSystem
+
+from pipeline import storage
+from pipeline.errors import InputError
+
+OBJECTS = {}
+
+
+class Upload(io.BytesIO):
+    def __init__(self, path):
+        super().__init__()
+        self.path = path
+
+    def close(self):
+        if not self.closed:
+            OBJECTS[self.path] = self.getvalue()
+        super().close()
+
+
+class Bucket(FileSystem):
+    """An object store: no folders, and an object appears when it is closed."""
+
+    @classmethod
+    def scheme(cls):
+        return "bucket"
+
+    def has_dirs(self):
+        return False
+
+    def join(self, basepath, *paths):
+        return posixpath.join(basepath, *paths)
+
+    def split(self, path):
+        return posixpath.split(path)
+
+    def _list(self, dir_or_prefix):
+        return [self.metadata(path) for path in OBJECTS if path.startswith(dir_or_prefix)]
+
+    def create(self, path, mime_type=None, compression_type=None):
+        assert compression_type == "uncompressed"
+        return Upload(path)
+
+    def open(self, path, mime_type=None, compression_type=None):
+        assert compression_type == "uncompressed"
+        if path not in OBJECTS:
+            raise FileNotFoundError("no such object")
+        return io.BytesIO(OBJECTS[path])
+
+    def rename(self, source_file_names, destination_file_names):
+        for old, new in zip(source_file_names, destination_file_names, strict=True):
+            OBJECTS[new] = OBJECTS.pop(old)
+
+    def exists(self, path):
+        return path in OBJECTS
+
+    def size(self, path):
+        return len(OBJECTS[path])
+
+    def metadata(self, path):
+        return FileMetadata(path, self.size(path))
+
+    def delete(self, paths):
+        for path in paths:
+            OBJECTS.pop(path, None)
+
+    mkdirs = copy = last_updated = None
+
+
+@pytest.fixture(autouse=True)
+def empty_bucket():
+    OBJECTS.clear()
+
+
+@pytest.fixture(params=["local", "bucket"])
+def root(request, tmp_path):
+    return str(tmp_path) if request.param == "local" else "bucket://b"
+
+
+def test_bytes_stay_raw_whatever_the_suffix(root):
+    storage.write(f"{root}/a/b.gz", b"0123456789")
+    assert storage.size(f"{root}/a/b.gz") == 10
+    assert storage.read_range(f"{root}/a/b.gz", 7, 5) == b"789"
+
+
+def test_match_is_sorted_and_takes_an_existing_path_literally(root):
+    for name in ("b.csv", "a1.csv", "a[1].csv", "deep/c.csv"):
+        storage.write(f"{root}/{name}", b"x")
+    assert storage.match(f"{root}/*.csv") == [f"{root}/{n}.csv" for n in ("a1", "a[1]", "b")]
+    assert storage.match(f"{root}/a[1].csv") == [f"{root}/a[1].csv"]
+    assert storage.match(f"{root}/deep") == []
+    assert storage.is_folder(f"{root}/deep")
+
+
+def test_a_pattern_may_start_in_a_folder_with_brackets(tmp_path):
+    storage.write(f"{tmp_path}/logs [1]/a.csv", b"x")
+    assert storage.match(f"{tmp_path}/logs [1]/*.csv") == [f"{tmp_path}/logs [1]/a.csv"]
+
+
+def test_deleting_takes_names_literally(root):
+    for name in ("a1/x", "a[1]/x"):
+        storage.write(f"{root}/{name}", b"x")
+    storage.delete_folder(f"{root}/a[1]")
+    assert list(storage.walk(root)) == [f"{root}/a1/x"]
+
+
+def test_a_failed_write_changes_nothing(root):
+    storage.write(f"{root}/a", b"old")
+    with pytest.raises(ZeroDivisionError), storage.create(f"{root}/a") as file:
+        file.write(b"new")
+        raise ZeroDivisionError
+    assert {path: storage.read(path) for path in storage.walk(root)} == {f"{root}/a": b"old"}
+
+
+def test_gzip_is_known_by_its_bytes_and_may_have_several_members(root):
+    storage.write(f"{root}/a.csv", gzip.compress(b"one\n") + gzip.compress(b"two\n"))
+    with storage.open_decompressed(f"{root}/a.csv") as file:
+        assert file.read() == b"one\ntwo\n"
+
+
+@pytest.mark.parametrize(("end", "cause"), [(b"", "cut short"), (bytes(8), "damaged")])
+def test_broken_gzip(root, end, cause):
+    storage.write(f"{root}/a", gzip.compress(b"text")[:-8] + end)
+    with pytest.raises(InputError, match=cause), storage.open_decompressed(f"{root}/a") as file:
+        file.read()
+
+
+def test_unreadable_paths_are_named(root):
+    with pytest.raises(InputError, match="/absent: cannot read it"):
+        storage.open_binary(f"{root}/absent")
+    with pytest.raises(InputError, match="no filesystem for nowhere://"):
+        storage.exists("nowhere://a")
+
+
+def test_the_job_gives_the_same_dataset_in_an_object_store(write_table, prepare_data, visits):
+    path, keys = write_table(**visits), {"client": {"column": "user"}, "shard_bytes": 20_000}
+    local = prepare_data(path, **keys)
+    OBJECTS["bucket://b/in/rows.csv"] = Path(path).read_bytes()
+    remote = prepare_data("bucket://b/in/*.csv", output="bucket://b/out/", **keys)
+
+    assert prepare_data("bucket://b/in/*.csv", output="bucket://b/out", **keys).manifest == (
+        remote.manifest
+    )
+    for name in ("in/rows.csv", "out/manifest.json", "out/.fedbeam"):
+        del OBJECTS[f"bucket://b/{name}"]
+    assert {f"bucket://b/out/{name}": data for name, data in local.contents().items()} == OBJECTS
