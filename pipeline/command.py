@@ -46,7 +46,7 @@ def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
     """Runs a command's work with progress on standard error, and returns its exit status."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
-    level, propagate = log.level, log.propagate
+    level, propagate, root_level = log.level, log.propagate, logging.getLogger().level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -68,6 +68,7 @@ def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = propagate
+        logging.getLogger().setLevel(root_level)
     return 0
 
 
