@@ -5,6 +5,7 @@ shuffles its records. Both orders are stateless functions of the seed, so any po
 stream is found by arithmetic on the table and only its own window is read.
 """
 
+import codecs
 import contextlib
 import dataclasses
 import re
@@ -47,6 +48,17 @@ class Blocks:
         keep = left > 0
         examples = np.minimum(self.examples, left)
         return Blocks(self.paths, *(c[keep] for c in (self.file, self.offset, self.size, examples)))
+
+    def check_files(self) -> None:
+        """Reports a missing or short file now, and not hours on, when its turn comes."""
+        sizes = np.array([dataset.size_of(path) for path in self.paths], np.int64)
+        for block in np.flatnonzero(self.offset + self.size > sizes[self.file])[:1]:
+            self.read(block)  # Fails at the record where the file ends.
+
+    def read(self, block: int) -> list[bytes]:
+        place = self.paths[self.file[block]], int(self.offset[block]), int(self.size[block])
+        records = [record for some in dataset.read_records(*place) for record in some]
+        return records[: self.examples[block]]
 
 
 def scan(path: str, offset: int = 0, size: int | None = None) -> pa.Table:
@@ -156,13 +168,10 @@ class _BlockReader:
             return tf.reshape(records, [-1])
 
     def _reread(self, block: np.ndarray) -> tuple[np.ndarray, str]:
-        blocks = self._blocks
-        place = blocks.paths[blocks.file[block]], int(blocks.offset[block]), int(blocks.size[block])
         try:
-            records = [record for some in dataset.read_records(*place) for record in some]
+            return np.array(self._blocks.read(int(block)), object), ""
         except InputError as error:
             return np.array([b""], object), _FAULT.format(error)
-        return np.array(records[: blocks.examples[block]], object), ""
 
 
 @contextlib.contextmanager
@@ -173,5 +182,7 @@ def input_errors() -> Iterator[None]:
     except tf.errors.OpError as error:
         before, after = map(re.escape, _FAULT.split("{}"))
         if found := re.search(f"{before}(.*?){after}", error.message):
-            raise InputError(found[1]) from None
+            # An assertion prints its text with C's escapes, as for a path that is not ASCII.
+            text = codecs.decode(found[1], "unicode_escape").encode("latin-1")
+            raise InputError(text.decode(errors="replace")) from None
         raise

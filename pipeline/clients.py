@@ -56,8 +56,7 @@ class Clients:
         return self._starts[-1]
 
     def __getitem__(self, number: int) -> Client:
-        if not 0 <= number < len(self):
-            raise IndexError(number)
+        number = range(len(self))[number]
         group = bisect.bisect_right(self._starts, number) - 1
         return self._group(group).client(number - self._starts[group])
 

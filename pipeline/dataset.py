@@ -54,6 +54,11 @@ def read_index(path: str) -> pa.Table:
             raise InputError(f"{path} is damaged. {_REMEDY}") from None
 
 
+def size_of(path: str) -> int:
+    with _open(path) as file:
+        return file.size() if "://" in path else os.fstat(file.fileno()).st_size
+
+
 def read_records(path: str, offset: int = 0, size: int | None = None) -> Iterator[list[bytes]]:
     """The checked records in a range of a file, a few MiB at a time."""
     with _open(path) as file:

@@ -57,7 +57,9 @@ def from_bytes(data: bytes) -> pa.Table:
     try:
         index = pa.ipc.open_file(data).read_all()
         index.validate(full=True)
-        if index.schema.metadata[b"sha256"].decode() == _digest(index):
+        # The checksum covers names and bytes, which a damaged type would read as other numbers.
+        typed = index.schema.types in (BLOCKS.types, CLIENTS.types)
+        if typed and index.schema.metadata[b"sha256"].decode() == _digest(index):
             return index
     except (pa.ArrowException, OSError, KeyError, TypeError):
         pass

@@ -4,8 +4,9 @@ import functools
 import os
 import posixpath
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
+import pydantic
 import tensorflow as tf
 
 from pipeline import blocks, dataset, schema
@@ -19,6 +20,10 @@ _PARSE_RECORDS = 4096
 _PARSE_BYTES = 2 << 20
 
 
+def _unless_automatic(value: Any) -> Any:
+    return 1 if value == tf.data.AUTOTUNE else value
+
+
 class _Options(schema.Section):
     batch_size: schema.Count
     shuffle_window: schema.Whole
@@ -26,6 +31,8 @@ class _Options(schema.Section):
     num_examples: schema.Whole | None
     epochs: schema.Whole | None
     start_batch: schema.Whole
+    parallel_reads: Annotated[schema.Count, pydantic.BeforeValidator(_unless_automatic)]
+    prefetch: Annotated[schema.Whole, pydantic.BeforeValidator(_unless_automatic)]
 
 
 class Reader:
@@ -56,12 +63,16 @@ class Reader:
             if self.data is None and features is None:
                 raise InputError(f"{source} is part of no prepared dataset. Pass `features`.")
             self._matched = blocks.Blocks.from_indexes(paths, [blocks.scan(p) for p in paths])
-        self._manifest = None if self.data is None else dataset.read_manifest(self.data)
+        # Beside files that come with their features, a manifest.json may be another program's.
+        needed = self.data is not None and (features is None or self._matched is None)
+        self._manifest = dataset.read_manifest(self.data or "") if needed else None
 
     @property
     def manifest(self) -> Manifest:
-        if self._manifest is None:
+        if self.data is None:
             raise InputError("These files are part of no prepared dataset, so have no manifest.")
+        if self._manifest is None:
+            self._manifest = dataset.read_manifest(self.data)
         return self._manifest
 
     @functools.cached_property
@@ -123,12 +134,17 @@ class Reader:
             shuffle_window=shuffle_window,
             seed=seed,
             epochs=epochs,
-            start=start_batch * batch_size,
+            start=int(start_batch) * int(batch_size),
             parallel_reads=parallel_reads,
         )
         context = input_context or tf.distribute.InputContext()
         # A context made by hand often gives the pipelines and leaves the replicas at 1.
         replicas = max(context.num_replicas_in_sync, context.num_input_pipelines)
+        if replicas % context.num_input_pipelines:
+            raise InputError(
+                f"input_context: {replicas} replicas do not divide among "
+                f"{context.num_input_pipelines} pipelines."
+            )
         if batch_size % replicas:
             raise InputError(f"batch_size: {batch_size} does not divide among {replicas} replicas.")
         record_bytes = table.size.sum() // max(table.total, 1) + 1
@@ -154,10 +170,12 @@ class Reader:
         if self._matched is not None:
             return self._matched
         entry, data = dataset.split_of(self.manifest, split), self.data or ""
-        return blocks.Blocks.from_indexes(
+        table = blocks.Blocks.from_indexes(
             [posixpath.join(data, path) for path in entry.files],
             [dataset.read_index(posixpath.join(data, path)) for path in entry.indexes],
         )
+        table.check_files()
+        return table
 
     def _parser(self) -> Callable[[tf.Tensor, tf.Tensor], Any]:
         features = dict(self._features or self.preprocessor.stored)
@@ -191,6 +209,7 @@ def _match(pattern: str) -> list[str]:
         paths = [pattern] if tf.io.gfile.exists(pattern) else sorted(tf.io.gfile.glob(pattern))
     except tf.errors.NotFoundError:
         paths = []
+    paths = [path for path in paths if not tf.io.gfile.isdir(path)]
     if not paths:
         raise InputError(f"{pattern} is neither a prepared dataset nor a pattern that matches.")
     for path in paths:

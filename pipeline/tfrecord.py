@@ -62,7 +62,7 @@ def read_records(
         if records:
             yield records
     if data or left:
-        raise CorruptRecordError(path, offset, "the file ends inside it")
+        raise CorruptRecordError(path, offset, f"the file ends {'inside' if data else 'before'} it")
 
 
 def _unframe(data: bytes, path: str, offset: int) -> tuple[list[bytes], int, int]:
