@@ -133,16 +133,17 @@ def build_task(model: Plugin, manifest: Manifest, preprocessor: Preprocessor, se
             # A column's name may be a layer's too, or hold a slash, so inputs do not bear it.
             warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
             built = model(spec)
-        return built if isinstance(built, Task) else Task(_checked(built, spec), spec.head)
+            return built if isinstance(built, Task) else Task(_checked(built, spec), spec.head)
     except Exception as error:
         if not path or isinstance(error, InputError):
             raise
         raise user_code_error(error, path, "model") from error
 
 
-def _checked(model: object, spec: Spec) -> keras.Model:
+def _checked(model: Any, spec: Spec) -> keras.Model:
     if not isinstance(model, keras.Model):
         raise InputError(f"model: the function returned {type(model).__name__}, not a keras.Model.")
+    model = _taking_all_features(model, spec)
     shape = getattr(model(spec.inputs), "shape", "several outputs")  # Also builds a subclass.
     if shape != (None, spec.outputs):
         raise InputError(
@@ -151,8 +152,34 @@ def _checked(model: object, spec: Spec) -> keras.Model:
         )
     if not model.trainable_weights:
         raise InputError("model: the model has no trainable weights.")
-    last = model.layers[-1] if model.layers else None
-    activation = getattr(getattr(last, "activation", None), "__name__", type(last).__name__).lower()
+    activation = _last_activation(model)
     if activation in ("softmax", "sigmoid") and spec.head.label.type != "number":
         raise InputError(f"model: it ends in a {activation}, but must give logits. Remove that.")
     return model
+
+
+def _taking_all_features(model: keras.Model, spec: Spec) -> keras.Model:
+    """The same model, to be called with a dict of every feature, whichever inputs it lists."""
+    if isinstance(model, keras.Sequential):
+        raise InputError(
+            "model: a Sequential does not say which features it takes. "
+            "Return keras.Model(spec.inputs, sequential(spec.vector()))."
+        )
+    if not isinstance(model, keras.Function):  # A subclass, which picks from the dict itself.
+        return model
+    if not set(map(id, model.inputs)) <= set(map(id, spec.inputs.values())):
+        raise InputError(
+            "model: it has an input that is not one of spec.inputs, so no feature would reach it. "
+            "Build it on spec.inputs[NAME] or spec.vector(), in place of keras.Input."
+        )
+    given = model.input if isinstance(model.input, dict) else {}
+    if all(given.get(name) is x for name, x in spec.inputs.items()):
+        return model
+    return keras.Model(spec.inputs, model.output)
+
+
+def _last_activation(step: Any) -> str:
+    """The name of the activation, or else of the layer or operation, that gives the outputs."""
+    while isinstance(step, keras.Model) and step.layers:
+        step = step.operations[-1] if isinstance(step, keras.Function) else step.layers[-1]
+    return getattr(getattr(step, "activation", None), "__name__", type(step).__name__).lower()

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from models.config import model_config
+from models.task import build_task
+from pipeline.config import load_config
+from pipeline.manifest import FeatureInfo, LabelInfo, Manifest, Statistics
+from pipeline.preprocess import Batch, Preprocessor
+
+STATISTICS = Statistics(count=100, mean=10, std=4, min=0, max=20)
+#: One feature of each kind that a model treats differently, under names that Keras would refuse.
+FEATURES = {
+    "output": FeatureInfo(type="numeric", statistics=STATISTICS),
+    "size (m²)": FeatureInfo(type="integer", statistics=STATISTICS, missing=3),
+    "input_0": FeatureInfo(type="categorical", vocabulary=["a", "b"]),
+    "città/東京": FeatureInfo(type="categorical", vocabulary=[f"v{n}" for n in range(300)]),
+    "front view": FeatureInfo(type="image", shape=(5, 6, 3)),
+}
+LABELS = {
+    "class": LabelInfo(column="y", type="class", vocabulary=["cat", "dog", "eel"]),
+    "pair": LabelInfo(column="y", type="class", vocabulary=["cat", "dog"]),
+    "digit": LabelInfo(column="y", type="class", vocabulary=list("0123456789")),
+    "binary": LabelInfo(column="y", type="binary", vocabulary=["no", "yes"], positive=["yes"]),
+    "number": LabelInfo(column="y", type="number", statistics=STATISTICS),
+    None: None,
+}
+
+
+@pytest.fixture(scope="session")
+def make_task():
+    """Builds a config's `model` for a kind of label. Returns the task and a random batch."""
+
+    def make(model, label="class", *, features=FEATURES, seed=0, rows=32):
+        counts = {"rows_read": 0, "rejected": 0, "filtered": 0, "counters": {}}
+        manifest = Manifest(
+            config={}, sources=[], splits={}, features=features, label=LABELS[label], **counts
+        )
+        preprocessor = Preprocessor(manifest)
+        task = build_task(model_config(load_config({"model": model})), manifest, preprocessor, seed)
+        rng = np.random.default_rng(0)
+
+        def draw(spec, ids):
+            shape = (rows, *spec.shape)
+            values = rng.integers(ids, size=shape) if ids else rng.normal(size=shape)
+            return tf.constant(values.astype(spec.dtype.as_numpy_dtype))
+
+        values = {
+            name: draw(encoder.spec, getattr(encoder, "size", 256 * encoder.spec.dtype.is_integer))
+            for name, encoder in preprocessor.features.items()
+        }
+        labels = draw(preprocessor.example_spec.label, len(LABELS[label].vocabulary or ()))
+        return task, Batch(values, labels, tf.ones(rows))
+
+    return make

@@ -1,0 +1,104 @@
+"""Losses, metrics and predictions, against NumPy in float64."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from models import losses
+
+
+@pytest.fixture
+def head(make_task):
+    return lambda label: make_task("linear", label)[0].head
+
+
+def score(head, labels, outputs):
+    """The mean loss and the metrics, from states summed over two uneven batches."""
+    labels = tf.constant(labels, tf.int32 if head.label.type == "class" else tf.float32)
+    outputs, weights = tf.constant(outputs, tf.float32), tf.ones(len(labels))
+    a, b = (head.sums(labels[s], outputs[s], weights[s]) for s in (slice(1), slice(1, None)))
+    metrics = head.metrics({name: (a[name] + b[name]).numpy() for name in a}, len(labels))
+    return {"loss": np.mean(head.loss(labels, outputs)), **metrics}
+
+
+def exact_auc(labels, scores):
+    gaps = scores[labels == 1, None] - scores[None, labels == 0]
+    return np.mean((np.sign(gaps) + 1) / 2)
+
+
+def test_classes(head):
+    rng = np.random.default_rng(0)
+    labels, logits = rng.integers(3, size=200), rng.normal(size=(200, 3)) * 300
+    loss = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(200), labels]
+    expected = {"loss": loss.mean(), "accuracy": np.mean(logits.argmax(axis=1) == labels)}
+    assert score(head("class"), labels, logits) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("label", ["binary", "pair"])
+@pytest.mark.parametrize(
+    "shape",
+    [lambda x: x, lambda x: x * 200, lambda x: x - 12, np.round, lambda x: x / 10 - 3],
+    ids=["plain", "saturated", "rare", "tied", "narrow"],
+)
+def test_two_classes(head, label, shape):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(2, size=1000)
+    logits = shape(rng.normal(size=1000) + labels - 0.5)
+    outputs = logits[:, None] if label == "binary" else np.stack([0 * logits, logits], axis=1)
+    found = score(head(label), labels, outputs)
+    assert found["loss"] == pytest.approx(np.mean(np.logaddexp(0, logits) - labels * logits), 1e-5)
+    assert found["accuracy"] == pytest.approx(np.mean((logits > 0) == labels))
+    assert found["auc"] == pytest.approx(exact_auc(labels, logits), abs=5e-4)
+
+
+def test_one_class_alone_has_no_auc(head):
+    assert "auc" not in score(head("binary"), [1, 1], [[0.3], [-1]])
+
+
+def test_a_class_that_train_lacks_is_wrong_and_outside_the_auc(head):
+    found = score(head("pair"), [0, 1, -1], [[2, 0], [0, 2], [0, 4]])
+    loss = (2 * np.logaddexp(0, -2) + np.logaddexp(0, 4)) / 3
+    assert found == pytest.approx({"loss": loss, "accuracy": 2 / 3, "auc": 1})
+
+
+def test_numbers_are_scored_in_the_labels_own_units(head):
+    labels, outputs = np.random.default_rng(0).normal(size=(2, 200))
+    number = head("number")
+    error = (outputs - labels) * number.label.statistics.std
+    expected = {
+        "loss": np.mean((outputs - labels) ** 2),
+        "rmse": np.sqrt(np.mean(error**2)),
+        "mae": np.mean(abs(error)),
+    }
+    assert score(number, labels, outputs[:, None]) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("label", [0.0, 1.0])
+def test_sigmoid_cross_entropy_is_exact_at_any_logit(label, xla):
+    @tf.function(jit_compile=xla)
+    def loss_and_slope(logits):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            loss = losses.sigmoid_cross_entropy(tf.fill(logits.shape, label), logits)
+        return loss, tape.gradient(loss, logits)
+
+    x = np.array([0, 1e-8, 1, 20, 100, 1e4, 3e38])
+    x = np.concatenate([x, -x])
+    loss, slope = loss_and_slope(tf.constant(x, tf.float32))
+    np.testing.assert_allclose(loss, np.logaddexp(0, -x if label else x), rtol=1e-5, atol=1e-30)
+    np.testing.assert_allclose(slope, (1 + np.tanh(x / 2)) / 2 - label, atol=1e-6)
+    assert slope[0] == 0.5 - label
+
+
+@pytest.mark.parametrize(
+    ("label", "outputs", "expected"),
+    [
+        ("class", np.log([[1, 3, 1], [1, 1, 8]]), [["dog", "eel"], [0.6, 0.8]]),
+        ("binary", np.log([[3], [1 / 4]]), [["yes", "no"], [0.75, 0.8]]),
+        ("number", [[0], [-1.5]], [[10, 4]]),
+    ],
+)
+def test_predictions_are_in_the_users_terms(head, label, outputs, expected):
+    decoded = head(label).decode(tf.constant(outputs, tf.float32))
+    assert [list(values) for values in decoded.values()] == [pytest.approx(x) for x in expected]
