@@ -1,0 +1,67 @@
+import gzip
+import shutil
+
+import pytest
+
+from launch.cli import dispatch
+from launch.demo import CONFIG, run_demo
+from launch.demo.make_sample import make_sample
+
+SAMPLE = CONFIG.with_name("flights.csv.gz")
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    return tmp_path_factory.mktemp("demo")
+
+
+@pytest.fixture(scope="module")
+def outcome(output):
+    return run_demo(output)
+
+
+def test_the_sample_is_what_its_script_draws(real_data):
+    drawn = make_sample(real_data("nycflights") / "nycflights.csv.gz")
+    assert gzip.decompress(drawn) == gzip.decompress(SAMPLE.read_bytes())
+
+
+def test_the_sample_is_small_and_does_not_give_the_answer_away():
+    with gzip.open(SAMPLE, "rt") as file:
+        columns = set(file.readline().strip().split(","))
+    assert "arr_delay" in columns and not columns & {"arr_time", "air_time"}
+    assert SAMPLE.stat().st_size < 1_500_000
+
+
+@pytest.mark.parametrize("mode", ["central", "federated"])
+def test_both_models_learn(outcome, mode):
+    assert outcome.results[mode]["test"]["auc"] > 0.87
+
+
+def test_the_command_prints_the_finished_demo_again(outcome, output, capsys):
+    assert dispatch(["demo", "--output", str(output)]) == 0
+    aucs = [f"{result['test']['auc']:.4f}" for result in outcome.results.values()]
+    assert ["AUC", *aucs] in [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert all(auc in (output / "report.html").read_text() for auc in aucs)
+
+
+def test_a_report_needs_only_the_runs_and_tells_namesakes_apart(outcome, output, tmp_path):
+    runs = [shutil.copytree(output / "federated", tmp_path / top / "run") for top in "ab"]
+    (runs[1] / "result.json").unlink()
+    report = tmp_path / "new" / "both.html"
+    assert dispatch(["report", *map(str, runs), f"{runs[0]}/", "--output", str(report)]) == 0
+    assert "<title>fedbeam: a/run, b/run</title>" in report.read_text()
+    assert "b/run has not finished" in report.read_text()
+
+
+@pytest.mark.parametrize(
+    ("run", "file", "message"),
+    [
+        ("absent", "r.html", "absent is not a run's folder"),
+        (".", "r.html", "Did you mean"),
+        ("central", "config.yaml", "one HTML file"),
+    ],
+)
+def test_report_refuses_wrong_paths(outcome, output, tmp_path, capsys, run, file, message):
+    assert dispatch(["report", str(output / run), "--output", str(tmp_path / file)]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / file).exists()
