@@ -46,7 +46,8 @@ class ClientData:
             with tf.device("/CPU:0"):
                 return self.packing.pack(preprocessor(records, tf.ones([tf.size(records)])))
 
-        self._decode = tf.function(decode).get_concrete_function(tf.TensorSpec([None], tf.string))
+        records = tf.TensorSpec([None], tf.string)
+        self._decode = tf.function(decode, autograph=False).get_concrete_function(records)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -86,6 +86,7 @@ class Reader:
             self._clients[split] = Clients(self.data or "", self.manifest, split)
         return self._clients[split]
 
+    @tf.autograph.experimental.do_not_convert  # It has nothing to convert, and takes seconds.
     def batches(
         self,
         split: str = "train",

@@ -30,14 +30,14 @@ class CentralTrainer:
         self._replicas = strategy.num_replicas_in_sync
         self._state = Replicated(strategy, self.initialize())
         self._position: int | None = None
-        self._loop = tf.function(self._run_steps)
+        self._loop = tf.function(self._run_steps, autograph=False)
 
         xla = gradients.use_xla(task, settings.xla)
         # XLA cannot compile the exchange between replicas, so there it takes the two halves.
-        halves = tf.function(jit_compile=True) if xla and self._replicas > 1 else lambda f: f
+        compiled = tf.function(jit_compile=True, autograph=False)
+        halves = compiled if xla and self._replicas > 1 else lambda f: f
         self._gradients, self._update = halves(self._local_gradients), halves(self._updated)
-        whole = xla and self._replicas == 1
-        self._step = tf.function(self._one_step, jit_compile=True) if whole else self._one_step
+        self._step = compiled(self._one_step) if xla and self._replicas == 1 else self._one_step
 
     def initialize(self) -> trees.Tree:
         weights = self._task.initial_weights()
@@ -80,11 +80,13 @@ class CentralTrainer:
         return iter(self._strategy.distribute_datasets_from_function(build))
 
     def _run_steps(self, batches: tf.distribute.DistributedIterator, count: tf.Tensor) -> tf.Tensor:
-        total = tf.zeros([], tf.float64)
-        for _ in tf.range(count):
-            loss = self._strategy.run(self._step, (next(batches),))
-            total += tf.cast(self._strategy.reduce("SUM", loss, axis=None), tf.float64)
-        return total
+        def step(done: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            losses = self._strategy.run(self._step, (next(batches),))
+            loss = self._strategy.reduce("SUM", losses, axis=None)
+            return done + 1, total + tf.cast(loss, tf.float64)
+
+        start = 0, tf.zeros([], tf.float64)
+        return tf.while_loop(lambda done, _: done < count, step, start, parallel_iterations=1)[1]
 
     def _one_step(self, batch: Batch) -> tf.Tensor:
         state, replica = self._state.read(), tf.distribute.get_replica_context()

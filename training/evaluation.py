@@ -19,18 +19,20 @@ class Evaluator:
         self._task, self._reader, self._strategy = task, reader, strategy
         self._batch_size = batch_size + -batch_size % strategy.num_replicas_in_sync
         self._weights = Replicated(strategy, task.initial_weights())
-        self._inputs: dict[str, tf.distribute.DistributedDataset] = {}
-        self._sum_batches = tf.function(self._sum)
+        self._inputs: dict[str, tf.distribute.DistributedIterator] = {}
+        self._sum_batches = tf.function(self._sum, autograph=False)
 
     def __call__(self, weights: Weights, split: str) -> dict[str, float]:
         """The metrics of a split that is not empty."""
         self._weights.assign(weights)
         if split not in self._inputs:
             self._inputs[split] = self._input(split)
-        sums = self._sum_batches(iter(self._inputs[split]))
+        count = -(-self._reader.manifest.splits[split].examples // self._batch_size)
+        sums = self._sum_batches(self._inputs[split], tf.constant(count))
         return self._task.metrics({name: value.numpy() for name, value in sums.items()})
 
-    def _input(self, split: str) -> tf.distribute.DistributedDataset:
+    def _input(self, split: str) -> tf.distribute.DistributedIterator:
+        """The split's batches over and over, as a new iterator can cost more than a pass."""
         size = (
             self._reader.manifest.splits[split].examples * self._reader.preprocessor.example_bytes
         )
@@ -39,11 +41,11 @@ class Evaluator:
             batches = self._reader.batches(
                 split, batch_size=self._batch_size, pad=True, input_context=context
             )
-            return batches.cache() if size <= _CACHE_BYTES else batches
+            return (batches.cache() if size <= _CACHE_BYTES else batches).repeat()
 
-        return self._strategy.distribute_datasets_from_function(build)
+        return iter(self._strategy.distribute_datasets_from_function(build))
 
-    def _sum(self, batches: tf.distribute.DistributedIterator) -> trees.Tree:
+    def _sum(self, batches: tf.distribute.DistributedIterator, count: tf.Tensor) -> trees.Tree:
         def score(batch: Batch) -> trees.Tree:
             return self._task.metric_sums(self._weights.read(), batch)
 
@@ -55,7 +57,8 @@ class Evaluator:
                 for name, value in sums.items()
             }
 
-        total = sums_of(next(batches))
-        for batch in batches:
-            total = trees.add(total, sums_of(batch))
-        return total
+        def add_batch(done: tf.Tensor, total: trees.Tree) -> tuple[tf.Tensor, trees.Tree]:
+            return done + 1, trees.add(total, sums_of(next(batches)))
+
+        first = 1, sums_of(next(batches))
+        return tf.while_loop(lambda done, _: done < count, add_batch, first)[1]
