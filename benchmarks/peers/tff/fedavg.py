@@ -1,14 +1,11 @@
 """Times FedAvg on TensorFlow Federated: `python fedavg.py JOB.json EXAMPLES.npz RESULT.json`.
 
-This runs in TFF's own environment and imports nothing of fedbeam's. It tries each of `SETUPS` for a
-few rounds, and then measures the fastest from fresh weights.
+This runs in TFF's own environment and imports nothing of fedbeam's.
 """
 
 import dataclasses
-import itertools
 import json
 import os
-import statistics
 import sys
 import time
 from collections.abc import Mapping
@@ -22,7 +19,6 @@ import tensorflow_federated as tff
 Job = Mapping[str, Any]
 Examples = Mapping[str, np.ndarray]
 Loop = tff.learning.LoopImplementation
-TRIAL_ROUNDS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,16 +36,6 @@ class Setup:
     xla: bool = False
     iterator: bool = False
     capped: bool = False
-
-    def __str__(self) -> str:
-        return ", ".join(key for key, on in dataclasses.asdict(self).items() if on) or "defaults"
-
-
-SETUPS = [
-    Setup(functional, xla, iterator, capped)
-    for functional, xla, iterator, capped in itertools.product((False, True), repeat=4)
-    if functional or not xla
-]
 
 
 def keras_mlp(job: Job, examples: Examples) -> tf.keras.Model:
@@ -135,17 +121,12 @@ def train(setup: Setup, job: Job, examples: Examples, rounds: int) -> tuple[list
 
 def main(job_path: str, examples_path: str, result_path: str) -> None:
     job, examples = json.loads(Path(job_path).read_text()), dict(np.load(examples_path))
-    trials = {}
-    for setup in SETUPS:
-        seconds, _ = train(setup, job, examples, min(1 + TRIAL_ROUNDS, job["rounds"]))
-        trials[setup] = statistics.median(seconds[1:])
-    fastest = min(trials, key=trials.__getitem__)
-    seconds, accuracy = train(fastest, job, examples, job["rounds"])
+    setup = Setup(**dict.fromkeys(job["setup"], True))
+    seconds, accuracy = train(setup, job, examples, job["rounds"])
     result = {
         "version": f"{tff.__version__} on TensorFlow {tf.__version__}",
         "seconds": seconds,
         "accuracy": accuracy,
-        "trials": {str(setup): median for setup, median in trials.items()},
     }
     Path(result_path).write_text(json.dumps(result))
 
