@@ -1,7 +1,6 @@
 """TensorFlow Federated by itself, with the data in memory. `fedavg.py` is what it runs."""
 
 import dataclasses
-import itertools
 import json
 import logging
 import platform
@@ -18,14 +17,9 @@ from pipeline.errors import InputError
 log = logging.getLogger("fedbeam")
 
 HERE = Path(__file__).resolve().parent
-TRIAL_ROUNDS = 4
+TRIAL_ROUNDS = 3
 #: Ways to run the same round, as the options of `fedavg.Setup` that are on.
-SETUPS = [
-    (*model, *loop, *clients)
-    for model, loop, clients in itertools.product(
-        [(), ("functional",), ("functional", "xla")], [(), ("iterator",)], [(), ("capped",)]
-    )
-]
+SETUPS = [(), ("functional", "xla")]
 
 
 def measure(workload: Workload, scratch: Path, cache: Path) -> Measurement:
@@ -38,7 +32,7 @@ def measure(workload: Workload, scratch: Path, cache: Path) -> Measurement:
     rounds = workload.job()["rounds"]
 
     def train(setup: tuple[str, ...], rounds: int) -> Measurement:
-        # A process each: every execution context starts a worker that keeps its memory until killed.
+        # A process each: an execution context starts a worker that keeps its memory until killed.
         log.info("TFF with %s, %d rounds", _name(setup), rounds)
         job.write_text(json.dumps({**workload.job(), "setup": setup, "rounds": rounds}))
         run_group([python, "-I", HERE / "fedavg.py", job, examples, result], scratch / "log")

@@ -5,7 +5,6 @@ This runs in TFF's own environment and imports nothing of fedbeam's.
 
 import dataclasses
 import json
-import os
 import sys
 import time
 from collections.abc import Mapping
@@ -18,7 +17,6 @@ import tensorflow_federated as tff
 
 Job = Mapping[str, Any]
 Examples = Mapping[str, np.ndarray]
-Loop = tff.learning.LoopImplementation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,14 +26,10 @@ class Setup:
     Attributes:
         functional: A `FunctionalModel` of plain ops, in place of `from_keras_model`.
         xla: Compile the functional model's forward and backward passes.
-        iterator: Loop over batches with an iterator, in place of `Dataset.reduce`.
-        capped: Train as many clients at once as there are cores, in place of all.
     """
 
     functional: bool = False
     xla: bool = False
-    iterator: bool = False
-    capped: bool = False
 
 
 def keras_mlp(job: Job, examples: Examples) -> tf.keras.Model:
@@ -94,9 +88,7 @@ def client_dataset(
 
 def train(setup: Setup, job: Job, examples: Examples, rounds: int) -> tuple[list[float], float]:
     """The seconds of each round, and the test accuracy after the last."""
-    tff.backends.native.set_sync_local_cpp_execution_context(
-        max_concurrent_computation_calls=os.cpu_count() if setup.capped else -1
-    )
+    tff.backends.native.set_sync_local_cpp_execution_context(max_concurrent_computation_calls=-1)
     tf.keras.utils.set_random_seed(job["seed"])
     rng = np.random.default_rng(job["seed"])
     clients = np.unique(examples["train_client"])
@@ -105,7 +97,7 @@ def train(setup: Setup, job: Job, examples: Examples, rounds: int) -> tuple[list
         build_model(setup, job, examples, spec),
         client_optimizer_fn=tff.learning.optimizers.build_sgdm(job["learning_rate"]),
         server_optimizer_fn=tff.learning.optimizers.build_sgdm(1.0),
-        loop_implementation=Loop.DATASET_ITERATOR if setup.iterator else Loop.DATASET_REDUCE,
+        loop_implementation=tff.learning.LoopImplementation.DATASET_REDUCE,
     )
     state, seconds = process.initialize(), []
     for _ in range(rounds):
