@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from models.task import Task, Weights
 from pipeline.preprocess import Batch
-from training import trees
+from training import thin_products, trees
 
 _CONVOLUTIONS = tuple(
     kind for name, kind in vars(keras.layers).items() if "Conv" in name and isinstance(kind, type)
@@ -27,11 +27,22 @@ def compute(
 ) -> Gradients:
     """This batch's part of the gradient of the mean loss over `examples`, on `replicas` devices."""
     trainable = trees.select(weights, task.trainable)
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(trainable)
+
+    def evaluate() -> tuple[Any, tf.Tensor]:
         loss = task.loss(weights, batch, seed)
-        objective = tf.math.divide_no_nan(loss.total, examples) + loss.penalty / replicas
-    found = tape.gradient(objective, trainable, unconnected_gradients="zero")
+        return loss, tf.math.divide_no_nan(loss.total, examples) + loss.penalty / replicas
+
+    if thin_products.pay_off(batch.weight.shape[0]):
+        # A tape does not honour overrides.
+        with tf.compat.v1.get_default_graph().gradient_override_map(thin_products.OVERRIDES):
+            loss, objective = evaluate()
+        leaves = tf.gradients(objective, list(trainable.values()), unconnected_gradients="zero")
+        found = dict(zip(trainable, leaves, strict=True))
+    else:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(trainable)
+            loss, objective = evaluate()
+        found = tape.gradient(objective, trainable, unconnected_gradients="zero")
     # Making an embedding's gradient dense sums the rows of repeated ids.
     return Gradients(trees.map_leaves(tf.convert_to_tensor, found), loss.total, loss.state)
 
