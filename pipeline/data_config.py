@@ -160,10 +160,7 @@ class DataConfig(schema.Section):
 
     def feature_columns(self) -> dict[str, Column]:
         """What each feature asks of the source."""
-        return {
-            name: Column(name, feature.kind, f"data.features.{name}")
-            for name, feature in self.features.items()
-        }
+        return {name: feature.column(name) for name, feature in self.features.items()}
 
     def columns(self) -> list[Column]:
         """All that the job asks of the source, each once."""

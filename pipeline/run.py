@@ -9,7 +9,7 @@ from pipeline.command import Parser, add_common_flags, execute, launch
 from pipeline.config import ConfigLike, describe_differences, differences, load_config
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
-from pipeline.job.messages import Job
+from pipeline.job.opening import open_job, source_paths
 from pipeline.job.output import Output
 from pipeline.manifest import Manifest
 
@@ -51,14 +51,12 @@ def prepare(
         log.info("%s is already prepared; nothing to do.", folder.layout.root)
         return finished
 
-    inputs, columns = data.source.inputs(), data.columns()
-    for input in inputs:
-        data.source.check(input, columns)
+    job, inputs = open_job(data, folder.layout)
     from pipeline.job import graph, runner
 
     pipeline = pipeline or runner.new_pipeline(())
-    graph.build(pipeline, Job(data, folder.layout), inputs)
-    with folder.rewriting([path for input in inputs for path in input.paths]):
+    graph.build(pipeline, job, inputs)
+    with folder.rewriting(source_paths(data)):
         log.info("preparing %s", folder.layout.root)
         pipeline.run().wait_until_finish()
         manifest = folder.commit()
@@ -74,7 +72,7 @@ def _check_is_current(manifest: Manifest, data: DataConfig, folder: Output) -> N
             f"{root} was prepared from another `data` section: {describe_differences(changed)}. "
             f"{_AGAIN}"
         )
-    paths = dict.fromkeys(path for input in data.source.inputs() for path in input.paths)
+    paths = dict.fromkeys(source_paths(data))
     before = {file.path: file for file in manifest.sources}
     for path in before | paths:
         if path not in before or path not in paths:

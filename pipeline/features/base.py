@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from pipeline import schema
-from pipeline.sources.base import Kind
+from pipeline.sources.base import Column, Kind
 
 
 class Feature(schema.Section):
@@ -17,6 +17,10 @@ class Feature(schema.Section):
     kind: ClassVar[Kind]
 
     type: str
+
+    def column(self, name: str) -> Column:
+        """What the feature called `name` asks of the source."""
+        return Column(name, self.kind, f"data.features.{name}")
 
     def store(self, column: pa.Array) -> pa.Array:
         """The source's column as records hold it: float32, int64, text or bytes."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.data_config import DataConfig
 from pipeline.job.layout import Layout
+from pipeline.sources.table import Table
 
 
 class Stage(enum.IntEnum):
@@ -53,5 +54,6 @@ class Job:
     """
 
     config: DataConfig
+    table: Table
     layout: Layout
     shard_bytes: int = 32 << 20

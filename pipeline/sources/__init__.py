@@ -7,5 +7,12 @@ SOURCES = Registry(
     {
         "csv": "pipeline.sources.csv:CsvSource",
         "idx": "pipeline.sources.idx:IdxSource",
+        "images": "pipeline.sources.images:ImagesSource",
+        "jsonl": "pipeline.sources.jsonl:JsonlSource",
+        "leaf": "pipeline.sources.leaf:LeafSource",
+        "parquet": "pipeline.sources.parquet:ParquetSource",
+        "text": "pipeline.sources.text:TextSource",
+        "tfds": "pipeline.sources.tfds:TfdsSource",
+        "tfrecord": "pipeline.sources.tfrecord:TfrecordSource",
     },
 )

@@ -12,7 +12,7 @@ from pipeline import schema
 #: About how much of an input one piece holds, and so what a worker has in memory at once.
 PIECE_BYTES = 8 << 20
 
-Kind = Literal["text", "number", "integer", "image"]
+Kind = Literal["text", "number", "integer", "time", "texts", "numbers", "image", "image_shape"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,16 +23,28 @@ class Column:
         text: string, as typed but for outer spaces.
         number: float64, finite also as a float32.
         integer: int64.
+        time: int64, in seconds since 1970 UTC.
+        texts: a list of strings.
+        numbers: a fixed-size list of float64, each finite also as a float32.
         image: a fixed-shape uint8 tensor of height, width and channels.
+        image_shape: a list of an image's own height, width and channels, as int32.
 
     Attributes:
         name: As the config spells it.
         key: The config key that asks for it, for messages.
+        separator: What parts the items of a list that is written as text.
+        format: How a time is written.
+        shape: Of a list of numbers or an image. None, here or within, is left to the data.
+        root: Where an image's relative path starts, if not beside the table.
     """
 
     name: str
     kind: Kind
     key: str = dataclasses.field(default="", compare=False)
+    separator: str | None = None
+    format: str | None = None
+    shape: tuple[int | None, ...] | None = None
+    root: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +104,10 @@ class Source(schema.Section):
 
     def inputs(self) -> list[Input]:
         """Finds the inputs, in the order of their ranks."""
+        raise NotImplementedError
+
+    def names(self, input: Input) -> list[str]:
+        """The columns that an input offers, as its start shows them."""
         raise NotImplementedError
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from pipeline import indexes, run, tfrecord
+from pipeline.job import opening
 from pipeline.job.messages import Job
 from pipeline.sources import base
 
@@ -50,7 +51,8 @@ class Prepared:
         for record in itertools.chain(*tfrecord.read_records(io.BytesIO(data).read, "records")):
             examples.append({})
             for name, feature in tf.train.Example.FromString(record).features.feature.items():
-                (examples[-1][name],) = getattr(feature, feature.WhichOneof("kind")).value
+                values = list(getattr(feature, feature.WhichOneof("kind")).value)
+                examples[-1][name] = values[0] if len(values) == 1 else values
         return examples
 
 
@@ -94,7 +96,7 @@ def prepare_data(tmp_path, monkeypatch):
             if piece_bytes:
                 patch.setattr(base, "PIECE_BYTES", piece_bytes)
             if shard_bytes:
-                patch.setattr(run, "Job", functools.partial(Job, shard_bytes=shard_bytes))
+                patch.setattr(opening, "Job", functools.partial(Job, shard_bytes=shard_bytes))
             return Prepared(os.fspath(output), run.prepare(config, output, beam_args=beam_args))
 
     return prepare

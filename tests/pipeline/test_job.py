@@ -17,7 +17,7 @@ from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from pipeline.job import graph, runner
 from pipeline.job.layout import Layout
-from pipeline.job.messages import Job
+from pipeline.job.opening import open_job
 from pipeline.manifest import SPLITS
 
 FEATURES = {"row": "integer", "amount": "numeric", "city": "categorical"}
@@ -179,7 +179,7 @@ def test_counts_are_beam_counters_too(messy, tmp_path):
     section = {"source": {"format": "csv", "files": path}, "features": {"row": "integer"}, **keys}
     config = data_config(load_config({"data": section}))
     pipeline = runner.new_pipeline([])
-    graph.build(pipeline, Job(config, Layout(str(tmp_path / "out"))), config.source.inputs())
+    graph.build(pipeline, *open_job(config, Layout(str(tmp_path / "out"))))
 
     found = pipeline.run().metrics().query(MetricsFilter().with_namespace("fedbeam"))["counters"]
     counts = {counter.key.metric.name: counter.result for counter in found}

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline import dataset, indexes, run
+from pipeline import dataset, indexes
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError
+from pipeline.job import opening
 from pipeline.job.messages import Job
 from pipeline.reader import Reader
 
@@ -25,7 +26,7 @@ def data(make_dataset):
     """Train has several shards of several blocks, test has one shard, and validation is empty."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(indexes, "BLOCK_RECORDS", BLOCK)
-        patch.setattr(run, "Job", functools.partial(Job, shard_bytes=6000))
+        patch.setattr(opening, "Job", functools.partial(Job, shard_bytes=6000))
         return make_dataset(
             {"row": range(ROWS), "user": [user_of(row) for row in range(ROWS)]},
             features={"row": "integer"},

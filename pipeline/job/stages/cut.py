@@ -26,7 +26,7 @@ class Fingerprint:
 def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
     (origin,) = inbox
     input, scratch = origin.input, job.layout.scratch("cut", *key, "")
-    for number, piece in enumerate(job.config.source.cut(input, job.config.columns(), scratch)):
+    for number, piece in enumerate(job.table.cut(input, scratch)):
         yield Message(Stage.READ, (origin, piece), (input.rank, number))
     files = [
         SourceFile(path=path, size=storage.size(path), sha256=storage.sha256(path))

@@ -45,7 +45,7 @@ class Piece:
 def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message | Count]:
     ((origin, description),) = inbox
     config = job.config
-    rows = config.source.read(description, config.columns())
+    rows = job.table.read(description)
     kept, filtered = _filter(config, rows)
     examples = _examples(config, rows, origin.client)
     if not kept.all():

@@ -1,6 +1,7 @@
 """Reads the data rows of a piece, and rejects the unreadable ones singly."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline import storage
-from pipeline.sources import values
+from pipeline.sources import kinds, values
 from pipeline.sources.base import Column, Rejected, Rows
 from pipeline.sources.csv.encoding import to_utf8
 from pipeline.sources.csv.header import Layout, check_order, is_header
@@ -91,10 +92,9 @@ def read_rows(piece: Piece, columns: Sequence[Column], missing: Sequence[str]) -
     faults = dict(cells.faults)
     readable = np.ones(len(cells.kept), bool)
     arrays = {}
+    spelling = kinds.Spelling(missing, piece.decimal, os.path.dirname(piece.path))
     for column in columns:
-        converted = values.convert(
-            cells.by_name[column.name], column.kind, missing=missing, decimal=piece.decimal
-        )
+        converted = kinds.convert(cells.by_name[column.name], column, spelling)
         arrays[column] = converted.values
         for row, reason in converted.failures.items():
             faults.setdefault(int(cells.kept[row]), f"{column.name}: {reason}")

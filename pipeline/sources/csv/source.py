@@ -32,7 +32,7 @@ class CsvSource(CsvKeys):
     def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[Piece]:
         """Yields nothing until the end of the file, whose last row can settle how all are read."""
         (path,) = input.paths
-        numeric = [column for column in columns if column.kind != "text"]
+        numeric = [column for column in columns if column.kind in ("number", "integer")]
         pieces: list[Piece] = []
         decimal_matters, totals_line = False, None
         with open_text(path, self.encoding) as text:

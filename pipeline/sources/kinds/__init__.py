@@ -1,0 +1,57 @@
+"""Turns cells, as a format holds them, into the kind that a `Column` asks for.
+
+Each module here has `convert`. One whose columns leave something to the data also has `settle`.
+"""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Sequence
+from types import ModuleType
+
+import pyarrow as pa
+
+from pipeline.sources.base import Column
+from pipeline.sources.values import Converted, DecimalMark
+
+_MODULES = {
+    "text": "scalars",
+    "number": "scalars",
+    "integer": "scalars",
+    "time": "times",
+    "texts": "lists",
+    "numbers": "lists",
+    "image": "images",
+    "image_shape": "images",
+}
+
+#: Gives a column's values in the first train rows, without the missing and the unreadable.
+Sample = Callable[[Column], pa.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class Spelling:
+    """How one file writes its cells.
+
+    Attributes:
+        missing: What stands for no value, beside the empty cell.
+        folder: Where a relative path in a cell starts.
+    """
+
+    missing: Sequence[str] = ()
+    decimal: DecimalMark = "."
+    folder: str = ""
+
+
+def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
+    """Reads cells of any Arrow type. Raises InputError for a type that cannot hold the kind."""
+    return _module(column).convert(cells, column, spelling)
+
+
+def settle(column: Column, sample: Sample) -> Column:
+    """The column, with what the config left open filled in from the data."""
+    module = _module(column)
+    return module.settle(column, sample) if hasattr(module, "settle") else column
+
+
+def _module(column: Column) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{_MODULES[column.kind]}")
