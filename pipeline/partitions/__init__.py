@@ -7,5 +7,7 @@ PARTITIONS = Registry(
     {
         "iid": "pipeline.partitions.iid:Iid",
         "shards": "pipeline.partitions.shards:Shards",
+        "dirichlet": "pipeline.partitions.dirichlet:Dirichlet",
+        "quantity": "pipeline.partitions.quantity:Quantity",
     },
 )

@@ -41,13 +41,16 @@ class Partition(schema.Section):
         """Cuts the train split, leaving no client empty."""
         raise NotImplementedError
 
-    def equal_sizes(self, examples: int) -> np.ndarray:
-        """The clients' sizes if they are to differ by one at most."""
+    def check_enough(self, examples: int) -> None:
         if examples < self.count:
             raise InputError(
                 f"data.client.count: {self.count:,} clients cannot share {examples:,} train "
                 "examples. Lower it."
             )
+
+    def equal_sizes(self, examples: int) -> np.ndarray:
+        """The clients' sizes if they are to differ by one at most."""
+        self.check_enough(examples)
         return examples // self.count + (np.arange(self.count) < examples % self.count)
 
     def follow(
@@ -66,12 +69,12 @@ class Partition(schema.Section):
             if not len(holders):  # No client has this class in train.
                 holders = rng.choice(self.count, min(size, self.count), replace=False)
                 weights = np.ones_like(holders)
-            dealt.append(_apportion(size, weights, rng))
+            dealt.append(apportion(size, weights, rng))
             clients.append(holders)
         return Runs(np.concatenate(dealt), np.concatenate(clients))
 
 
-def _apportion(total: int, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def apportion(total: int, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Whole numbers that add up to `total`, by largest remainder, with ties drawn by lot."""
     shares, remainders = np.divmod(total * weights, max(weights.sum(), 1))
     order = np.lexsort((rng.random(len(weights)), -remainders))
