@@ -14,12 +14,14 @@ DecimalMark = Literal[".", ","]
 #: What stands for a missing number, in any case. In a text column these are ordinary values.
 NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
 
-_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
+FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 _EXPONENT = r"([eE][+-]?\d+)?"
 _GAPS = " '\u2019\u00a0\u2009\u202f"
 _CURRENCIES = "$€£¥₹"
 _FULL_WIDTH = "\uff0b-\uff19"
 _RESPELLINGS = (
+    ("(?i)^true$", "1"),
+    ("(?i)^false$", "0"),
     ("\u2212", "-"),
     (r"^\((.+)\)$|^(.+)-$", r"-\1\2"),
     (rf"^(-?)[{_CURRENCIES}]\pZ?|\pZ?[{_CURRENCIES}]$", r"\1"),
@@ -52,9 +54,18 @@ def convert(
     read = {"number": _numbers, "integer": _integers}[kind]
     values = read(text, decimal)
     failures = _explain(text, values, decimal) if values.null_count > text.null_count else {}
-    if missing:
-        values = _without(values, pc.is_in(values, read(markers, decimal).drop_null()))
-    return Converted(values, failures)
+    return Converted(without_markers(values, missing, decimal), failures)
+
+
+def without_markers(
+    values: pa.Array, missing: Sequence[str], decimal: DecimalMark = "."
+) -> pa.Array:
+    """Makes null of the float64 or int64 values that one of `missing` spells."""
+    if not missing:
+        return values
+    read = _integers if values.type == pa.int64() else _numbers
+    markers = read(pa.array([marker.strip() for marker in missing], pa.string()), decimal)
+    return _without(values, pc.is_in(values, markers.drop_null()))
 
 
 def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
@@ -75,7 +86,7 @@ def _numbers(text: pa.Array, decimal: DecimalMark) -> pa.Array:
             values = text.cast(pa.float64())
     if values is None:
         values = _plain(text, decimal).cast(pa.float64())
-    return _without(values, pc.invert(pc.less(pc.abs(values), _FLOAT32_OVERFLOW)))
+    return _without(values, pc.invert(pc.less(pc.abs(values), FLOAT32_OVERFLOW)))
 
 
 def _integers(text: pa.Array, decimal: DecimalMark) -> pa.Array:
@@ -137,8 +148,8 @@ def _explain(text: pa.Array, values: pa.Array, decimal: DecimalMark) -> dict[int
 
 
 def _respell(text: pa.Array) -> pa.Array:
-    """Undoes how accounts and East Asian keyboards write numbers."""
-    if not _matches(text, f"[({_CURRENCIES}\u2212{_FULL_WIDTH}]|-$").any():
+    """Undoes how accounts, East Asian keyboards and booleans write numbers."""
+    if not _matches(text, f"[({_CURRENCIES}\u2212{_FULL_WIDTH}]|[-eE]$").any():
         return text
     # Only these cells are normalized, as that would also make 102 of 10².
     full_width = _matches(text, f"^[ -~{_FULL_WIDTH}]+$")

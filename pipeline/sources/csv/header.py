@@ -42,9 +42,6 @@ class Layout:
 
 def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]) -> Layout:
     """Reads the layout from `head`, the start of the file, and checks that it has `columns`."""
-    for column in columns:
-        if column.kind == "image":
-            raise InputError(f"{column.key or column.name}: a csv source holds no images.")
     sample = dialect.detect(path, head, keys, [column.name for column in columns])
     rows = sample.rows
     if keys.columns:

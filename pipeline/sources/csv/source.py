@@ -24,6 +24,13 @@ _DECIMAL_SAMPLE_BYTES = 1 << 18
 class CsvSource(CsvKeys):
     """Delimited text."""
 
+    def names(self, input: Input) -> list[str]:
+        """The header's names. With no header and no `columns`, these are the first row's cells."""
+        (path,) = input.paths
+        with open_text(path, self.encoding) as text:
+            head = text.peek(HEAD_BYTES)
+        return [name for name in find_layout(path, head, self, []).names if name]
+
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         (path,) = input.paths
         with open_text(path, self.encoding) as text:
