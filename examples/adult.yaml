@@ -1,10 +1,12 @@
 # The Adult census extract, read as published: is a person's income above 50K?
-# README.md says where the file comes from, and how to point at your own copy.
+# README.md says where the files come from, and how to point at your own copy.
 seed: 0
 data:
   source:
     format: csv
-    files: [../../shared/data/adult/adult.data]
+    files:
+      train: ../../shared/data/adult/adult.data
+      test: ../../shared/data/adult/adult.test
     columns: [
       age, workclass, fnlwgt, education, education_num, marital_status, occupation, relationship,
       race, sex, capital_gain, capital_loss, hours_per_week, native_country, income,
@@ -24,9 +26,12 @@ data:
     capital_loss: numeric
     hours_per_week: numeric
     native_country: categorical
-  label: {column: income, type: class}
+  label:
+    column: income
+    type: class
+    map: {"<=50K.": "<=50K", ">50K.": ">50K"}  # As adult.test spells them.
   client: {partition: iid, count: 50}
-  split: {validation: 0.1, test: 0.1}
+  split: {validation: 0.1}
 model: {name: mlp, hidden: [64, 32]}
 central:
   epochs: 8

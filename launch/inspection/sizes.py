@@ -1,0 +1,43 @@
+"""How many examples the clients of a split have. It holds one index at a time."""
+
+import dataclasses
+import heapq
+from collections import Counter
+
+import numpy as np
+
+from launch.inspection.folder import Folder
+
+_LARGEST = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class ClientSizes:
+    """Exact, over all clients.
+
+    Attributes:
+        percentiles: By 0, 10, 50, 90 and 100: the least size that so many percent do not exceed.
+        largest: The examples of the largest few, by id.
+    """
+
+    percentiles: dict[int, int]
+    largest: dict[str, int]
+
+
+def client_sizes(folder: Folder, split: str) -> ClientSizes:
+    clients_by_size: Counter[int] = Counter()
+    largest: list[tuple[int, str]] = []
+    for group in folder.groups(split):
+        index = folder.index(group)
+        sizes = index["examples"].to_numpy()
+        distinct, counts = np.unique(sizes, return_counts=True)
+        clients_by_size.update(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+        top = np.argsort(-sizes, kind="stable")[:_LARGEST]
+        largest += zip(sizes[top].tolist(), index["id"].take(top).to_pylist(), strict=True)
+        largest = heapq.nlargest(_LARGEST, largest, key=lambda client: client[0])
+    percents = [0, 10, 50, 90, 100]
+    weights = list(clients_by_size.values())
+    found = np.percentile(list(clients_by_size), percents, weights=weights, method="inverted_cdf")
+    return ClientSizes(
+        dict(zip(percents, found.tolist(), strict=True)), {id_: size for size, id_ in largest}
+    )
