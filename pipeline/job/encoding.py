@@ -21,11 +21,17 @@ _BYTES = pa.large_binary()
 _BATCH_BYTES = 2 << 20
 #: About what the wire format adds to a feature's name and value.
 _FEATURE_OVERHEAD = 12
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3  # The field numbers of tf.train.Feature.
+_ITEM_OVERHEAD = 2
+#: The numbers of the fields around a value, outwards: the list's, and the tf.train.Feature's.
+_Fields = tuple[int, ...]
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = (1, 1), (1, 2), (1, 3)
 
 
 def encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
-    """One framed record an example. Fields are float32, int64, text or bytes; a null is absent."""
+    """One framed record an example.
+
+    Fields are float32, int64, text or bytes, or lists of those. A null or an empty list is absent.
+    """
     step = max(_BATCH_BYTES * len(examples) // max(estimate_bytes(examples), 1), 256)
     batches = [_encode(examples[start : start + step]) for start in range(0, len(examples), step)]
     return pa.concat_arrays(batches) if batches else pa.array([], _BYTES)
@@ -36,7 +42,10 @@ def estimate_bytes(examples: pa.StructArray) -> int:
     total = len(examples) * tfrecord.FRAME_BYTES
     for field, column in zip(examples.type, examples.flatten(), strict=True):
         total += len(column) * (len(field.name) + _FEATURE_OVERHEAD)
-        if pa.types.is_primitive(field.type):
+        if _is_list(column):
+            column = column.flatten()
+            total += 0 if pa.types.is_primitive(column.type) else len(column) * _ITEM_OVERHEAD
+        if pa.types.is_primitive(column.type):
             total += len(column) * 4
         else:
             total += pc.sum(pc.binary_length(column), min_count=0).as_py()
@@ -56,7 +65,7 @@ def content(values: pa.LargeBinaryArray) -> memoryview:
     return memoryview(data)[start:end]
 
 
-def split_bytes(data: bytes | np.ndarray, sizes: np.ndarray) -> pa.LargeBinaryArray:
+def split_bytes(data: bytes | memoryview | np.ndarray, sizes: np.ndarray) -> pa.LargeBinaryArray:
     """`data` as consecutive values of the given sizes, without a copy."""
     bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     return pa.Array.from_buffers(_BYTES, len(sizes), [None, *map(pa.py_buffer, (bounds, data))])
@@ -65,9 +74,10 @@ def split_bytes(data: bytes | np.ndarray, sizes: np.ndarray) -> pa.LargeBinaryAr
 def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
     parts = []
     for name in sorted(field.name for field in examples.type):
-        kind, values = _values(examples.field(name))
+        column = examples.field(name)
+        fields, values = _lists(column) if _is_list(column) else _values(column)
         parts += [
-            _prefixes(pc.binary_length(values), functools.partial(_entry, name, kind)),
+            _prefixes(pc.binary_length(values), functools.partial(_entry, name, fields)),
             values,
         ]
     lengths = np.zeros(len(examples), np.int64)
@@ -79,7 +89,24 @@ def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
     return _join(_prefixes(pc.binary_length(payloads), _frame_header), payloads, footers)
 
 
-def _values(column: pa.Array) -> tuple[int, pa.LargeBinaryArray]:
+def _is_list(column: pa.Array) -> bool:
+    return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+
+
+def _lists(column: pa.Array) -> tuple[_Fields, pa.LargeBinaryArray]:
+    """As `_values`. A list's items lie end to end already, so only the bounds are new."""
+    fields, items = _values(column.flatten())
+    items = items.fill_null(b"")
+    if fields == _BYTES_LIST:  # Numbers are packed into one field, but bytes take one each.
+        items = _join(_prefixes(pc.binary_length(items), functools.partial(_field, 1)), items)
+        fields = fields[1:]
+    counts = pc.list_value_length(column).fill_null(0).to_numpy()
+    sizes = np.diff(offsets(items)[np.cumsum(counts)], prepend=0)
+    values = split_bytes(content(items), sizes)
+    return fields, values if counts.all() else pc.if_else(counts > 0, values, None)
+
+
+def _values(column: pa.Array) -> tuple[_Fields, pa.LargeBinaryArray]:
     """Which kind of list holds the column's values, and their wire format."""
     if column.type == pa.float32():
         return _FLOAT_LIST, column.view(pa.binary(4)).cast(_BYTES)
@@ -90,7 +117,7 @@ def _values(column: pa.Array) -> tuple[int, pa.LargeBinaryArray]:
 
 
 def _varints(numbers: np.ndarray) -> pa.LargeBinaryArray:
-    width = max(-(-int(numbers.max()).bit_length() // 7), 1)
+    width = max(-(-int(numbers.max(initial=0)).bit_length() // 7), 1)
     rest = numbers[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)
     digits = (rest.astype(np.uint8) & 0x7F) | (rest > 0x7F).view(np.uint8) << 7
     used = rest > 0
@@ -108,11 +135,10 @@ def _join(*parts: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _entry(name: str, kind: int, length: int) -> bytes:
+def _entry(name: str, fields: _Fields, length: int) -> bytes:
     """The start of an entry of the map of features, up to a value of `length` bytes."""
     prefix = b""
-    # Outwards: the list's value, the feature's list, the entry's value.
-    for number in (1, kind, 2):
+    for number in (*fields, 2):  # The last is the entry's value.
         prefix = _field(number, len(prefix) + length) + prefix
     key = name.encode()
     prefix = _field(1, len(key)) + key + prefix

@@ -20,39 +20,50 @@ def random_batch(rng):
     rows, columns = rng.integers(1, 30), {}
     for number in range(rng.integers(1, 5)):
         kind, values = list(_VALUES.items())[rng.integers(len(_VALUES))]
-        cells = [values[place] for place in rng.integers(len(values), size=rows)]
+        shape = rng.choice(["single", "single", "list", "fixed"])
+        counts = rng.choice([0, 1, 2, 40], rows) if shape == "list" else np.full(rows, 3)
+        cells = [[values[place] for place in rng.integers(len(values), size=n)] for n in counts]
+        if shape == "single":
+            cells = [items[0] for items in cells]
+        else:
+            kind = pa.list_(kind, 3 if shape == "fixed" else -1)
         name = f"{'é' * rng.integers(75)}{number}"
         columns[name] = pa.array(cells, kind, mask=rng.random(rows) < rng.choice([0, 0.3, 1]))
     return pa.StructArray.from_arrays(list(columns.values()), list(columns))[rng.integers(rows) :]
 
 
+def items_of(cell):
+    return cell if isinstance(cell, list) else [] if cell is None else [cell]
+
+
 def as_example(row):
     example = tf.train.Example()
     example.features.SetInParent()
-    for name, value in row.items():
+    for name, value in ((name, item) for name, cell in row.items() for item in items_of(cell)):
         if isinstance(value, float):
             example.features.feature[name].float_list.value.append(value)
         elif isinstance(value, int):
             example.features.feature[name].int64_list.value.append(value)
-        elif value is not None:
+        else:
             raw = value.encode() if isinstance(value, str) else value
             example.features.feature[name].bytes_list.value.append(raw)
     return example
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(100))
 def test_tensorflow_parses_what_was_encoded(seed):
     batch = random_batch(np.random.default_rng(seed))
     payloads = [record[12:-4] for record in encoding.encode(batch).to_pylist()]
 
     assert list(map(tf.train.Example.FromString, payloads)) == list(map(as_example, batch.tolist()))
     dtypes = {pa.float32(): tf.float32, pa.int64(): tf.int64}
-    spec = {f.name: tf.io.VarLenFeature(dtypes.get(f.type, tf.string)) for f in batch.type}
+    types = {field.name: getattr(field.type, "value_type", field.type) for field in batch.type}
+    spec = {name: tf.io.RaggedFeature(dtypes.get(t, tf.string)) for name, t in types.items()}
     for name, parsed in tf.io.parse_example(payloads, spec).items():
-        column = batch.field(name)
-        expected = column.cast(pa.binary()) if column.type == pa.string() else column
-        assert parsed.values.numpy().tolist() == expected.drop_null().to_pylist()
-        assert parsed.indices[:, 0].numpy().tolist() == np.flatnonzero(column.is_valid()).tolist()
+        expected = list(map(items_of, batch.field(name).to_pylist()))
+        if types[name] == pa.string():
+            expected = [list(map(str.encode, items)) for items in expected]
+        assert parsed.to_list() == expected
 
 
 def test_file_equals_that_of_tensorflows_writer(tmp_path, monkeypatch):
@@ -67,6 +78,7 @@ def test_file_equals_that_of_tensorflows_writer(tmp_path, monkeypatch):
 
 
 def test_estimate_does_not_depend_on_batches():
-    batch = pa.array([{"n": n or None, "text": "é" * n or None} for n in range(20)])
+    rows = [{"n": n, "text": "é" * n, "tags": ["ab"] * n, "ids": [n] * n} for n in range(20)]
+    batch = pa.array([{name: value or None for name, value in row.items()} for row in rows])
     parts = encoding.estimate_bytes(batch[:7]) + encoding.estimate_bytes(batch[7:])
     assert parts == encoding.estimate_bytes(batch)
