@@ -8,8 +8,8 @@ import numpy as np
 from keras import ops
 
 from models import auc, losses
+from pipeline.encoders.base import scale_of
 from pipeline.manifest import LabelInfo
-from pipeline.preprocess import scale_of
 
 Sums = Mapping[str, np.ndarray]
 

@@ -3,14 +3,14 @@
 import keras
 from keras import layers
 
-from models.spec import MAX_ONE_HOT, Spec
+from models.spec import Spec
 
 
 def build(spec: Spec) -> keras.Model:
     # A table with a column for each output is the same map as one-hot ids times a matrix.
-    large = [name for name, size in spec.sizes.items() if size > MAX_ONE_HOT]
-    terms = [spec.embed(name, spec.outputs, "zeros") for name in large]
-    rest = {name: x for name, x in spec.inputs.items() if name not in large}
+    embedded = spec.embedded
+    terms = [spec.pool(name, spec.outputs, "zeros") for name in embedded]
+    rest = {name: x for name, x in spec.inputs.items() if name not in embedded}
     if rest:
         dense = layers.Dense(spec.outputs, kernel_initializer="zeros", name="output")
         terms.append(dense(spec.vector(rest)))

@@ -8,9 +8,11 @@ import keras
 from keras import layers, ops
 
 from models.heads import HEADS, Head
+from models.pooling import Pooling
+from pipeline.encoders.base import IdEncoder
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
-from pipeline.preprocess import CategoryEncoder, Preprocessor
+from pipeline.preprocess import Preprocessor
 
 #: Above this many ids, a one-hot vector costs more than it is worth.
 MAX_ONE_HOT = 256
@@ -22,7 +24,7 @@ class Spec:
     Attributes:
         manifest: The dataset's manifest.
         inputs: A `keras.Input` for each feature, by its name in the config.
-        sizes: For each categorical feature, how many ids it has.
+        sizes: For each feature that comes as an id or a list of ids, how many ids it has.
     """
 
     def __init__(self, manifest: Manifest, preprocessor: Preprocessor) -> None:
@@ -34,7 +36,7 @@ class Spec:
             dtype = "int32" if encoder.spec.dtype == "int32" else "float32"
             shape = tuple(encoder.spec.shape)
             self.inputs[name] = keras.Input(shape, dtype=dtype, name=f"input_{number}")
-            if isinstance(encoder, CategoryEncoder):
+            if isinstance(encoder, IdEncoder):
                 self.sizes[name] = encoder.size
 
     @functools.cached_property
@@ -53,26 +55,40 @@ class Spec:
         """The inputs that are images, with pixels from 0 to 1."""
         return {name: x for name, x in self.inputs.items() if len(x.shape) == 4}
 
+    @property
+    def embedded(self) -> list[str]:
+        """The features that `vector` embeds: lists of ids, and single ones of over 256."""
+        return [
+            name
+            for name, size in self.sizes.items()
+            if size > MAX_ONE_HOT or len(self.inputs[name].shape) == 2
+        ]
+
     def vector(self, inputs: Mapping[str, Any] | None = None, embedding_size: int = 16) -> Any:
         """Joins inputs, by default all, into one vector an example.
 
-        Images are flattened. A categorical is one-hot, or embedded if it has over 256 ids.
+        Images are flattened. An id is one-hot, unless its feature is among the `embedded`.
         """
-        parts = []
+        parts, embedded = [], set(self.embedded)
         for name, x in (self.inputs if inputs is None else inputs).items():
             if name not in self.sizes:
                 parts.append(x if len(x.shape) == 2 else layers.Flatten()(x))
-            elif self.sizes[name] <= MAX_ONE_HOT:
-                parts.append(ops.one_hot(x, self.sizes[name]))
+            elif name in embedded:
+                parts.append(self.pool(name, embedding_size))
             else:
-                parts.append(self.embed(name, embedding_size))
+                parts.append(ops.one_hot(x, self.sizes[name]))
         return parts[0] if len(parts) == 1 else layers.Concatenate()(parts)
 
     def embed(self, name: str, width: int, initializer: str = "uniform") -> Any:
-        """A learnt vector for each id of the categorical feature `name`."""
+        """A learnt vector for each id of the feature `name`. A list keeps its axis and padding."""
         layer = f"embedding_{name}"
         table = layers.Embedding(self.sizes[name], width, initializer, name=_scope_safe(layer))
         return table(self.inputs[name])
+
+    def pool(self, name: str, width: int, initializer: str = "uniform") -> Any:
+        """As `embed`, but one vector an example, also for a list."""
+        vectors = self.embed(name, width, initializer)
+        return vectors if len(vectors.shape) == 2 else Pooling()(vectors, self.inputs[name])
 
 
 def _scope_safe(name: str) -> str:

@@ -13,6 +13,8 @@ SPLITS = ("train", "validation", "test")
 #: The feature of each record that names its client.
 CLIENT_ID = "client_id"
 
+DatePart = Literal["trend", "month", "day", "weekday", "hour"]
+
 
 class _Entry(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True)
@@ -29,19 +31,39 @@ class Statistics(_Entry):
 
 
 class FeatureInfo(_Entry):
-    """What the train split showed of one feature.
+    """What the train split showed of one feature, and all else that encoding it takes.
 
     Attributes:
         missing: How many train examples lack it.
-        statistics: For `numeric` (stored as float) and `integer` (int64).
-        vocabulary: For `categorical` (UTF-8 bytes): commonest first, ties by value.
+        statistics: For `numeric` (stored as float), `integer` and `date` (int64).
+        scale: For numbers and vectors that are not plainly standardized.
+        log_statistics: With the scale `log`: those of sign(x) log(1 + |x|).
+        boundaries: For a number in buckets: the greatest value of each but the last.
+        vocabulary: For `categorical`, `multi` and `text`: commonest first, ties by value.
+        hash_buckets: In place of a vocabulary, into how many ids values are hashed.
+        max_length: For `multi` and `text`: how many ids an example has.
+        lowercase: For `text`: whether words are put in lower case.
+        means, stds: For `vector`: those of each component.
+        parts: For `date`: what a model sees of it.
+        format, separator: How the source wrote a `date` or a `multi`, where that needs saying.
         shape: For `image` (uint8 pixels, row by row, as one bytes value): height, width, channels.
     """
 
     type: str
     missing: int = 0
     statistics: Statistics | None = None
+    scale: Literal["log", "none"] | None = None
+    log_statistics: Statistics | None = None
+    boundaries: list[float] | None = None
     vocabulary: list[str] | None = None
+    hash_buckets: int | None = None
+    max_length: int | None = None
+    lowercase: bool | None = None
+    means: list[float] | None = None
+    stds: list[float] | None = None
+    parts: list[DatePart] | None = None
+    format: str | None = None
+    separator: str | None = None
     shape: tuple[int, int, int] | None = None
 
 

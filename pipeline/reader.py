@@ -3,7 +3,7 @@
 import functools
 import os
 import posixpath
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import pydantic
@@ -149,19 +149,28 @@ class Reader:
         if batch_size % replicas:
             raise InputError(f"batch_size: {batch_size} does not divide among {replicas} replicas.")
         record_bytes = table.size.sum() // max(table.total, 1) + 1
-        run = max(1, min(_PARSE_RECORDS, _PARSE_BYTES // record_bytes) // batch_size)
-        decode = self._parser() if raw else self.preprocessor
+        # Padding can make an example far larger than its record.
+        example_bytes = record_bytes if raw else max(record_bytes, self.preprocessor.example_bytes)
+        run = max(1, min(_PARSE_RECORDS, _PARSE_BYTES // example_bytes) // batch_size)
+        stored = self._stored() if raw else {}
+        # `rebatch` cuts only dense tensors, so lists are parsed after it.
+        is_dense = all(isinstance(each, tf.io.FixedLenFeature) for each in stored.values())
+        parse = functools.partial(tf.io.parse_example, features=stored)
 
         def take_and_decode(records: tf.Tensor) -> Any:
-            return decode(*_own_share(records, batch_size, context, pad))
+            own, weight = _own_share(records, batch_size, context, pad)
+            if raw:
+                return parse(own) if is_dense else own
+            return self.preprocessor(own, weight)
 
-        return (
+        batches = (
             records.rebatch(int(run) * batch_size)
             .map(take_and_decode, tf.data.AUTOTUNE, deterministic=True)
             .rebatch(batch_size // replicas, drop_remainder=pad or epochs is None)
-            .prefetch(prefetch)
-            .with_options(_options())
         )
+        if not is_dense:
+            batches = batches.map(lambda own: parse(own), tf.data.AUTOTUNE, deterministic=True)
+        return batches.prefetch(prefetch).with_options(_options())
 
     def _blocks(self, split: str, client: str | None) -> blocks.Blocks:
         if client is not None:
@@ -178,11 +187,11 @@ class Reader:
         table.check_files()
         return table
 
-    def _parser(self) -> Callable[[tf.Tensor, tf.Tensor], Any]:
+    def _stored(self) -> dict[str, Any]:
         features = dict(self._features or self.preprocessor.stored)
         if self._features is None and self.manifest.splits["train"].clients:
             features[CLIENT_ID] = tf.io.FixedLenFeature([], tf.string)
-        return lambda records, _: tf.io.parse_example(records, features)
+        return features
 
 
 def _own_share(

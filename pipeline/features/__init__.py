@@ -8,6 +8,10 @@ FEATURES = Registry(
         "numeric": "pipeline.features.numbers:Numeric",
         "integer": "pipeline.features.numbers:Integer",
         "categorical": "pipeline.features.categorical:Categorical",
+        "multi": "pipeline.features.multi:Multi",
+        "text": "pipeline.features.text:Text",
+        "vector": "pipeline.features.vector:Vector",
+        "date": "pipeline.features.date:Date",
         "image": "pipeline.features.image:Image",
     },
 )

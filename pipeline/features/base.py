@@ -1,12 +1,16 @@
 """What a feature type provides: its stored form, and what the train split shows of it."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import pyarrow as pa
+import pydantic
 
 from pipeline import schema
 from pipeline.sources.base import Column, Kind
+
+#: What parts the items of a list that is written as text.
+Separator = Annotated[str, pydantic.Field(min_length=1)]
 
 
 class Feature(schema.Section):
@@ -23,7 +27,7 @@ class Feature(schema.Section):
         return Column(name, self.kind, f"data.features.{name}")
 
     def store(self, column: pa.Array) -> pa.Array:
-        """The source's column as records hold it: float32, int64, text or bytes."""
+        """The source's column as records hold it: float32, int64, text, bytes or a list."""
         return column
 
     def summarize(self, stored: pa.Array) -> pa.Table:

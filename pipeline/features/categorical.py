@@ -1,39 +1,41 @@
-"""`categorical` features, and their vocabularies."""
+"""`categorical` features: a value gets its id from a vocabulary, or from a hash."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any, Self
 
 import pyarrow as pa
-import pyarrow.compute as pc
+import pydantic
 
 from pipeline import schema
+from pipeline.features import vocabulary
 from pipeline.features.base import Feature
+
+#: Ids are int32s.
+MAX_HASH_BUCKETS = 2**30
 
 
 class Categorical(Feature):
-    """The vocabulary holds the `max_size` commonest values that occur `min_count` times or more."""
+    """The vocabulary holds the `max_size` commonest values that occur `min_count` times or more.
+
+    With `hash_buckets` there is none, so nothing is counted, however many values there are.
+    """
 
     kind = "text"
 
     max_size: schema.Count = 10_000
     min_count: schema.Count = 1
+    hash_buckets: Annotated[schema.Count, pydantic.Field(le=MAX_HASH_BUCKETS)] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _hash_or_count(self) -> Self:
+        for key in ("max_size", "min_count"):
+            if self.hash_buckets and getattr(self, key) != type(self).model_fields[key].default:
+                raise schema.key_error(key, "with hash_buckets there is no vocabulary. Remove one.")
+        return self
 
     def summarize(self, stored: pa.Array) -> pa.Table:
-        values, counts = stored.drop_null().value_counts().flatten()
-        return pa.table({"value": values.cast(pa.large_string()), "count": counts})
+        return vocabulary.count(stored[:0] if self.hash_buckets else stored)
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        parts: list[pa.Table] = []
-        for summary in summaries:
-            parts.append(summary)
-            # Adding up only once the rest outgrows the total keeps time and memory linear.
-            if sum(map(len, parts[1:])) >= len(parts[0]):
-                parts = [_add_up(parts)]
-        counts = _add_up(parts).filter(pc.field("count") >= self.min_count)
-        commonest = counts.sort_by([("count", "descending"), ("value", "ascending")])
-        return {"vocabulary": commonest["value"][: self.max_size].to_pylist()}
-
-
-def _add_up(parts: list[pa.Table]) -> pa.Table:
-    by_value = pa.concat_tables(parts).group_by("value", use_threads=False)
-    return by_value.aggregate([("count", "sum")]).rename_columns({"count_sum": "count"})
+        values = vocabulary.commonest(summaries, self.max_size, self.min_count)
+        return {"hash_buckets": self.hash_buckets} if self.hash_buckets else {"vocabulary": values}

@@ -15,6 +15,7 @@ FEATURES = {
     "size (m²)": FeatureInfo(type="integer", statistics=STATISTICS, missing=3),
     "input_0": FeatureInfo(type="categorical", vocabulary=["a", "b"]),
     "città/東京": FeatureInfo(type="categorical", vocabulary=[f"v{n}" for n in range(300)]),
+    "tags": FeatureInfo(type="multi", hash_buckets=5, max_length=3),
     "front view": FeatureInfo(type="image", shape=(5, 6, 3)),
 }
 LABELS = {

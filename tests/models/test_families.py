@@ -37,6 +37,15 @@ def test_a_linear_model_of_one_large_vocabulary_is_a_table_and_a_bias(make_task)
     np.testing.assert_allclose(task.outputs(w, batch.features), expected, atol=1e-6)
 
 
+def test_a_list_is_pooled_without_its_padding(make_task):
+    note = FeatureInfo(type="text", vocabulary=["a", "b"], max_length=4)
+    task, _ = make_task("linear", features={"note": note})
+    w, ids = random_weights(task), np.array([[2, 2, 0, 1], [3, 1, 1, 1], [1, 1, 1, 1]], np.int32)
+    table = w["embedding_note/embeddings"]
+    pooled = np.array([(2 * table[2] + table[0]) / 3**0.5, table[3], np.zeros(3)])
+    np.testing.assert_allclose(task.outputs(w, {"note": ids}), pooled + w["output/bias"], atol=1e-6)
+
+
 def test_a_cnn_needs_an_image(make_task):
     with pytest.raises(InputError, match="needs a feature of type image"):
         make_task("cnn", features=WORDS)

@@ -1,0 +1,48 @@
+"""Dates: how late a time is, and where in the calendar it falls, in UTC."""
+
+import tensorflow as tf
+
+from pipeline.encoders import base
+from pipeline.manifest import FeatureInfo
+
+_WIDTHS = {"trend": 1, "month": 12, "day": 31, "weekday": 7, "hour": 24}
+
+
+class DateEncoder(base.Encoder):
+    """The trend standardized and each other part one-hot; then a missing flag, as for a number."""
+
+    stored = base.single(tf.int64)
+
+    def __init__(self, info: FeatureInfo) -> None:
+        assert info.statistics is not None and info.parts
+        self._statistics, self._parts, self._flag = info.statistics, info.parts, bool(info.missing)
+        self.spec = tf.TensorSpec([sum(_WIDTHS[p] for p in info.parts) + self._flag], tf.float32)
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        places = _calendar(values)
+        columns = [
+            base.standardize(values, self._statistics)[:, None]
+            if part == "trend"
+            else tf.one_hot(places[part], _WIDTHS[part])
+            for part in self._parts
+        ]
+        return base.with_gaps(tf.concat(columns, axis=1), base.is_missing(values), flag=self._flag)
+
+
+def _calendar(seconds: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Each part from 0, which is January or Monday.
+
+    After Howard Hinnant's `civil_from_days`. Years start in March, so that a leap day comes last,
+    and the calendar repeats in an era of 400 years.
+    """
+    days = seconds // 86_400
+    of_era = (days + 719_468) % 146_097
+    year = (of_era - of_era // 1460 + of_era // 36_524 - of_era // 146_096) // 365
+    of_year = of_era - (365 * year + year // 4 - year // 100)
+    from_march = (5 * of_year + 2) // 153
+    return {
+        "month": (from_march + 2) % 12,
+        "day": of_year - (153 * from_march + 2) // 5,
+        "weekday": (days + 3) % 7,
+        "hour": seconds % 86_400 // 3600,
+    }

@@ -1,0 +1,75 @@
+"""Numbers and vectors."""
+
+import tensorflow as tf
+
+from pipeline.encoders import base
+from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, Encoder, IdEncoder
+from pipeline.manifest import FeatureInfo
+
+
+def number_encoder(info: FeatureInfo) -> Encoder:
+    return NumberEncoder(info) if info.boundaries is None else BucketEncoder(info)
+
+
+def _stored(info: FeatureInfo) -> tf.io.FixedLenFeature:
+    return base.single(tf.int64 if info.type == "integer" else tf.float32)
+
+
+class NumberEncoder(Encoder):
+    """The scaled value, 0 if missing; beside it a missing flag, if train had any gaps."""
+
+    def __init__(self, info: FeatureInfo) -> None:
+        self._info = info
+        self.stored = _stored(info)
+        self.spec = tf.TensorSpec([2 if info.missing else 1], tf.float32)
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        missing = base.is_missing(values)
+        scaled = tf.where(missing, 0.0, self._scale(values))
+        return tf.stack([scaled, tf.cast(missing, tf.float32)][: self.spec.shape[0]], axis=-1)
+
+    def _scale(self, values: tf.Tensor) -> tf.Tensor:
+        if self._info.scale == "none":
+            return tf.cast(values, tf.float32)
+        if self._info.log_statistics:
+            wide = tf.cast(values, tf.float64)
+            logs = tf.sign(wide) * tf.math.log1p(tf.abs(wide))
+            return base.standardize(logs, self._info.log_statistics)
+        assert self._info.statistics is not None
+        return base.standardize(values, self._info.statistics)
+
+
+class BucketEncoder(IdEncoder):
+    """The id of a number's bucket, lowest first."""
+
+    spec = tf.TensorSpec([], tf.int32)
+
+    def __init__(self, info: FeatureInfo) -> None:
+        self._boundaries = info.boundaries or []
+        self.stored = _stored(info)
+        self.size = FIRST_KNOWN_ID + len(self._boundaries) + 1
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        boundaries = tf.constant(self._boundaries, tf.float64)
+        buckets = tf.searchsorted(boundaries, tf.cast(values, tf.float64))
+        return tf.where(base.is_missing(values), MISSING_ID, FIRST_KNOWN_ID + buckets)
+
+
+class VectorEncoder(Encoder):
+    """Each component scaled alone, all 0 if missing; then a missing flag, if train had any gaps."""
+
+    def __init__(self, info: FeatureInfo) -> None:
+        self._info = info
+        length = len(info.means or [])
+        self.stored = tf.io.FixedLenFeature(
+            [length], tf.float32, [base.MISSING[tf.float32]] * length
+        )
+        self.spec = tf.TensorSpec([length + bool(info.missing)], tf.float32)
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        missing = base.is_missing(values[:, 0])
+        if self._info.scale != "none":
+            means = tf.constant(self._info.means, tf.float64)
+            scales = tf.constant([std or 1.0 for std in self._info.stds or []], tf.float64)
+            values = tf.cast((tf.cast(values, tf.float64) - means) / scales, tf.float32)
+        return base.with_gaps(values, missing, flag=bool(self._info.missing))

@@ -1,0 +1,21 @@
+"""`text` features: stored as written, with a vocabulary of words."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.features import words
+from pipeline.features.sequence import Sequence
+
+
+class Text(Sequence):
+    kind = "text"
+
+    lowercase: bool = True
+
+    def items(self, stored: pa.Array) -> pa.ListArray:
+        return words.split(stored, lowercase=self.lowercase)
+
+    def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
+        return {**super().describe(summaries, source_type), "lowercase": self.lowercase}
