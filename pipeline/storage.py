@@ -4,23 +4,38 @@ URLs go through Beam's `FileSystems`. Local paths do not: Beam takes seconds to 
 whole tree to match one pattern, and reads the path of a file to delete as a pattern.
 """
 
+import concurrent.futures
 import contextlib
 import glob
 import gzip
 import hashlib
 import io
+import itertools
 import os
 import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO, TypeVar, cast
 
 from pipeline.errors import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _RAW = "uncompressed"  # Beam's CompressionTypes.UNCOMPRESSED; its default goes by the suffix.
+_LITTER = (
+    "__macosx",
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "@eadir",
+    "$recycle.bin",
+    "icon\r",
+)
+#: In an object store, a folder's files are read this many at a time.
+_READERS = 8
+
+_T = TypeVar("_T")
 
 
 def is_local(path: str) -> bool:
@@ -80,7 +95,65 @@ def walk(folder: str) -> Iterator[str]:
     yield from (file.path for file in found.metadata_list if not file.path.endswith("/"))
 
 
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that a file manager or an archiver leaves."""
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def listing(folder: str) -> Iterator[str]:
+    """The files under `folder` but for litter, relative to it, sorted folder by folder."""
+    if is_local(folder):
+        return _local_listing(folder, "", frozenset())
+    paths = (path[len(folder.rstrip("/")) + 1 :].split("/") for path in walk(folder))
+    return map("/".join, sorted(parts for parts in paths if not any(map(is_litter, parts))))
+
+
+def _local_listing(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    """Follows links, except those back to a folder that it is in."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    with _reading(folder), os.scandir(folder) as entries:
+        found = sorted((entry.name, entry.is_dir()) for entry in entries)
+    for name, is_dir in found:
+        if is_litter(name):
+            continue
+        if is_dir:
+            yield from _local_listing(f"{folder}/{name}", f"{prefix}{name}/", above | {real})
+        else:
+            yield prefix + name
+
+
+def _is_folder_only(path: str) -> bool:
+    """In an object store, one name can be both a file and a folder."""
+    return os.path.isdir(path) if is_local(path) else not exists(path) and is_folder(path)
+
+
+def _each_file(folder: str, measure: Callable[[str], _T]) -> Iterator[tuple[str, _T | None]]:
+    """Each name of the folder's `listing` with its measure; None if it cannot be read."""
+
+    def attempt(name: str) -> _T | None:
+        path = f"{folder}/{name}"
+        with contextlib.suppress(InputError):
+            if not is_local(path) or os.path.isfile(path):  # Opening a pipe would wait for ever.
+                return measure(path)
+        return None
+
+    names = listing(folder)
+    with concurrent.futures.ThreadPoolExecutor(_READERS) as pool:
+        while batch := list(itertools.islice(names, 1024)):
+            # Threads hide the wait for an answer. On a disk they would only take turns.
+            each = map if is_local(folder) else pool.map
+            yield from zip(batch, each(attempt, batch), strict=True)
+
+
 def size(path: str) -> int:
+    """Of a file, or of all the files in a folder's `listing`."""
+    if _is_folder_only(path):
+        return sum(each or 0 for _, each in _each_file(path, _file_size))
+    return _file_size(path)
+
+
+def _file_size(path: str) -> int:
     with _reading(path):
         return os.path.getsize(path) if is_local(path) else int(_filesystem(path).size(path))
 
@@ -106,6 +179,16 @@ def read_range(path: str, offset: int, size: int) -> bytes:
 
 
 def sha256(path: str) -> str:
+    """Of a file, or of the names and checksums of all the files in a folder's `listing`."""
+    if not _is_folder_only(path):
+        return _file_sha256(path)
+    digest = hashlib.sha256()
+    for name, checksum in _each_file(path, _file_sha256):
+        digest.update(os.fsencode(f"{name}\0{checksum}\0"))
+    return digest.hexdigest()
+
+
+def _file_sha256(path: str) -> str:
     digest = hashlib.sha256()
     with open_binary(path) as file, _reading(path):
         while block := file.read(1 << 20):

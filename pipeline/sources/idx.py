@@ -12,14 +12,12 @@ import pyarrow as pa
 
 from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.sources import base
+from pipeline.sources import base, counted_rows
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.files import FileSource
-
-MAX_IMAGE_BYTES = 1 << 26
+from pipeline.sources.kinds.images import KINDS, MAX_IMAGE_BYTES
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
-_LABEL_TYPES = {"text": pa.string(), "number": pa.float64(), "integer": pa.int64()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +36,12 @@ class _Header:
         return self.dtype.itemsize * math.prod(self.shape)
 
 
-#: For the images and for the labels: their file's header, and the path of a copy of some items.
-_Piece = list[tuple[_Header, str]]
+@dataclasses.dataclass(frozen=True)
+class _Piece:
+    """The items at `counts`. For the images and the labels: their header, and a copy's path."""
+
+    counts: range
+    copies: list[tuple[_Header, str]]
 
 
 class IdxSource(FileSource):
@@ -64,6 +66,9 @@ class IdxSource(FileSource):
                 inputs.append(Input(len(inputs), split, (path, *labels[place : place + 1])))
         return inputs
 
+    def names(self, input: Input) -> list[str]:
+        return ["image", "label"][: len(input.paths)]
+
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         images, *labels = map(_header, input.paths)
         if labels and labels[0].count != images.count:
@@ -75,7 +80,7 @@ class IdxSource(FileSource):
             if column.name not in ("image", "label"):
                 remedy = suggest(column.name, ("image", "label"))
                 raise InputError(f"{column.key}: IDX has no column '{column.name}'. {remedy}")
-            if (column.name == "image") != (column.kind == "image"):
+            if (column.name == "image") != (column.kind in KINDS):
                 raise InputError(f"{column.key}: 'image', and only 'image', is of type image.")
             if column.name == "label" and not labels:
                 raise InputError(
@@ -93,30 +98,28 @@ class IdxSource(FileSource):
             step = max(base.PIECE_BYTES // images.item_bytes, 1)
             for start in range(0, images.count, step):
                 count = min(step, images.count - start)
-                piece = [(header, f"{scratch}{header.name}-{start}") for header in streams]
-                for header, copy in piece:
+                copies = [(header, f"{scratch}{header.name}-{start}") for header in streams]
+                for header, copy in copies:
                     items = streams[header].read(count * header.item_bytes)
                     if len(items) < count * header.item_bytes:
                         whole = start + len(items) // header.item_bytes
                         raise _wrong_length(header, f"ends after {whole:,} of")
                     storage.write(copy, items)
-                yield piece
+                yield _Piece(range(start, start + count), copies)
             for header, file in streams.items():
                 if file.read(1):  # Reading to the end also makes gzip check its checksum.
                     raise _wrong_length(header, "goes on after")
 
     def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
-        items = {h.name: np.frombuffer(storage.read(copy), h.dtype) for h, copy in piece}
-        header = piece[0][0]
+        items = {h.name: np.frombuffer(storage.read(copy), h.dtype) for h, copy in piece.copies}
+        header = piece.copies[0][0]
         pixels = pa.FixedSizeListArray.from_arrays(items["image"], header.item_bytes)
         images = pa.fixed_shape_tensor(pa.uint8(), (*header.shape, 1)[:3]).wrap_array(pixels)
-
-        def values(column: Column) -> pa.Array:
-            if column.name == "image":
-                return images
-            return pa.array(items["label"].astype(np.int64)).cast(_LABEL_TYPES[column.kind])
-
-        return Rows({column: values(column) for column in columns}, np.arange(len(images)), [])
+        cells = {
+            column: images if column.name == "image" else pa.array(items["label"].astype(np.int64))
+            for column in columns
+        }
+        return counted_rows.convert(cells, piece.counts)
 
 
 def _header(path: str) -> _Header:

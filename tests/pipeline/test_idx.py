@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import InputError
+from pipeline.sources.idx import IdxSource
 
 KEYS = {"source": {"format": "idx"}, "features": {"image": "image"}, "label": {"column": "label"}}
 
@@ -36,7 +37,32 @@ def test_each_image_keeps_its_label(save, prepare_data, shape, stored):
     assert found == {number: images[number].tobytes() for number in range(40)}
 
 
+def flat(levels, *shape):
+    return idx(np.multiply.outer(levels, np.ones(shape)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "stored"), [({}, (2, 2, 1)), ({"size": [5, 3], "channels": 3}, (5, 3, 3))]
+)
+def test_images_come_to_one_shape(save, prepare_data, keys, stored):
+    few, many = np.array([10, 20]), np.array([30, 40, 50])
+    files = save(flat(few, 1, 4, 3), idx(few), flat(many, 2, 2), idx(many))
+    data = prepare_data(files, **KEYS | {"features": {"image": {"type": "image", **keys}}})
+
+    assert data.manifest.features["image"].shape == stored
+    found = {int(example["label"]): example["image"] for example in data.examples("train")}
+    assert found == {level: bytes([level]) * np.prod(stored) for level in range(10, 60, 10)}
+
+
 IMAGES, LABELS = idx(np.zeros((4, 2, 2))), idx(np.arange(4))
+
+
+@pytest.mark.parametrize(
+    ("contents", "names"), [([IMAGES], ["image"]), ([LABELS, IMAGES], ["image", "label"])]
+)
+def test_names(save, contents, names):
+    source = IdxSource(format="idx", files=save(*contents))
+    assert source.names(source.inputs()[0]) == names
 
 
 @pytest.mark.parametrize(
@@ -50,7 +76,6 @@ IMAGES, LABELS = idx(np.zeros((4, 2, 2))), idx(np.arange(4))
         ([b"a,b\n1,2\n"], "not an IDX file"),
         ([idx(np.zeros((4, 2)))], "3 or 4 dimensions"),
         ([struct.pack(">HBB3I", 0, 8, 3, 1, 2**20, 2**20)], "above the limit"),
-        ([IMAGES, LABELS, idx(np.zeros((4, 1, 4))), LABELS], r"\[1, 4, 1\] in .*\[2, 2, 1\] in"),
     ],
 )
 def test_faulty_files(save, prepare_data, contents, message):

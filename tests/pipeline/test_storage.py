@@ -1,10 +1,12 @@
 import gzip
 import io
+import os
 import posixpath
 from pathlib import Path
 
 import pytest
 from apache_beam.io.filesystem import FileMetadata, FileSystem
+from PIL import Image
 
 from pipeline import storage
 from pipeline.errors import InputError
@@ -69,7 +71,10 @@ class Bucket(FileSystem):
         for path in paths:
             OBJECTS.pop(path, None)
 
-    mkdirs = copy = last_updated = None
+    def last_updated(self, path):
+        return 0.0
+
+    mkdirs = copy = None
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +112,49 @@ def test_deleting_takes_names_literally(root):
         storage.write(f"{root}/{name}", b"x")
     storage.delete_folder(f"{root}/a[1]")
     assert list(storage.walk(root)) == [f"{root}/a1/x"]
+
+
+def test_a_listing_is_sorted_and_free_of_litter(root):
+    litter = (".DS_Store", "a/Thumbs.db", "a/._x", "__MACOSX/a/x", ".git/x")
+    for name in ("b/x", "a b/x", "a/y", "a/x/z", "top", *litter):
+        storage.write(f"{root}/{name}", b"x")
+    assert list(storage.listing(root)) == ["a/x/z", "a/y", "a b/x", "b/x", "top"]
+
+
+def test_a_folder_has_a_size_and_a_checksum(root):
+    def fingerprint(**files):
+        storage.delete_folder(f"{root}/f")
+        for name, data in files.items():
+            storage.write(f"{root}/f/class/{name}", data)
+        return storage.size(f"{root}/f"), storage.sha256(f"{root}/f")
+
+    size, checksum = fingerprint(a=b"12", b=b"3")
+    assert size == 3
+    assert fingerprint(b=b"3", a=b"12", **{".DS_Store": b"x"}) == (size, checksum)
+    changes = [{"a": b"1", "b": b"23"}, {"a": b"12", "c": b"3"}, {"a": b"12", "b": b"3", "c": b""}]
+    assert checksum not in [fingerprint(**files)[1] for files in (*changes, {"a": b"12"})]
+
+
+def test_a_folder_may_hold_links_and_pipes(tmp_path):
+    storage.write(f"{tmp_path}/elsewhere/x", b"12")
+    (folder := tmp_path / "f").mkdir()
+    for name, target in {"in": "../elsewhere", "loop": ".", "lost": "absent"}.items():
+        (folder / name).symlink_to(target)
+    os.mkfifo(folder / "pipe")
+    assert list(storage.listing(str(folder))) == ["in/x", "lost", "pipe"]
+    before = storage.sha256(str(folder))
+    storage.write(f"{tmp_path}/elsewhere/x", b"13")
+    assert storage.sha256(str(folder)) != before
+
+
+def test_images_in_an_object_store(prepare_data):
+    for level in range(20):
+        Image.new("L", (2, 1), level).save(file := io.BytesIO(), "PNG")
+        OBJECTS[f"bucket://b/in/{level % 2}/{level}.png"] = file.getvalue()
+    keys = {"features": {"image": "image"}, "label": {"column": "label"}}
+    data = prepare_data({"train": "bucket://b/in"}, source={"format": "images"}, **keys)
+    found = {example["image"]: int(example["label"]) for example in data.examples("train")}
+    assert found == {bytes([level] * 2): level % 2 for level in range(20)}
 
 
 def test_a_failed_write_changes_nothing(root):
