@@ -11,6 +11,11 @@ from pipeline import schema
 
 #: About how much of an input one piece holds, and so what a worker has in memory at once.
 PIECE_BYTES = 8 << 20
+#: The longest row of a text format, and the widest row of any format.
+MAX_ROW_BYTES = 4 << 20
+MAX_COLUMNS = 20_000
+#: Where each row names its own columns, this many rows show which ones a file has.
+HEAD_ROWS = 10_000
 
 Kind = Literal["text", "number", "integer", "time", "texts", "numbers", "image", "image_shape"]
 

@@ -46,7 +46,7 @@ class FileSource(Source):
         seen: dict[str, Input] = {}
         for split, patterns in by_split:
             key = f"{_KEY}.{split}" if split else _KEY
-            for path in (path for pattern in patterns for path in _match(pattern, key)):
+            for path in (path for pattern in patterns for path in self._find(pattern, key)):
                 input = Input(len(inputs), split, (path,))
                 first = seen.setdefault(os.path.realpath(path), input)
                 if first is not input:
@@ -57,6 +57,10 @@ class FileSource(Source):
                     raise InputError(f"{path}: the file is empty. Fill it, or drop it from {key}.")
                 inputs.append(input)
         return inputs
+
+    def _find(self, pattern: str, key: str) -> list[str]:
+        """The paths of the inputs that `pattern`, an entry of `key`, stands for."""
+        return _match(pattern, key)
 
 
 def _match(pattern: str, key: str) -> list[str]:

@@ -9,16 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.errors import InputError
+from pipeline.sources.base import MAX_COLUMNS, MAX_ROW_BYTES
 from pipeline.sources.csv.keys import CsvKeys
-from pipeline.sources.csv.names import loose
-from pipeline.sources.csv.records import (
-    MAX_COLUMNS,
-    MAX_ROW_BYTES,
-    NO_DELIMITER,
-    Dialect,
-    Records,
-    readable,
-)
+from pipeline.sources.csv.records import NO_DELIMITER, Dialect, Records
+from pipeline.sources.encoding import readable
+from pipeline.sources.names import loose
 
 #: How much of a file its layout is judged by, at most.
 HEAD_BYTES = 2 * MAX_ROW_BYTES

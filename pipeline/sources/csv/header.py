@@ -11,11 +11,15 @@ from pipeline.sources.base import Column
 from pipeline.sources.csv import dialect
 from pipeline.sources.csv.dialect import Row, usual_width
 from pipeline.sources.csv.keys import CsvKeys
-from pipeline.sources.csv.names import locate, loose
 from pipeline.sources.csv.records import Dialect
+from pipeline.sources.names import locate, loose
 from pipeline.sources.values import NOT_AVAILABLE
 
 _MOST_TITLES = 10
+_TWINS = (
+    "Rename one, or skip the header with data.source.skip_lines and give other names in "
+    "data.source.columns."
+)
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 
@@ -55,7 +59,7 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
     else:
         header = _find_header(path, rows, columns)
         names = rows[header].cells
-        locate(columns, names, f"{path}, line {rows[header].line}")
+        locate(columns, names, f"{path}, line {rows[header].line}", _TWINS)
 
     titles = rows[: _count_titles(rows, len(names)) if header is None else header]
     data = rows[len(titles) + (header is not None) :]

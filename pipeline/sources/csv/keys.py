@@ -1,11 +1,11 @@
 """The keys of `data.source` for delimited text."""
 
-import codecs
 from typing import Self
 
 import pydantic
 
 from pipeline import schema
+from pipeline.sources.encoding import Encoding
 from pipeline.sources.files import FileSource
 from pipeline.sources.values import DecimalMark
 
@@ -17,7 +17,7 @@ class CsvKeys(FileSource):
     delimiter: str | None = None
     quote: str | None = None
     decimal: DecimalMark | None = None
-    encoding: str | None = None
+    encoding: Encoding | None = None
     missing: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
     skip_lines: schema.Whole = 0
 
@@ -35,12 +35,6 @@ class CsvKeys(FileSource):
             raise schema.key_error("delimiter", "expected characters other than quote or line end")
         if self.quote not in (None, "none", '"', "'"):
             raise schema.key_error("quote", f"""expected '"', "'" or none, got {self.quote!r}""")
-        try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
-        except (LookupError, ValueError):
-            raise schema.key_error(
-                "encoding", f"unknown encoding {self.encoding!r}. Try utf-8, utf-16 or cp1252"
-            ) from None
         return self
 
     @property

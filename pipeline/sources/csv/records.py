@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from pipeline.sources.base import MAX_COLUMNS, MAX_ROW_BYTES
 from pipeline.sources.csv.quotes import NO_QUOTES, find_quotes
-
-MAX_ROW_BYTES = 4 << 20
-MAX_COLUMNS = 20_000
+from pipeline.sources.encoding import readable
 
 #: The delimiter of a file with one column. No row that is read holds it.
 NO_DELIMITER = "\0"
@@ -191,13 +190,6 @@ class Records:
 def literal(data: bytes) -> str:
     """A pattern for just these bytes, in Arrow's regular expressions on binary arrays."""
     return "".join(rf"\x{byte:02x}" for byte in data)
-
-
-def readable(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
 
 
 def _blank_out_marks(data: bytes) -> bytes:

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from pipeline import storage
 from pipeline.sources import kinds, values
 from pipeline.sources.base import Column, Rejected, Rows
-from pipeline.sources.csv.encoding import to_utf8
 from pipeline.sources.csv.header import Layout, check_order, is_header
-from pipeline.sources.csv.names import locate
 from pipeline.sources.csv.records import Records, literal
+from pipeline.sources.encoding import to_utf8
+from pipeline.sources.names import locate
 
 
 @dataclasses.dataclass(frozen=True)

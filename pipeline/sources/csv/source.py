@@ -2,23 +2,28 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from pipeline import storage
 from pipeline.sources import base
-from pipeline.sources.base import Column, Input, Rows
+from pipeline.sources.base import MAX_ROW_BYTES, Column, Input, Rows
 from pipeline.sources.csv import decimal_mark
 from pipeline.sources.csv.dialect import HEAD_BYTES, too_long
-from pipeline.sources.csv.encoding import EncodingEvidence, Text, open_text
 from pipeline.sources.csv.header import Layout, find_layout, is_totals
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.quoting import QuotingEvidence, check_unclosed
-from pipeline.sources.csv.records import MAX_ROW_BYTES, Dialect, Records
+from pipeline.sources.csv.records import Dialect, Records
 from pipeline.sources.csv.rows import Piece, read_rows
+from pipeline.sources.encoding import EncodingEvidence, Text, open_text
 from pipeline.sources.values import DecimalMark
 
 _DECIMAL_SAMPLE_BYTES = 1 << 18
+_MARKUP = {
+    rb"(?i)\s*<(!doctype|html|\?xml)": "an HTML or XML document. Export the table as CSV",
+    rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON. Set data.source.format to jsonl",
+}
 
 
 class CsvSource(CsvKeys):
@@ -27,13 +32,13 @@ class CsvSource(CsvKeys):
     def names(self, input: Input) -> list[str]:
         """The header's names. With no header and no `columns`, these are the first row's cells."""
         (path,) = input.paths
-        with open_text(path, self.encoding) as text:
+        with self._open(path) as text:
             head = text.peek(HEAD_BYTES)
         return [name for name in find_layout(path, head, self, []).names if name]
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         (path,) = input.paths
-        with open_text(path, self.encoding) as text:
+        with self._open(path) as text:
             find_layout(path, text.peek(HEAD_BYTES), self, columns)
 
     def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[Piece]:
@@ -42,7 +47,7 @@ class CsvSource(CsvKeys):
         numeric = [column for column in columns if column.kind in ("number", "integer")]
         pieces: list[Piece] = []
         decimal_matters, totals_line = False, None
-        with open_text(path, self.encoding) as text:
+        with self._open(path) as text:
             layout = find_layout(path, text.peek(HEAD_BYTES), self, columns)
             encodings, quoting = EncodingEvidence(), QuotingEvidence(path, layout)
             encodings.add(text.read(layout.start), 1)
@@ -78,6 +83,9 @@ class CsvSource(CsvKeys):
 
     def read(self, piece: Piece, columns: Sequence[Column]) -> Rows:
         return read_rows(piece, columns, self.missing)
+
+    def _open(self, path: str) -> AbstractContextManager[Text]:
+        return open_text(path, self.encoding, "delimited text", _MARKUP)
 
 
 def _blocks(text: Text, layout: Layout) -> Iterator[tuple[bytes, Records, int]]:

@@ -16,7 +16,7 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
-    if pa.types.is_string(cells.type):
+    if pa.types.is_string(cells.type) and _is_utf8(cells):
         return values.convert(
             cells, column.kind, missing=spelling.missing, decimal=spelling.decimal
         )
@@ -58,6 +58,15 @@ def _unwrap(cells: pa.Array) -> pa.Array:
     if isinstance(cells.type, pa.BaseExtensionType):
         return _unwrap(cells.storage)
     return cells.cast(pa.float32()) if pa.types.is_float16(cells.type) else cells
+
+
+def _is_utf8(cells: pa.Array) -> bool:
+    """Arrow takes a Parquet file's word for it."""
+    try:
+        cells.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _is_text(type: pa.DataType) -> bool:

@@ -1,0 +1,25 @@
+"""The keys of `data.source` for JSON."""
+
+import os
+from contextlib import AbstractContextManager
+
+import pydantic
+
+from pipeline import schema
+from pipeline.sources.encoding import Encoding, Text, open_text
+from pipeline.sources.files import FileSource
+from pipeline.sources.kinds import Spelling
+
+
+class JsonKeys(FileSource):
+    """`optional` lists the columns that a file's first rows may all lack."""
+
+    encoding: Encoding | None = None
+    missing: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
+    optional: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
+
+    def _open(self, path: str) -> AbstractContextManager[Text]:
+        return open_text(path, self.encoding, "JSON")
+
+    def _spelling(self, path: str) -> Spelling:
+        return Spelling(self.missing, folder=os.path.dirname(path))

@@ -1,0 +1,5 @@
+"""Parquet files."""
+
+from pipeline.sources.parquet.source import ParquetSource
+
+__all__ = ["ParquetSource"]

@@ -1,0 +1,170 @@
+"""The `text` source: one row a line, or one a file."""
+
+import dataclasses
+import glob
+import os
+import posixpath
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import pyarrow as pa
+
+from pipeline import storage
+from pipeline.errors import InputError
+from pipeline.sources import base, kinds, spans
+from pipeline.sources.base import Column, Input, Rows
+from pipeline.sources.cells import RowBuilder
+from pipeline.sources.encoding import Encoding, EncodingEvidence, open_text, to_utf8
+from pipeline.sources.files import FileSource
+from pipeline.sources.names import locate
+from pipeline.sources.spans import Framing, Span
+
+_NAMES = ("text", "file", "folder")
+_SUFFIXES = (".txt", ".txt.gz")
+_LINES = Framing(spans.whole_lines, "Break it into shorter lines.", "line")
+#: Opening a file takes about as long as reading this much.
+_LEAST_BYTES = 1 << 12
+
+
+@dataclasses.dataclass(frozen=True)
+class _Piece:
+    """Parts of the files of one input: lines, or the paths of whole documents."""
+
+    input_path: str
+    parts: list[Span | str]
+
+
+class TextSource(FileSource):
+    """Its columns are `text`, and the names of the text's `file` and of that file's `folder`."""
+
+    unit: Literal["line", "document"] = "line"
+    encoding: Encoding | None = None
+
+    def names(self, input: Input) -> list[str]:
+        return list(_NAMES)
+
+    def check(self, input: Input, columns: Sequence[Column]) -> None:
+        locate(columns, _NAMES, input.paths[0])
+        if self.unit == "line":
+            with open_text(next(_files(input.paths[0])), self.encoding) as text:
+                _LINES.peek(text, 1 << 12, 1)
+
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+        parts: list[Span | str] = []
+        total = 0
+        for number, path in enumerate(_files(input.paths[0])):
+            for part, size in self._parts(path, f"{scratch}-{number}"):
+                if parts and total + size > base.PIECE_BYTES:
+                    yield _Piece(input.paths[0], parts)
+                    parts, total = [], 0
+                parts.append(part)
+                total += max(size, _LEAST_BYTES)
+        yield _Piece(input.paths[0], parts)
+
+    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+        texts: list[bytes] = []
+        lines: list[int] = []
+        paths: list[str] = []
+        faults: dict[int, str] = {}
+        for part in piece.parts:
+            path = part if isinstance(part, str) else part.path
+            found, numbers, reasons = self._texts(part)
+            where = (
+                "" if path == piece.input_path else f"{path.removeprefix(piece.input_path + '/')} "
+            )
+            faults |= {len(texts) + row: where + reason for row, reason in reasons.items()}
+            texts += found
+            lines += numbers
+            paths += [path] * len(found)
+
+        rows = RowBuilder(len(texts), kinds.Spelling(folder=os.path.dirname(piece.input_path)))
+        for row, reason in faults.items():
+            rows.reject(row, reason)
+        places = locate(columns, _NAMES, piece.input_path)
+        for column in columns:
+            rows.add(column, _cells(_NAMES[places[column.name]], texts, paths))
+        return rows.finish(lines.__getitem__, lambda row: texts[row].decode())
+
+    def _find(self, pattern: str, key: str) -> list[str]:
+        """A folder is one input, so that many small documents do not each cost a task."""
+        if storage.is_folder(pattern):
+            folders = [pattern.rstrip("/")]
+        else:
+            found = sorted(glob.glob(pattern.rstrip("/"))) if storage.is_local(pattern) else []
+            folders = list(filter(os.path.isdir, found))
+        if not folders:
+            return super()._find(pattern, key)
+        if files := [] if storage.is_folder(pattern) else storage.match(pattern):
+            raise InputError(
+                f"{key}: {pattern} matches both files, such as {files[0]}, and folders, such as "
+                f"{folders[0]}. End it in / for the folders, or in *.txt for the files."
+            )
+        for folder in folders:
+            if not any(_files(folder)):
+                raise InputError(
+                    f"{key}: {folder} holds no .txt file. Name other files with a pattern, as in "
+                    f"{folder}/*.md."
+                )
+        return folders
+
+    def _parts(self, path: str, scratch: str) -> list[tuple[Span | str, int]]:
+        """A file's parts, each with about its size."""
+        if self.unit == "document":
+            return [(path, storage.size(path) * (8 if path.endswith(".gz") else 1))]
+        with open_text(path, self.encoding) as text:
+            return [(span, span.size) for span in spans.cut(text, _LINES, scratch)]
+
+    def _texts(self, part: Span | str) -> tuple[list[bytes], list[int], dict[int, str]]:
+        """A part's rows, their lines, and why some of them are unreadable."""
+        if isinstance(part, Span):
+            texts, lines = spans.filled_lines(data := part.load(), part.path, part.line, _LINES)
+            damaged = (row for row, text in enumerate(texts) if 0 in text) if 0 in data else ()
+            return texts, lines, dict.fromkeys(damaged, spans.NOT_TEXT.format(part.encoding))
+        try:
+            document = self._document(part)
+        except InputError as error:
+            return [b""], [1], {0: str(error).removeprefix(part).lstrip(" ,:")}
+        return ([document], [1], {}) if document else ([], [], {})
+
+    def _document(self, path: str) -> bytes:
+        with open_text(path, self.encoding) as text:
+            data = text.read(base.MAX_ROW_BYTES + 1)
+        if len(data) > base.MAX_ROW_BYTES:
+            raise InputError(
+                f"{path} is longer than the limit of {base.MAX_ROW_BYTES >> 20} MiB. Split it, or "
+                "set data.source.unit to line."
+            )
+        evidence = EncodingEvidence()
+        if not text.is_utf8:
+            evidence.add(data, 1)
+        data = to_utf8(data, encoding := evidence.verdict(path))
+        if 0 in data:
+            raise InputError(f"{path} {spans.NOT_TEXT.format(encoding)}")
+        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").strip(b" \t\n\f\x1a")
+
+
+def _files(path: str) -> Iterator[str]:
+    """A folder's text files, or a file itself."""
+    if storage.is_folder(path):
+        names = storage.listing(path)
+        yield from (f"{path}/{name}" for name in names if name.lower().endswith(_SUFFIXES))
+    else:
+        yield path
+
+
+def _cells(name: str, texts: list[bytes], paths: list[str]) -> pa.Array:
+    if name == "text":
+        return pa.array(texts, pa.string())
+    part = _stem if name == "file" else _folder
+    # macOS spells the accents in a name apart from their letters. A name need not be UTF-8.
+    names = {path: os.fsencode(unicodedata.normalize("NFC", part(path))) for path in set(paths)}
+    return pa.array(map(names.get, paths), pa.binary())
+
+
+def _stem(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path).removesuffix(".gz"))[0]
+
+
+def _folder(path: str) -> str:
+    return posixpath.basename(posixpath.dirname(path))

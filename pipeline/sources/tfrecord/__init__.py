@@ -1,0 +1,5 @@
+"""TFRecord files of tf.train.Example, read without TensorFlow."""
+
+from pipeline.sources.tfrecord.source import TfrecordSource
+
+__all__ = ["TfrecordSource"]

@@ -1,0 +1,91 @@
+"""Finds the records of someone else's TFRecord file.
+
+Unlike `pipeline.tfrecord`, which reads our own, this leaves the data's checksums to the workers,
+and lets them reject a damaged record alone.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import google_crc32c
+import numpy as np
+
+from pipeline import storage
+from pipeline.errors import InputError
+from pipeline.tfrecord import FRAME_BYTES, mask
+
+MAX_RECORD_BYTES = 64 << 20
+
+_HEADER = struct.Struct("<QI")
+
+
+def is_plain(path: str) -> bool:
+    """Whether the file starts with a record. One of 35,615 bytes starts just as gzip does."""
+    start = storage.read_range(path, 0, _HEADER.size)
+    return len(start) == _HEADER.size and _HEADER.unpack(start)[1] == _checksum(start[:8])
+
+
+def open_records(path: str) -> BinaryIO:
+    return storage.open_binary(path) if is_plain(path) else storage.open_decompressed(path)
+
+
+def blocks(path: str, size: int) -> Iterator[tuple[bytes, int]]:
+    """The file's content in blocks of about `size` bytes of whole records, each with its count."""
+    with open_records(path) as file:
+        data, before = b"", 0
+        while more := file.read(max(size, len(data))):
+            data += more
+            if len(found := bounds(data, path, before)) > 1:
+                yield data[: found[-1]], len(found) - 1
+                data, before = data[found[-1] :], before + len(found) - 1
+    if data:
+        raise InputError(f"{path}: the file ends inside record {before + 1}. Copy it again.")
+
+
+def bounds(data: bytes, path: str, before: int) -> list[int]:
+    """Where each whole record starts, and the last one ends. `before` records precede them."""
+    found = [start := 0]
+    checksums: dict[int, int] = {}
+    size, unpack = len(data), _HEADER.unpack_from
+    while start + _HEADER.size <= size:
+        length, checksum = unpack(data, start)
+        if checksums.get(length) != checksum:
+            _check_header(data[start : start + _HEADER.size], path, before + len(found))
+            checksums[length] = checksum
+        start += length + FRAME_BYTES
+        if start <= size:
+            found.append(start)
+    return found
+
+
+def payloads(data: bytes, path: str, before: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where the data of each record starts and ends, and whether it passes its checksum."""
+    found = np.array(bounds(data, path, before))
+    starts, ends = found[:-1] + _HEADER.size, found[1:] - 4
+    each = (data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
+    actual = np.fromiter(map(google_crc32c.value, each), np.uint32, len(starts))
+    stored = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(4)].view("<u4").ravel()
+    return starts, ends, mask(actual) == stored
+
+
+def _checksum(data: bytes) -> int:
+    return mask(google_crc32c.value(data))
+
+
+def _check_header(header: bytes, path: str, number: int) -> None:
+    length, checksum = _HEADER.unpack(header)
+    if checksum != _checksum(header[:8]):
+        if number > 1:
+            raise InputError(
+                f"{path}: the length of record {number} fails its checksum, so no later record "
+                "can be found. Copy the file again."
+            )
+        if header[0] == 0x78 and int.from_bytes(header[:2]) % 31 == 0:
+            raise InputError(f"{path} is compressed with ZLIB. Write it with GZIP, or plain.")
+        raise InputError(f"{path} is not a TFRecord file. Check data.source.format.")
+    if length > MAX_RECORD_BYTES:
+        raise InputError(
+            f"{path}: record {number} is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB. "
+            "Write smaller records."
+        )
