@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from pipeline.command import start_tensorflow
@@ -27,9 +28,15 @@ class Outcome:
 
 
 def run_experiment(
-    config: ConfigLike, output: str | os.PathLike[str], *, overwrite: bool = False
+    config: ConfigLike,
+    output: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    beam_args: Sequence[str] = (),
 ) -> Outcome:
     """Runs the sections that `config` has into `output`, going on from what is there already.
+
+    `beam_args` are Beam's own flags, for the job that prepares the data.
 
     Raises:
         InputError: The config or the input is wrong. Every section is checked before any work,
@@ -54,7 +61,7 @@ def run_experiment(
         trainer.check(config)
 
     data = os.path.join(output, "data")
-    manifest = pipeline.run.prepare(config, data, overwrite=overwrite)
+    manifest = pipeline.run.prepare(config, data, overwrite=overwrite, beam_args=beam_args)
     if not trainers:
         return Outcome(data, manifest, results={}, report=None)
     if "federated" in trainers:

@@ -33,14 +33,26 @@ class Progress:
             self._redirect.__exit__(None, None, None)
             self._bar.close()
 
+    def turn_to(self, title: str, total: int, done: int = 0) -> None:
+        """Follows another count from here on, unless it is the one that it follows already."""
+        if (title, total) == (self._title, self._total):
+            return
+        self._title, self._total, self._first = title, total, done
+        self._started = time.monotonic()
+        if self._bar is not None:
+            self._bar.set_description_str(title, refresh=False)
+            self._bar.reset(total)
+            self._bar.initial = self._bar.n = self._bar.last_print_n = done
+
     def update(self, done: int, note: str = "") -> None:
         now = time.monotonic()
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(done - self._bar.n)
-        elif now - self._last_line >= _SECONDS_BETWEEN_LINES and done > self._first:
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            left = (now - self._started) / (done - self._first) * (self._total - done)
-            count = f"{self._unit} {done:,} of {self._total:,}"
-            parts = [count, note, f"{tqdm.format_interval(left)} left"]
+            parts = [f"{self._unit} {done:,} of {self._total:,}", note]
+            if done > self._first:
+                left = (now - self._started) / (done - self._first) * (self._total - done)
+                parts.append(f"{tqdm.format_interval(left)} left")
             log.info("%s: %s", self._title, ", ".join(filter(None, parts)))

@@ -11,6 +11,9 @@ from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
 from pipeline.job.opening import open_job, source_paths
 from pipeline.job.output import Output
+from pipeline.job.runner import Runner, choose
+from pipeline.job.stamps import Stamps
+from pipeline.job.watch import Watch
 from pipeline.manifest import Manifest
 
 log = logging.getLogger("fedbeam")
@@ -31,19 +34,14 @@ def prepare(
         config: A YAML file's path, or what it would hold.
         output: A new or empty folder, or one that an earlier call wrote to.
         overwrite: Replace a finished dataset.
-        beam_args: Beam's own flags. Without them the job runs in this process.
+        beam_args: Beam's own flags. Without them the job runs on this machine's cores.
 
     Raises:
         InputError: The config, the flags, the source files or the output are wrong.
     """
     data = data_config(load_config(config))
     folder = Output(output)
-    # Beam takes seconds to import, which a run that has nothing to do can spare.
-    pipeline = None
-    if beam_args:
-        from pipeline.job import runner
-
-        pipeline = runner.new_pipeline(beam_args)
+    runner = choose(beam_args)
     folder.check_is_ours()
     finished = None if overwrite else folder.manifest()
     if finished:
@@ -51,18 +49,27 @@ def prepare(
         log.info("%s is already prepared; nothing to do.", folder.layout.root)
         return finished
 
-    job, inputs = open_job(data, folder.layout)
-    from pipeline.job import graph, runner
-
-    pipeline = pipeline or runner.new_pipeline(())
-    graph.build(pipeline, job, inputs)
-    with folder.rewriting(source_paths(data)):
-        log.info("preparing %s", folder.layout.root)
-        pipeline.run().wait_until_finish()
-        manifest = folder.commit()
+    manifest = _run(data, folder, runner)
     for warning in manifest.warnings:
         log.warning("%s", warning)
     return manifest
+
+
+def _run(data: DataConfig, folder: Output, runner: Runner) -> Manifest:
+    sources = source_paths(data)
+    stamps = Stamps(sources)
+    with runner.workers(sources, folder.layout.root):
+        job, inputs = open_job(data, folder.layout)
+        from pipeline.job import graph  # Imports Beam, for seconds in which the workers start.
+
+        pipeline = runner.new_pipeline()
+        graph.build(pipeline, job, inputs)
+        watch = Watch(pipeline, folder.layout, len(inputs))
+        with folder.rewriting(sources):
+            log.info("preparing %s", folder.layout.root)
+            with stamps.unchanged(), watch.showing():
+                runner.run(pipeline)
+            return folder.commit()
 
 
 def _check_is_current(manifest: Manifest, data: DataConfig, folder: Output) -> None:
@@ -105,7 +112,7 @@ def command(argv: Sequence[str]) -> int:
     parser = Parser(
         prog="python -m pipeline.run",
         description="Prepares raw files as TFRecords with Beam.",
-        epilog="Other flags go to Beam, as in --direct_num_workers=4.",
+        epilog="Other flags go to Beam, as in --direct_num_workers=4 or --runner=DaskRunner.",
     )
     parser.add_argument("--config", required=True, help="a YAML file with a `data` section")
     parser.add_argument("--output", required=True, metavar="DATA", help="the dataset's folder")

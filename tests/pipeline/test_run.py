@@ -9,7 +9,7 @@ import pytest
 
 from pipeline import run
 from pipeline.job.output import Output
-from pipeline.job.stages import finish
+from pipeline.job.stages import finish, read
 from pipeline.sources.csv import CsvSource
 
 
@@ -92,6 +92,7 @@ def test_changed_files_are_noticed(command, write_table, tmp_path, change, messa
         (["--overwite"], "--overwite: unknown flag. Did you mean '--overwrite'?"),
         (["--direct_num_worker=2"], "Did you mean '--direct_num_workers'?"),
         (["--direct_num_workers=two"], "invalid int value"),
+        (["--direct_num_workers=-1"], "0 for every core"),
         (["--runner=Nope"], "--runner Nope"),
     ],
 )
@@ -150,6 +151,27 @@ def test_a_killed_job_leaves_no_manifest_and_a_rerun_cleans_up(command, tmp_path
 
     assert command("--set", "data.split.test=0")[0] == 0
     assert files(tmp_path / "out") == clean
+
+
+@pytest.mark.parametrize("change", ["same size", "grown", "cut short", "deleted"])
+@pytest.mark.parametrize("before", [read, finish])
+def test_a_source_that_changes_under_the_job_fails_it(
+    command, tmp_path, monkeypatch, change, before
+):
+    path, task = tmp_path / "rows.csv", before.run
+    text = path.read_text()
+    os.utime(path, (0, 0))
+    edits = {"same size": text.replace("a", "c"), "grown": text + "7,a\n", "cut short": text[:50]}
+
+    def change_and_run(*arguments):
+        path.write_text(edits[change]) if change in edits else path.unlink()
+        return task(*arguments)
+
+    monkeypatch.setattr(before, "run", change_and_run)
+    status, _, messages = command()
+    assert status == 2
+    assert f"error: {path} changed while the job ran" in messages
+    assert files(tmp_path / "out").keys() <= {".fedbeam", "rejected/rows.jsonl"}
 
 
 def test_a_bug_on_a_worker_is_not_taken_for_bad_input(command, monkeypatch):

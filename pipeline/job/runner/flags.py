@@ -1,0 +1,44 @@
+"""Reads Beam's own flags, more strictly than Beam does."""
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from pipeline.errors import InputError, suggest
+
+_OWN_FLAGS = ("--config", "--output", "--set", "--overwrite", "--verbose")
+
+
+def runner_name(flags: Sequence[str]) -> str:
+    chooser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    chooser.add_argument("--runner", nargs="?")
+    return chooser.parse_known_args(flags)[0].runner or "DirectRunner"
+
+
+def parse(flags: Sequence[str]) -> PipelineOptions:
+    """The options, which from now on also hold for URLs: they may carry credentials."""
+    _check(flags)
+    options = PipelineOptions(list(flags))
+    FileSystems.set_options(options)
+    return options
+
+
+def _check(flags: Sequence[str]) -> None:
+    """Beam would ignore an unknown flag, and answer a bad value with pages of usage."""
+
+    def refuse(message: str) -> NoReturn:
+        raise InputError(f"{message}.")
+
+    parsers: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    (parser,) = parsers
+    parser.error = refuse  # type: ignore[method-assign]
+    if unknown := parser.parse_known_args(flags)[1]:
+        flag = unknown[0].partition("=")[0]
+        if flag.startswith("--dask_") and "dask" not in runner_name(flags).lower():
+            raise InputError(f"{flag} needs --runner=DaskRunner.")
+        known = [*_OWN_FLAGS, *(name for act in parser._actions for name in act.option_strings)]
+        raise InputError(f"{flag}: unknown flag. {suggest(flag, known, most=len(_OWN_FLAGS))}")

@@ -1,0 +1,106 @@
+"""Shows a job's progress on any runner.
+
+Few runners report counters while a job runs, but all share the output with the driver. So each task
+leaves a note there of the tasks that it has written to, and the driver reads the notes.
+"""
+
+import contextlib
+import functools
+import json
+import logging
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from pipeline import storage
+from pipeline.job import tasks
+from pipeline.job.layout import Layout
+from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.progress import Progress
+
+if TYPE_CHECKING:
+    import apache_beam as beam
+
+log = logging.getLogger("fedbeam")
+
+#: A job that is shorter than this shows nothing.
+QUIET_SECONDS = 2.0
+_SECONDS_BETWEEN_LOOKS = 0.5
+#: With many notes or a slow store, looks grow rarer, so as to take no more of the time than this.
+_MOST_LOAD = 0.02
+
+
+class Watch:
+    """Makes the tasks of `pipeline`, which has `inputs` inputs, leave their notes."""
+
+    def __init__(self, pipeline: "beam.Pipeline", layout: Layout, inputs: int) -> None:
+        # A name of its own, because a killed job's tasks may still be ending on a cluster.
+        self._folder = layout.scratch("progress", uuid.uuid4().hex)
+        self._inputs = inputs
+        self._read: set[str] = set()
+        self._due: dict[int, set[Key]] = defaultdict(set)
+        self._done: dict[int, set[Key]] = defaultdict(set)
+        tasks.wrap(pipeline, lambda *task: functools.partial(_with_note, self._folder, *task))
+
+    @contextlib.contextmanager
+    def showing(self) -> Iterator[None]:
+        if not log.isEnabledFor(logging.INFO):
+            yield
+            return
+        ended = threading.Event()
+        thread = threading.Thread(target=self._show, args=(ended,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+
+    def look(self) -> tuple[Stage, int, int] | None:
+        """The first stage that has work left, and how many of how many tasks it has done."""
+        for path in set(storage.walk(self._folder)) - self._read:
+            if path.endswith(".json"):
+                stage, key, addressed = json.loads(storage.read(path))
+                self._read.add(path)
+                self._done[stage].add(tuple(key))
+                for later, *later_key in addressed:
+                    self._due[later].add(tuple(later_key))
+        for stage in Stage:
+            total = max(len(self._due[stage]), self._inputs if stage == Stage.CUT else 0)
+            if len(self._done[stage]) < total:
+                return stage, len(self._done[stage]), total
+        return None
+
+    def _show(self, ended: threading.Event) -> None:
+        pause = QUIET_SECONDS
+        with contextlib.ExitStack() as stack:
+            progress = None
+            while not ended.wait(pause):
+                started = time.monotonic()
+                try:
+                    found = self.look()
+                except Exception:  # A store's passing fault is no reason to stop, or to say so.
+                    found = None
+                pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - started) / _MOST_LOAD)
+                if found:
+                    stage, done, total = found
+                    title = f"{stage.name.lower()} (stage {stage.value} of {len(Stage)})"
+                    if progress is None:
+                        progress = stack.enter_context(Progress(title, "task", total, done))
+                    progress.turn_to(title, total, done)
+                    progress.update(done)
+
+
+def _with_note(
+    folder: str, stage: Stage, task: tasks.Task, job: Job, key: Key, inbox: list[Any]
+) -> Iterator[Message | Count]:
+    addressed = set()
+    for output in task(job, key, inbox):
+        if isinstance(output, Message):
+            addressed.add((output.to, *output.key))
+        yield output
+    note = json.dumps([stage, key, sorted(addressed)], default=int)
+    storage.write(f"{folder}/{'-'.join(map(str, (stage.name, *key)))}.json", note.encode())
