@@ -1,79 +1,34 @@
 """The `data` section of a config. Checking it touches no data file, and imports no Beam."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import pydantic
-from pydantic import SerializeAsAny
 
-from pipeline import schema
+from pipeline import counters, schema
 from pipeline.config import Config
 from pipeline.errors import suggest
-from pipeline.features import FEATURES
-from pipeline.features.base import Feature
 from pipeline.filters import Filter
 from pipeline.labels import Label
 from pipeline.manifest import CLIENT_ID
 from pipeline.partitions import PARTITIONS
 from pipeline.partitions.base import Partition
-from pipeline.plugins import Registry
-from pipeline.sources import SOURCES
-from pipeline.sources.base import Column, Source
+from pipeline.sections.choices import AnyFeature, AnySource, choose
+from pipeline.sections.client import ClientByColumn, ClientByFile, ExcludeClients, OwnClients
+from pipeline.sections.history import History, check_histories
+from pipeline.sections.join import Join
+from pipeline.sections.split import SplitShares
+from pipeline.sections.transform import Transform
+from pipeline.sources.base import Column
 
 MAX_FEATURES = 10_000
-MISSING_LABEL, MISSING_CLIENT = "missing_label", "missing_client"
-
-
-class ClientByColumn(schema.Section):
-    column: schema.Text
-
-    @property
-    def source_column(self) -> Column:
-        return Column(self.column, "text", "data.client.column")
-
-
-class ClientByFile(schema.Section):
-    file: Literal[True]
-
-
-class SplitShares(schema.Section):
-    """How much to carve out of the rows that would otherwise all be train."""
-
-    validation: schema.ShareBelowOne = 0.1
-    test: schema.ShareBelowOne = 0.1
-    by: Literal["example", "client"] = "example"
-
-    @pydantic.model_validator(mode="after")
-    def _leave_some_for_train(self) -> Self:
-        if self.validation + self.test >= 1:
-            raise ValueError("validation and test leave nothing for train. Lower them")
-        return self
-
-
-def _choose(registry: Registry, key: str, value: Any, info: pydantic.ValidationInfo) -> Any:
-    """Validates `value` as the class that its `key` names."""
-    if not isinstance(value, Mapping | str):
-        return value
-    name = value if isinstance(value, str) else value.get(key)
-    if not isinstance(name, str) or name not in registry.entries:
-        fault = "this key is required" if name is None else f"unknown {registry.kind} '{name}'"
-        message = f"{fault}. {suggest(str(name or ''), registry.entries)}"
-        raise ValueError(message) if isinstance(value, str) else schema.key_error(key, message)
-    return registry.find(name, key).model_validate(value, context=info.context)
-
-
-def _source(value: Any, info: pydantic.ValidationInfo) -> Any:
-    return _choose(SOURCES, "format", value, info) if isinstance(value, Mapping) else value
-
-
-def _feature(value: Any, info: pydantic.ValidationInfo) -> Any:
-    return _choose(FEATURES, "type", {} if value is None else value, info)
 
 
 def _client(value: Any, info: pydantic.ValidationInfo) -> Any:
-    if value is None or isinstance(value, ClientByColumn | ClientByFile | Partition):
+    if value is None or isinstance(value, OwnClients | Partition):
         return value
     ways = ("column", "file", "partition")
+    shared = ("count", *OwnClients.model_fields)
     keys = list(value) if isinstance(value, Mapping) else []
     match [way for way in ways if way in keys]:
         case ["column"]:
@@ -81,16 +36,14 @@ def _client(value: Any, info: pydantic.ValidationInfo) -> Any:
         case ["file"]:
             return ClientByFile.model_validate(value)
         case ["partition"]:
-            return _choose(PARTITIONS, "partition", value, info)
-        case [] if unknown := [str(key) for key in keys if key != "count"]:
+            return choose(PARTITIONS, "partition", value, info)
+        case [] if unknown := [str(key) for key in keys if key not in shared]:
             raise schema.key_error(unknown[0], f"unknown key. {suggest(unknown[0], ways)}")
     raise ValueError("give one of {column: NAME}, {file: true} and {partition: iid, count: N}")
 
 
-_AnySource = Annotated[SerializeAsAny[Source], pydantic.BeforeValidator(_source)]
-_AnyFeature = Annotated[SerializeAsAny[Feature], pydantic.BeforeValidator(_feature)]
 _AnyClient = Annotated[
-    SerializeAsAny[ClientByColumn | ClientByFile | Partition | None],
+    pydantic.SerializeAsAny[ClientByColumn | ClientByFile | Partition | None],
     pydantic.BeforeValidator(_client),
 ]
 
@@ -98,23 +51,43 @@ _AnyClient = Annotated[
 class DataConfig(schema.Section):
     """All that decides what a prepared dataset holds, apart from the files' content."""
 
-    source: _AnySource
-    features: dict[schema.Text, _AnyFeature]
+    source: AnySource
+    join: dict[schema.Text, Join] | None = None
+    transform: Transform | None = None
+    features: dict[schema.Text, AnyFeature]
+    history: dict[schema.Text, History] | None = None
     label: Label | None = None
     client: _AnyClient = None
+    exclude_clients: ExcludeClients | None = None
     split: SplitShares = pydantic.Field(default=None, validate_default=True)
     filters: list[Filter] = pydantic.Field(default_factory=list)
     max_rejected: schema.Share = 0.01
     seed: schema.Whole = 0
 
-    @pydantic.field_validator("split", mode="before")
+    @pydantic.field_validator("join", "history", mode="before")
     @classmethod
-    def _default_shares(cls, split: Any, info: pydantic.ValidationInfo) -> Any:
+    def _check_are_named(cls, entries: Any, info: pydantic.ValidationInfo) -> Any:
+        is_bare = isinstance(entries, Mapping) and isinstance(entries.get("column"), str | list)
+        if is_bare or isinstance(entries, list):
+            what = "side table" if info.field_name == "join" else "history"
+            raise ValueError(f"give each {what} a name, as in {{NAME: {{column: ...}}}}")
+        return entries
+
+    @pydantic.field_validator("split", mode="wrap")
+    @classmethod
+    def _default_shares(
+        cls,
+        split: Any,
+        validate: pydantic.ValidatorFunctionWrapHandler,
+        info: pydantic.ValidationInfo,
+    ) -> Any:
         split = {} if split is None else split
         source = info.data.get("source")
-        if source and source.has_splits and isinstance(split, Mapping):
-            return {"validation": 0, "test": 0, **split}
-        return split
+        if not (source and source.has_splits and isinstance(split, Mapping)):
+            return validate(split)
+        # These zeros are not the user's, who is warned of an empty split that was not asked for.
+        shares = validate({"validation": 0, "test": 0, **split})
+        return SplitShares.model_construct(set(split), **dict(shares))
 
     @pydantic.model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -135,21 +108,31 @@ class DataConfig(schema.Section):
                 f"features.{CLIENT_ID}",
                 f"{taken} A feature of that name must be the client column, and categorical.",
             )
-        counters = {MISSING_LABEL, MISSING_CLIENT}
+        names = {*counters.BUILT_IN, *map(counters.unmatched, self.join or ())}
         for place, each in enumerate(self.filters):
-            if each.name in counters:
+            if each.name in names:
                 raise schema.key_error(
                     f"filters.{place}.name", f"'{each.name}' names another counter. Rename it."
                 )
-            counters.add(each.name)
+            names.add(each.name)
+        for name in self.join or ():
+            if not name or "/" in name:
+                raise schema.key_error(f"join.{name}", "expected a name with no slash.")
         return self
 
     @pydantic.model_validator(mode="after")
     def _check_clients(self) -> Self:
-        if self.split.by == "client" and not isinstance(self.client, ClientByColumn | ClientByFile):
-            raise schema.key_error(
-                "split.by", "a split by client needs data.client with a column, or file: true."
-            )
+        needs = {
+            "split.by": self.split.by == "client" and "a split by client",
+            "history": self.history and "a history",
+            "exclude_clients": self.exclude_clients and "leaving clients out",
+        }
+        for key, what in needs.items():
+            if what and not isinstance(self.client, OwnClients):
+                raise schema.key_error(
+                    key, f"{what} needs data.client with a column, or file: true."
+                )
+        check_histories(self.history or {}, self.features, self.label, self.split)
         has_classes = self.label and self.label.type != "number"
         if isinstance(self.client, Partition) and self.client.by_class and not has_classes:
             raise schema.key_error(
@@ -157,6 +140,33 @@ class DataConfig(schema.Section):
                 f"'{self.client.partition}' needs a data.label of type class or binary.",
             )
         return self
+
+    @property
+    def goes_by_client(self) -> bool:
+        """Whether the job must bring each client's rows together before it splits them."""
+        return bool(self.history) or (
+            isinstance(self.client, OwnClients) and self.client.is_limited
+        )
+
+    def split_time(self) -> Column | None:
+        """The times that decide the split, if any do."""
+        if self.split.column is None:
+            return None
+        return self._time(self.split.column, self.split.format, "data.split.column")
+
+    def history_time(self) -> Column | None:
+        """The times that order a client's rows, if it has histories."""
+        for name, history in (self.history or {}).items():
+            if history.time is not None:
+                return self._time(history.time, history.format, f"data.history.{name}.time")
+        return self.split_time() if self.history else None
+
+    def _time(self, name: str, format: str | None, key: str) -> Column:
+        """A column's format need be given only once, wherever the column is named."""
+        formats = [h.format for h in (self.history or {}).values() if h.time == name]
+        formats += [self.split.format] if self.split.column == name else []
+        formats += [self.features[name].column(name).format] if name in self.features else []
+        return Column(name, "time", key, format=next(filter(None, [format, *formats]), None))
 
     def feature_columns(self) -> dict[str, Column]:
         """What each feature asks of the source."""
@@ -171,6 +181,8 @@ class DataConfig(schema.Section):
             columns.append(self.client.source_column)
         for place, each in enumerate(self.filters):
             columns += each.columns(f"data.filters.{place}.column")
+        columns += [each.source_column(name) for name, each in (self.history or {}).items()]
+        columns += filter(None, [self.split_time(), self.history_time()])
         return list(dict.fromkeys(columns))
 
 

@@ -55,6 +55,8 @@ class Filter(schema.Section):
 
     @pydantic.model_validator(mode="after")
     def _check_conditions(self) -> Self:
+        if "/" in self.name:
+            raise schema.key_error("name", "expected a name with no slash.")
         if not (self._is_bounded or self.keep or self.drop or self.missing == "drop"):
             raise ValueError("it drops nothing. Give min, max, keep, drop or missing: drop")
         if self.min is not None and self.max is not None and self.min > self.max:

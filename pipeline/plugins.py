@@ -73,8 +73,14 @@ class Registry:
     def bind(self, choice: Choice, key: str) -> Plugin:
         """The plug-in that `choice`, found under `key`, stands for."""
         target = self.find(choice.name, f"{key}.name")
-        options = schema.validate(_options_schema(target), choice.model_extra or {}, key)
-        return Plugin(choice.name, target, options)
+        return with_options(choice.name, target, choice.model_extra or {}, key)
+
+
+def with_options(
+    name: str, target: Callable[..., Any], options: Mapping[str, Any], key: str
+) -> Plugin:
+    """Checks the `options`, found under `key`, against the parameters of `target`."""
+    return Plugin(name, target, schema.validate(_options_schema(target), options, key))
 
 
 def _options_schema(target: Callable[..., Any]) -> type[schema.Section]:
@@ -110,14 +116,18 @@ def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return parameters
 
 
-def load_user_code(reference: str, key: str) -> Callable[..., Any]:
-    """The function or class that `file.py:name` refers to."""
-    path, _, name = reference.rpartition(":")
+def read_user_file(path: str, key: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            source = file.read()
+            return file.read()
     except OSError as error:
         raise InputError(f"{key}: cannot read {path}: {error.strerror}.") from None
+
+
+def load_user_code(reference: str, key: str, source: bytes | None = None) -> Callable[..., Any]:
+    """The function or class that `file.py:name` refers to. With its `source`, it needs no file."""
+    path, _, name = reference.rpartition(":")
+    source = read_user_file(path, key) if source is None else source
     try:
         module = _execute(path, source)
     except Exception as error:
@@ -141,7 +151,7 @@ def _execute(path: str, source: bytes) -> types.ModuleType:
     return module
 
 
-def user_code_error(error: Exception, path: str, key: str) -> InputError:
+def user_code_error(error: BaseException, path: str, key: str) -> InputError:
     """Restates an exception from a user's file with the line of that file that led to it."""
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
     line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None

@@ -11,9 +11,12 @@ class Purpose(enum.IntEnum):
     SPLIT = enum.auto()
     ORDER = enum.auto()
     PARTITION = enum.auto()
+    LIMIT = enum.auto()
 
 
-def for_rows(seed: int, purpose: Purpose, rank: int, numbers: np.ndarray) -> np.ndarray:
+def for_rows(
+    seed: int, purpose: Purpose, rank: int | np.ndarray, numbers: np.ndarray
+) -> np.ndarray:
     """One for each of the rows with these `numbers` in the input of that `rank`."""
     return _hash(seed, purpose, rank, numbers)
 

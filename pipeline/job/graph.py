@@ -2,6 +2,8 @@
 
     cut -> read -> plan -> scatter -> deal -> gather -> group -> finish
 
+Histories and limits on clients put `sort -> walk -> divide` after `plan`.
+
 Rows never pass through a shuffle: they wait in spills, and only references to them travel.
 """
 
@@ -11,14 +13,27 @@ from typing import Any
 
 import apache_beam as beam
 
-from pipeline.data_config import ClientByFile
 from pipeline.errors import InputError
 from pipeline.job import client_ids, layout
 from pipeline.job.messages import Count, Job, Key, Message, Stage
-from pipeline.job.stages import cut, deal, finish, gather, group, plan, read, scatter
+from pipeline.job.stages import (
+    cut,
+    deal,
+    divide,
+    finish,
+    gather,
+    group,
+    plan,
+    read,
+    scatter,
+    sort,
+    walk,
+)
+from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
 
-_BARRIERS = (Stage.PLAN, Stage.DEAL, Stage.FINISH)
+_BARRIERS = (Stage.PLAN, Stage.DIVIDE, Stage.DEAL, Stage.FINISH)
+_BY_CLIENT = (Stage.SORT, Stage.WALK, Stage.DIVIDE)
 
 _Task = Callable[[Job, Key, list[Any]], Iterable[Message | Count]]
 
@@ -58,11 +73,20 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
     pieces = stage(Stage.CUT, cut.run, found)
     examples = stage(Stage.READ, read.run, pieces)
     planned = stage(Stage.PLAN, plan.run, pieces, examples)
+    if job.config.goes_by_client:
+        runs = stage(Stage.SORT, sort.run, planned)
+        walked = stage(Stage.WALK, walk.run, runs)
+        planned = stage(Stage.DIVIDE, divide.run, planned, runs, walked)
     scattered = stage(Stage.SCATTER, scatter.run, planned)
     dealt = stage(Stage.DEAL, deal.run, planned, scattered)
     shards = stage(Stage.GATHER, gather.run, scattered, dealt)
     groups = stage(Stage.GROUP, group.run, shards)
     stage(Stage.FINISH, finish.run, dealt, shards, groups)
+
+
+def stages(job: Job) -> list[Stage]:
+    """Those that the job's graph has."""
+    return [stage for stage in Stage if job.config.goes_by_client or stage not in _BY_CLIENT]
 
 
 def _address(envelope: Any, stage: Stage) -> Iterator[Any]:
@@ -95,4 +119,5 @@ class _Run(beam.DoFn):
         if self._stage == Stage.FINISH:
             self._job.layout.write(layout.FAILURE, failure.text.encode(errors="backslashreplace"))
         else:
-            yield Message(next(barrier for barrier in _BARRIERS if barrier > self._stage), failure)
+            later = (stage for stage in stages(self._job) if stage > self._stage)
+            yield Message(next(stage for stage in later if stage in _BARRIERS), failure)

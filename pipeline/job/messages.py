@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.data_config import DataConfig
 from pipeline.job.layout import Layout
+from pipeline.job.rows.steps import Steps
 from pipeline.sources.table import Table
 
 
@@ -13,6 +14,9 @@ class Stage(enum.IntEnum):
     CUT = enum.auto()
     READ = enum.auto()
     PLAN = enum.auto()
+    SORT = enum.auto()
+    WALK = enum.auto()
+    DIVIDE = enum.auto()
     SCATTER = enum.auto()
     DEAL = enum.auto()
     GATHER = enum.auto()
@@ -50,6 +54,7 @@ class Job:
     """What every task knows.
 
     Attributes:
+        table: The source, with the columns that it provides.
         shard_bytes: About how large a shard is, and so what a worker has in memory at once.
     """
 
@@ -57,3 +62,4 @@ class Job:
     table: Table
     layout: Layout
     shard_bytes: int = 32 << 20
+    steps: Steps = dataclasses.field(default_factory=Steps)

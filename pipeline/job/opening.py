@@ -3,16 +3,17 @@
 from pipeline.data_config import DataConfig
 from pipeline.job.layout import Layout
 from pipeline.job.messages import Job
+from pipeline.job.rows import steps
 from pipeline.sources.base import Input
-from pipeline.sources.table import Table
 
 
 def open_job(config: DataConfig, layout: Layout) -> tuple[Job, list[Input]]:
     """The job and its inputs. Raises InputError for a mistake that the files' starts show."""
     inputs = config.source.inputs()
-    return Job(config, Table.open(config.source, inputs, config.columns()), layout), inputs
+    table, own_steps = steps.open_rows(config, inputs)
+    return Job(config, table, layout, steps=own_steps), inputs
 
 
 def source_paths(config: DataConfig) -> list[str]:
     """Every file that the dataset depends on."""
-    return [path for input in config.source.inputs() for path in input.paths]
+    return [path for input in config.source.inputs() for path in input.paths] + steps.paths(config)

@@ -1,19 +1,23 @@
-"""Which split a row belongs to. A split is a range of the draws of rows, or of their clients."""
+"""Which split a row belongs to: each is a range of lots, which are draws or times."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from pipeline.data_config import SplitShares
 from pipeline.errors import InputError
+from pipeline.sections.split import SplitShares
 
 _LARGEST = 2**64 - 1
+_BINS = 1 << 16
+
+#: Goes anew through all lots, in parts: different lots in order, and how many rows have each.
+Lots = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Cuts:
-    """The largest draws that go to train, and to validation. The rest go to test."""
+    """The largest lots that go to train, and to validation. The rest go to test."""
 
     train: int = _LARGEST
     validation: int = _LARGEST
@@ -56,3 +60,53 @@ def by_client(shares: SplitShares, draws: np.ndarray) -> Cuts:
     while sum(held_out) >= clients:
         held_out[held_out.index(max(held_out))] -= 1
     return Cuts(int(draws[-1 - sum(held_out)]), int(draws[-1 - held_out[1]]))
+
+
+def time_lots(times: np.ndarray) -> np.ndarray:
+    """Unsigned numbers in the order of the times."""
+    return times.view(np.uint64) ^ np.uint64(1 << 63)
+
+
+def by_time(shares: SplitShares, rows: int, lots: Lots) -> tuple[Cuts, list[float]]:
+    """Cuts between different times, and the exact size of each split.
+
+    Test, and then validation, takes the latest times that are left: as many as come nearest to its
+    share, and at least one. The earliest time stays in train.
+    """
+    ends = np.array([some[[0, -1]] for some, _ in lots()])
+    earliest, latest = int(ends.min()), int(ends.max())
+    cuts, sizes, left = [], [], rows
+    for share in (shares.test, shares.validation):
+        stay = left
+        if share:
+            wanted = min(max(left - round(share * rows), 0), left - 1)
+            lot, before, equal = _select(lots, wanted, earliest, latest)
+            if before and (before + equal == left or 2 * (wanted - before) <= equal):
+                stay, latest = before, lot - 1
+            else:
+                stay, latest = before + equal, lot
+        cuts.append(latest)
+        sizes.append(left - stay)
+        left = stay
+    return Cuts(*reversed(cuts)), [left, *reversed(sizes)]
+
+
+def _select(lots: Lots, place: int, low: int, high: int) -> tuple[int, int, int]:
+    """The lot at `place` in the sorted rows, and how many rows have a smaller and an equal one.
+
+    Each pass narrows the range from `low` to `high` to one bin of a histogram, so that memory is
+    flat. A century of seconds takes two passes, and no range more than four.
+    """
+    before = 0
+    while True:
+        width = (high - low) // _BINS + 1
+        counts = np.zeros(_BINS, np.int64)
+        for some, rows in lots():
+            inside = (some >= low) & (some <= high)
+            bins = (some[inside] - np.uint64(low)) // np.uint64(width)
+            np.add.at(counts, bins.astype(np.int64), rows[inside])
+        found = int(np.searchsorted(np.cumsum(counts), place - before, side="right"))
+        before += int(counts[:found].sum())
+        low, high = low + found * width, min(low + (found + 1) * width - 1, high)
+        if width == 1:
+            return low, before, int(counts[found])

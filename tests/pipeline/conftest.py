@@ -24,6 +24,14 @@ class Prepared:
         files = self.manifest.splits[split].files
         return [e for name in files for e in self.decode((self.folder / name).read_bytes())]
 
+    def by_row(self):
+        """The examples of all splits by their feature `row`, each with its `split`."""
+        found = [e | {"split": s} for s in self.manifest.splits for e in self.examples(s)]
+        rows = {example.pop("row"): example for example in found}
+        manifest = self.manifest
+        assert len(rows) == len(found) == manifest.rows_read - manifest.rejected - manifest.filtered
+        return rows
+
     def values(self, split, name):
         return [example.get(name) for example in self.examples(split)]
 

@@ -227,6 +227,16 @@ def test_a_single_row_goes_to_train(write_table, prepare_data):
     assert any("validation split is empty" in warning for warning in data.manifest.warnings)
 
 
+def test_only_an_empty_validation_split_that_nobody_asked_for_is_warned_of(
+    write_table, prepare_data
+):
+    files = {"train": write_table(row=range(5))}
+    (warning,) = prepare_data(files).manifest.warnings
+    assert "validation split is empty" in warning
+    assert not prepare_data(files, split={"validation": 0}).manifest.warnings
+    assert not prepare_data(files["train"], split=WHOLE).manifest.warnings
+
+
 def test_files_by_split_lose_only_what_split_asks_for(write_table, prepare_data):
     files = {
         "train": write_table("a.csv", row=range(200)),

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 
-from pipeline import storage
 from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.rows.steps import fingerprint
 from pipeline.manifest import SourceFile
 from pipeline.sources.base import Input
 
@@ -28,8 +28,4 @@ def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
     input, scratch = origin.input, job.layout.scratch("cut", *key, "")
     for number, piece in enumerate(job.table.cut(input, scratch)):
         yield Message(Stage.READ, (origin, piece), (input.rank, number))
-    files = [
-        SourceFile(path=path, size=storage.size(path), sha256=storage.sha256(path))
-        for path in input.paths
-    ]
-    yield Message(Stage.PLAN, Fingerprint(input, files))
+    yield Message(Stage.PLAN, Fingerprint(input, list(map(fingerprint, input.paths))))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pipeline.job import draws, spills
 from pipeline.job.messages import Job, Key, Message, Stage
-from pipeline.job.stages.plan import Census
+from pipeline.job.stages.divide import Census
 from pipeline.job.stages.scatter import Scattered
 from pipeline.manifest import SPLITS, LabelInfo
 from pipeline.partitions.base import Partition

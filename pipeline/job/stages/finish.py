@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from pipeline import counters
 from pipeline.job import layout
 from pipeline.job.messages import Job, Key, Message
 from pipeline.job.stages.deal import Dealt
@@ -28,6 +29,11 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         )
         for name, feature in summarized(config).items()
     }
+    for name, history in (config.history or {}).items():
+        if history.shares_ids(config.features):
+            lender = features[history.column]
+            ids = {"vocabulary": lender.vocabulary, "hash_buckets": lender.hash_buckets}
+            features[name] = features[name].model_copy(update=ids)
     if label and label.type == "number":
         label = label.model_copy(update={"statistics": features.pop(label.column).statistics})
     manifest = Manifest(
@@ -36,7 +42,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         splits=splits,
         rows_read=census.rows_read,
         rejected=census.rejected,
-        filtered=sum(census.counters.values()),
+        filtered=sum(counters.dropped(census.counters).values()),
         counters=census.counters,
         features=features,
         label=label,
@@ -61,13 +67,21 @@ def _split(split: str, shards: list[Shard], groups: list[Grouped], group_count: 
 def _warnings(
     job: Job, dealt: Dealt, splits: dict[str, Split], features: dict[str, FeatureInfo]
 ) -> Iterable[str]:
+    config, own_files = job.config, dealt.census.own_files
     for split in SPLITS[1:]:
         if splits[split].examples:
             continue
-        if getattr(job.config.split, split) or split in dealt.census.own_files:
-            yield f"The {split} split is empty: there are too few examples to fill it."
-        elif split == "validation":
+        if getattr(config.split, split) or split in own_files:
+            scarce = "different times" if config.split.by == "time" else "examples"
+            yield f"The {split} split is empty: there are too few {scarce} to fill it."
+        elif split == "validation" and split not in config.split.model_fields_set:
             yield "The validation split is empty. To have one, set data.split.validation."
+    for name, history in (config.history or {}).items():
+        if config.label and history.column == config.label.column and own_files - {"train"}:
+            yield (
+                f"The history '{name}' holds labels. If a client has train rows that are later "
+                "than its rows in the other splits' files, they see held-out labels."
+            )
     for name, info in features.items():
         if info.missing == splits["train"].examples:
             yield f"The feature '{name}' is missing from every train example."

@@ -67,10 +67,13 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
 
 
 def summarized(config: DataConfig) -> dict[str, Feature]:
-    """The features, and the label if it is a number."""
+    """The features, the histories, and the label if it is a number."""
+    found = dict(config.features)
+    for name, history in (config.history or {}).items():
+        found[name] = history.feature(config.features)
     if config.label and config.label.type == "number":
-        return {**config.features, config.label.column: Numeric(type="numeric")}
-    return config.features
+        found[config.label.column] = Numeric(type="numeric")
+    return found
 
 
 def _shuffled(fragments: list[Spill]) -> pa.StructArray:

@@ -2,19 +2,23 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data_config import MISSING_CLIENT, MISSING_LABEL, ClientByColumn, DataConfig
-from pipeline.job import client_ids, encoding, spills
+from pipeline import counters
+from pipeline.data_config import DataConfig
+from pipeline.job import parts, spills
 from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.spills import Spill
 from pipeline.job.stages.cut import Origin
 from pipeline.manifest import CLIENT_ID
-from pipeline.sources.base import Input, Rejected, Rows
+from pipeline.sections.client import ClientByColumn, OwnClients
+from pipeline.sources.base import Column, Input, Rejected
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,88 +26,117 @@ class Piece:
     """What became of a piece's rows.
 
     Attributes:
-        filtered: Rows by the counter of the first condition that they failed.
+        parts: Its examples, numbered among its own rows. Only joins make more than one part.
+        tally: A filtered row is under the counter of the first condition that it failed.
         types: Each feature's type as the source gave it.
-        table: The examples: `example`, and its `number` among the piece's rows.
-        clients: For a split by client: each client's `key`, and how many `examples` it has here.
         rejections: The rejected rows, as JSON lines.
     """
 
     input: Input
     rows: int
-    examples: int
-    record_bytes: int
-    filtered: dict[str, int]
+    parts: list[parts.Part]
+    tally: Tally
     rejected: int
     first_rejected: Rejected | None
     types: dict[str, pa.DataType]
-    table: Spill
-    clients: Spill | None
     rejections: Spill
 
 
 def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message | Count]:
     ((origin, description),) = inbox
-    config = job.config
+    config, input = job.config, origin.input
     rows = job.table.read(description)
-    kept, filtered = _filter(config, rows)
-    examples = _examples(config, rows, origin.client)
-    if not kept.all():
-        examples = examples.filter(kept)
     rejected = sorted(rows.rejected, key=lambda row: row.line)
+    tally = Tally(Counter(dict.fromkeys(_counter_names(config), 0)))
+    written, types = [], {}
     with spills.writing(job.layout.scratch("read", *key)) as spill:
-        piece = Piece(
-            input=origin.input,
-            rows=rows.count,
-            examples=len(examples),
-            record_bytes=encoding.estimate_bytes(examples),
-            filtered=filtered,
-            rejected=len(rejected),
-            first_rejected=rejected[0] if rejected else None,
-            types={name: rows.columns[c].type for name, c in config.feature_columns().items()},
-            table=spill.add_table(pa.table({"example": examples, "number": rows.numbers[kept]})),
-            clients=spill.add_table(_clients(examples)) if config.split.by == "client" else None,
-            rejections=spill.add(_json_lines(origin.input, rejected)),
-        )
-    yield Message(Stage.PLAN, piece)
-    totals = {"rows_read": piece.rows, "examples": piece.examples, "rejected": piece.rejected}
-    yield from (Count(name, count) for name, count in totals.items())
-    yield from (Count(f"filtered/{name}", count) for name, count in filtered.items())
+        for batch in job.steps.apply(rows, job.shard_bytes // 2, tally):
+            if batch := batch.filter(_passes(job, batch, origin, tally)):
+                table = _table(config, batch, origin)
+                written.append(parts.write(spill, config, table, input.split))
+                types = {n: batch.columns[c].type for n, c in config.feature_columns().items()}
+        rejections = spill.add(_json_lines(input, rejected))
+    first = rejected[0] if rejected else None
+    yield Message(
+        Stage.PLAN,
+        Piece(input, rows.count, written, tally, len(rejected), first, types, rejections),
+    )
+    yield Count("rows_read", rows.count)
+    yield Count("examples", sum(part.examples for part in written))
+    yield Count("rejected", len(rejected))
+    dropped = counters.dropped(tally.counts)
+    for name, count in tally.counts.items():
+        yield Count(f"filtered/{name}" if name in dropped else name, count)
 
 
-def _filter(config: DataConfig, rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
-    conditions = {}
-    if config.label:
-        conditions[MISSING_LABEL] = rows.columns[config.label.source_column].is_valid()
-    if isinstance(config.client, ClientByColumn):
-        conditions[MISSING_CLIENT] = rows.columns[config.client.source_column].is_valid()
-    conditions |= {each.name: each.passes(rows.columns) for each in config.filters}
-    kept = np.ones(len(rows.numbers), bool)
-    counts = {MISSING_LABEL: 0, MISSING_CLIENT: 0}
-    for name, passes in conditions.items():
+def _counter_names(config: DataConfig) -> list[str]:
+    """Those under which this stage can drop rows, in the order in which it does."""
+    return [
+        *(counters.unmatched(n) for n, j in (config.join or {}).items() if j.unmatched == "drop"),
+        *([counters.TRANSFORM] if config.transform else []),
+        *([counters.EXCLUDED_CLIENT] if config.exclude_clients else []),
+        counters.MISSING_LABEL,
+        counters.MISSING_CLIENT,
+        *([counters.MISSING_TIME] if config.split_time() or config.history else []),
+        *(each.name for each in config.filters),
+    ]
+
+
+def _passes(job: Job, batch: Batch, origin: Origin, tally: Tally) -> np.ndarray:
+    config, conditions = job.config, []
+    if job.steps.exclusions:
+        stay = job.steps.exclusions.passes(_clients(config, batch, origin), tally)
+        conditions.append((counters.EXCLUDED_CLIENT, stay))
+    is_carved = origin.input.split in (None, "train")
+    required = [
+        (counters.MISSING_LABEL, config.label.source_column if config.label else None),
+        (counters.MISSING_CLIENT, _client_column(config)),
+        (counters.MISSING_TIME, config.split_time() if is_carved else None),
+        (counters.MISSING_TIME, config.history_time()),
+    ]
+    conditions += [(name, batch.columns[c].is_valid()) for name, c in required if c]
+    conditions += [(each.name, each.passes(batch.columns)) for each in config.filters]
+    kept = np.ones(len(batch), bool)
+    for name, passes in conditions:
         failed = kept & ~np.asarray(passes)
-        counts[name] = int(failed.sum())
+        tally.counts[name] += int(failed.sum())
         kept &= ~failed
-    return kept, counts
+    return kept
 
 
-def _examples(config: DataConfig, rows: Rows, client: str | None) -> pa.StructArray:
-    fields = {
-        name: config.features[name].store(rows.columns[column])
-        for name, column in config.feature_columns().items()
-    }
-    if config.label:
-        fields[config.label.column] = config.label.store(rows.columns[config.label.source_column])
-    if isinstance(config.client, ClientByColumn):
-        fields[CLIENT_ID] = rows.columns[config.client.source_column]
-    elif client is not None:
-        fields[CLIENT_ID] = pa.repeat(client, len(rows.numbers))
+def _client_column(config: DataConfig) -> Column | None:
+    return config.client.source_column if isinstance(config.client, ClientByColumn) else None
+
+
+def _clients(config: DataConfig, batch: Batch, origin: Origin) -> pa.Array:
+    column = _client_column(config)
+    return batch.columns[column] if column else pa.repeat(origin.client, len(batch))
+
+
+def _table(config: DataConfig, batch: Batch, origin: Origin) -> pa.Table:
+    label, columns = config.label, batch.columns
+    fields = {n: config.features[n].store(columns[c]) for n, c in config.feature_columns().items()}
+    if label:
+        fields[label.column] = label.store(columns[label.source_column])
+    if isinstance(config.client, OwnClients):
+        fields[CLIENT_ID] = _clients(config, batch, origin)
+    table = {"example": _struct(fields), "number": batch.numbers}
+    for name, column in (("split_time", config.split_time()), ("time", config.history_time())):
+        if column:
+            table[name] = columns[column]
+    if config.history:
+        events = {}
+        for name, history in config.history.items():
+            is_label = label and label.is_text and history.column == label.column
+            events[name] = (
+                fields[history.column] if is_label else columns[history.source_column(name)]
+            )
+        table["events"] = _struct(events)
+    return pa.table(table)
+
+
+def _struct(fields: dict[str, pa.Array]) -> pa.StructArray:
     return pa.StructArray.from_arrays(list(fields.values()), list(fields))
-
-
-def _clients(examples: pa.StructArray) -> pa.Table:
-    keys, counts = np.unique(client_ids.keys(examples.field(CLIENT_ID)), return_counts=True)
-    return pa.table({"key": keys, "examples": counts})
 
 
 def _json_lines(input: Input, rejected: list[Rejected]) -> bytes:

@@ -1,4 +1,4 @@
-"""One task a few pieces: gives each example its split and its place in the shuffled order.
+"""One task a few parts: gives each example its split and its place in the shuffled order.
 
 A bucket is a range of that order within one split, and becomes one shard.
 """
@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from pipeline import indexes
 from pipeline.data_config import DataConfig
-from pipeline.job import client_ids, draws, spills
+from pipeline.job import draws, parts, spills
 from pipeline.job.messages import Job, Key, Message, Stage
-from pipeline.job.stages.plan import Numbered, Scattering
-from pipeline.manifest import CLIENT_ID, SPLITS
+from pipeline.job.stages.divide import Scattering
+from pipeline.manifest import SPLITS
 from pipeline.partitions.base import Partition
 
 
@@ -35,7 +35,7 @@ class Scattered:
 def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[Message]:
     (task,) = inbox
     config = job.config
-    rows = pa.concat_tables(_place(config, task, piece) for piece in task.pieces).combine_chunks()
+    rows = pa.concat_tables(_place(config, task, part) for part in task.parts).combine_chunks()
     targets = rows["split"].to_numpy() << 32 | rows["bucket"].to_numpy()
     order = np.argsort(targets, kind="stable")
     messages = []
@@ -57,17 +57,16 @@ def classes(config: DataConfig, examples: pa.StructArray) -> pa.Array:
     return pa.repeat("", len(examples))
 
 
-def _place(config: DataConfig, task: Scattering, piece: Numbered) -> pa.Table:
-    table = piece.table.table()
+def _place(config: DataConfig, task: Scattering, part: parts.Part) -> pa.Table:
+    table = part.table.table()
     examples = table["example"].chunk(0)
-    if not piece.is_carved:
-        splits = np.full(len(table), SPLITS.index(piece.input.split))
-    elif config.split.by == "client":
-        keys = client_ids.keys(examples.field(CLIENT_ID))
-        splits = task.cuts.splits(draws.for_clients(config.seed, keys))
+    if not part.is_carved:
+        splits = np.full(len(table), SPLITS.index(part.split))
+    elif config.split.by == "example":
+        splits = task.cuts.splits(part.draw(config.seed, draws.Purpose.SPLIT, table))
     else:
-        splits = task.cuts.splits(piece.draw(config.seed, draws.Purpose.SPLIT, table))
-    order = piece.draw(config.seed, draws.Purpose.ORDER, table)
+        splits = task.cuts.splits(parts.lots(config, table))
+    order = part.draw(config.seed, draws.Purpose.ORDER, table)
     buckets = np.choose(splits, [indexes.group_of(order, count) for count in task.buckets])
     return pa.table({"example": examples, "order": order, "split": splits, "bucket": buckets})
 

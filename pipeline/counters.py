@@ -1,0 +1,30 @@
+"""The names in a manifest's `counters`.
+
+A plain name counts rows that were dropped, and these add up to `filtered`. A name with a slash,
+such as `join/films/unmatched`, counts something else.
+"""
+
+from collections.abc import Mapping
+
+MISSING_LABEL, MISSING_CLIENT, MISSING_TIME = "missing_label", "missing_client", "missing_time"
+EXCLUDED_CLIENT, TRANSFORM = "excluded_client", "transform"
+MIN_EXAMPLES, MAX_EXAMPLES = "min_examples", "max_examples"
+BUILT_IN = (
+    MISSING_LABEL,
+    MISSING_CLIENT,
+    MISSING_TIME,
+    EXCLUDED_CLIENT,
+    TRANSFORM,
+    MIN_EXAMPLES,
+    MAX_EXAMPLES,
+)
+
+
+def unmatched(join: str) -> str:
+    """Counts the rows that the join of this name drops."""
+    return f"unmatched_{join}"
+
+
+def dropped(counters: Mapping[str, int]) -> dict[str, int]:
+    """Those of `counters` that count dropped rows."""
+    return {name: count for name, count in counters.items() if "/" not in name}

@@ -1,0 +1,43 @@
+"""Rows on their way to being examples, and the account of what became of them."""
+
+import dataclasses
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.sources.base import Column
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Some rows of one piece, in order. `numbers` are their places among its data rows."""
+
+    columns: dict[Column, pa.Array]
+    numbers: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice) -> "Batch":
+        return Batch({c: values[rows] for c, values in self.columns.items()}, self.numbers[rows])
+
+    def filter(self, kept: np.ndarray) -> "Batch":
+        if kept.all():
+            return self
+        mask = pa.array(kept)
+        return Batch({c: v.filter(mask) for c, v in self.columns.items()}, self.numbers[kept])
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """Counts by their names in the manifest, and the first case of some, for a warning to show."""
+
+    counts: Counter[str] = dataclasses.field(default_factory=Counter)
+    firsts: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def add(self, other: "Tally") -> None:
+        """Takes in the tally of later rows."""
+        self.counts.update(other.counts)
+        for name, case in other.firsts.items():
+            self.firsts.setdefault(name, case)

@@ -1,0 +1,54 @@
+"""Which table a column's name refers to: the source, or one of the side tables."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from pipeline.data_config import DataConfig
+from pipeline.errors import InputError, suggest
+from pipeline.job.rows.joins import blaming
+from pipeline.sources.base import Column, Input
+from pipeline.sources.csv.names import loose
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A column as the config names it, its `join` if it has one, and its name there."""
+
+    name: str
+    join: str | None
+    own_name: str
+
+
+class Catalog:
+    """The columns on offer, as the first file of each table shows them."""
+
+    def __init__(self, config: DataConfig, inputs: Sequence[Input]) -> None:
+        self.entries = [Entry(name, None, name) for name in config.source.names(inputs[0])]
+        for name, join in (config.join or {}).items():
+            with blaming(name):
+                names = join.source.names(join.source.inputs()[0])
+            key = set(map(loose, join.side_key))
+            self.entries += [Entry(join.prefix + n, name, n) for n in names if loose(n) not in key]
+        self._alike: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            self._alike.setdefault(loose(entry.name), []).append(entry)
+
+    def find(self, column: Column, without: Iterable[str] = ()) -> Entry | None:
+        """The column's entry, leaving some joins out of the search. An exact match wins."""
+        near = [e for e in self._alike.get(loose(column.name), []) if e.join not in without]
+        found = [entry for entry in near if entry.name == column.name] or near
+        tables = list(dict.fromkeys(entry.join for entry in found))
+        if len(tables) > 1:
+            first, second = (f"data.join.{name}" if name else "data.source" for name in tables[:2])
+            raise InputError(
+                f"{column.key}: both {first} and {second} have a column '{column.name}'. Set "
+                f"{second}.prefix, as in '{tables[1]}_', to tell them apart."
+            )
+        return found[0] if found else None
+
+    def lacks(self, column: Column) -> InputError:
+        nearest = suggest(column.name, [entry.name[:80] for entry in self.entries])
+        return InputError(
+            f"{column.key}: neither data.source nor a table joined to it has a column "
+            f"'{column.name}'. {nearest}"
+        )

@@ -1,0 +1,153 @@
+"""Puts the source, its joins and its transform together."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from pipeline import plugins, storage
+from pipeline.data_config import DataConfig
+from pipeline.errors import InputError
+from pipeline.job.rows import joins, transform
+from pipeline.job.rows.batch import Batch, Tally
+from pipeline.job.rows.catalog import Catalog
+from pipeline.job.rows.exclusions import Exclusions
+from pipeline.job.rows.joins import SideTable
+from pipeline.job.rows.loaded import Loaded
+from pipeline.manifest import CLIENT_ID, SourceFile
+from pipeline.sections.client import ClientByColumn
+from pipeline.sources import base, kinds
+from pipeline.sources.base import Column, Input, Rows
+from pipeline.sources.table import SAMPLE_VALUES, Table
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """What a job does to the source's rows before it filters them, and the `files` this takes."""
+
+    sides: Sequence[SideTable] = ()
+    transformer: transform.Transformer | None = None
+    exclusions: Exclusions | None = None
+    files: Sequence[SourceFile] = ()
+
+    def apply(self, rows: Rows, most_bytes: int, tally: Tally) -> Iterator[Batch]:
+        """The rows with every column that the config names, in batches that are not empty."""
+        for batch in joins.extend(self.sides, Batch(rows.columns, rows.numbers), most_bytes, tally):
+            kept = self.transformer.apply(batch, tally) if batch and self.transformer else batch
+            if kept:
+                yield kept
+
+    def review(self, tally: Tally) -> list[str]:
+        """Completes the tally of all rows, and returns the warnings that it calls for."""
+        warnings = [warning for side in self.sides for warning in side.review(tally)]
+        return warnings + (self.exclusions.review(tally) if self.exclusions else [])
+
+
+def paths(config: DataConfig) -> list[str]:
+    """The files that the steps depend on."""
+    found = []
+    for name, join in (config.join or {}).items():
+        with joins.blaming(name):
+            found += [path for input in join.source.inputs() for path in input.paths]
+    own = {
+        "data.exclude_clients": config.exclude_clients and config.exclude_clients.file,
+        transform.KEY: config.transform and config.transform.path,
+    }
+    for key, path in own.items():
+        if path and storage.match(path) != [path]:
+            raise InputError(f"{key}: there is no file {path}. Check the path.")
+        found += [path] if path else []
+    return list(dict.fromkeys(found))
+
+
+def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[Table, Steps]:
+    """The source with the columns that it must provide, and the steps that provide the rest."""
+    files = list(map(fingerprint, paths(config)))
+    wanted, steps = config.columns(), Steps()
+    if config.transform:
+        table, steps = _open_transformed(config, inputs, wanted)
+    elif config.join:
+        table, steps = _open_joined(config, inputs, wanted, Catalog(config, inputs))
+    else:
+        table = Table.open(config.source, inputs, wanted)
+    if config.exclude_clients:
+        client = config.client.column if isinstance(config.client, ClientByColumn) else CLIENT_ID
+        exclusions = Exclusions.open(config.exclude_clients, client)
+        steps = dataclasses.replace(steps, exclusions=exclusions)
+    return table, dataclasses.replace(steps, files=files)
+
+
+def fingerprint(path: str) -> SourceFile:
+    return SourceFile(path=path, size=storage.size(path), sha256=storage.sha256(path))
+
+
+def _open_joined(
+    config: DataConfig, inputs: Sequence[Input], columns: Sequence[Column], catalog: Catalog
+) -> tuple[Table, Steps]:
+    owned: dict[str | None, dict[Column, Column]] = {None: {}}
+    owned |= {name: {} for name in config.join or {}}
+
+    def ask(column: Column, without: Sequence[str] = ()) -> None:
+        entry = catalog.find(column, without)
+        if entry and entry.join:
+            owned[entry.join][column] = dataclasses.replace(column, name=entry.own_name)
+        else:  # Not every format shows all its columns at the start.
+            owned[None][column] = column
+
+    for column in columns:
+        ask(column)
+    each_join = list((config.join or {}).items())
+    for place, (name, join) in enumerate(each_join):
+        for column in joins.key_columns(name, join):
+            ask(column, without=[later for later, _ in each_join[place:]])
+    try:
+        table = Table.open(config.source, inputs, list(owned[None]))
+    except InputError:
+        if config.join and (unknown := [c for c in owned[None] if not catalog.find(c)]):
+            raise catalog.lacks(unknown[0]) from None
+        raise
+    sides = [SideTable.open(n, join, owned[n], config.max_rejected) for n, join in each_join]
+    return table, Steps(sides)
+
+
+def _open_transformed(
+    config: DataConfig, inputs: Sequence[Input], wanted: Sequence[Column]
+) -> tuple[Table, Steps]:
+    keys = config.transform
+    assert keys is not None
+    function = Loaded(transform.Code(keys, plugins.read_user_file(keys.path, transform.KEY)).bind)
+    function.get()
+    catalog = Catalog(config, inputs)
+    given, provided = transform.plan(keys, wanted, catalog)
+    table, steps = _open_joined(config, inputs, [*given, *provided], catalog)
+
+    def giving(columns: dict[Column, Column]) -> Steps:
+        transformer = transform.Transformer(keys, function, given, columns)
+        return dataclasses.replace(steps, transformer=transformer)
+
+    @functools.cache
+    def sample(column: Column) -> pa.Array:
+        return _sample(table, giving({column: column}), inputs, column)
+
+    read = table.settled | {c: settled for s in steps.sides for c, settled in s.settled.items()}
+    return table, giving({c: read[c] if c in read else kinds.settle(c, sample) for c in wanted})
+
+
+def _sample(table: Table, steps: Steps, inputs: Sequence[Input], column: Column) -> pa.Array:
+    """The first values that a transform makes for train, which settle how they all are read."""
+    parts: list[pa.Array] = []
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
+        batches = (
+            batch
+            for input in inputs
+            if input.split in (None, "train")
+            for piece in table.cut(input, f"{scratch}/{input.rank}")
+            for batch in steps.apply(table.read(piece), base.PIECE_BYTES, Tally())
+        )
+        for batch in batches:
+            parts.append(batch.columns[column].drop_null())
+            if sum(map(len, parts)) >= SAMPLE_VALUES:
+                break
+    return pa.concat_arrays(parts)[:SAMPLE_VALUES] if parts else pa.nulls(0)

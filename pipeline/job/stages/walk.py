@@ -1,0 +1,69 @@
+"""One task a group of clients: goes through their rows in time, for histories and limits."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import counters
+from pipeline.job import parts, spills
+from pipeline.job.by_client import runs
+from pipeline.job.by_client.history import Memory
+from pipeline.job.by_client.limits import Limits
+from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.manifest import SPLITS
+from pipeline.sections.client import OwnClients
+
+#: What it takes, beside the text, to put one value into a list.
+_ITEM_BYTES = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Walked:
+    parts: list[parts.Part]
+    counters: Counter[str]
+
+
+def run(job: Job, key: Key, inbox: list[runs.Run]) -> Iterator[Message | Count]:
+    config, most_bytes = job.config, job.shard_bytes // 2
+    limits = None
+    if isinstance(config.client, OwnClients) and config.client.is_limited:
+        limits = Limits(config.client, config.seed, runs.merge(inbox, most_bytes))
+    lengths = {name: history.length for name, history in (config.history or {}).items()}
+    memories = {name: Memory(length) for name, length in lengths.items()}
+    written = []
+    with spills.writing(job.layout.scratch("walk", *key)) as spill:
+        for window in runs.merge(inbox, most_bytes):
+            for rows in _slices(window, lengths, most_bytes):
+                kept = limits.passes(rows) if limits else np.ones(len(rows), bool)
+                table, splits = _with_histories(rows, memories), rows["split"].to_numpy()
+                for split in np.unique(splits[kept]):
+                    own = kept & (splits == split)
+                    members = table if own.all() else table.filter(own)
+                    written.append(parts.write(spill, config, members, SPLITS[split]))
+    counts = limits.counts if limits else Counter()
+    yield Message(Stage.DIVIDE, Walked(written, counts))
+    yield from (Count(f"filtered/{name}", n) for name, n in counters.dropped(counts).items())
+
+
+def _slices(rows: pa.Table, lengths: dict[str, int], most_bytes: int) -> Iterator[pa.Table]:
+    """Few enough rows at a time that their histories fit in about `most_bytes`."""
+    added = sum(
+        length * (rows["events"].chunk(0).field(name).nbytes / len(rows) + _ITEM_BYTES)
+        for name, length in lengths.items()
+    )
+    step = max(int(most_bytes / added), 1) if added else len(rows)
+    return (rows.slice(start, step) for start in range(0, len(rows), step))
+
+
+def _with_histories(rows: pa.Table, memories: dict[str, Memory]) -> pa.Table:
+    examples = rows["example"].chunk(0)
+    fields = dict(zip((field.name for field in examples.type), examples.flatten(), strict=True))
+    for name, memory in memories.items():
+        values = rows["events"].chunk(0).field(name)
+        fields[name] = memory.lists(rows.select(["id", "time"]).append_column("value", values))
+    examples = pa.StructArray.from_arrays(list(fields.values()), list(fields))
+    still_needed = [name for name in ("rank", "number", "split_time") if name in rows.column_names]
+    return rows.select(still_needed).append_column("example", examples)

@@ -1,0 +1,65 @@
+"""`data.client` where the data has clients of its own, and `data.exclude_clients`."""
+
+from typing import Literal, Self
+
+import pydantic
+
+from pipeline import schema
+from pipeline.sources.base import Column
+
+
+class OwnClients(schema.Section):
+    """Clients that the data names. The limits count a client's examples in all splits together.
+
+    Attributes:
+        min_examples: A client with fewer is left out.
+        max_examples: Of a client with more, this many are drawn.
+    """
+
+    min_examples: schema.Count | None = None
+    max_examples: schema.Count | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if self.min_examples and self.max_examples and self.min_examples > self.max_examples:
+            raise schema.key_error("min_examples", "it is above max_examples. Lower it.")
+        return self
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.min_examples or self.max_examples)
+
+
+class ClientByColumn(OwnClients):
+    column: schema.Text
+
+    @property
+    def source_column(self) -> Column:
+        return Column(self.column, "text", "data.client.column")
+
+
+class ClientByFile(OwnClients):
+    file: Literal[True]
+
+
+class ExcludeClients(schema.Section):
+    """A file of client ids.
+
+    Attributes:
+        column: Where the ids are, if the file is a table that calls them otherwise than the data.
+    """
+
+    short_key = "file"
+
+    file: schema.Path
+    column: schema.Text | None = None
+    encoding: str | None = None
+
+    @pydantic.field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "".encode(encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f"unknown encoding {encoding!r}. Try utf-8 or cp1252") from None
+        return encoding

@@ -1,0 +1,84 @@
+"""`data.history`."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import pydantic
+
+from pipeline import schema
+from pipeline.features.base import Feature
+from pipeline.features.categorical import Categorical
+from pipeline.features.multi import Multi
+from pipeline.labels import Label
+from pipeline.manifest import CLIENT_ID
+from pipeline.sections.split import SplitShares
+from pipeline.sources.base import Column
+
+MAX_LENGTH = 1000
+
+
+class History(schema.Section):
+    """A list feature: what `column` held in the client's last `length` earlier rows, oldest first.
+
+    Attributes:
+        time: The column that orders a client's rows. A split by time lends its own.
+        format: How that time is written, if the data leaves it open.
+        max_size: Of its vocabulary, unless it shares that of a feature.
+    """
+
+    short_key = "column"
+
+    column: schema.Text
+    length: Annotated[schema.Count, pydantic.Field(le=MAX_LENGTH)] = 10
+    time: schema.Text | None = None
+    format: str | None = None
+    max_size: schema.Count | None = None
+
+    def source_column(self, name: str) -> Column:
+        return Column(self.column, "text", f"data.history.{name}.column")
+
+    def shares_ids(self, features: Mapping[str, Feature]) -> bool:
+        """Whether its column is a feature, whose vocabulary or hash buckets it then takes."""
+        return type(features.get(self.column)) is Categorical
+
+    def feature(self, features: Mapping[str, Feature]) -> Multi:
+        """What summarizes it."""
+        keys = {"max_size": self.max_size} if self.max_size else {}
+        if self.shares_ids(features):
+            keys = {"hash_buckets": 1}  # Its own values need no counting, and hashing does none.
+        return Multi(type="multi", max_length=self.length, **keys)
+
+
+def check_histories(
+    histories: Mapping[str, History],
+    features: Mapping[str, Feature],
+    label: Label | None,
+    split: SplitShares,
+) -> None:
+    """Checks them against the rest of `data`."""
+    times = list(dict.fromkeys(h.time for h in histories.values() if h.time is not None))
+    for name, history in histories.items():
+        key = f"history.{name}"
+        if name in features or name == CLIENT_ID or (label and name == label.column):
+            raise schema.key_error(
+                key, f"records already hold a '{name}'. Name the history, as in earlier_{name}."
+            )
+        if not times and split.column is None:
+            raise schema.key_error(f"{key}.time", "name the column that orders a client's rows.")
+        if history.time is not None and history.time != times[0]:
+            raise schema.key_error(f"{key}.time", f"all histories go by one time: '{times[0]}'.")
+        if history.format is not None and history.time is None:
+            raise schema.key_error(f"{key}.format", "this key needs `time` beside it.")
+        if history.max_size and history.shares_ids(features):
+            raise schema.key_error(
+                f"{key}.max_size",
+                f"it shares the ids of the feature. Set features.{history.column}.max_size.",
+            )
+        in_order = split.by == "time" and times in ([], [split.column])
+        is_safe = in_order or split.by == "client" or not (split.validation or split.test)
+        if label and history.column == label.column and not is_safe:
+            raise schema.key_error(
+                key,
+                "a history of the label would show held-out labels to later train rows. Set "
+                f"data.split to {{by: time, column: {times[0]}}} or {{by: client}}.",
+            )

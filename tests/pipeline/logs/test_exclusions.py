@@ -1,0 +1,98 @@
+import gzip
+from pathlib import Path
+
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.job.rows.exclusions import Exclusions
+from pipeline.sections.client import ExcludeClients
+
+IDS = ["007", "Zoë", "1e5"]
+PLAIN = "007\nZoë\n1e5\n"
+USERS = {"client": {"column": "user"}}
+
+
+def read(tmp_path, content, **keys):
+    path = tmp_path / "ids"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    exclusions = Exclusions.open(ExcludeClients(file=str(path), **keys), "user_id")
+    return exclusions.listed.get()["id"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        "\ufeff007\r\n\r\n  Zoë \r\n1e5",
+        "007\rZoë\r007\r1e5\r",
+        PLAIN.encode("utf-16"),
+        PLAIN.encode("cp1252"),
+        gzip.compress(PLAIN.encode(), mtime=0),
+        "User ID\n" + PLAIN,
+        '"user_id"\n"007"\n\'Zoë\',\n1e5;;\n',
+        ',user_id,why\n0,007,"asked, twice"\n1,Zoë,\n2,1e5,x\n',
+        "sep=;\nwhy;user_id\na;007\n\nb;Zoë\nc;1e5\n",
+        "user_id\twhen\n007\t1\nZoë\t2\n1e5\t3\n",
+        "007, Zoë, 1e5\n",
+        '["007",\n "Zo\\u00eb", 1e5]',
+    ],
+)
+def test_every_way_to_save_a_list_gives_the_same_ids(tmp_path, content):
+    assert read(tmp_path, content) == IDS
+
+
+def test_a_comment_hides_no_id_and_a_quoted_id_keeps_its_comma(tmp_path):
+    assert set(read(tmp_path, '# left, in May\n"Doe, J"\n#7\n')) >= {"Doe, J", "#7"}
+    assert "Doe" not in read(tmp_path, '"Doe, J"\n')
+
+
+def test_a_table_needs_its_column_named(tmp_path):
+    table = "who,why\n007,asked\n"
+    with pytest.raises(InputError, match=r"line 1: .* data\.exclude_clients\.column"):
+        read(tmp_path, table)
+    assert read(tmp_path, table, column="who") == ["007"]
+    with pytest.raises(InputError, match="no column 'whom'"):
+        read(tmp_path, table, column="whom")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"PK\x03\x04....", "Excel"),
+        ('user_id,why\n1,"unclosed\n2,x\n', "quotes"),
+        ("Дмитрий\n".encode("cp1251"), r"data\.exclude_clients\.encoding"),
+    ],
+)
+def test_an_unreadable_list_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
+
+
+def test_listed_clients_leave_and_nothing_else_moves(write_table, prepare_data, visits, tmp_path):
+    path, ids = write_table(**visits), write_table("ids.csv", user=["001", "005", "nobody"])
+    before = prepare_data(path, **USERS).by_row()
+    keys = {"exclude_clients": ids, "output": tmp_path / "out", **USERS}
+    data = prepare_data(path, piece_bytes=20_000, **keys)
+
+    assert data.by_row() == {
+        r: e for r, e in before.items() if e["client_id"] not in (b"001", b"005")
+    }
+    assert data.manifest.counters["excluded_client"] == data.manifest.filtered > 0
+    assert not data.manifest.warnings
+    Path(ids).write_text("001\n")
+    with pytest.raises(InputError, match=r"ids\.csv has changed"):
+        prepare_data(path, **keys)
+
+
+def test_ids_that_match_nobody_or_nearly_match_are_warned_of(write_table, prepare_data):
+    path, ids = write_table(row=range(3), user=["007", "007", "8"]), write_table("i", user=["7"])
+    data = prepare_data(path, exclude_clients=ids, split={"validation": 0, "test": 0}, **USERS)
+    nobody, nearly = data.manifest.warnings
+    assert "nobody was left out" in nobody
+    assert "2 rows were not left out" in nearly and "'007'" in nearly
+
+
+def test_clients_that_are_files_can_be_left_out(write_table, prepare_data):
+    files = [write_table("ann.csv", row=[0]), write_table("bo.csv", row=[1])]
+    ids = write_table("ids", client_id=["ann"])
+    assert list(prepare_data(files, client={"file": True}, exclude_clients=ids).by_row()) == [1]
