@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.sources import base, counted_rows
+from pipeline.sources import base, kinds
 from pipeline.sources.base import Column, Input, Rows
+from pipeline.sources.cells import RowBuilder
 from pipeline.sources.files import FileSource
 from pipeline.sources.kinds.images import KINDS, MAX_IMAGE_BYTES
 
@@ -115,11 +116,11 @@ class IdxSource(FileSource):
         header = piece.copies[0][0]
         pixels = pa.FixedSizeListArray.from_arrays(items["image"], header.item_bytes)
         images = pa.fixed_shape_tensor(pa.uint8(), (*header.shape, 1)[:3]).wrap_array(pixels)
-        cells = {
-            column: images if column.name == "image" else pa.array(items["label"].astype(np.int64))
-            for column in columns
-        }
-        return counted_rows.convert(cells, piece.counts)
+        rows = RowBuilder(len(images), kinds.Spelling())
+        for column in columns:
+            is_image = column.name == "image"
+            rows.add(column, images if is_image else pa.array(items["label"].astype(np.int64)))
+        return rows.finish(lambda row: piece.counts[row] + 1, lambda row: "")
 
 
 def _header(path: str) -> _Header:

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.sources import counted_rows
+from pipeline.sources import kinds
 from pipeline.sources.base import Column, Input, Rows
+from pipeline.sources.cells import RowBuilder
 from pipeline.sources.files import FileSource
 from pipeline.sources.kinds import images, pixels
 
@@ -104,8 +105,10 @@ class ImagesSource(FileSource):
             "image": pa.StructArray.from_arrays([paths], ["path"]),
             "label": pa.array(labels, pa.binary()),
         }
-        asked = {column: cells[column.name] for column in columns}
-        return counted_rows.convert(asked, piece.counts, names.__getitem__)
+        rows = RowBuilder(len(names), kinds.Spelling())
+        for column in columns:
+            rows.add(column, cells[column.name])
+        return rows.finish(lambda row: piece.counts[row] + 1, lambda row: names[row])
 
 
 def _roots(pattern: str, key: str) -> list[str]:

@@ -21,6 +21,8 @@ CELL = pa.struct({"data": pa.large_binary(), "is_path": pa.bool_(), "shape": SHA
 
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+#: tf.train.Example has only bytes, for a path too. No image's own bytes look like this.
+_PATH = r"(?i)^[^\x00-\x1f]+\.(jpe?g|png|gif|bmp|webp|tiff?|p[bgp]m)$"
 
 
 def gather(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
@@ -37,7 +39,12 @@ def gather(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
         paths = values.convert(text, "text", missing=spelling.missing).values
         return Converted(_cells(_resolve(paths, column, spelling), is_path=True), {})
     if kind in _BYTES or pa.types.is_fixed_size_binary(kind):
-        return Converted(_cells(_content(cells)), {})
+        content = _content(cells)
+        is_path = pc.match_substring_regex(content, _PATH).fill_null(False)
+        if pc.any(is_path).as_py():
+            paths = _resolve(pc.if_else(is_path, content, None), column, spelling)
+            content = pc.coalesce(paths, content)
+        return Converted(_cells(content, is_path=is_path), {})
     if pa.types.is_struct(kind) and {"bytes", "path"} & {field.name for field in kind}:
         fields = dict(zip((field.name for field in kind), cells.flatten(), strict=True))
         absent = pa.nulls(len(cells), pa.string())
@@ -154,13 +161,13 @@ def _unnest(items: pa.Array, column: Column) -> tuple[pa.Array, tuple[int, ...]]
 
 
 def _as_bytes(items: pa.Array) -> bytes:
-    """Levels from 0 to 255. Fractions that are all 1 at most are shares of white."""
+    """Levels from 0 to 255. Numbers that are all 1 at most are shares of white, unless bytes."""
     try:
         numbers = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise Unreadable("holds something other than numbers") from None
     if not (numbers.min() >= 0 and numbers.max() <= 255):  # A gap is NaN, and fails both.
         raise Unreadable("has a gap, or a number outside 0 to 255")
-    if numbers.max() <= 1 and not pa.types.is_integer(items.type):
+    if numbers.max() <= 1 and items.type != pa.uint8():
         numbers = numbers * 255
     return numbers.round().astype(np.uint8).tobytes()

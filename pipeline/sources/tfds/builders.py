@@ -97,7 +97,9 @@ def _user_class(path: str, attribute: str) -> Any:
     except Exception as error:
         raise user_code_error(error, path, f"{_KEY}.name") from error
     base = library().core.DatasetBuilder
-    found = {n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, base)}
+    found: dict[str, Any] = {
+        n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, base)
+    }
     if attribute not in found:
         raise InputError(
             f"{_KEY}.name: {path} defines no builder '{attribute}'. {suggest(attribute, found)}"

@@ -11,8 +11,9 @@ import pydantic
 from pipeline import schema, storage
 from pipeline.errors import InputError, suggest
 from pipeline.manifest import SPLITS
-from pipeline.sources import counted_rows
+from pipeline.sources import kinds
 from pipeline.sources.base import Column, Input, Rows, Source
+from pipeline.sources.cells import RowBuilder
 from pipeline.sources.tfds import builders, fields, shards
 
 _KEY = "data.source"
@@ -147,15 +148,16 @@ class TfdsSource(Source):
         from tensorflow_datasets.proto import tf_example_pb2
 
         skipped = piece.rows.start - piece.span.rows.start
-        examples, faults = [], {}
+        examples, rows = [], RowBuilder(len(piece.rows), kinds.Spelling())
         for row, record in enumerate(piece.span.records()[skipped : skipped + len(piece.rows)]):
             try:
                 examples.append(tf_example_pb2.Example.FromString(record).features.feature)
             except DecodeError:
                 examples.append({})
-                faults[row] = "is not a tf.train.Example"
-        cells = {column: known[column.name].cells(examples, column) for column in columns}
-        return counted_rows.convert(cells, piece.rows, faults=faults)
+                rows.reject(row, "is not a tf.train.Example")
+        for column in columns:
+            rows.add(column, known[column.name].cells(examples, column))
+        return rows.finish(lambda row: piece.rows[row] + 1, lambda row: "")
 
     def _prepared(self) -> Any:
         if self.name is None:

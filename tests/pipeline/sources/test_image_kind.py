@@ -134,6 +134,7 @@ def test_paths(tmp_path):
     assert failures[7] == f"{tmp_path}/b.jpg does not exist"
     assert failures[9].endswith("pipe is not a file")
     assert failures[10].isprintable()
+    np.testing.assert_array_equal(read([b"in/a.jpg"], folder=str(tmp_path))[0], [COLOUR])
     assert read(["a.jpg"], kind="image_shape", root=f"{tmp_path}/in", folder="/")[0] == [[4, 6, 3]]
 
 
@@ -156,7 +157,8 @@ def test_pixel_numbers():
     assert_reads_as((COLOUR / 255).tolist(), COLOUR)
     assert_reads_as(COLOUR.astype(float).tolist(), COLOUR)
     assert_reads_as(opaque(COLOUR).tolist(), COLOUR, (4, 6, 3))
-    assert_reads_as([[0, 1]], np.array([[[0], [1]]]))
+    assert_reads_as([[0, 1]], np.array([[[0], [255]]]))
+    assert_reads_as([np.uint8([0, 1])], np.array([[[0], [1]]]))
     for pixels in (COLOUR, GREY):
         assert_reads_as(pixels.ravel().tolist(), pixels, (4, 6, None))
         assert_reads_as(pixels.tobytes(), pixels, (4, 6, None))
