@@ -18,11 +18,16 @@ _ALONE = (
     r"\x{3001}-\x{30ff}\x{3400}-\x{9fff}\x{f900}-\x{faff}\x{20000}-\x{3ffff}"  # Chinese, Japanese
     r"\x{ff01}-\x{ff0f}\x{ff1a}-\x{ff20}"  # Full-width punctuation
 )
+#: Those of Unicode 16 and 17, which one library may know and the other not.
+_NEWEST_CAPITALS = (
+    r"\x{1c89}\x{a7cb}\x{a7cc}\x{a7ce}\x{a7d2}\x{a7d4}\x{a7da}\x{a7dc}"
+    r"\x{10d50}-\x{10d65}\x{16ea0}-\x{16eb8}"
+)
 
 #: Patterns and their replacements, after which only plain spaces part the words.
 _SPACING = ((f"[{_SPACES}]", " "), (f"[{_ALONE}]", r" \0 "))
 #: Done before lowering: the letters whose lower case depends on the library or on their neighbours.
-_FOLDING = ((r"\x{130}", "i"), (r"[\x{3a3}\x{3c2}]", "\u03c3"))
+_FOLDING = ((r"\x{130}", "i"), (r"[\x{3a3}\x{3c2}]", "\u03c3"), (f"[{_NEWEST_CAPITALS}]", "\ufffd"))
 
 
 def rewrites(*, lowercase: bool) -> tuple[tuple[str, str], ...]:
