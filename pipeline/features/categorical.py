@@ -1,7 +1,7 @@
 """`categorical` features: a value gets its id from a vocabulary, or from a hash."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import pyarrow as pa
 import pydantic
@@ -9,6 +9,7 @@ import pydantic
 from pipeline import schema
 from pipeline.features import vocabulary
 from pipeline.features.base import Feature
+from pipeline.sources.base import Kind
 
 #: Ids are int32s.
 MAX_HASH_BUCKETS = 2**30
@@ -20,7 +21,7 @@ class Categorical(Feature):
     With `hash_buckets` there is none, so nothing is counted, however many values there are.
     """
 
-    kind = "text"
+    kind: ClassVar[Kind] = "text"
 
     max_size: schema.Count = 10_000
     min_count: schema.Count = 1

@@ -26,7 +26,7 @@ def texts(text: pa.Array, column: Column) -> Converted:
     faults = {r"""^\[\s*["'{\[]|^\[[^\[\]]*\.\.\.[^\[\]]*\]$""": "is not a whole, flat list"}
     if column.separator is None:
         faults[f"[{SEPARATORS}]"] = f"needs {column.key}.separator to say what parts its items"
-    failures = {}
+    failures: dict[int, str] = {}
     for pattern, reason in faults.items():
         rows = pc.indices_nonzero(pc.match_substring_regex(plain, pattern))
         for row, cell in zip(rows.to_pylist(), plain.take(rows).to_pylist(), strict=True):
