@@ -13,6 +13,7 @@ from pipeline.labels import Label
 from pipeline.manifest import CLIENT_ID
 from pipeline.sections.split import SplitShares
 from pipeline.sources.base import Column
+from pipeline.sources.kinds.times import TimeFormat
 
 MAX_LENGTH = 1000
 
@@ -31,7 +32,7 @@ class History(schema.Section):
     column: schema.Text
     length: Annotated[schema.Count, pydantic.Field(le=MAX_LENGTH)] = 10
     time: schema.Text | None = None
-    format: str | None = None
+    format: TimeFormat | None = None
     max_size: schema.Count | None = None
 
     def source_column(self, name: str) -> Column:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 import pydantic
 
 from pipeline import schema
+from pipeline.sources.kinds.times import TimeFormat
 
 
 class SplitShares(schema.Section):
@@ -19,7 +20,7 @@ class SplitShares(schema.Section):
     test: schema.ShareBelowOne = 0.1
     by: Literal["example", "client", "time"] = "example"
     column: schema.Text | None = None
-    format: str | None = None
+    format: TimeFormat | None = None
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:

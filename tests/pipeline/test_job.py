@@ -82,6 +82,14 @@ def test_vocabulary_is_commonest_first_and_ties_go_by_value(
     assert data.manifest.features["x"].vocabulary == list(vocabulary)
 
 
+def test_the_manifest_keeps_a_format_that_the_data_settled(write_table, prepare_data):
+    path = write_table(day=["01/02/2024", "28/02/2024"])
+    format = prepare_data(path, features={"day": "date"}).manifest.features["day"].format
+    again = {"day": {"type": "date", "format": format}}
+    data = prepare_data(write_table("new.csv", day=["01/02/1970"]), features=again)
+    assert data.values("train", "day") == [31 * 86_400]
+
+
 def test_constant_and_absent_features(write_table, prepare_data):
     path = write_table(same=[0.1] * 30, none=[""] * 30, blank=[""] * 30)
     features = {"same": "numeric", "none": "integer", "blank": "categorical"}

@@ -1,12 +1,14 @@
 """Which table a column's name refers to: the source, or one of the side tables."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from pipeline.data_config import DataConfig
 from pipeline.errors import InputError, suggest
 from pipeline.job.rows.joins import blaming
-from pipeline.sources.base import Column, Input
+from pipeline.sources import image_parts
+from pipeline.sources.base import Column, Input, Source
 from pipeline.sources.csv.names import loose
 
 
@@ -23,17 +25,21 @@ class Catalog:
     """The columns on offer, as the first file of each table shows them."""
 
     def __init__(self, config: DataConfig, inputs: Sequence[Input]) -> None:
+        self._tables: dict[str | None, tuple[Source, Input, str]]
+        self._tables = {None: (config.source, inputs[0], "")}
         self.entries = [Entry(name, None, name) for name in config.source.names(inputs[0])]
         for name, join in (config.join or {}).items():
             with blaming(name):
-                names = join.source.names(join.source.inputs()[0])
+                first = join.source.inputs()[0]
+                names = join.source.names(first)
+            self._tables[name] = (join.source, first, join.prefix)
             key = set(map(loose, join.side_key))
             self.entries += [Entry(join.prefix + n, name, n) for n in names if loose(n) not in key]
         self._alike: dict[str, list[Entry]] = {}
         for entry in self.entries:
             self._alike.setdefault(loose(entry.name), []).append(entry)
 
-    def find(self, column: Column, without: Iterable[str] = ()) -> Entry | None:
+    def find(self, column: Column, without: Collection[str] = ()) -> Entry | None:
         """The column's entry, leaving some joins out of the search. An exact match wins."""
         near = [e for e in self._alike.get(loose(column.name), []) if e.join not in without]
         found = [entry for entry in near if entry.name == column.name] or near
@@ -44,7 +50,17 @@ class Catalog:
                 f"{column.key}: both {first} and {second} have a column '{column.name}'. Set "
                 f"{second}.prefix, as in '{tables[1]}_', to tell them apart."
             )
-        return found[0] if found else None
+        return found[0] if found else self._try_tables(column, without)
+
+    def _try_tables(self, column: Column, without: Collection[str]) -> Entry | None:
+        """A source can read more than it lists, such as a nested value as a whole."""
+        for join, (source, input, prefix) in self._tables.items():
+            if join not in without and column.name.startswith(prefix):
+                own = dataclasses.replace(column, name=column.name.removeprefix(prefix))
+                with contextlib.suppress(InputError):
+                    source.check(input, image_parts.undecoded([own]))
+                    return Entry(column.name, join, own.name)
+        return None
 
     def lacks(self, column: Column) -> InputError:
         nearest = suggest(column.name, [entry.name[:80] for entry in self.entries])

@@ -37,7 +37,7 @@ class Exclusions:
 
     @classmethod
     def open(cls, keys: ExcludeClients, client_column: str) -> Self:
-        listed = Loaded(functools.partial(_load, keys, client_column))
+        listed = Loaded(_KEY, functools.partial(_load, keys, client_column))
         listed.get()
         return cls(keys.file, listed)
 

@@ -72,7 +72,8 @@ class SideTable:
             if sum(storage.size(path) for i in inputs for path in i.paths) > MAX_FILE_BYTES:
                 raise _too_large(name, f"its files hold more than {MAX_FILE_BYTES >> 30} GiB")
             table = Table.open(join.source, inputs, [*key, *columns.values()])
-        contents = Loaded(functools.partial(_load, name, join, table, inputs, key, max_rejected))
+        load = functools.partial(_load, name, join, table, inputs, key, max_rejected)
+        contents = Loaded(f"data.join.{name}", load)
         contents.get()
         settled = {asked: table.settled[own] for asked, own in columns.items()}
         return cls(name, join, columns, settled, contents)
@@ -210,7 +211,7 @@ def _read(name: str, table: Table, inputs: list[Input]) -> tuple[dict[Column, pa
     size, rejected, first = 0, 0, ""
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
         for input in inputs:
-            for piece in table.cut(input, f"{scratch}/{input.rank}"):
+            for piece in table.cut(input, f"{scratch}/{input.rank}-"):
                 rows = table.read(piece)
                 parts.append(rows.columns)
                 size += sum(values.nbytes for values in rows.columns.values())

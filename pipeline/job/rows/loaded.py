@@ -1,4 +1,4 @@
-"""Lookup tables that every worker needs, and that are too large to travel inside the job."""
+"""What every worker needs, and cannot travel inside the job: large tables, and a user's code."""
 
 import uuid
 import weakref
@@ -7,16 +7,20 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_ALIVE: weakref.WeakValueDictionary[str, "Loaded[Any]"] = weakref.WeakValueDictionary()
+#: The originals, by token. A driver that runs tasks itself lets go of them when its job ends.
+_ORIGINALS: weakref.WeakValueDictionary[str, "Loaded[Any]"] = weakref.WeakValueDictionary()
+#: A worker's copies, by key. They outlast its tasks, until another job needs that key.
+_COPIES: dict[str, "Loaded[Any]"] = {}
 
 
 class Loaded(Generic[T]):
-    """What `load` returns. It pickles as `load` alone, and copies in one process share it."""
+    """What `load` returns for the config's `key`. It pickles as `load`, run once a process."""
 
-    def __init__(self, load: Callable[[], T], token: str = "") -> None:
-        self._load, self._token = load, token or uuid.uuid4().hex
+    def __init__(self, key: str, load: Callable[[], T], token: str = "") -> None:
+        self._key, self._load, self.token = key, load, token or uuid.uuid4().hex
         self._value: T | None = None
-        _ALIVE[self._token] = self
+        if not token:
+            _ORIGINALS[self.token] = self
 
     def get(self) -> T:
         if self._value is None:
@@ -24,8 +28,11 @@ class Loaded(Generic[T]):
         return self._value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _revive, (self._load, self._token)
+        return _revive, (self._key, self._load, self.token)
 
 
-def _revive(load: Callable[[], T], token: str) -> Loaded[T]:
-    return _ALIVE.get(token) or Loaded(load, token)
+def _revive(key: str, load: Callable[[], T], token: str) -> Loaded[T]:
+    found = _ORIGINALS.get(token) or _COPIES.get(key)
+    if not found or found.token != token:
+        found = _COPIES[key] = Loaded(key, load, token)
+    return found

@@ -39,6 +39,11 @@ class Steps:
             if kept:
                 yield kept
 
+    def settled(self, table: Table) -> dict[Column, Column]:
+        """Each column as it is read, from `table` or by one of the steps."""
+        joined = {asked: read for side in self.sides for asked, read in side.settled.items()}
+        return table.settled | joined | dict(self.transformer.wanted if self.transformer else {})
+
     def review(self, tally: Tally) -> list[str]:
         """Completes the tally of all rows, and returns the warnings that it calls for."""
         warnings = [warning for side in self.sides for warning in side.review(tally)]
@@ -93,7 +98,7 @@ def _open_joined(
         entry = catalog.find(column, without)
         if entry and entry.join:
             owned[entry.join][column] = dataclasses.replace(column, name=entry.own_name)
-        else:  # Not every format shows all its columns at the start.
+        else:
             owned[None][column] = column
 
     for column in columns:
@@ -117,7 +122,8 @@ def _open_transformed(
 ) -> tuple[Table, Steps]:
     keys = config.transform
     assert keys is not None
-    function = Loaded(transform.Code(keys, plugins.read_user_file(keys.path, transform.KEY)).bind)
+    code = transform.Code(keys, plugins.read_user_file(keys.path, transform.KEY))
+    function = Loaded(transform.KEY, code.bind)
     function.get()
     catalog = Catalog(config, inputs)
     given, provided = transform.plan(keys, wanted, catalog)
@@ -131,7 +137,7 @@ def _open_transformed(
     def sample(column: Column) -> pa.Array:
         return _sample(table, giving({column: column}), inputs, column)
 
-    read = table.settled | {c: settled for s in steps.sides for c, settled in s.settled.items()}
+    read = steps.settled(table)
     return table, giving({c: read[c] if c in read else kinds.settle(c, sample) for c in wanted})
 
 
@@ -143,7 +149,7 @@ def _sample(table: Table, steps: Steps, inputs: Sequence[Input], column: Column)
             batch
             for input in inputs
             if input.split in (None, "train")
-            for piece in table.cut(input, f"{scratch}/{input.rank}")
+            for piece in table.cut(input, f"{scratch}/{input.rank}-")
             for batch in steps.apply(table.read(piece), base.PIECE_BYTES, Tally())
         )
         for batch in batches:

@@ -29,6 +29,11 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         )
         for name, feature in summarized(config).items()
     }
+    settled = job.steps.settled(job.table)
+    for name, column in config.feature_columns().items():
+        # Whoever reads new rows for this dataset's model must not guess these anew.
+        spelling = {"format": settled[column].format, "separator": settled[column].separator}
+        features[name] = features[name].model_copy(update=spelling)
     for name, history in (config.history or {}).items():
         if history.shares_ids(config.features):
             lender = features[history.column]

@@ -90,6 +90,16 @@ def test_faults_are_named(write_table, prepare_data, columns, keys, message):
         prepare_data(write_table(row=[0, 1], k=[1, 2]), join=join, features=features)
 
 
+def test_a_side_table_is_read_as_it_was_saved(write_table, prepare_data, tmp_path):
+    (tmp_path / "side.csv").write_bytes("K;Größe\r\n1;1,5\r\n2;2,5\r\n".encode("utf-16"))
+    data = prepare_data(
+        write_table(row=[0, 1], k=[2, 1]),
+        join={"s": side(str(tmp_path / "side.csv"))},
+        features={"row": "integer", "größe": "numeric"},
+    )
+    assert {row: example["größe"] for row, example in data.by_row().items()} == {0: 2.5, 1: 1.5}
+
+
 def test_a_side_table_past_the_limit_is_refused(write_table, prepare_data, monkeypatch):
     monkeypatch.setattr(joins, "MAX_BYTES", 100)
     join = {"s": side(write_table("side.csv", k=range(99), v=range(99)))}

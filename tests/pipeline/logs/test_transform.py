@@ -82,7 +82,7 @@ def test_filters_see_changed_cells_and_the_rest_as_the_file_wrote_them(
     )
     data = prepare_data(
         str(tmp_path / "a.csv"),
-        transform=name,
+        transform={"name": name, "columns": ["row", "x"]},
         features={"row": "integer", "x": "categorical"},
         filters=[{"name": "large", "column": "x", "min": 2}],
     )
