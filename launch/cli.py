@@ -5,6 +5,7 @@ Each subcommand imports its work when it runs, so that `--help` loads neither Te
 
 import argparse
 import importlib.metadata
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -55,6 +56,39 @@ def _parser() -> argparse.ArgumentParser:
     command.add_common_flags(trial)
     trial.set_defaults(action=_demo)
 
+    init = add("init", "print a config that is guessed from the files")
+    init.add_argument(
+        "files", nargs="+", metavar="FILE", help="a data file or pattern, or a folder of images"
+    )
+    init.add_argument("--label", metavar="COL", help="the column to predict")
+    init.add_argument("--client", metavar="COL", help="the column that says whose a row is")
+    init.add_argument(
+        "--columns",
+        type=lambda names: names.split(","),
+        metavar="A,B,...",
+        help="names for the columns of a file with no header (default: column_1 and so on)",
+    )
+    init.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY=VALUE",
+        help="settle a key of data.source, as in data.source.encoding=gbk; repeatable",
+    )
+    init.add_argument("--verbose", action="store_true", help="show tracebacks")
+    init.set_defaults(action=_init)
+
+    inspect = add("inspect", "show what a prepared dataset holds, or some of its rows")
+    inspect.add_argument("data", metavar="DATA", help="a dataset's folder, as in OUT/data")
+    inspect.add_argument(
+        "--rows", type=int, metavar="N", help="print N examples (10 with --split or --client)"
+    )
+    inspect.add_argument("--split", metavar="NAME", help="print rows of this split, not of train")
+    inspect.add_argument("--client", metavar="ID", help="print rows of this client")
+    inspect.add_argument("--verbose", action="store_true", help="show tracebacks")
+    inspect.set_defaults(action=_inspect)
+
     report = add("report", "set runs side by side in one HTML file")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, as in OUT/central")
     report.add_argument("--output", required=True, metavar="FILE.html", help="the file to write")
@@ -77,6 +111,24 @@ def _run(args: argparse.Namespace) -> None:
 
 def _demo(args: argparse.Namespace) -> None:
     _show(demo.run_demo(args.output, overrides=args.overrides, overwrite=args.overwrite))
+
+
+def _init(args: argparse.Namespace) -> None:
+    from launch.init import guess_config
+
+    choices = {key: vars(args)[key] for key in ("label", "client", "columns", "overrides")}
+    # A config is UTF-8, whatever the locale.
+    sys.stdout.buffer.write(guess_config(args.files, **choices).text.encode())
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    from launch.inspection import inspect_dataset, read_rows, rows
+
+    flags = {"rows": args.rows, "split": args.split, "client": args.client}
+    if asked := {name: value for name, value in flags.items() if value is not None}:
+        print(rows.as_text(read_rows(args.data, **asked)))
+    else:
+        print(inspect_dataset(args.data).as_text())
 
 
 def _report(args: argparse.Namespace) -> None:

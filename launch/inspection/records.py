@@ -1,56 +1,26 @@
-"""Parses `tf.train.Example` with protobuf alone."""
+"""Parses a dataset's records with the `tfrecord` source's decoder, which needs no TensorFlow."""
 
-import functools
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from google.protobuf import (  # type: ignore[import-untyped, unused-ignore]
-    descriptor_pb2,
-    descriptor_pool,
-    message_factory,
-    text_format,
-)
+import numpy as np
 
-_SCHEMA = """
-name: "example.proto" syntax: "proto3"
-message_type { name: "Bytes" field { name: "value" number: 1 label: 3 type: TYPE_BYTES } }
-message_type { name: "Floats" field { name: "value" number: 1 label: 3 type: TYPE_FLOAT } }
-message_type { name: "Integers" field { name: "value" number: 1 label: 3 type: TYPE_INT64 } }
-message_type {
-  name: "Feature"
-  field { name: "bytes" number: 1 type_name: "Bytes" }
-  field { name: "floats" number: 2 type_name: "Floats" }
-  field { name: "integers" number: 3 type_name: "Integers" }
-}
-message_type {
-  name: "Features"
-  field { name: "feature" number: 1 label: 3 type_name: "FeatureEntry" }
-  nested_type {
-    name: "FeatureEntry" options { map_entry: true }
-    field { name: "key" number: 1 type: TYPE_STRING }
-    field { name: "value" number: 2 type_name: "Feature" }
-  }
-}
-message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
-"""
+from pipeline.sources.tfrecord.examples import Examples
+
+_BATCH_BYTES = 8 << 20
 
 
-def decode(record: bytes) -> dict[str, list[Any]]:
-    features = _example().FromString(record).features.feature
-    return {name: _items(feature) for name, feature in features.items()}
-
-
-def values(records: Iterable[bytes], name: str) -> list[Any]:
-    """The one value that each record has under `name`."""
-    return [_items(_example().FromString(record).features.feature[name])[0] for record in records]
-
-
-def _items(feature: Any) -> list[Any]:
-    return list(feature.bytes.value or feature.floats.value or feature.integers.value)
-
-
-@functools.cache
-def _example() -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+def decode(records: Sequence[bytes], only: str | None = None) -> Iterator[dict[str, list[Any]]]:
+    """Each record's features, or `only` one of them. An empty feature is left out."""
+    ends = np.cumsum(list(map(len, records)))
+    cuts = [0, *np.flatnonzero(np.diff(ends // _BATCH_BYTES)) + 1, len(records)]
+    for first, last in itertools.pairwise(cuts):
+        bounds = np.cumsum([0, *map(len, records[first:last])])
+        examples = Examples(b"".join(records[first:last]), bounds[:-1], bounds[1:])
+        decoded: list[dict[str, list[Any]]] = [{} for _ in range(first, last)]
+        for name in examples.names if only is None else [only]:
+            for rows, lists in examples.feature(name):
+                for row, items in zip(rows.tolist(), lists.to_pylist(), strict=True):
+                    decoded[row][name] = items
+        yield from decoded

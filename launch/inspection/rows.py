@@ -66,7 +66,7 @@ def _of_client(folder: Folder, split: str, client: str, rows: int) -> list[bytes
 
 
 def _decode(manifest: Manifest, found: list[bytes]) -> list[dict[str, Any]]:
-    examples = list(map(records.decode, found))
+    examples = list(records.decode(found))
     first = [CLIENT_ID] if manifest.config.get("client") else []
     if manifest.label:
         first.append(manifest.label.column)

@@ -37,7 +37,10 @@ def label_skew(folder: Folder) -> LabelSkew | None:
     label = folder.manifest.label
     if not label or not folder.manifest.splits["train"].clients:
         return None
-    held = [records.values(sample, label.column) for sample in _samples(folder)]
+    held = [
+        [example[label.column][0] for example in records.decode(sample, label.column)]
+        for sample in _samples(folder)
+    ]
     sizes = np.array(list(map(len, held)))
     classes = None
     if label.statistics:

@@ -6,6 +6,8 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from launch.inspection.folder import Folder
 from launch.inspection.rejections import Reason, by_reason
 from launch.inspection.sizes import ClientSizes, client_sizes
@@ -15,6 +17,8 @@ from pipeline.job import layout
 from pipeline.manifest import Manifest
 
 _MOST_LINES = 10
+#: Fields of a feature that have a column of their own, or that only a model needs.
+_UNSHOWN = {"type", "missing", "log_statistics", "stds"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +80,10 @@ def _features(found: Inspection) -> Iterator[str]:
     examples = found.manifest.splits["train"].examples
     lines = [("Feature", "type", "missing", "", "in train")]
     for name, info in found.manifest.features.items():
-        facts = info.model_dump(exclude={"type", "missing"}, exclude_defaults=True)
+        facts = info.model_dump(exclude=_UNSHOWN, exclude_defaults=True)
+        if info.type == "date" and info.statistics and info.statistics.count:
+            first, last = (np.datetime64(int(facts["statistics"][k]), "s") for k in ("min", "max"))
+            facts["statistics"] = f"{first} to {last}"
         missing = (f"{info.missing:,}", _share(info.missing, examples) if info.missing else "")
         described = "; ".join(_fact(*fact) for fact in facts.items())
         lines.append((shorten(name, 40), info.type, *missing, described))
@@ -85,6 +92,8 @@ def _features(found: Inspection) -> Iterator[str]:
 
 def _fact(key: str, value: Any) -> str:
     """One field of a feature's entry. A field that is new here is shown under its own name."""
+    if key == "statistics" and isinstance(value, str):
+        return value
     if key == "statistics" and not value["count"]:
         return "no value"
     if key == "statistics":
@@ -93,8 +102,12 @@ def _fact(key: str, value: Any) -> str:
     if key == "vocabulary":
         first = ", ".join(shorten(item, 20) for item in value[:3]) + ", ..." * (len(value) > 3)
         return f"{plural(len(value), 'value')}: {first}".removesuffix(": ")
+    if key == "means":
+        return plural(len(value), "number")
     if key == "shape":
         return "x".join(map(str, value))
+    if isinstance(value, list) and len(value) <= 5 and all(isinstance(v, str) for v in value):
+        return f"{key} {', '.join(value)}"
     if isinstance(value, list | tuple | dict):
         return f"{key}: {len(value):,}"
     return f"{key} {_number(value) if isinstance(value, float) else shorten(str(value), 30)}"

@@ -115,14 +115,15 @@ def test_rows_of_a_client_are_those_of_the_file(data, columns):
     assert sorted(row["row"] for row in read_rows(data, 1000)) == columns["row"]
 
 
-def test_records_are_parsed_as_tensorflow_wrote_them():
-    lists = {"é": [b"\xff", b""], "x": [0.5, -2.0], "n": [-(2**63), 7], "none": []}
+def test_records_are_parsed_as_tensorflow_wrote_them(monkeypatch):
+    monkeypatch.setattr(records, "_BATCH_BYTES", 10)
+    lists = {"é": [b"\xff", b""], "x": [0.5, -2.0], "n": [-(2**63), 7]}
     example = tf.train.Example()
     example.features.feature["é"].bytes_list.value.extend(lists["é"])
     example.features.feature["x"].float_list.value.extend(lists["x"])
     example.features.feature["n"].int64_list.value.extend(lists["n"])
     example.features.feature["none"].Clear()
-    assert records.decode(example.SerializeToString()) == lists
+    assert list(records.decode([example.SerializeToString()] * 2)) == [lists] * 2
 
 
 def test_every_lost_row_is_counted_and_no_text_controls_the_terminal(make_dataset, capsys):

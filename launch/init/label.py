@@ -1,0 +1,96 @@
+"""Guesses `data.label`, and checks the held-out files' labels against it."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from launch.init.features import names_things
+from launch.init.files import words
+from launch.init.profile import Profile
+from pipeline.errors import InputError
+
+#: Whole numbers with more values than this are a quantity, unless the column's name says otherwise.
+_MOST_NUMBERED_CLASSES = 20
+_CLASS_WORDS = {"label", "class", "category", "digit"}
+_QUANTITY_WORDS = {"rating", "score", "stars", "count", "price", "amount", "age"}
+_BINARY = ({"0", "1"}, {"0.0", "1.0"}, {"false", "true"}, {"no", "yes"})
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelGuess:
+    """`absent` holds the cells of a class label that stand for none, as `NA` among numbers does."""
+
+    keys: dict[str, Any]
+    note: str
+    absent: list[str]
+    warnings: list[str]
+
+
+def guess_label(train: Profile, held_out: dict[str, Profile], are_folders: bool) -> LabelGuess:
+    name = train.name
+    if not train.present:
+        raise InputError(f"--label: '{name}' has no value in the first rows. Name another column.")
+    if not are_folders and _is_quantity(train):
+        note = f"{train.describe_range()}; for yes or no, write type: binary and above: NUMBER"
+        return LabelGuess({"column": name, "type": "number"}, note, [], [])
+
+    values = train.values.to_pylist()
+    absent = [] if train.words or not train.is_number else _not_numbers(train)
+    spellings = _respellings(train, list(held_out.values()))
+    classes = {spellings.get(value, value) for value in values} - set(absent)
+    is_binary = {value.lower() for value in classes} in _BINARY
+    keys: dict[str, Any] = {"column": name, "type": "binary" if is_binary else "class"}
+    if spellings:
+        keys["map"] = spellings
+    warnings = []
+    if len(classes) == 1:
+        warnings.append(f"The label '{name}' has one class in the rows that were read.")
+    elif len(classes) > max(20, train.present / 2):
+        warnings.append(
+            f"Most rows have their own value of the label '{name}'. Is it the right one?"
+        )
+    for split, other in held_out.items():
+        if len(other.values) == 1 < len(classes) and other.present >= 20:
+            only = other.values[0].as_py()[:40]
+            warnings.append(
+                f"Every {split} label is '{only}'. If it is a placeholder, drop {split}."
+            )
+    note = train.describe()
+    if train.is_number and len(classes) > 2 and not are_folders:
+        note += "; if they are a quantity, write type: number"
+    return LabelGuess(keys, note, absent, warnings)
+
+
+def _is_quantity(label: Profile) -> bool:
+    distinct, named = len(np.unique(label.finite)), set(words(label.name))
+    if not label.is_number or distinct <= 2 or names_things(label):
+        return False
+    if not label.is_whole or named & _QUANTITY_WORDS:
+        return True
+    many = distinct > min(_MOST_NUMBERED_CLASSES, label.present / 2)
+    return many and not named & _CLASS_WORDS
+
+
+def _not_numbers(label: Profile) -> list[str]:
+    return label.values.filter(np.isnan(label.numbers)).to_pylist()
+
+
+def _respellings(train: Profile, held_out: list[Profile]) -> dict[str, str]:
+    """Maps `1.0` to `1`, and a held-out `>50K.` to train's `>50K`."""
+    usual: dict[float | str, str] = {}
+    found = {}
+    for profile in (train, *held_out):
+        by_number = train.is_number and not train.is_code
+        known = set(train.values.to_pylist())
+        values = profile.values.to_pylist()
+        for place in np.argsort(-profile.counts, kind="stable").tolist():
+            value = values[place]
+            is_number = by_number and np.isfinite(profile.numbers[place])
+            key = profile.numbers[place] if is_number else value.casefold().rstrip(". ")
+            if profile is train:
+                usual.setdefault(key, value)
+            # Within train, `a` and `A` may well be two classes.
+            if usual.get(key, value) != value and (is_number or value not in known):
+                found[value] = usual[key]
+    return found

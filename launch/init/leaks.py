@@ -1,0 +1,132 @@
+"""Finds the columns that give the label away."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from launch.init.profile import Profile
+
+_MOST_ROWS, _FEWEST_ROWS = 20_000, 20
+#: The shares of the label's spread that one column explains.
+_GIVES_AWAY, _SUSPECT_NUMBER, _SUSPECT_CLASS = 0.98, 0.75, 0.9
+#: Pairs are sought among this many columns, in this many rows.
+_PAIR_COLUMNS, _PAIR_ROWS = 50, 500
+_MINUTES_A_DAY = 24 * 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Leak:
+    """`is_certain` unless the column may be just a very good feature."""
+
+    column: str
+    reason: str
+    is_certain: bool
+
+
+def find_leaks(label: Profile, is_number: bool, columns: Sequence[Profile]) -> list[Leak]:
+    """At most one for each column."""
+    rng = np.random.default_rng(0)
+    # Shuffled, so that rows are not neighbours just because the file is sorted.
+    has_label = np.isfinite(label.row_numbers()) if is_number else label.codes >= 0
+    rows = rng.permutation(np.flatnonzero(has_label))[:_MOST_ROWS]
+    truth = (label.row_numbers() if is_number else label.codes)[rows]
+    if len(rows) < _FEWEST_ROWS or np.ptp(truth) == 0:
+        return []
+    judge = _against_number if is_number else _against_classes
+    leaks = {c.name: leak for c in columns if (leak := judge(c.name, _keys(c, rng)[rows], truth))}
+    if is_number:
+        rest = [c for c in columns if not (c.name in leaks and leaks[c.name].is_certain)]
+        numbers = [column for column in rest if column.is_number][:_PAIR_COLUMNS]
+        terms = {column.name: column.row_numbers()[rows[:_PAIR_ROWS]] for column in numbers}
+        leaks |= {leak.column: leak for leak in _pairs(terms, truth[:_PAIR_ROWS])}
+    return list(leaks.values())
+
+
+def _keys(column: Profile, rng: np.random.Generator) -> np.ndarray:
+    """What to sort the rows by. To be missing is a value too, and can tell as much as any."""
+    if column.is_number:
+        return np.nan_to_num(column.row_numbers(), nan=np.inf)
+    return rng.permutation(len(column.values) + 1)[column.codes]
+
+
+def _against_number(name: str, keys: np.ndarray, truth: np.ndarray) -> Leak | None:
+    order = np.argsort(keys, kind="stable")
+    ranks = np.searchsorted(np.sort(truth), truth)
+    # Between neighbours the variance is what the column leaves unexplained, whatever the curve.
+    explained = max(1 - np.square(np.diff(y[order])).mean() / (2 * y.var()) for y in (truth, ranks))
+    if explained >= _GIVES_AWAY:
+        return Leak(name, "gives the label away, which follows from it", True)
+    bands, by_label = len(np.unique(keys)), keys[np.argsort(truth, kind="stable")]
+    if 1 < bands <= len(keys) / 10 and _changes(by_label) < bands and _minority(keys) >= 5:
+        return Leak(name, "gives the label away, being the label cut into ranges", True)
+    if explained >= _SUSPECT_NUMBER:
+        return Leak(
+            name, f"may give the label away: alone it explains {explained:.0%} of it", False
+        )
+    return None
+
+
+def _against_classes(name: str, keys: np.ndarray, truth: np.ndarray) -> Leak | None:
+    explained = _explained(keys, truth)
+    if explained >= _GIVES_AWAY:
+        return Leak(name, "gives the label away, which follows from it", True)
+    if explained >= _SUSPECT_CLASS:
+        return Leak(
+            name, f"may give the label away: alone it explains {explained:.0%} of it", False
+        )
+    if _explained(truth, keys) >= _GIVES_AWAY:
+        return Leak(name, "may give the label away: it follows from the label", False)
+    return None
+
+
+def _explained(keys: np.ndarray, classes: np.ndarray) -> float:
+    """How much more often than by chance rows with the same or the next key agree in class."""
+    order = np.argsort(keys, kind="stable")
+    keys, classes = keys[order], classes[order]
+    distinct, scores = len(np.unique(classes)), [0.0]
+    if _minority(classes) >= 5 and len(classes) >= 5 * distinct:
+        needless = _changes(classes) - (distinct - 1)
+        scores.append(1 - needless / len(classes) / _disagreement(classes))
+    same = keys[1:] == keys[:-1]
+    if same.mean() > 0.5 and _minority(paired := classes[1:][same]) >= 5:
+        scores.append(1 - (paired != classes[:-1][same]).mean() / _disagreement(paired))
+    return max(scores)
+
+
+def _changes(values: np.ndarray) -> int:
+    return int(np.count_nonzero(values[1:] != values[:-1]))
+
+
+def _minority(values: np.ndarray) -> int:
+    """How many are not the commonest value."""
+    return len(values) - int(np.unique(values, return_counts=True)[1].max())
+
+
+def _disagreement(classes: np.ndarray) -> float:
+    """The chance that two rows differ."""
+    return 1 - float(np.square(np.unique(classes, return_counts=True)[1] / len(classes)).sum())
+
+
+def _pairs(terms: dict[str, np.ndarray], truth: np.ndarray) -> Iterator[Leak]:
+    """The columns from which the label is plain arithmetic, as a delay is from two times."""
+    for (one, a), (other, b) in itertools.permutations(terms.items(), 2):
+        # Zeros agree with anything.
+        telling = np.isfinite(a + b) & (a != 0) & (b != 0) & (truth != 0)
+        if telling.sum() < _FEWEST_ROWS:
+            continue
+        a, b, y = a[telling], b[telling], truth[telling]
+        late = (_minutes(a) - _minutes(b) - y) % _MINUTES_A_DAY
+        results = {"{} minus {}": a - b, "{} plus {}": a + b, "{} times {}": a * b}
+        results["{} minus {}, as clock times"] = y + late
+        for formula, result in results.items():
+            if (np.abs(result - y) <= 1e-4 * np.abs(y)).mean() >= 0.9 and _minority(y) >= 5:
+                reason = f"gives the label away, which is {formula.format(repr(one), repr(other))}"
+                yield Leak(one, reason, True)
+                break
+
+
+def _minutes(clock: np.ndarray) -> np.ndarray:
+    """Since midnight, of a time written as 1345."""
+    return clock // 100 * 60 + clock % 100

@@ -1,0 +1,106 @@
+"""The distinct values of a sampled column, and which of them stand for no value."""
+
+import functools
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from launch.terminal import plural, shorten
+from pipeline.sources import values
+
+#: What people write for a number that they lack, beside what every source knows.
+MARKERS = ("?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*", "n.a.", "missing")
+#: A column of numbers may have this share of other cells. Their rows will be rejected.
+_STRAYS = 0.005
+
+
+class Profile:
+    """A column of text, less its `missing` cells.
+
+    Attributes:
+        values: The distinct cells.
+        counts: How many rows have each.
+        codes: Each row's place in `values`; -1 where it has no value.
+    """
+
+    def __init__(self, name: str, cells: pa.Array, missing: Sequence[str] = ()) -> None:
+        self.name = name
+        encoded = values.convert(cells, "text", missing=missing).values.dictionary_encode()
+        self.values = encoded.dictionary
+        self.codes = encoded.indices.fill_null(-1).to_numpy()
+        self.counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
+        self.present = int(self.counts.sum())
+
+    @functools.cached_property
+    def _as_numbers(self) -> values.Converted:
+        # Explaining why every cell of a long text is no number would take most of the time.
+        cells = pc.utf8_slice_codeunits(self.values, 0, 50)
+        point = values.convert(cells, "number")
+        if not point.failures or not self.share(","):
+            return point
+        return min(
+            point, values.convert(cells, "number", decimal=","), key=lambda c: len(c.failures)
+        )
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray:
+        """Each of `values` as a number; NaN where it is none."""
+        return self._as_numbers.values.to_numpy(zero_copy_only=False)
+
+    @property
+    def words(self) -> list[int]:
+        """The places of the values that a number column would reject."""
+        return list(self._as_numbers.failures)
+
+    @functools.cached_property
+    def finite(self) -> np.ndarray:
+        return self.numbers[np.isfinite(self.numbers)]
+
+    @functools.cached_property
+    def is_number(self) -> bool:
+        numbers = self.counts[np.isfinite(self.numbers)].sum()
+        return bool(numbers and self.counts[self.words].sum() <= _STRAYS * numbers)
+
+    @functools.cached_property
+    def is_whole(self) -> bool:
+        return self.is_number and bool((self.finite % 1 == 0).all())
+
+    @property
+    def is_code(self) -> bool:
+        """Whether it is digits that are no quantity: `007`, or more than a float64 holds."""
+        return self.is_whole and self.share(r"^0\d+$|^\d{16,}$") > 0.01
+
+    def row_numbers(self) -> np.ndarray:
+        return np.append(self.numbers, np.nan)[self.codes]
+
+    def share(self, pattern: str) -> float:
+        """Of the rows with a value, those in which `pattern` is found."""
+        found = np.asarray(pc.match_substring_regex(self.values, pattern))
+        return float(self.counts[found].sum() / max(self.present, 1))
+
+    def describe(self) -> str:
+        commonest = self.values.take(np.argsort(-self.counts, kind="stable")[:3]).to_pylist()
+        more = ", ..." * (len(self.values) > 3)
+        shown = ", ".join(shorten(value, 20) for value in commonest)
+        return f"{plural(len(self.values), 'value')}: {shown}{more}"
+
+    def describe_range(self) -> str:
+        return f"{self.finite.min():.7g} to {self.finite.max():.7g}"
+
+
+def missing_markers(profiles: Iterable[Profile]) -> list[str]:
+    """`?` wherever it is, and the one or two words that keep a column from being numbers."""
+    found: set[str] = set()
+    for profile in profiles:
+        if profile.share(r"^\?$"):
+            found.add("?")
+        if len(profile.words) > 2 or not len(profile.finite):
+            continue
+        for word in profile.values.take(pa.array(profile.words, pa.int64())).to_pylist():
+            is_typo = profile.is_number or re.search(r"\d|(?i:inf)", word)
+            if word.lower() in MARKERS or (len(profile.finite) >= 10 and not is_typo):
+                found.add(word)
+    return sorted(found)

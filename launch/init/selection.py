@@ -1,0 +1,71 @@
+"""Decides which columns become features."""
+
+import dataclasses
+
+from launch.init import features
+from launch.init.features import Choice
+from launch.init.leaks import find_leaks
+from launch.init.survey import Survey
+from pipeline.data_config import MAX_FEATURES
+from pipeline.errors import InputError
+from pipeline.manifest import CLIENT_ID
+
+
+def select_features(found: Survey, format: str, label_type: str | None) -> dict[str, Choice]:
+    """A choice for every column but the label and the client. At least one is kept."""
+    choices = _choose(found, format)
+    if label_type:
+        _mark_leaks(found, choices, is_number=label_type == "number")
+    kept = [name for name, choice in choices.items() if not choice.left_out]
+    for name in kept[MAX_FEATURES:]:
+        choices[name] = choices[name].leave_out(f"is past the limit of {MAX_FEATURES:,} features")
+    if not kept:
+        _keep_one(found, choices)
+    return choices
+
+
+def _choose(found: Survey, format: str) -> dict[str, Choice]:
+    choices = {}
+    for name in found.names:
+        if name in (found.label, found.client) or (format == "text" and name != "text"):
+            continue
+        if name in found.faults:
+            choice = Choice("categorical", "").leave_out(found.faults[name])
+        elif name in found.compound:
+            choice = features.of_compound(*found.compound[name])
+        elif format == "text":
+            choice = Choice("text", found.profiles[name].describe())
+        else:
+            choice = features.of_values(found.profiles[name], found.folder, found.is_whole)
+        if name == CLIENT_ID:
+            choice = choice.leave_out(f"may be the client: give --client {CLIENT_ID}")
+        choices[name] = choice
+    return choices
+
+
+def _mark_leaks(found: Survey, choices: dict[str, Choice], is_number: bool) -> None:
+    assert found.label
+    names = [n for n, c in choices.items() if not c.left_out and n in found.profiles]
+    for leak in find_leaks(
+        found.profiles[found.label], is_number, [found.profiles[n] for n in names]
+    ):
+        choice = choices[leak.column]
+        if leak.is_certain:
+            choices[leak.column] = choice.leave_out(leak.reason)
+        else:
+            note = f"{leak.reason}. Remove it unless it is known when you predict"
+            choices[leak.column] = dataclasses.replace(choice, note=note, warns=True)
+
+
+def _keep_one(found: Survey, choices: dict[str, Choice]) -> None:
+    """A config needs a feature, even a poor one."""
+    fit = (n for n, c in choices.items() if c.type not in ("date", "image") and n != CLIENT_ID)
+    spare = [name for name in fit if name not in found.faults]
+    if not spare:
+        reasons = "".join(
+            f" '{name}' {choice.note.rstrip('.')}." for name, choice in choices.items()
+        )
+        raise InputError(f"No column is left to be a feature.{reasons[:500]} Check the files.")
+    name = max(spare, key=lambda name: choices[name].type == "numeric")
+    note = f"{choices[name].note}, but no better feature is left"
+    choices[name] = dataclasses.replace(choices[name], note=note, left_out=False, warns=True)

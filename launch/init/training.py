@@ -1,0 +1,40 @@
+"""Clients, a model and trainers that are modest enough for a first run."""
+
+import os
+import re
+from typing import Any
+
+from launch.init.document import Noted
+from launch.init.survey import Survey
+from launch.terminal import plural
+
+
+def guess_clients(survey: Survey, source: dict[str, Any]) -> tuple[Noted, int]:
+    """`data.client`, and how many clients train is all but sure to have."""
+    if survey.client:
+        profile = survey.profiles[survey.client]
+        # A client with few rows may have them all held out.
+        sure = max(int((profile.counts >= 10).sum()), len(profile.values) // 3, 1)
+        return Noted({"column": survey.client}, profile.describe()), sure
+    names = {re.sub(r"[\d\W_]", "", os.path.basename(each.paths[0])) for each in survey.inputs}
+    if len(names) == len(survey.inputs) > 1 and isinstance(source.get("files"), list):
+        note = f"each of the {plural(len(names), 'file')}; or {{column: NAME}}"
+        return Noted({"file": True}, note), max(len(names) - (survey.rows < 50 * len(names)), 1)
+    count = min(max(survey.rows // 50, 1), 100)
+    note = "dealt at random; if a column says whose a row is, write {column: NAME}"
+    return Noted({"partition": "iid", "count": count}, note), count
+
+
+def guess_trainers(rows: int, clients: int, has_image: bool) -> dict[str, Any]:
+    is_small = rows < 10_000
+    return {
+        "model": Noted({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
+        "central": {"epochs": 10 if is_small else 3, "batch_size": 32 if is_small else 256},
+        "federated": {
+            "rounds": 20,
+            "clients_per_round": min(clients, 10),
+            "batch_size": 20,
+            "client_optimizer": Noted({"name": "sgd", "learning_rate": 0.05}),
+            "rounds_per_eval": 2,
+        },
+    }
