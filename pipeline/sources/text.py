@@ -91,14 +91,16 @@ class TextSource(FileSource):
         if storage.is_folder(pattern):
             folders = [pattern.rstrip("/")]
         else:
-            found = sorted(glob.glob(pattern.rstrip("/"))) if storage.is_local(pattern) else []
-            folders = list(filter(os.path.isdir, found))
+            found = sorted(glob.glob(pattern)) if storage.is_local(pattern) else []
+            folders = [
+                p for p in found if os.path.isdir(p) and not storage.is_litter(os.path.basename(p))
+            ]
         if not folders:
             return super()._find(pattern, key)
         if files := [] if storage.is_folder(pattern) else storage.match(pattern):
             raise InputError(
                 f"{key}: {pattern} matches both files, such as {files[0]}, and folders, such as "
-                f"{folders[0]}. End it in / for the folders, or in *.txt for the files."
+                f"{folders[0]}. List the folders by name, or end it in *.txt for the files."
             )
         for folder in folders:
             if not any(_files(folder)):

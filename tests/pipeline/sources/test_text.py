@@ -80,3 +80,13 @@ def test_tiny_shakespeare(load, real_data):
     loaded = load("text", path, "text", piece_bytes=100_000)
     assert len(loaded.rows) == 40_000 - 7_223
     assert loaded.rows == [(line.strip(),) for line in path.read_text().splitlines() if line]
+
+
+def test_a_folder_may_be_a_client(prepare_data, reviews):
+    data = prepare_data(
+        {"train": [f"{reviews}/*"]},
+        source={"format": "text"},
+        features={"text": "categorical"},
+        client={"file": True},
+    )
+    assert {name: len(own) for name, own in data.clients("train").items()} == {"neg": 2, "pos": 1}
