@@ -49,7 +49,7 @@ def label_skew(folder: Folder) -> LabelSkew | None:
         # The mean of n random labels is about normal, with 1 / n of the variance.
         chance = np.sqrt(2 / np.pi / sizes) * bool(std)
     else:
-        shares = np.array(label.counts) / np.sum(label.counts)
+        shares = np.array(label.counts) / folder.manifest.splits["train"].examples
         drawn = np.random.default_rng(0).choice(len(shares), sizes.sum(), p=shares)
         ends = np.cumsum(sizes)[:-1]
         own = np.split(_classes(label, list(itertools.chain(*held))), ends)

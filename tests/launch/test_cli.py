@@ -50,7 +50,7 @@ def test_help_imports_neither_tensorflow_nor_beam():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "launch.cli" in imported
     assert not imported & {"tensorflow", "keras", "apache_beam", "matplotlib"}
-    assert "demo" in done.stdout
+    assert all(command in done.stdout for command in ("demo", "init", "inspect"))
 
 
 def test_version(capsys):

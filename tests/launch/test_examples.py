@@ -1,29 +1,67 @@
-import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import federated.run
 import training.run
-from launch.experiment import run_experiment
 from pipeline.config import load_config
 from pipeline.data_config import data_config
+from pipeline.run import prepare
 
 ROOT = Path(__file__).resolve().parents[2]
+
+#: By example: its data's folder, the published number of rows, and the counters that are not 0.
+PUBLISHED = {
+    "adult": ("adult", 32_561 + 16_281, {}),
+    "criteo": ("criteo", 1999, {}),
+    "heart_disease": ("heart_disease", 303 + 294 + 123 + 200, {}),
+    "mnist": ("mnist", 70_000, {}),
+    "mnist_dirichlet": ("mnist", 70_000, {}),
+    "mnist_shards": ("mnist", 70_000, {}),
+    "movielens": ("movielens", 100_836, {"join/movies/matched": 100_836}),
+    "movietweetings": ("movietweetings", 100_000, {"join/films/matched": 100_000}),
+    "nycflights": ("nycflights", 336_776, {"missing_label": 9430}),
+    "shakespeare_lines": ("shakespeare", 40_000 - 7223, {}),
+    "shakespeare_plays": (
+        "shakespeare",
+        4217 + 2748 + 2553 + 3742 + 3282,
+        {"stage_directions": 901},
+    ),
+    "sign_digits": ("sign_digits", 2062, {}),
+    "sms_spam": ("sms_spam", 5574, {}),
+}
+TEST_ROWS = {"adult": 16_281, "mnist": 10_000}
 
 
 def check(path):
     config = load_config(path)
-    training.run.check(config)
-    federated.run.check(config)
-    return data_config(config)
+    data = data_config(config)
+    if data.label:
+        training.run.check(config)
+        federated.run.check(config)
+    return data
+
+
+@pytest.fixture
+def example(real_data, tmp_path):
+    """Copies an example to where its relative paths find the real data, wherever that is."""
+
+    def copy(name):
+        (tmp_path / "shared").mkdir()
+        (tmp_path / "shared/data").symlink_to(real_data(PUBLISHED[name][0]).parent)
+        (folder := tmp_path / "checkout/examples").mkdir(parents=True)
+        return shutil.copy(ROOT / f"examples/{name}.yaml", folder)
+
+    return copy
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.name)
 def test_an_example_is_valid_and_listed(path):
     assert check(path).client is not None
     assert f"]({path.name})" in (ROOT / "examples/README.md").read_text()
+    assert path.stem in PUBLISHED
 
 
 def test_the_readmes_config_is_valid(tmp_path):
@@ -32,10 +70,28 @@ def test_the_readmes_config_is_valid(tmp_path):
     assert check(tmp_path / "churn.yaml").client is not None
 
 
-def test_adult_as_published(real_data, tmp_path):
-    files = json.dumps(str(real_data("adult") / "adult.data"))
-    config = load_config(ROOT / "examples/adult.yaml", [f"data.source.files=[{files}]"])
-    central_only = {key: value for key, value in config.values.items() if key != "federated"}
-    outcome = run_experiment(central_only, tmp_path)
-    assert sum(split.examples for split in outcome.manifest.splits.values()) == 32_561
-    assert outcome.results["central"]["test"]["auc"] > 0.90
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_an_example_gives_every_published_row(example, tmp_path, name):
+    folder, rows, counters = PUBLISHED[name]
+    manifest = prepare(example(name), tmp_path / "out")
+    assert (manifest.rows_read, manifest.rejected) == (rows, 0)
+    assert {counter: count for counter, count in manifest.counters.items() if count} == counters
+    assert sum(split.examples for split in manifest.splits.values()) == rows - manifest.filtered
+    if folder in TEST_ROWS:
+        assert manifest.splits["test"].examples == TEST_ROWS[folder]
+
+
+def test_criteos_placeholder_test_file_reads_too(example, tmp_path):
+    files = {split: f"../../shared/data/criteo/{split}.tiny.csv" for split in ("train", "test")}
+    config = load_config(example("criteo"), [f"data.source.files={files}"])
+    assert [s.examples for s in prepare(config, tmp_path / "out").splits.values()] == [
+        1999,
+        0,
+        1999,
+    ]
+
+
+def test_adult_trains(example, tmp_path):
+    config = load_config(example("adult"), ["central.epochs=3"])
+    prepare(config, tmp_path / "out")
+    assert training.run.train(config, tmp_path / "out", tmp_path / "run")["test"]["auc"] > 0.90
