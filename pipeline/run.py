@@ -58,13 +58,14 @@ def prepare(
 def _run(data: DataConfig, folder: Output, runner: Runner) -> Manifest:
     sources = source_paths(data)
     stamps = Stamps(sources)
-    with runner.workers(sources, folder.layout.root):
+    carried = data.transform and data.transform.path  # Its code travels inside the job.
+    with runner.workers([path for path in sources if path != carried], folder.layout.root):
         job, inputs = open_job(data, folder.layout)
         from pipeline.job import graph  # Imports Beam, for seconds in which the workers start.
 
         pipeline = runner.new_pipeline()
         graph.build(pipeline, job, inputs)
-        watch = Watch(pipeline, folder.layout, len(inputs))
+        watch = Watch(pipeline, job, len(inputs))
         with folder.rewriting(sources):
             log.info("preparing %s", folder.layout.root)
             with stamps.unchanged(), watch.showing():

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline import storage
 from pipeline.job import tasks
-from pipeline.job.layout import Layout
 from pipeline.job.messages import Count, Job, Key, Message, Stage
 from pipeline.progress import Progress
 
@@ -36,9 +35,12 @@ _MOST_LOAD = 0.02
 class Watch:
     """Makes the tasks of `pipeline`, which has `inputs` inputs, leave their notes."""
 
-    def __init__(self, pipeline: "beam.Pipeline", layout: Layout, inputs: int) -> None:
+    def __init__(self, pipeline: "beam.Pipeline", job: Job, inputs: int) -> None:
+        from pipeline.job import graph
+
+        self._stages = graph.stages(job)
         # A name of its own, because a killed job's tasks may still be ending on a cluster.
-        self._folder = layout.scratch("progress", uuid.uuid4().hex)
+        self._folder = job.layout.scratch("progress", uuid.uuid4().hex)
         self._inputs = inputs
         self._read: set[str] = set()
         self._due: dict[int, set[Key]] = defaultdict(set)
@@ -68,7 +70,7 @@ class Watch:
                 self._done[stage].add(tuple(key))
                 for later, *later_key in addressed:
                     self._due[later].add(tuple(later_key))
-        for stage in Stage:
+        for stage in self._stages:
             total = max(len(self._due[stage]), self._inputs if stage == Stage.CUT else 0)
             if len(self._done[stage]) < total:
                 return stage, len(self._done[stage]), total
@@ -87,7 +89,8 @@ class Watch:
                 pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - started) / _MOST_LOAD)
                 if found:
                     stage, done, total = found
-                    title = f"{stage.name.lower()} (stage {stage.value} of {len(Stage)})"
+                    place = f"stage {self._stages.index(stage) + 1} of {len(self._stages)}"
+                    title = f"{stage.name.lower()} ({place})"
                     if progress is None:
                         progress = stack.enter_context(Progress(title, "task", total, done))
                     progress.turn_to(title, total, done)

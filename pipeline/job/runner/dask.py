@@ -65,6 +65,8 @@ class Dask(Runner):
             if not (address or given.scheduler_file):
                 address = stack.enter_context(_trial_cluster())
             try:
+                if isinstance(address, str):  # A client that fails on this never finishes closing.
+                    distributed.comm.get_address_host_port(address)
                 client = distributed.Client(
                     None if given.scheduler_file else address,
                     timeout=given.timeout if isinstance(given.timeout, int) else _CONNECT_SECONDS,

@@ -99,6 +99,8 @@ def test_an_absent_scheduler_is_one_message_and_overwrites_nothing(prepare_visit
         flags = [DASK, f"--dask_client_address={address}", "--dask_connection_timeout=1"]
         with pytest.raises(InputError, match=f"No Dask scheduler answers at {address}"):
             prepare_visits(*flags, output=tmp_path / "out")
+    with pytest.raises(InputError, match="looks like tcp://"):
+        prepare_visits(DASK, "--dask_client_address=tpc://127.0.0.1", output=tmp_path / "out")
     with pytest.raises(InputError, match=r"none\.json does not exist"):
         prepare_visits(DASK, f"--dask_scheduler_file={tmp_path}/none.json", output=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -48,7 +48,7 @@ def build(config):
     def add(pipeline):
         job, inputs = open_job(data_config(load_config(config)), Layout("gs://bucket/data"))
         graph.build(pipeline, job, inputs)
-        Watch(pipeline, job.layout, len(inputs))
+        Watch(pipeline, job, len(inputs))
         return pipeline
 
     return add
