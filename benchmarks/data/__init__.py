@@ -1,0 +1,1 @@
+"""Benchmarks of preparing and reading data: `python -m benchmarks.data`."""
