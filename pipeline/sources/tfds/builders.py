@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import storage
-from pipeline.command import start_tensorflow
 from pipeline.errors import InputError, suggest
 from pipeline.plugins import user_code_error
 
@@ -70,7 +69,8 @@ def prepare(builder: Any, manual_dir: str | None) -> None:
     """Runs the builder, which checks each file that it fetches against its checksums."""
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-    start_tensorflow()
+    if not sys.stderr.isatty():
+        library().disable_progress_bar()
     download = library().download
     # A builder may use Beam, whose default runner would download a program.
     config = download.DownloadConfig(
