@@ -13,6 +13,7 @@ from pipeline.labels import Label
 from pipeline.manifest import CLIENT_ID
 from pipeline.sections.split import SplitShares
 from pipeline.sources.base import Column
+from pipeline.sources.csv.names import loose
 from pipeline.sources.kinds.times import TimeFormat
 
 MAX_LENGTH = 1000
@@ -37,6 +38,10 @@ class History(schema.Section):
 
     def source_column(self, name: str) -> Column:
         return Column(self.column, "text", f"data.history.{name}.column")
+
+    def holds(self, label: Label | None) -> bool:
+        """Whether it lists labels, under any spelling of their column that a source accepts."""
+        return label is not None and loose(self.column) == loose(label.column)
 
     def shares_ids(self, features: Mapping[str, Feature]) -> bool:
         """Whether its column is a feature, whose vocabulary or hash buckets it then takes."""
@@ -77,7 +82,7 @@ def check_histories(
             )
         in_order = split.by == "time" and times in ([], [split.column])
         is_safe = in_order or split.by == "client" or not (split.validation or split.test)
-        if label and history.column == label.column and not is_safe:
+        if history.holds(label) and not is_safe:
             raise schema.key_error(
                 key,
                 "a history of the label would show held-out labels to later train rows. Set "

@@ -96,6 +96,7 @@ def test_paths_start_at_the_config_file(tmp_path):
         ({"history": {"h": "item"}, **USERS}, "data.history.h.time"),
         ({"history": {"column": "item", "length": 3}, **USERS}, "give each history a name"),
         ({"history": {"x": {"column": "x", "time": "t"}}, **USERS}, "already hold a 'x'"),
+        (LABEL_HISTORY | {"label": {"column": "Y"}}, "would show held-out labels"),
         (LABEL_HISTORY, "would show held-out labels"),
         (LABEL_HISTORY | {"split": {"by": "time", "column": "other"}}, "held-out labels"),
     ],

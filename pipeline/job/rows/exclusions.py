@@ -64,9 +64,9 @@ class Exclusions:
             )
         if count := tally.counts[_LOOKALIKES]:
             warnings.append(
-                f"{_KEY}: {count:,} rows were not left out, though their ids differ from listed "
-                "ones only in case, leading zeros or a final .0. The first has "
-                f"{tally.firsts[_LOOKALIKES]!r}. If they are meant, list them as the data has them."
+                f"{_KEY}: some ids differ from listed ones only in case, leading zeros or a final "
+                f".0, such as {tally.firsts[_LOOKALIKES]!r}. Their rows ({count:,}) were not left "
+                "out. If they are meant, list them as the data has them."
             )
         return warnings
 

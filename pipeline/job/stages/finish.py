@@ -82,7 +82,7 @@ def _warnings(
         elif split == "validation" and split not in config.split.model_fields_set:
             yield "The validation split is empty. To have one, set data.split.validation."
     for name, history in (config.history or {}).items():
-        if config.label and history.column == config.label.column and own_files - {"train"}:
+        if history.holds(config.label) and own_files - {"train"}:
             yield (
                 f"The history '{name}' holds labels. If a client has train rows that are later "
                 "than its rows in the other splits' files, they see held-out labels."

@@ -89,7 +89,7 @@ def test_ids_that_match_nobody_or_nearly_match_are_warned_of(write_table, prepar
     data = prepare_data(path, exclude_clients=ids, split={"validation": 0, "test": 0}, **USERS)
     nobody, nearly = data.manifest.warnings
     assert "nobody was left out" in nobody
-    assert "2 rows were not left out" in nearly and "'007'" in nearly
+    assert "rows (2) were not left out" in nearly and "'007'" in nearly
 
 
 def test_clients_that_are_files_can_be_left_out(write_table, prepare_data):
