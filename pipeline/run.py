@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pipeline import storage
 from pipeline.command import Parser, add_common_flags, execute, launch
 from pipeline.config import ConfigLike, describe_differences, differences, load_config
+from pipeline.counters import dropped
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
 from pipeline.job.opening import open_job, source_paths
@@ -100,7 +101,7 @@ def _check_is_current(manifest: Manifest, data: DataConfig, folder: Output) -> N
 def summary(manifest: Manifest) -> str:
     """Where every row went, as a small table."""
     lines = [("rows read", manifest.rows_read, ""), ("rejected", manifest.rejected, "")]
-    counters = ", ".join(f"{name} {n:,}" for name, n in manifest.counters.items() if n)
+    counters = ", ".join(f"{name} {n:,}" for name, n in dropped(manifest.counters).items() if n)
     lines.append(("filtered", manifest.filtered, counters))
     for name, split in manifest.splits.items():
         clients = f"{split.clients:,} client{'s' * (split.clients != 1)}" if split.clients else ""

@@ -8,14 +8,14 @@ Rows never pass through a shuffle: they wait in spills, and only references to t
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 
 from pipeline.errors import InputError
 from pipeline.job import client_ids, layout
-from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.job.messages import Count, Job, Key, Message, Stage, Task
 from pipeline.job.stages import (
     cut,
     deal,
@@ -34,8 +34,6 @@ from pipeline.sources.base import Input
 
 _BARRIERS = (Stage.PLAN, Stage.DIVIDE, Stage.DEAL, Stage.FINISH)
 _BY_CLIENT = (Stage.SORT, Stage.WALK, Stage.DIVIDE)
-
-_Task = Callable[[Job, Key, list[Any]], Iterable[Message | Count]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +55,7 @@ class _Failure:
 def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
     """Adds the job to `pipeline`. It ends by writing a draft of the manifest, or its failure."""
 
-    def stage(name: Stage, task: _Task, *senders: beam.PCollection) -> beam.PCollection:
+    def stage(name: Stage, task: Task, *senders: beam.PCollection) -> beam.PCollection:
         title = name.name.title()
         return (
             senders
@@ -84,6 +82,17 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
     stage(Stage.FINISH, finish.run, dealt, shards, groups)
 
 
+def wrap_tasks(pipeline: beam.Pipeline, wrapper: Callable[[Stage, Task], Task]) -> None:
+    """Replaces each stage's task by what `wrapper` makes of it, which must be picklable."""
+
+    class Wrapper(beam.pipeline.PipelineVisitor):
+        def visit_transform(self, node: Any) -> None:
+            if isinstance(run := getattr(node.transform, "fn", None), _Run):
+                run._task = wrapper(run._stage, run._task)
+
+    pipeline.visit(Wrapper())
+
+
 def stages(job: Job) -> list[Stage]:
     """Those that the job's graph has."""
     return [stage for stage in Stage if job.config.goes_by_client or stage not in _BY_CLIENT]
@@ -95,7 +104,7 @@ def _address(envelope: Any, stage: Stage) -> Iterator[Any]:
 
 
 class _Run(beam.DoFn):
-    def __init__(self, job: Job, stage: Stage, task: _Task) -> None:
+    def __init__(self, job: Job, stage: Stage, task: Task) -> None:
         super().__init__()
         self._job, self._stage, self._task = job, stage, task
 

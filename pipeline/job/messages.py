@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pipeline.data_config import DataConfig
@@ -63,3 +64,7 @@ class Job:
     layout: Layout
     shard_bytes: int = 32 << 20
     steps: Steps = dataclasses.field(default_factory=Steps)
+
+
+#: What a stage does with the values of one key.
+Task = Callable[[Job, Key, list[Any]], Iterable[Message | Count]]

@@ -16,8 +16,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pipeline import storage
-from pipeline.job import tasks
-from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.job.messages import Count, Job, Key, Message, Stage, Task
 from pipeline.progress import Progress
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class Watch:
         self._read: set[str] = set()
         self._due: dict[int, set[Key]] = defaultdict(set)
         self._done: dict[int, set[Key]] = defaultdict(set)
-        tasks.wrap(pipeline, lambda *task: functools.partial(_with_note, self._folder, *task))
+        graph.wrap_tasks(pipeline, lambda *task: functools.partial(_with_note, self._folder, *task))
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
@@ -98,7 +97,7 @@ class Watch:
 
 
 def _with_note(
-    folder: str, stage: Stage, task: tasks.Task, job: Job, key: Key, inbox: list[Any]
+    folder: str, stage: Stage, task: Task, job: Job, key: Key, inbox: list[Any]
 ) -> Iterator[Message | Count]:
     addressed = set()
     for output in task(job, key, inbox):

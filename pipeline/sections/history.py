@@ -13,8 +13,8 @@ from pipeline.labels import Label
 from pipeline.manifest import CLIENT_ID
 from pipeline.sections.split import SplitShares
 from pipeline.sources.base import Column
-from pipeline.sources.csv.names import loose
 from pipeline.sources.kinds.times import TimeFormat
+from pipeline.sources.names import loose
 
 MAX_LENGTH = 1000
 

@@ -9,7 +9,7 @@ from pipeline.errors import InputError, suggest
 from pipeline.job.rows.joins import blaming
 from pipeline.sources import image_parts
 from pipeline.sources.base import Column, Input, Source
-from pipeline.sources.csv.names import loose
+from pipeline.sources.names import loose
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,8 +17,8 @@ from pipeline.errors import InputError
 from pipeline.job.rows.batch import Tally
 from pipeline.job.rows.loaded import Loaded
 from pipeline.sections.client import ExcludeClients
-from pipeline.sources.csv.encoding import EncodingEvidence, open_text
-from pipeline.sources.csv.names import loose
+from pipeline.sources.encoding import EncodingEvidence, open_text
+from pipeline.sources.names import loose
 
 MAX_BYTES = 64 << 20
 

@@ -19,7 +19,7 @@ from pipeline.job.rows.loaded import Loaded
 from pipeline.sections.transform import Transform
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
-from pipeline.sources.csv.names import loose
+from pipeline.sources.names import loose
 
 KEY = "data.transform"
 #: The column by which a row is known again when the function returns it.

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.job import tasks
 from pipeline.job.runner.base import Runner
 from pipeline.job.runner.pool import Pool
 
@@ -57,7 +56,9 @@ class Local(Runner):
             return super().run(pipeline)
         from apache_beam.options.pipeline_options import DirectOptions
 
-        tasks.wrap(pipeline, self._pool.adopt)
+        from pipeline.job import graph
+
+        graph.wrap_tasks(pipeline, self._pool.adopt)
         # Each of Beam's threads is dealt its tasks in advance. With spare threads, a process that
         # is done early finds another task waiting.
         pipeline.options.view_as(DirectOptions).direct_num_workers = 2 * self._pool.size

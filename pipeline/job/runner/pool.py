@@ -18,9 +18,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from pipeline.errors import InputError
-from pipeline.job.messages import Job, Key, Stage
+from pipeline.job.messages import Job, Key, Stage, Task
 from pipeline.job.runner.worker import Reply
-from pipeline.job.tasks import Task
 
 log = logging.getLogger("fedbeam")
 

@@ -14,7 +14,7 @@ import pytest
 
 from pipeline import run
 from pipeline.errors import InputError
-from pipeline.job import tasks
+from pipeline.job import graph
 from pipeline.job.messages import Stage
 from pipeline.job.runner import local
 
@@ -69,7 +69,7 @@ def probe(signs, tmp_path, monkeypatch):
             return functools.partial(getattr(probes, name), signs, task) if stage == where else task
 
         def run_probed(self, pipeline, run=local.Local.run):
-            tasks.wrap(pipeline, wrapper)
+            graph.wrap_tasks(pipeline, wrapper)
             run(self, pipeline)
 
         monkeypatch.setattr(local.Local, "run", run_probed)
