@@ -35,6 +35,8 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 def find(pattern: str) -> list[str]:
     """The files that `pattern` matches, or the folder that it is."""
+    if os.path.exists(pattern) and not (os.path.isfile(pattern) or os.path.isdir(pattern)):
+        raise InputError(f"{pattern} is a pipe or a device, which a config cannot name. Save it.")
     if paths := storage.match(pattern):
         return paths
     if storage.is_folder(pattern):

@@ -165,7 +165,9 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
     elif "validation" not in found.splits - set(found.unlabelled):
         data["split"] = Noted({"validation": 0.1}, "taken from train")
     has_image = any(each.type == "image" and not each.left_out for each in choices.values())
-    trainers = training.guess_trainers(found.rows, clients, has_image) if found.label else {}
+    trainers = {}
+    if label_type:
+        trainers = training.guess_trainers(found.rows, clients, label_type, has_image)
     return {"seed": 0, "data": data, **trainers}
 
 

@@ -25,8 +25,10 @@ def guess_clients(survey: Survey, source: dict[str, Any]) -> tuple[Noted, int]:
     return Noted({"partition": "iid", "count": count}, note), count
 
 
-def guess_trainers(rows: int, clients: int, has_image: bool) -> dict[str, Any]:
+def guess_trainers(rows: int, clients: int, label_type: str, has_image: bool) -> dict[str, Any]:
     is_small = rows < 10_000
+    # A squared error has no bound on its gradient, so one outlier can make a client diverge.
+    rate = 0.01 if label_type == "number" else 0.05
     return {
         "model": Noted({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
         "central": {"epochs": 10 if is_small else 3, "batch_size": 32 if is_small else 256},
@@ -34,7 +36,7 @@ def guess_trainers(rows: int, clients: int, has_image: bool) -> dict[str, Any]:
             "rounds": 20,
             "clients_per_round": min(clients, 10),
             "batch_size": 20,
-            "client_optimizer": Noted({"name": "sgd", "learning_rate": 0.05}),
+            "client_optimizer": Noted({"name": "sgd", "learning_rate": rate}),
             "rounds_per_eval": 2,
         },
     }

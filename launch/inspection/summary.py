@@ -13,6 +13,7 @@ from launch.inspection.rejections import Reason, by_reason
 from launch.inspection.sizes import ClientSizes, client_sizes
 from launch.inspection.skew import LabelSkew, label_skew
 from launch.terminal import plural, shorten, table, visible
+from pipeline import counters
 from pipeline.job import layout
 from pipeline.manifest import Manifest
 
@@ -52,9 +53,10 @@ def _rows(found: Inspection) -> Iterator[str]:
     counts = [(name, split.examples) for name, split in manifest.splits.items()]
     counts += [("rejected", manifest.rejected), ("filtered", manifest.filtered)]
     lines = [(name, f"{n:,}", _share(n, manifest.rows_read)) for name, n in counts]
-    lines += [
-        (f"  {shorten(name, 40)}", f"{n:,}", "") for name, n in manifest.counters.items() if n
-    ]
+    dropped = counters.dropped(manifest.counters)
+    lines += [(f"  {shorten(name, 40)}", f"{n:,}", "") for name, n in dropped.items() if n]
+    others = {name: n for name, n in manifest.counters.items() if name not in dropped}
+    lines += [(shorten(name, 40), f"{n:,}", "") for name, n in others.items() if n]
     yield table([("Rows read", f"{manifest.rows_read:,}", ""), *lines], right={1, 2})
 
 

@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import math
+import os
 import random
 
 import numpy as np
@@ -335,6 +336,7 @@ def test_unreadable_rows_are_warned_of_and_let_pass(write, rng, tmp_path):
         ("rows.csv other.csv --label y", "different tables"),
         ("rows.csv rows.jsonl", "like jsonl"),
         ("empty.csv", "empty"),
+        ("pipe", "is a pipe"),
         ("book.xlsx", "Excel"),
         ("other.csv --label v --client u", "No column is left"),
         ("rows.csv --set seed=1", "keys of data.source"),
@@ -346,6 +348,7 @@ def test_a_fault_ends_with_one_message(write, tmp_path, monkeypatch, capsys, arg
     write({"u": [1, 2], "v": "ab"}, "other.csv")
     for name, content in {"empty.csv": "", "book.xlsx": "PK\3\4", "rows.jsonl": '{"y": 1}'}.items():
         (tmp_path / name).write_text(content)
+    os.mkfifo(tmp_path / "pipe")
     monkeypatch.chdir(tmp_path)
     assert dispatch(["init", *arguments.split()]) == 2
     printed, messages = capsys.readouterr()
