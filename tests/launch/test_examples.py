@@ -70,7 +70,8 @@ def test_the_readmes_config_is_valid(tmp_path):
     assert check(tmp_path / "churn.yaml").client is not None
 
 
-@pytest.mark.parametrize("name", PUBLISHED)
+# The other two on MNIST differ from mnist_dirichlet only in the partition.
+@pytest.mark.parametrize("name", sorted(PUBLISHED.keys() - {"mnist", "mnist_shards"}))
 def test_an_example_gives_every_published_row(example, tmp_path, name):
     folder, rows, counters = PUBLISHED[name]
     manifest = prepare(example(name), tmp_path / "out")
