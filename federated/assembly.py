@@ -1,44 +1,83 @@
 """Puts a round together from the parts that the config names."""
 
 import contextlib
-from collections.abc import Mapping
+from typing import NamedTuple
 
+from federated.aggregators.chain import Chain
+from federated.algorithms.fedavg import FedAvg
 from federated.client_data import ClientData
+from federated.cohorts import Cohorts
 from federated.config import FederatedConfig
 from federated.engines.compiled import CompiledEngine
+from federated.engines.exchange import Simulation
+from federated.engines.lanes import Lanes
 from federated.local_batches import LocalBatches
+from federated.parts import Parts
+from federated.personal import personalize
+from federated.privacy.budget import Budget
 from federated.rounds import RoundTrainer
-from federated.sampling import UniformSampler
-from pipeline.plugins import Plugin
+from pipeline.clients import Clients
+from pipeline.errors import InputError
 from training.experiment import Experiment
 from training.gradients import use_xla
 
+_MAX_PRIVATE_BATCH = 4096
 
-def round_trainer(
+
+class Assembly(NamedTuple):
+    algorithm: FedAvg
+    simulation: Simulation
+    cohorts: Cohorts
+    engine: CompiledEngine
+    trainer: RoundTrainer
+
+
+def assemble(
     experiment: Experiment,
     settings: FederatedConfig,
-    plugins: Mapping[str, Plugin],
+    parts: Parts,
+    lanes: Lanes,
     profile_folder: str,
     stack: contextlib.ExitStack,
-) -> RoundTrainer:
-    """The trainer. Its threads end when `stack` closes."""
+) -> Assembly:
+    """The trainer and its parts. Their threads end when `stack` closes."""
     task, reader, seed = experiment.task, experiment.reader, experiment.seed
-    clients = reader.clients("train")
+    clients, size = reader.clients("train"), settings.clients_per_round
+    algorithm = parts.algorithm(task, parts.client_optimizer(), parts.server_optimizer())
+    if settings.personal:
+        algorithm = personalize(algorithm, settings.personal)
+    chain = Chain.of([plugin() for plugin in parts.aggregator])
+    budget = Budget(settings, reader.manifest) if settings.privacy else None
+    if budget:
+        chain = budget.protect(chain)
+
     mean_examples = reader.manifest.splits["train"].examples / len(clients)
-    batch_size = settings.batch_size
-    if batch_size > mean_examples:  # A size meant as "all of them" should not all be padding.
-        batch_size = min(batch_size, clients.most_examples())
+    batch_size = _batch_size(settings, clients, mean_examples)
+    batches = LocalBatches(seed, batch_size, settings.local_epochs, settings.shuffle)
     data = ClientData(reader.preprocessor, batch_size, int(settings.cache_mb * 2**20))
     stack.callback(data.close)
+    xla = use_xla(task, settings.xla)
+    simulation = Simulation(data, batches, lanes, len(clients), size, mean_examples, xla)
+    memory_bytes = int(settings.client_state_mb * 2**20)
     engine = CompiledEngine(
-        plugins["algorithm"](task, plugins["client_optimizer"](), plugins["server_optimizer"]()),
-        plugins["aggregator"](),
-        data,
-        LocalBatches(seed, batch_size, settings.local_epochs, settings.shuffle),
-        cohort_size=settings.clients_per_round,
-        mean_examples=mean_examples,
-        xla=use_xla(task, settings.xla),
+        algorithm, chain, simulation, faults=settings.faults, memory_bytes=memory_bytes
     )
     stack.callback(engine.close)
-    sampler = UniformSampler(len(clients), settings.clients_per_round, seed)
-    return RoundTrainer(engine, clients, sampler, data.prefetch, settings, profile_folder)
+    sampler = budget.mechanism if budget else algorithm.sampler(clients, size, seed)
+    cohorts = Cohorts(clients, sampler, batches, settings)
+    trainer = RoundTrainer(engine, cohorts, engine.memories, budget, data.prefetch, profile_folder)
+    return Assembly(algorithm, simulation, cohorts, engine, trainer)
+
+
+def _batch_size(settings: FederatedConfig, clients: Clients, mean_examples: float) -> int:
+    """A size meant as "all of them" should not all be padding."""
+    size = settings.batch_size
+    if not settings.privacy:
+        return min(size, clients.most_examples()) if size > mean_examples else size
+    # One client's size would then set the shape of every other's batches, and so their dropout.
+    if size > _MAX_PRIVATE_BATCH:
+        raise InputError(
+            f"federated.batch_size: under federated.privacy it is at most {_MAX_PRIVATE_BATCH:,}. "
+            "For one step on all of a client's examples, use algorithm: fedsgd."
+        )
+    return size

@@ -25,16 +25,33 @@ class LocalBatches:
     epochs: int
     shuffle: bool
 
+    def per_epoch(self, client: Client) -> int:
+        return -(-client.examples // self.batch_size)
+
     def count(self, client: Client) -> int:
-        return self.epochs * -(-client.examples // self.batch_size)
+        return self.epochs * self.per_epoch(client)
 
     def plan(
-        self, round: int, client: Client, windows: Iterable[Rows]
+        self, round: int, client: Client, windows: Iterable[Rows], total: int, stream: int = 0
     ) -> tuple[np.ndarray, Iterator[Steps]]:
-        """The seed of the client's dropout and the like, and its batches."""
-        rng = np.random.default_rng([self.seed, round, client.key, 1])
+        """The seed of the client's dropout and the like, and its first `total` batches.
+
+        Passes other than its training take another `stream` of randomness.
+        """
+        rng = np.random.default_rng([self.seed, round, client.key, 1 + stream])
         seed = np.array([rng.bit_generator.random_raw()], np.uint64).view(np.int32)
-        return seed, (self._steps(rows, rng) for _ in range(self.epochs) for rows in windows)
+        return seed, self._epochs(windows, total, rng)
+
+    def _epochs(
+        self, windows: Iterable[Rows], total: int, rng: np.random.Generator
+    ) -> Iterator[Steps]:
+        while True:
+            for rows in windows:
+                _, picks, counts = self._steps(rows, rng)
+                yield Steps(rows, picks[:total], counts[:total])
+                total -= len(picks)
+                if total <= 0:
+                    return
 
     def _steps(self, rows: Rows, rng: np.random.Generator) -> Steps:
         size, examples = self.batch_size, len(rows[0])

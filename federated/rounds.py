@@ -6,14 +6,17 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
-from federated.config import FederatedConfig
-from federated.engines import Engine
-from federated.sampling import Cohort, Sampler
-from pipeline.clients import Client, Clients
+from federated.cohorts import Cohorts
+from federated.engines import Engine, Outcome
+from federated.memories import Memories
+from federated.privacy.budget import Budget
+from pipeline.clients import Client
 from pipeline.errors import InputError
+from training.controller import Trainer
 from training.trees import Tree
 
 log = logging.getLogger("fedbeam")
@@ -27,54 +30,68 @@ TRANSIENT_ERRORS = (
     tf.errors.UnavailableError,
 )
 FIRST_RETRY_SECONDS = 0.5
+_PRIVACY = "privacy"
 
 
-class RoundTrainer:
+class RoundTrainer(Trainer):
     """Advances an engine round by round, for `training.controller`."""
 
     def __init__(
         self,
         engine: Engine,
-        clients: Clients,
-        sampler: Sampler,
+        cohorts: Cohorts,
+        memories: Memories | None,
+        budget: Budget | None,
         prefetch: Callable[[Sequence[Client]], None],
-        settings: FederatedConfig,
         profile_folder: str,
     ) -> None:
-        self._engine, self._prefetch, self._settings = engine, prefetch, settings
-        self._profile_folder = profile_folder
+        self._engine, self._prefetch, self._settings = engine, prefetch, cohorts.settings
+        self._cohort = functools.lru_cache(maxsize=2)(cohorts)
+        self.attachment = self._memories = memories
+        self._budget, self._profile_folder = budget, profile_folder
         self._warned = False
 
-        @functools.lru_cache(maxsize=2)
-        def cohort(round: int) -> Cohort:
-            return Cohort(round, [clients[number] for number in sampler(round).tolist()])
-
-        self._cohort = cohort
-
     def initialize(self) -> Tree:
-        return self._engine.initialize()
+        state = self._engine.initialize()
+        return {**state, _PRIVACY: self._budget.state()} if self._budget else state
+
+    def restored(self, state: Tree) -> None:
+        if self._budget:
+            self._budget.restore(state[_PRIVACY])
 
     def advance(self, state: Tree, start: int, stop: int) -> tuple[Tree, dict[str, float]]:
         assert stop == start + 1, "each round has a row of its own"
         profiled = stop in self._settings.profile_rounds
         profile = tf.profiler.experimental.Profile(self._profile_folder) if profiled else None
         with profile or contextlib.nullcontext():
-            state, metrics = self._with_retries(state, stop)
+            outcome = self._with_retries({k: v for k, v in state.items() if k != _PRIVACY}, stop)
+        self._check(stop, outcome.metrics)
+        if self._memories:
+            for client_id, memory in outcome.memories.items():
+                self._memories[client_id] = memory
+        return state | outcome.state, {**outcome.metrics, **self._cohort(stop).metrics}
+
+    def scores(self, done: int) -> dict[str, float]:
+        return self._budget.metrics(done) if self._budget else {}
+
+    def result(self) -> dict[str, Any]:
+        return {"privacy": self._budget.result()} if self._budget else {}
+
+    def _check(self, round: int, metrics: dict[str, float]) -> None:
         if (lost := metrics["nonfinite_clients"]) and not self._warned:
             self._warned = True
             log.warning(
                 "round %d: %d of %d clients diverged and were left out, as any later ones will "
                 "be. Lower federated.client_optimizer.learning_rate.",
-                *(stop, lost, metrics["clients"]),
+                *(round, lost, metrics["clients"]),
             )
         if not math.isfinite(metrics["model_delta_l2_norm"]):
             raise InputError(
-                f"Training diverged in round {stop}. Lower the learning_rate of "
+                f"Training diverged in round {round}. Lower the learning_rate of "
                 "federated.server_optimizer or client_optimizer, and start again with --overwrite."
             )
-        return state, metrics
 
-    def _with_retries(self, state: Tree, round: int) -> tuple[Tree, dict[str, float]]:
+    def _with_retries(self, state: Tree, round: int) -> Outcome:
         failures, most = 0, self._settings.max_retries
         while True:
             try:

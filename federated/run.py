@@ -6,23 +6,25 @@ mistyped key answer at once.
 
 import contextlib
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from federated.aggregators import AGGREGATORS
-from federated.algorithms import ALGORITHMS
 from federated.config import FederatedConfig
 from models.config import model_config
 from pipeline.command import launch, start_tensorflow
 from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
-from pipeline.plugins import Plugin
+from pipeline.plugins import user_code_error
 from training.command import run_trainer
+
+if TYPE_CHECKING:
+    from federated.parts import Parts
 
 
 class Checked(NamedTuple):
     settings: FederatedConfig
-    plugins: dict[str, Plugin]
+    parts: "Parts"
 
 
 def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Checked:
@@ -30,23 +32,14 @@ def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Che
     config = load_config(config)
     settings = config.section("federated", FederatedConfig)
     start_tensorflow()
+    from federated.parts import Parts
     from pipeline.dataset import read_manifest
-    from training.optimizers import OPTIMIZERS
 
     model_config(config)
-    registries = {
-        "client_optimizer": OPTIMIZERS,
-        "server_optimizer": OPTIMIZERS,
-        "algorithm": ALGORITHMS,
-        "aggregator": AGGREGATORS,
-    }
-    plugins = {
-        key: registry.bind(getattr(settings, key), f"federated.{key}")
-        for key, registry in registries.items()
-    }
+    parts = Parts.of(settings)
     if data is not None:
         _check_cohort(settings.clients_per_round, read_manifest(data).splits["train"].clients, data)
-    return Checked(settings, plugins)
+    return Checked(settings, parts)
 
 
 def _check_cohort(size: int, clients: int, data: str | os.PathLike[str]) -> None:
@@ -74,8 +67,9 @@ def train(
     Resumes the run in `output` if there is one, and returns the content of its `result.json`.
     """
     config = load_config(config)
-    settings, plugins = check(config, data)
-    from federated.assembly import round_trainer
+    settings, parts = check(config, data)
+    from federated.assembly import assemble
+    from federated.engines.lanes import Lanes
     from training import strategies
     from training.controller import Controller, Schedule
     from training.evaluation import Evaluator
@@ -91,19 +85,35 @@ def train(
         per_eval=settings.rounds_per_eval,
         per_checkpoint=settings.rounds_per_checkpoint,
     )
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
+        lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))
+        assembly = assemble(experiment, settings, parts, lanes, folder / TENSORBOARD, stack)
         return Controller(
             mode="federated",
-            config=experiment.as_config("federated", settings, plugins),
+            config=experiment.as_config("federated", settings, parts.as_config()),
             settings=settings,
             schedule=schedule,
             manifest=experiment.reader.manifest,
-            trainer=round_trainer(experiment, settings, plugins, folder / TENSORBOARD, stack),
+            trainer=assembly.trainer,
             evaluate=Evaluator(
                 experiment.task, experiment.reader, strategy, settings.eval_batch_size
             ),
             folder=folder,
         ).run(overwrite=overwrite)
+
+
+@contextlib.contextmanager
+def _blaming(user_files: Mapping[str, str]) -> Iterator[None]:
+    """Restates an error that came through a user's own algorithm or aggregator."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        for frame in traceback.extract_tb(error.__traceback__):
+            if frame.filename in user_files:
+                raise user_code_error(error, frame.filename, user_files[frame.filename]) from error
+        raise
 
 
 def command(argv: Sequence[str]) -> int:

@@ -2,26 +2,53 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.clients import Client
 
 
+class Visit(NamedTuple):
+    """One client's part in a round.
+
+    Attributes:
+        steps: How many steps it trains for, at least one.
+        staleness: How many rounds old the model is that it starts from.
+    """
+
+    client: Client
+    steps: int
+    staleness: int = 0
+    faulty: bool = False
+
+
 class Cohort(NamedTuple):
+    """The clients that send an update, and `metrics` of how they came to be the ones."""
+
     round: int
-    clients: Sequence[Client]
+    visits: Sequence[Visit]
+    metrics: dict[str, float]
+
+    @property
+    def clients(self) -> list[Client]:
+        return [visit.client for visit in self.visits]
 
 
-class Sampler(Protocol):
+class Sampler:
     def __call__(self, round: int) -> np.ndarray:
         """The numbers of the round's clients: any count of them, the same at every call."""
-        ...
+        raise NotImplementedError
+
+    def staleness(self, round: int, number: int) -> int:
+        return 0
+
+    def metrics(self, round: int) -> dict[str, float]:
+        return {}
 
 
 @dataclasses.dataclass(frozen=True)
-class UniformSampler:
+class UniformSampler(Sampler):
     """Draws `size` different clients of `population`, each round anew."""
 
     population: int

@@ -11,11 +11,12 @@ from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training import gradients, trees
 from training.config import CentralConfig
+from training.controller import Trainer
 from training.optimizers import Optimizer
 from training.strategies import Replicated
 
 
-class CentralTrainer:
+class CentralTrainer(Trainer):
     def __init__(
         self,
         task: Task,

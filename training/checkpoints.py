@@ -1,14 +1,16 @@
 """Atomic checkpoints of a tree of tensors.
 
 A checkpoint is a folder named after its step. `arrays.npz` holds the leaves by path, and
-`checkpoint.json`, written last, commits it and holds its checksum.
+`checkpoint.json`, written last, commits it and holds its checksum. State that may not fit in memory
+goes to `attachment.bin` beside them.
 """
 
 import io
 import json
 import logging
 import posixpath
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 import google_crc32c
 import numpy as np
@@ -21,12 +23,20 @@ from training import files, trees
 log = logging.getLogger("fedbeam")
 
 FORMAT_VERSION = 1
-_ARRAYS, _MARKER = "arrays.npz", "checkpoint.json"
+_ARRAYS, _ATTACHMENT, _MARKER = "arrays.npz", "attachment.bin", "checkpoint.json"
 
 
 class Checkpoint(NamedTuple):
     step: int
     state: trees.Tree
+
+
+class Attachment(Protocol):
+    """State outside the tree, which is written and read a piece at a time."""
+
+    def dump(self) -> Iterator[bytes]: ...
+
+    def load(self, read: Callable[[int], bytes]) -> None: ...
 
 
 class DamagedCheckpointError(Exception):
@@ -36,8 +46,8 @@ class DamagedCheckpointError(Exception):
 class Checkpoints:
     """The checkpoints in one folder, of which the last `keep` stay."""
 
-    def __init__(self, folder: str, keep: int = 3) -> None:
-        self._folder, self._keep = folder, keep
+    def __init__(self, folder: str, keep: int = 3, attachment: Attachment | None = None) -> None:
+        self._folder, self._keep, self._attachment = folder, keep, attachment
 
     def steps(self) -> list[int]:
         """The steps of the committed checkpoints, oldest first."""
@@ -50,6 +60,8 @@ class Checkpoints:
         marker = {"format_version": FORMAT_VERSION, "step": step, "crc32c": _checksum(arrays)}
         self._remove(step)
         files.write_atomic(self._path(step, _ARRAYS), arrays)
+        if self._attachment:
+            marker["attachment_crc32c"] = self._write_attachment(step, self._attachment)
         files.write_atomic(self._path(step, _MARKER), json.dumps(marker).encode())
         # A later step can only be one that was damaged or never committed.
         kept = [other for other in self.steps() if other <= step][-self._keep :]
@@ -63,28 +75,55 @@ class Checkpoints:
         for step in reversed(steps):
             try:
                 leaves = self.load(step)
+                self._check_fit(step, leaves, trees.flatten(like))
+                if self._attachment:
+                    self._read_attachment(step, self._attachment)
             except DamagedCheckpointError as error:
                 instead = "the one before it" if step != steps[0] else "the start"
                 log.warning(
                     "%s is damaged: %s. Going back to %s.", self._path(step), error, instead
                 )
                 continue
-            self._check_fit(step, leaves, trees.flatten(like))
             return Checkpoint(step, trees.map_leaves(tf.constant, trees.unflatten(like, leaves)))
         return None
 
     def load(self, step: int) -> dict[str, np.ndarray]:
         """The leaves of one checkpoint, by path."""
+        marker = self._marker(step)
+        arrays = files.read(self._path(step, _ARRAYS))
+        if arrays is None or (step, _checksum(arrays)) != (marker["step"], marker["crc32c"]):
+            raise DamagedCheckpointError(f"{_ARRAYS} is missing or fails its checksum")
+        return dict(np.load(io.BytesIO(arrays), allow_pickle=False))
+
+    def _marker(self, step: int) -> dict[str, Any]:
         try:
             marker = json.loads(files.read(self._path(step, _MARKER)) or b"")
             check_format_version(marker["format_version"], FORMAT_VERSION, self._path(step))
-            expected = marker["step"], marker["crc32c"]
+            return {**marker, "step": marker["step"], "crc32c": marker["crc32c"]}
         except (ValueError, KeyError, TypeError):
             raise DamagedCheckpointError(f"{_MARKER} cannot be read") from None
-        arrays = files.read(self._path(step, _ARRAYS))
-        if arrays is None or (step, _checksum(arrays)) != expected:
-            raise DamagedCheckpointError(f"{_ARRAYS} is missing or fails its checksum")
-        return dict(np.load(io.BytesIO(arrays), allow_pickle=False))
+
+    def _write_attachment(self, step: int, attachment: Attachment) -> str:
+        checksum = google_crc32c.Checksum()
+
+        def pieces() -> Iterator[bytes]:
+            for piece in attachment.dump():
+                checksum.update(piece)
+                yield piece
+
+        files.write_atomic(self._path(step, _ATTACHMENT), pieces())
+        return checksum.digest().hex()
+
+    def _read_attachment(self, step: int, attachment: Attachment) -> None:
+        path, checksum = self._path(step, _ATTACHMENT), google_crc32c.Checksum()
+        if tf.io.gfile.exists(path):
+            with tf.io.gfile.GFile(path, "rb") as file:
+                while piece := file.read(1 << 24):
+                    checksum.update(piece)
+        if checksum.digest().hex() != self._marker(step).get("attachment_crc32c"):
+            raise DamagedCheckpointError(f"{_ATTACHMENT} is missing or fails its checksum")
+        with tf.io.gfile.GFile(path, "rb") as file:
+            attachment.load(file.read)
 
     def _check_fit(self, step: int, leaves: dict[str, np.ndarray], like: trees.Tree) -> None:
         for path in sorted(leaves.keys() | like.keys()):

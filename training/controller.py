@@ -10,35 +10,48 @@ import importlib.metadata
 import logging
 import platform
 import time
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from models.task import Weights
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
 from pipeline.progress import Progress
 from training import run_folder, trees, writers
-from training.checkpoints import Checkpoints
+from training.checkpoints import Attachment, Checkpoints
 from training.config import TrainerConfig
-from training.evaluation import Evaluator
 from training.run_folder import RunFolder
 
 log = logging.getLogger("fedbeam")
 
 
-class Trainer(Protocol):
+class Trainer:
     """Advances a state: a tree of tensors, with the model's weights under `weights`."""
 
-    def initialize(self) -> trees.Tree: ...
+    #: What checkpoints hold beside the state.
+    attachment: Attachment | None = None
+
+    def initialize(self) -> trees.Tree:
+        raise NotImplementedError
+
+    def restored(self, state: trees.Tree) -> None:
+        """Hears of the state that a run resumes from. Raises InputError if it must not go on."""
 
     def advance(self, state: trees.Tree, start: int, stop: int) -> tuple[trees.Tree, writers.Row]:
         """The state after steps or rounds `start` + 1 to `stop`, and their metrics."""
-        ...
+        raise NotImplementedError
+
+    def scores(self, done: int) -> writers.Row:
+        """Metrics that cost too much for every row, and so come with the evaluations."""
+        return {}
+
+    def result(self) -> dict[str, Any]:
+        """Its own entries of `result.json`."""
+        return {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +86,7 @@ class Controller:
     Attributes:
         mode: `central` or `federated`, which is also the name of the trainer's section.
         config: The sections in use, every default spelt out.
+        evaluate: Scores a state on a split that is not empty.
     """
 
     mode: str
@@ -81,7 +95,7 @@ class Controller:
     schedule: Schedule
     manifest: Manifest
     trainer: Trainer
-    evaluate: Evaluator
+    evaluate: Callable[[trees.Tree, str], dict[str, Any]]
     folder: RunFolder
 
     def run(self, *, overwrite: bool) -> dict[str, Any]:
@@ -95,13 +109,13 @@ class Controller:
                 log.info("%s: %s is already done.", self.mode, folder.path)
                 return result
             state, seconds = self._train()
-            weights = state["weights"]
             return folder.write_result(
                 {
                     "mode": self.mode,
                     length: self.schedule.total,
-                    "weights_sha256": trees.sha256(weights),
-                    **self._scores(weights, ["validation", "test"]),
+                    "weights_sha256": trees.sha256(state["weights"]),
+                    **self._scores(state, ["validation", "test"]),
+                    **self.trainer.result(),
                     "seconds": seconds,
                     "versions": _versions(),
                 }
@@ -110,7 +124,9 @@ class Controller:
     def _train(self) -> tuple[trees.Tree, float]:
         schedule, unit = self.schedule, self.schedule.unit
         checkpoints = Checkpoints(
-            self.folder / run_folder.CHECKPOINTS, self.settings.keep_checkpoints
+            self.folder / run_folder.CHECKPOINTS,
+            self.settings.keep_checkpoints,
+            self.trainer.attachment,
         )
         done, state = self._restore(checkpoints)
         rows = [row for row in self.folder.read_metrics() if row.get(unit, 0) <= done]
@@ -138,8 +154,9 @@ class Controller:
                 row = {unit: done, "seconds": round(time.perf_counter() - began, 6), **metrics}
                 seconds += row["seconds"]
                 if schedule.is_due(schedule.per_eval, start, done):
-                    scores = trees.flatten(self._scores(state["weights"], splits))
+                    scores = trees.flatten(self._scores(state, splits))
                     row |= {k: v for k, v in scores.items() if not k.endswith("/examples")}
+                    row |= self.trainer.scores(done)
                 for output in outputs:  # Before the checkpoint, so that it never lacks its rows.
                     output.write(row)
                 if schedule.is_due(schedule.per_checkpoint, start, done):
@@ -159,13 +176,14 @@ class Controller:
                 f"{self.folder.path} has already trained for {found.step} {schedule.unit}s, and "
                 f"the config asks for {schedule.total}. Choose another output, or pass --overwrite."
             )
+        self.trainer.restored(found.state)
         log.info("%s: resuming after %s %d.", self.mode, schedule.unit, found.step)
         return found
 
-    def _scores(self, weights: Weights, splits: Sequence[str]) -> trees.Tree:
+    def _scores(self, state: trees.Tree, splits: Sequence[str]) -> trees.Tree:
         # `train/loss` is taken by the running loss, so the train split's scores have another name.
         return {
-            "train_eval" if split == "train" else split: self.evaluate(weights, split)
+            "train_eval" if split == "train" else split: self.evaluate(state, split)
             for split in splits
             if self.manifest.splits[split].examples
         }

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from models.task import Task, Weights
+from models.task import Task
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training import trees
@@ -22,9 +22,9 @@ class Evaluator:
         self._inputs: dict[str, tf.distribute.DistributedIterator] = {}
         self._sum_batches = tf.function(self._sum, autograph=False)
 
-    def __call__(self, weights: Weights, split: str) -> dict[str, float]:
-        """The metrics of a split that is not empty."""
-        self._weights.assign(weights)
+    def __call__(self, state: trees.Tree, split: str) -> dict[str, float]:
+        """The metrics of a trainer's state, on a split that is not empty."""
+        self._weights.assign(state["weights"])
         if split not in self._inputs:
             self._inputs[split] = self._input(split)
         count = -(-self._reader.manifest.splits[split].examples // self._batch_size)

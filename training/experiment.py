@@ -31,10 +31,9 @@ class Experiment:
         )
 
     def as_config(
-        self, mode: str, settings: TrainerConfig, plugins: Mapping[str, Plugin]
+        self, mode: str, settings: TrainerConfig, plugins: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The config that repeats this experiment, with every default spelt out."""
-        section = settings.model_dump(mode="json")
-        section |= {key: plugin.as_config() for key, plugin in plugins.items()}
+        """The config that repeats this experiment, with the defaults of `plugins` spelt out too."""
+        section = {**settings.model_dump(mode="json"), **plugins}
         data = self.reader.manifest.config
         return {"seed": self.seed, "data": data, "model": self.model.as_config(), mode: section}

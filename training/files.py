@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Iterable
 
 import tensorflow as tf
 
@@ -21,18 +22,20 @@ def read(path: str) -> bytes | None:
         return None
 
 
-def write_atomic(path: str, content: bytes) -> None:
+def write_atomic(path: str, content: bytes | Iterable[bytes]) -> None:
     """Whenever the process dies, `path` holds either its old content or all of the new."""
+    pieces = [content] if isinstance(content, bytes) else content
     folder = posixpath.dirname(path) or "."
     if not is_local(path):  # An object appears only once its upload is whole.
         tf.io.gfile.makedirs(folder)
         with tf.io.gfile.GFile(path, "wb") as file:
-            file.write(content)
+            for piece in pieces:
+                file.write(piece)
         return
     os.makedirs(folder, exist_ok=True)
     try:
         with open(path + PARTIAL, "wb") as local:
-            local.write(content)
+            local.writelines(pieces)
             local.flush()
             os.fsync(local.fileno())
         os.replace(path + PARTIAL, path)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from pipeline.plugins import Registry
 from pipeline.schema import NonNegative, Positive, ShareBelowOne
+from training.schedules import RateSchedule
 from training.trees import Tree
 
 OPTIMIZERS = Registry(
@@ -21,6 +22,7 @@ OPTIMIZERS = Registry(
 )
 
 Slots = dict[str, tf.Tensor]
+_CONSTANT = RateSchedule()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,7 @@ class Optimizer:
     """A subclass gives the slots of one variable, and the direction to move it against."""
 
     learning_rate: NonNegative = 0.001
+    schedule: RateSchedule = _CONSTANT
 
     def slots(self, value: tf.Tensor) -> Slots:
         return {}
@@ -42,15 +45,21 @@ class Optimizer:
         slots = {name: self.slots(value) for name, value in weights.items()}
         return {"step": tf.zeros([], tf.int64), "slots": slots}
 
-    def apply(self, state: Tree, weights: Tree, gradients: Tree) -> tuple[Tree, Tree]:
-        """The next state, and `weights` with those that have a gradient moved."""
+    def apply(
+        self, state: Tree, weights: Tree, gradients: Tree, round: tf.Tensor | None = None
+    ) -> tuple[Tree, Tree]:
+        """The next state, and `weights` with those that have a gradient moved.
+
+        The schedule goes by `round` if that is given, and else by the optimizer's own steps.
+        """
         step = state["step"] + 1
+        rate = self.learning_rate * self.schedule.factor(step if round is None else round)
         moved, slots = dict(weights), {}
         for name, gradient in gradients.items():
             direction, slots[name] = self.direction(
                 weights[name], gradient, state["slots"][name], tf.cast(step, tf.float32)
             )
-            moved[name] = weights[name] - self.learning_rate * direction
+            moved[name] = weights[name] - rate * direction
         return {"step": step, "slots": slots}, moved
 
 

@@ -80,7 +80,7 @@ def train(
     )
     return Controller(
         mode="central",
-        config=experiment.as_config("central", settings, {"optimizer": optimizer}),
+        config=experiment.as_config("central", settings, {"optimizer": optimizer.as_config()}),
         settings=settings,
         schedule=schedule,
         manifest=reader.manifest,

@@ -1,6 +1,7 @@
 """Nested dicts of tensors: the form of all weights, updates and optimizer states."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,6 +37,22 @@ def norm(tree: Tree) -> tf.Tensor:
     """The Euclidean norm of all leaves together."""
     squares = [tf.reduce_sum(tf.square(leaf)) for leaf in tf.nest.flatten(tree)]
     return tf.sqrt(tf.add_n(squares))
+
+
+def size(tree: Tree) -> int:
+    """How many numbers the leaves hold."""
+    return sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(tree))
+
+
+def ravel(tree: Tree) -> tf.Tensor:
+    """All leaves end to end, as one vector."""
+    return tf.concat([tf.reshape(leaf, [-1]) for leaf in tf.nest.flatten(tree)], axis=0)
+
+
+def unravel(like: Tree, vector: tf.Tensor) -> Tree:
+    shapes = [leaf.shape for leaf in tf.nest.flatten(like)]
+    parts = tf.split(vector, list(map(math.prod, shapes))) if shapes else []
+    return tf.nest.pack_sequence_as(like, list(map(tf.reshape, parts, shapes)))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,21 +1,84 @@
-"""What an aggregator provides."""
+"""The three kinds of aggregator. Their methods are pure functions, which an engine compiles."""
 
-from typing import Protocol
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from training.trees import Tree
 
 
-class Aggregator(Protocol):
-    """Turns each update into a contribution; an engine sums those, in any grouping."""
+class Wire(NamedTuple):
+    """How an update of so many `tensors` and `entries` is sent: as `values` of `bits` each."""
 
-    def initialize(self, update: Tree) -> Tree:
-        """The state kept between rounds, for updates shaped like `update`."""
-        ...
+    tensors: int
+    tensors: int
+    entries: int
+    values: int
+    bits: int = 32
+    extra_bits: int = 0
 
-    def contribute(self, state: Tree, update: Tree, examples: tf.Tensor) -> Tree: ...
+    @property
+    def bytes(self) -> int:
+        return -(-(self.values * self.bits + self.extra_bits) // 8)
 
-    def finish(self, state: Tree, total: Tree) -> tuple[Tree, Tree]:
-        """The next state and the aggregate, from the sum of the contributions."""
-        ...
+
+class Passed(NamedTuple):
+    """An update after a stage, the client's next `memory`, and `tallies` to sum over the cohort."""
+
+    update: Tree
+    memory: Tree
+    tallies: dict[str, tf.Tensor]
+
+
+class Aggregator:
+    def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        """The server's state between rounds. Raises InputError if the cohort's size cannot work."""
+        return {}
+
+    def wire(self, wire: Wire) -> Wire:
+        return wire
+
+
+class Stage(Aggregator):
+    """Changes each update on its way from the client."""
+
+    def initial_memory(self, update: Tree) -> Tree:
+        """What a client keeps for this stage between its rounds, as float32 tensors."""
+        return {}
+
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+        raise NotImplementedError
+
+    def finish(self, state: Tree, tallies: Tree, clients: tf.Tensor) -> tuple[Tree, Tree]:
+        """The next state, and the round's metrics by name."""
+        return state, tallies
+
+
+class Combiner(Aggregator):
+    """Makes one update of many."""
+
+    #: Whether it gives an aggregate even for a round in which no client sent an update.
+    needs_no_clients = False
+
+    def weight(self, examples: tf.Tensor) -> tf.Tensor:
+        """How much a client with so many examples counts."""
+        return tf.ones_like(examples)
+
+
+class StreamingCombiner(Combiner):
+    """Needs only a sum, which an engine takes in any grouping. Memory is flat in the cohort."""
+
+    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+        raise NotImplementedError
+
+    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+        """The aggregate, from the sums of the contributions and of the weights."""
+        raise NotImplementedError
+
+
+class CohortCombiner(Combiner):
+    """Needs all of a round's updates at once."""
+
+    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        """The aggregate of a matrix with a row for each client, of which there is at least one."""
+        raise NotImplementedError

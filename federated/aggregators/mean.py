@@ -5,22 +5,22 @@ from typing import Literal
 
 import tensorflow as tf
 
+from federated.aggregators.base import StreamingCombiner
 from training import trees
 from training.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Mean:
+class Mean(StreamingCombiner):
     """Weighs each client by its number of examples, or all alike."""
 
     weighting: Literal["examples", "uniform"] = "examples"
 
-    def initialize(self, update: Tree) -> Tree:
-        return {}
+    def weight(self, examples: tf.Tensor) -> tf.Tensor:
+        return examples if self.weighting == "examples" else tf.ones_like(examples)
 
-    def contribute(self, state: Tree, update: Tree, examples: tf.Tensor) -> Tree:
-        weight = examples if self.weighting == "examples" else tf.ones([])
-        return {"sum": trees.scale(update, weight), "weight": weight}
+    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+        return trees.scale(update, weight)
 
-    def finish(self, state: Tree, total: Tree) -> tuple[Tree, Tree]:
-        return state, trees.scale(total["sum"], tf.math.divide_no_nan(1.0, total["weight"]))
+    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+        return trees.scale(total, tf.math.reciprocal_no_nan(weight))

@@ -1,9 +1,20 @@
 """Engines run one round. The loop around them knows only this much of one."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from federated.sampling import Cohort
 from training.trees import Tree
+
+
+class Outcome(NamedTuple):
+    """The state after a round, its metrics, and the new memory of each client that has one."""
+
+    state: Tree
+    metrics: dict[str, float]
+    memories: Mapping[str, np.ndarray]
 
 
 class Engine(Protocol):
@@ -11,6 +22,6 @@ class Engine(Protocol):
         """The state before round 1, with the model's weights under `weights`."""
         ...
 
-    def next(self, state: Tree, cohort: Cohort) -> tuple[Tree, dict[str, float]]:
-        """The state after a round, and its metrics. Changes nothing, so it can be retried."""
+    def next(self, state: Tree, cohort: Cohort) -> Outcome:
+        """Changes nothing, so it can be retried."""
         ...

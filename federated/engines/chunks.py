@@ -13,61 +13,82 @@ import numpy as np
 import tensorflow as tf
 
 from federated.local_batches import Steps
-from pipeline.clients import Client
+from federated.sampling import Visit
 
 
 class Segment(NamedTuple):
-    """Steps `begin` to `end` of a chunk, for a client that has `done` steps behind it."""
+    """Steps `begin` to `end` of a chunk, for a client with `done` steps of its `phase` behind it.
+
+    `is_first` and `is_last` say whether the client's whole work starts and ends with it.
+    """
 
     begin: Any
     end: Any
     done: Any
+    phase: Any
+    is_first: Any
     is_last: Any
     examples: Any
+    staleness: Any
+    faulty: Any
     seed_high: Any
     seed_low: Any
 
 
 class Chunk(NamedTuple):
-    """Arrays by step (`rows`, `counts`) and by segment (`segments`), and the `used` segments."""
+    """Arrays by step (`rows`, `counts`) and by segment, and how many segments are `used`."""
 
     rows: list[Any]
     counts: Any
     segments: Any
+    memories: Any
     used: Any
 
 
 class Work(NamedTuple):
-    """One client's local training: `total` batches, which `steps` yields in runs."""
+    """One phase of a client's work: `total` batches, which `steps` yields in runs."""
 
-    client: Client
+    visit: Visit
+    memory: np.ndarray
+    phase: int
+    is_last: bool
     seed: np.ndarray
     total: int
     steps: Iterable[Steps]
 
 
+#: The clients whose work ends in a chunk, by the number of the segment that ends it.
+Ends = dict[int, Visit]
+
+
 @dataclasses.dataclass(frozen=True)
 class Chunker:
-    """Makes chunks with room for `steps` batches and `segments` clients."""
+    """Makes chunks with room for `steps` batches, and for `segments` with a memory each."""
 
     specs: list[tf.TensorSpec]
     batch_size: int
     steps: int
     segments: int
+    memory_size: int
 
     @property
     def spec(self) -> Chunk:
-        shape = [self.steps, self.batch_size]
+        return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), self.empty())
+
+    def empty(self) -> Chunk:
+        shape = (self.steps, self.batch_size)
         return Chunk(
-            rows=[tf.TensorSpec(shape + spec.shape, spec.dtype) for spec in self.specs],
-            counts=tf.TensorSpec([self.steps], tf.int32),
-            segments=tf.TensorSpec([self.segments, len(Segment._fields)], tf.int32),
-            used=tf.TensorSpec([], tf.int32),
+            rows=[np.empty((*shape, *s.shape), s.dtype.as_numpy_dtype) for s in self.specs],
+            counts=np.zeros(self.steps, np.int32),
+            segments=np.zeros((self.segments, len(Segment._fields)), np.int32),
+            memories=np.empty((self.segments, self.memory_size), np.float32),
+            used=np.int32(0),
         )
 
-    def chunks(self, works: Iterable[Work]) -> Iterator[Chunk]:
-        chunk, filled = self._empty(), 0
+    def chunks(self, works: Iterable[Work]) -> Iterator[tuple[Chunk, Ends]]:
+        chunk, filled = self.empty(), 0
         segments: list[Segment] = []
+        ends: Ends = {}
         for work in works:
             done, begin = 0, filled
             for rows, picks, counts in work.steps:
@@ -79,24 +100,29 @@ class Chunker:
                         matrix.take(picks[:taken], 0, target[place], mode="clip")
                     chunk.counts[place] = counts[:taken]
                     picks, counts, filled = picks[taken:], counts[taken:], filled + taken
-                    is_last = done + filled - begin == work.total
-                    if is_last or filled == self.steps:
-                        examples = work.client.examples
-                        segments.append(Segment(begin, filled, done, is_last, examples, *work.seed))
+                    if done + filled - begin == work.total or filled == self.steps:
+                        segment = _segment(work, begin, filled, done)
+                        if self.memory_size:
+                            chunk.memories[len(segments)] = work.memory
+                        if segment.is_last:
+                            ends[len(segments)] = work.visit
+                        segments.append(segment)
                         done += filled - begin
                     if filled == self.steps or len(segments) == self.segments:
-                        yield self._closed(chunk, segments)
-                        chunk, segments, filled, begin = self._empty(), [], 0, 0
+                        yield _closed(chunk, segments), ends
+                        chunk, segments, ends, filled, begin = self.empty(), [], {}, 0, 0
         if segments:
-            yield self._closed(chunk, segments)
+            yield _closed(chunk, segments), ends
 
-    def _empty(self) -> Chunk:
-        shape = (self.steps, self.batch_size)
-        rows = [np.empty((*shape, *s.shape), s.dtype.as_numpy_dtype) for s in self.specs]
-        table = np.zeros((self.segments, len(Segment._fields)), np.int32)
-        return Chunk(rows, np.zeros(self.steps, np.int32), table, 0)
 
-    @staticmethod
-    def _closed(chunk: Chunk, segments: list[Segment]) -> Chunk:
-        chunk.segments[: len(segments)] = segments
-        return chunk._replace(used=np.int32(len(segments)))
+def _segment(work: Work, begin: int, end: int, done: int) -> Segment:
+    is_first = not (work.phase or done)
+    is_last = work.is_last and done + end - begin == work.total
+    client, _, staleness, faulty = work.visit
+    facts = (client.examples, staleness, faulty, *work.seed.tolist())
+    return Segment(begin, end, done, work.phase, is_first, is_last, *facts)
+
+
+def _closed(chunk: Chunk, segments: list[Segment]) -> Chunk:
+    chunk.segments[: len(segments)] = segments
+    return chunk._replace(used=np.int32(len(segments)))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from federated import client_data
-from federated.engines import compiled
+from federated.engines import exchange
 from federated.local_batches import LocalBatches
 from federated.run import train
 from federated.sampling import UniformSampler
@@ -60,7 +60,7 @@ def test_rounds_equal_numpy(table, tmp_path, keys, variant):
 
 
 def test_a_client_may_span_many_chunks_and_be_too_large_to_hold(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled, "CHUNK_BYTES", 3 * 8 * 16)
+    monkeypatch.setattr(exchange, "CHUNK_BYTES", 3 * 8 * 16)
     monkeypatch.setattr(client_data, "WINDOW_BYTES", 5 * 8 * 16)
     keys = {"cache_mb": 0, "local_epochs": 2, "client_optimizer": {"momentum": 0.5}}
     train(config(**keys), table, tmp_path)
@@ -78,7 +78,7 @@ def test_the_cache_changes_no_result(table, tmp_path):
 def test_each_epoch_shuffles_anew_by_seed_round_and_client():
     def epochs(seed=0, round=1, key=7):
         client, rows = Client("a", key, "", 0, 0, 21), [np.zeros((21, 1))]
-        _, steps = LocalBatches(seed, 4, 2, shuffle=True).plan(round, client, [rows])
+        _, steps = LocalBatches(seed, 4, 2, shuffle=True).plan(round, client, [rows], 12)
         return [each.picks.ravel()[: each.counts.sum()].tolist() for each in steps]
 
     first, second = epochs()

@@ -1,0 +1,43 @@
+"""Scales down each update whose Euclidean norm is above a bound."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from federated.aggregators import quantile
+from federated.aggregators.base import Passed, Stage
+from federated.config import Bound
+from pipeline.schema import Positive, Share
+from training import trees
+from training.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Clipping(Stage):
+    """An adaptive bound begins at `start`, and moves toward the `quantile` of norms at `rate`."""
+
+    norm: Bound = "adaptive"
+    quantile: Share = 0.8
+    start: Positive = 1.0
+    rate: Positive = 0.2
+
+    def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        return {"norm": tf.constant(self.start)} if self.norm == "adaptive" else {}
+
+    def bound(self, state: Tree) -> tf.Tensor:
+        return state["norm"] if self.norm == "adaptive" else tf.constant(self.norm)
+
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+        norm, bound = trees.norm(update), self.bound(state)
+        clipped = trees.scale(update, bound / tf.maximum(norm, bound))
+        return Passed(clipped, memory, {"clipped_clients": tf.cast(norm > bound, tf.float32)})
+
+    def finish(self, state: Tree, tallies: Tree, clients: tf.Tensor) -> tuple[Tree, Tree]:
+        metrics = {**tallies, "clipping_norm": self.bound(state)}
+        if self.norm != "adaptive":
+            return state, metrics
+        below = self.share_below(state, tallies["clipped_clients"], clients)
+        return {"norm": quantile.follow(state["norm"], below, self.quantile, self.rate)}, metrics
+
+    def share_below(self, state: Tree, clipped: tf.Tensor, clients: tf.Tensor) -> tf.Tensor:
+        return quantile.share(clients - clipped, clients, otherwise=self.quantile)

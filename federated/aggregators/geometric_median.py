@@ -1,0 +1,33 @@
+"""The point with the least summed distance to the updates, by the smoothed Weiszfeld algorithm.
+
+Pillutla et al. 2022, "Robust Aggregation for Federated Learning", arXiv:1912.13445.
+"""
+
+import dataclasses
+from typing import Literal
+
+import tensorflow as tf
+
+from federated.aggregators.base import CohortCombiner
+from pipeline.schema import Count, Positive
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GeometricMedian(CohortCombiner):
+    """Starts at zero, the unchanged model, because one faulty client can put the mean anywhere."""
+
+    iterations: Count = 10
+    smoothing: Positive = 1e-6
+    weighting: Literal["examples", "uniform"] = "uniform"
+
+    def weight(self, examples: tf.Tensor) -> tf.Tensor:
+        return examples if self.weighting == "examples" else tf.ones_like(examples)
+
+    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        def improve(done: tf.Tensor, point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            pulls = weights / tf.maximum(tf.norm(updates - point, axis=1), self.smoothing)
+            shares = tf.math.divide_no_nan(pulls, tf.reduce_sum(pulls))
+            return done + 1, tf.linalg.matvec(updates, shares, transpose_a=True)
+
+        start = 0, tf.zeros(updates.shape[1:])
+        return tf.while_loop(lambda done, _: done < self.iterations, improve, start)[1]

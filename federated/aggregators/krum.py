@@ -1,0 +1,41 @@
+"""Krum: takes the update that lies closest to its n - f - 2 nearest neighbours.
+
+Blanchard et al. 2017, "Machine Learning with Adversaries: Byzantine Tolerant Gradient Descent".
+With `keep` above 1 it is that paper's Multi-Krum, the mean of the best few.
+"""
+
+import dataclasses
+
+import tensorflow as tf
+
+from federated.aggregators.base import CohortCombiner
+from pipeline.errors import InputError
+from pipeline.schema import Count, Whole
+from training.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Krum(CohortCombiner):
+    """`faulty` is f, how many faulty clients a round is to withstand."""
+
+    faulty: Whole = 1
+    keep: Count = 1
+
+    def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        if cohort_size < (least := max(2 * self.faulty + 3, self.keep)):
+            raise InputError(
+                f"federated.aggregator: krum with faulty: {self.faulty} and keep: {self.keep} "
+                f"needs {least} clients a round. Lower those, or raise clients_per_round."
+            )
+        return {}
+
+    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        clients = tf.shape(updates)[0]
+        wide = tf.cast(updates, tf.float64)  # Distances are small differences of large products.
+        products = tf.matmul(wide, wide, transpose_b=True)
+        squares = tf.linalg.diag_part(products)
+        distances = tf.sort(squares[:, None] + squares - 2 * products, axis=1)
+        neighbours = tf.maximum(clients - self.faulty - 2, 1)
+        scores = tf.reduce_sum(distances[:, 1 : 1 + neighbours], axis=1)
+        best = tf.math.top_k(-scores, tf.minimum(self.keep, clients)).indices
+        return tf.reduce_mean(tf.gather(updates, best), axis=0)

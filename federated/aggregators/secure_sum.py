@@ -1,0 +1,54 @@
+"""The arithmetic of secure aggregation: updates as whole numbers, summed modulo a power of two.
+
+Bonawitz et al. 2017, "Practical Secure Aggregation for Privacy-Preserving Machine Learning". There
+are no masks and no keys here, so this shows what the rounding costs and hides nothing.
+"""
+
+import dataclasses
+from typing import Annotated
+
+import pydantic
+import tensorflow as tf
+
+from federated.aggregators.base import StreamingCombiner, Wire
+from pipeline.errors import InputError
+from pipeline.schema import Count, Positive
+from training import trees
+from training.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SecureSum(StreamingCombiner):
+    """Each entry is held within `range` of zero, and rounded as finely as the sum has room for."""
+
+    range: Positive = 1.0
+    bits: Annotated[Count, pydantic.Field(ge=2, le=32)] = 32
+
+    def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        top = (2 ** (self.bits - 1) - 1) // cohort_size
+        if not top:
+            raise InputError(
+                f"federated.aggregator: a secure_sum of {self.bits} bits has no room for "
+                f"{cohort_size:,} clients. Set bits to {cohort_size.bit_length() + 1} or more."
+            )
+        return {"step": tf.constant(self.range / top, tf.float64)}
+
+    def wire(self, wire: Wire) -> Wire:
+        # Masks would cover every entry, so nothing that came before makes it shorter.
+        return Wire(wire.tensors, wire.entries, wire.entries, self.bits)
+
+    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+        def encode(values: tf.Tensor) -> tf.Tensor:
+            held = tf.clip_by_value(tf.cast(values, tf.float64), -self.range, self.range)
+            return tf.cast(tf.round(held / state["step"]), tf.int64) % 2**self.bits
+
+        return trees.map_leaves(encode, update)
+
+    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+        half = 2 ** (self.bits - 1)
+
+        def decode(residues: tf.Tensor) -> tf.Tensor:
+            signed = (residues + half) % 2**self.bits - half
+            return tf.cast(tf.cast(signed, tf.float64) * state["step"], tf.float32)
+
+        return trees.scale(trees.map_leaves(decode, total), tf.math.reciprocal_no_nan(weight))

@@ -1,0 +1,49 @@
+"""Replaces by zero each update whose largest entry is above a bound. Its client still counts."""
+
+import dataclasses
+import math
+
+import tensorflow as tf
+
+from federated.aggregators import quantile
+from federated.aggregators.base import Passed, Stage
+from federated.config import Bound
+from pipeline.schema import NonNegative, Positive, Share
+from training import trees
+from training.trees import Tree
+
+_TENFOLD = math.log(10)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Zeroing(Stage):
+    """An adaptive bound is `multiplier` times an estimate of the `quantile`, plus `increment`."""
+
+    norm: Bound = "adaptive"
+    quantile: Share = 0.98
+    start: Positive = 10.0
+    rate: Positive = _TENFOLD
+    multiplier: Positive = 2.0
+    increment: NonNegative = 1.0
+
+    def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        return {"estimate": tf.constant(self.start)} if self.norm == "adaptive" else {}
+
+    def bound(self, state: Tree) -> tf.Tensor:
+        if self.norm != "adaptive":
+            return tf.constant(self.norm)
+        return self.multiplier * state["estimate"] + self.increment
+
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+        largest = tf.reduce_max([tf.reduce_max(tf.abs(x)) for x in tf.nest.flatten(update)])
+        zeroed = tf.cast(largest > self.bound(state), tf.float32)
+        below = tf.cast(largest <= state.get("estimate", 0.0), tf.float32)
+        return Passed(trees.scale(update, 1 - zeroed), memory, {"zeroed": zeroed, "below": below})
+
+    def finish(self, state: Tree, tallies: Tree, clients: tf.Tensor) -> tuple[Tree, Tree]:
+        metrics = {"zeroed_clients": tallies["zeroed"], "zeroing_norm": self.bound(state)}
+        if self.norm != "adaptive":
+            return state, metrics
+        below = quantile.share(tallies["below"], clients, otherwise=self.quantile)
+        estimate = quantile.follow(state["estimate"], below, self.quantile, self.rate)
+        return {"estimate": estimate}, metrics

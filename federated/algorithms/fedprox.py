@@ -1,0 +1,22 @@
+"""FedProx: clients add (mu / 2) |w - w_server|^2 to their loss, which holds them near the server.
+
+Li et al. 2020, "Federated Optimization in Heterogeneous Networks", arXiv:1812.06127.
+"""
+
+import dataclasses
+
+from federated.algorithms.fedavg import FedAvg
+from pipeline.schema import NonNegative
+from training import trees
+from training.gradients import Gradients
+from training.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FedProx(FedAvg):
+    mu: NonNegative = 0.01
+
+    def descend(self, message: Tree, local: Tree, found: Gradients) -> Tree:
+        drift = trees.subtract(self.trainable(local["weights"]), self.trainable(message["weights"]))
+        pulled = trees.add(found.gradients, trees.scale(drift, self.mu))
+        return super().descend(message, local, found._replace(gradients=pulled))

@@ -1,0 +1,64 @@
+"""From the clients that are sampled to those that send an update, under real conditions."""
+
+import dataclasses
+
+import numpy as np
+
+from federated.config import FederatedConfig
+from federated.local_batches import LocalBatches
+from federated.sampling import Cohort, Sampler, Visit
+from pipeline.clients import Client, Clients
+
+
+@dataclasses.dataclass(frozen=True)
+class Cohorts:
+    """Gives the cohort of any round, at a cost that does not grow with the population."""
+
+    clients: Clients
+    sampler: Sampler
+    batches: LocalBatches
+    settings: FederatedConfig
+
+    def __call__(self, round: int) -> Cohort:
+        settings, numbers = self.settings, self.sampler(round).tolist()
+        counts = dict.fromkeys(("dropped", "straggling", "empty", "faulty"), 0)
+        visits = []
+        for number in numbers:
+            client = self.clients[number]
+            dropout, lateness, part = self._lots(round, client)
+            if dropout < settings.dropout:
+                counts["dropped"] += 1
+                continue
+            steps = self.batches.count(client)
+            steps = min(steps, settings.max_local_steps or steps)
+            if lateness < settings.stragglers:
+                counts["straggling"] += 1
+                steps = int(part * steps)
+            if not steps:
+                counts["empty"] += 1
+                continue
+            staleness, faulty = self.sampler.staleness(round, number), self.is_faulty(number)
+            counts["faulty"] += faulty
+            visits.append(Visit(client, steps, staleness, faulty))
+        shown = {
+            "dropped": settings.dropout,
+            "straggling": settings.stragglers,
+            "empty": settings.stragglers,
+            "faulty": settings.faults,
+        }
+        metrics = {f"{name}_clients": count for name, count in counts.items() if shown[name]}
+        return Cohort(round, visits, {**metrics, **self.sampler.metrics(round)})
+
+    def _lots(self, round: int, client: Client) -> list[float]:
+        """They are the client's own: under privacy, no client may change another's fate."""
+        if not (self.settings.dropout or self.settings.stragglers):
+            return [1.0] * 3
+        return np.random.default_rng([self.batches.seed, round, client.key, 0]).random(3).tolist()
+
+    def is_faulty(self, number: int) -> bool:
+        """The same clients in every round. Numbers follow a hash, so any run of them is random."""
+        if not self.settings.faults:
+            return False
+        population = len(self.clients)
+        first = self.batches.seed * 0x9E3779B97F4A7C15 % 2**64 * population >> 64
+        return (number - first) % population < round(self.settings.faults.share * population)

@@ -1,0 +1,159 @@
+"""What the clients of one chunk do, as a pure function for TensorFlow to trace."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from federated import faults
+from federated.aggregators.base import StreamingCombiner
+from federated.aggregators.chain import COMBINER, Chain
+from federated.algorithms.fedavg import PLAIN, FedAvg
+from federated.config import Faults
+from federated.engines.chunks import Chunk, Segment
+from federated.packing import Packing
+from pipeline.preprocess import Batch
+from training import gradients, trees
+from training.trees import Tree
+
+_Step = Callable[[Tree, Batch, tf.Tensor, tf.Tensor], Tree]
+
+
+class ClientWork:
+    """Trains clients, passes their updates through the chain's stages, and sums what it can.
+
+    Attributes:
+        update: Zeros in the shape of what the chain sees of an update.
+        memory: A client's first memory, the algorithm's and the chain's.
+        bytes_down: What one client receives.
+        bytes_up: What it sends.
+    """
+
+    def __init__(
+        self, algorithm: FedAvg, chain: Chain, packing: Packing, faults: Faults | None, server: Tree
+    ) -> None:
+        self.algorithm, self.chain, self._packing, self._faults = algorithm, chain, packing, faults
+        self.phases = algorithm.preparation()
+        memory = algorithm.initial_memory()
+        self._message = algorithm.receive(algorithm.broadcast(server), memory, tf.constant(0))
+        update = algorithm.client_finish(self._message, algorithm.client_start(self._message))
+        self.update = trees.zeros_like(_without_plain(update))
+        self.memory = {"algorithm": memory, "chain": chain.initial_memory(self.update)}
+        self.bytes_down = 4 * trees.size(algorithm.downloaded(self._message))
+        self.bytes_up = chain.bytes_up(self.update) + 4 * trees.size(update.get(PLAIN, {}))
+
+    def blank(self, state: Tree) -> tuple[Tree, Tree]:
+        """What a lane carries before its first chunk, and zeros like one client's own results."""
+        client = self._start(self._message)
+        segment = Segment(*[tf.constant(0)] * len(Segment._fields))
+
+        def end() -> tuple[Tree, Tree]:
+            return self._end(state, self._message, self.memory, client, segment)
+
+        traced = tf.function(end, autograph=False).get_concrete_function()
+        sums, own = map(trees.zeros_like, traced.structured_outputs)
+        return {"client": client, "sums": sums}, own
+
+    def run(self, own: Tree, state: Tree, carry: Tree, chunk: Chunk) -> tuple[Tree, Tree]:
+        """Trains through one chunk.
+
+        Args:
+            own: As `blank` gives it.
+            carry: The sums so far, and a client that spans chunks.
+
+        Returns:
+            The next carry, and by segment what cannot be summed: whether the client's update was
+            `kept`, its next `memory`, and for a combiner of whole cohorts the `update`.
+        """
+        broadcast = self.algorithm.broadcast(state)
+
+        def run_segment(number: tf.Tensor, client: Tree, sums: Tree, rows: Tree) -> tuple[Any, ...]:
+            segment = Segment(*tf.unstack(chunk.segments[number]))
+            memory = trees.unravel(self.memory, chunk.memories[number])
+            message = self.algorithm.receive(broadcast, memory["algorithm"], segment.staleness)
+            client = tf.cond(segment.is_first == 1, lambda: self._start(message), lambda: client)
+            client = self._run_phase(message, client, chunk, segment)
+
+            def end() -> tuple[Tree, Tree]:
+                added, found = self._end(state, message, memory, client, segment)
+                return trees.add(sums, added), found
+
+            sums, found = tf.cond(segment.is_last == 1, end, lambda: (sums, trees.zeros_like(own)))
+            return number + 1, client, sums, {k: rows[k].write(number, found[k]) for k in rows}
+
+        size = chunk.segments.shape[0]
+        rows = {k: tf.TensorArray(x.dtype, size, element_shape=x.shape) for k, x in own.items()}
+        start = (tf.constant(0), carry["client"], carry["sums"], rows)
+        _, client, sums, rows = tf.while_loop(lambda n, *_: n < chunk.used, run_segment, start)
+        return {"client": client, "sums": sums}, {key: each.stack() for key, each in rows.items()}
+
+    def _start(self, message: Tree) -> Tree:
+        zero = tf.zeros([], tf.float64)
+        return {"local": self.algorithm.client_start(message), "loss": zero, "examples": zero}
+
+    def _run_phase(self, message: Tree, client: Tree, chunk: Chunk, segment: Segment) -> Tree:
+        def prepare(step: Any, client: Tree, batch: Batch, seed: tf.Tensor, _: tf.Tensor) -> Tree:
+            return {**client, "local": step(message, client["local"], batch, seed)}
+
+        def train(client: Tree, batch: Batch, seed: tf.Tensor, count: tf.Tensor) -> Tree:
+            local, loss = self.algorithm.client_step(message, client["local"], batch, seed)
+            return {
+                "local": local,
+                "loss": client["loss"] + tf.cast(loss, tf.float64),
+                "examples": client["examples"] + tf.cast(count, tf.float64),
+            }
+
+        steps = [*(functools.partial(prepare, phase.step) for phase in self.phases), train]
+        loops = [functools.partial(self._loop, step, client, chunk, segment) for step in steps]
+        return tf.switch_case(segment.phase, loops) if self.phases else loops[0]()
+
+    def _loop(self, step: _Step, client: Tree, chunk: Chunk, segment: Segment) -> Tree:
+        client_seed = tf.stack([segment.seed_high, segment.seed_low])
+
+        def one(place: tf.Tensor, client: Tree) -> tuple[tf.Tensor, Tree]:
+            count = chunk.counts[place]
+            batch = self._packing.unpack([rows[place] for rows in chunk.rows], count)
+            batch = faults.on_batch(self._faults, segment.faulty, batch, self.algorithm.task)
+            seed = gradients.step_seed(client_seed, segment.done + place - segment.begin)
+            return place + 1, step(client, batch, seed, count)
+
+        return tf.while_loop(lambda place, _: place < segment.end, one, (segment.begin, client))[1]
+
+    def _end(
+        self, state: Tree, message: Tree, memory: Tree, client: Tree, segment: Segment
+    ) -> tuple[Tree, Tree]:
+        """What a finished client adds to the sums, and its own results."""
+        chain, combiner = self.chain, self.chain.combiner
+        whole = self.algorithm.client_finish(message, client["local"])
+        update = faults.on_update(self._faults, segment.faulty, _without_plain(whole))
+        norm, weight = trees.norm(update), combiner.weight(tf.cast(segment.examples, tf.float32))
+        seed = tf.stack([segment.seed_high, segment.seed_low])
+        passed = chain.apply(state["aggregator"], memory["chain"], update, seed)
+        sums = {
+            "weight": weight,
+            "tallies": passed.tallies,
+            PLAIN: trees.scale(whole.get(PLAIN, {}), weight),
+            "kept": tf.ones([]),
+            "zero": tf.cast(norm == 0, tf.float32),
+            "examples": client["examples"],
+            "loss": client["loss"],
+        }
+        own = {}
+        if isinstance(combiner, StreamingCombiner):
+            own_state = state["aggregator"][COMBINER]
+            sums["total"] = combiner.contribute(own_state, passed.update, weight)
+        else:
+            own |= {"update": trees.ravel(passed.update), "weight": weight}
+        if trees.size(self.memory):
+            remembered = self.algorithm.remember(message, client["local"])
+            own["memory"] = trees.ravel({"algorithm": remembered, "chain": passed.memory})
+
+        # A client that diverged adds nothing, and forgets this round.
+        kept = tf.math.is_finite(norm) & tf.math.is_finite(client["loss"])
+        sums = trees.map_leaves(lambda x: tf.where(kept, x, tf.zeros([], x.dtype)), sums)
+        return sums, own | {"kept": kept} if own else {}
+
+
+def _without_plain(update: Tree) -> Tree:
+    return {key: part for key, part in update.items() if key != PLAIN}

@@ -1,0 +1,32 @@
+"""Compiles a function of trees once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def compile_once(function: Callable[..., Any], *like: Any, xla: bool) -> Callable[..., Any]:
+    """Traces `function` for arguments like `like`, which holds tensors or their specs.
+
+    The traced function takes and returns flat lists, because TensorFlow's matching of nested
+    arguments costs more than a small client's training.
+    """
+    returned = []
+
+    def flat(*leaves: tf.Tensor) -> list[tf.Tensor]:
+        returned.append(function(*tf.nest.pack_sequence_as(like, leaves)))
+        return tf.nest.flatten(returned[0])
+
+    traced = tf.function(flat, jit_compile=xla, autograph=False)
+    concrete = traced.get_concrete_function(*tf.nest.flatten(specs_of(like)))
+
+    def call(*arguments: Any) -> Any:
+        leaves = [x if tf.is_tensor(x) else tf.constant(x) for x in tf.nest.flatten(arguments)]
+        return tf.nest.pack_sequence_as(returned[0], concrete(*leaves))
+
+    return call
+
+
+def specs_of(tree: Any) -> Any:
+    return tf.nest.map_structure(lambda leaf: tf.TensorSpec(leaf.shape, leaf.dtype), tree)

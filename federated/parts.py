@@ -1,0 +1,61 @@
+"""The plug-ins that a `federated` section names, found and with their options checked."""
+
+from typing import Any, NamedTuple, Self
+
+from federated.aggregators import AGGREGATORS
+from federated.aggregators.base import CohortCombiner, Stage, StreamingCombiner
+from federated.algorithms import ALGORITHMS
+from federated.algorithms.fedavg import FedAvg
+from federated.config import FederatedConfig
+from pipeline.errors import InputError
+from pipeline.plugins import Choice, Plugin, Registry
+from training.optimizers import OPTIMIZERS
+
+
+class Parts(NamedTuple):
+    client_optimizer: Plugin
+    server_optimizer: Plugin
+    algorithm: Plugin
+    aggregator: list[Plugin]
+
+    @classmethod
+    def of(cls, settings: FederatedConfig) -> Self:
+        algorithm = _bind(ALGORITHMS, settings.algorithm, "algorithm", FedAvg)
+        if settings.privacy and not getattr(algorithm.target, "allows_privacy", False):
+            raise InputError(
+                f"federated.algorithm: {algorithm.name} needs more of its clients than a noised "
+                "mean gives, so federated.privacy cannot cover it. Use fedavg, fedsgd, fedprox or "
+                "mimelite."
+            )
+        kinds, several = (Stage, StreamingCombiner, CohortCombiner), len(settings.aggregator) > 1
+        return cls(
+            OPTIMIZERS.bind(settings.client_optimizer, "federated.client_optimizer"),
+            OPTIMIZERS.bind(settings.server_optimizer, "federated.server_optimizer"),
+            algorithm,
+            [
+                _bind(AGGREGATORS, choice, "aggregator" + f".{place}" * several, *kinds)
+                for place, choice in enumerate(settings.aggregator)
+            ],
+        )
+
+    def as_config(self) -> dict[str, Any]:
+        return {
+            key: [p.as_config() for p in part] if isinstance(part, list) else part.as_config()
+            for key, part in self._asdict().items()
+        }
+
+    def user_files(self) -> dict[str, str]:
+        """The key of each part that comes from a user's own file, by that file's path."""
+        named = [("algorithm", self.algorithm), *(("aggregator", p) for p in self.aggregator)]
+        return {p.name.rpartition(":")[0]: f"federated.{key}" for key, p in named if ":" in p.name}
+
+
+def _bind(registry: Registry, choice: Choice, key: str, *bases: type) -> Plugin:
+    plugin = registry.bind(choice, f"federated.{key}")
+    if not (isinstance(plugin.target, type) and issubclass(plugin.target, bases)):
+        names = " or ".join(base.__name__ for base in bases)
+        raise InputError(
+            f"federated.{key}: {choice.name} must be a subclass of {names}, from "
+            f"{bases[0].__module__}."
+        )
+    return plugin

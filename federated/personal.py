@@ -1,0 +1,165 @@
+"""Variables that stay on the client, around any algorithm.
+
+`keep` is FedPer: Arivazhagan et al. 2019, "Federated Learning with Personalization Layers",
+arXiv:1912.00818. `reconstruct` is Singhal et al. 2021, "Federated Reconstruction: Partially Local
+Federated Learning", arXiv:2102.03448, with a client's examples as both support and query set.
+"""
+
+import fnmatch
+from typing import Any
+
+import tensorflow as tf
+
+from federated.algorithms.fedavg import FedAvg, Phase
+from federated.algorithms.fedsgd import FedSGD
+from federated.config import Personal
+from federated.sampling import Sampler
+from pipeline.clients import Clients
+from pipeline.errors import InputError, suggest
+from pipeline.preprocess import Batch
+from training import trees
+from training.trees import Tree
+
+_KEY = "federated.personal"
+
+
+def personalize(algorithm: FedAvg, settings: Personal) -> "Personalized":
+    if algorithm.survey():
+        raise InputError(f"{_KEY}: mime has no way to keep variables local. Use mimelite.")
+    if settings.mode == "keep" and isinstance(algorithm, FedSGD):
+        raise InputError(
+            f"{_KEY}.mode: fedsgd takes no local step, so kept variables would never train. "
+            "Use mode: reconstruct, or another algorithm."
+        )
+    task, names = algorithm.task, set[str]()
+    every = [name for name, x in task.initial_weights().items() if x.dtype == tf.float32]
+    for pattern in settings.variables:
+        found = [n for n in every if fnmatch.fnmatchcase(n, pattern) or n.startswith(f"{pattern}/")]
+        if not found:
+            raise InputError(
+                f"{_KEY}.variables: the model has no variable '{pattern}'. "
+                f"{suggest(pattern, every)}"
+            )
+        names.update(found)
+    if names >= set(task.trainable):
+        raise InputError(f"{_KEY}.variables: these leave nothing to share. Name fewer.")
+    if settings.mode == "keep":
+        return Kept(algorithm, sorted(names))
+    return Reconstructed(algorithm, sorted(names), settings.epochs)
+
+
+class Personalized(FedAvg):
+    """Runs `inner`, but the variables in `names` never travel. The server's stay as they began."""
+
+    def __init__(self, inner: FedAvg, names: list[str]) -> None:
+        super().__init__(inner.task, inner.client_optimizer, inner.server_optimizer)
+        self.inner, self.names = inner, names
+
+    def sampler(self, clients: Clients, size: int, seed: int) -> Sampler:
+        return self.inner.sampler(clients, size, seed)
+
+    def initialize(self) -> Tree:
+        return self.inner.initialize()
+
+    def initial_memory(self) -> Tree:
+        return {"inner": self.inner.initial_memory()}
+
+    def broadcast(self, server: Tree) -> Tree:
+        return self.inner.broadcast(server)
+
+    def receive(self, message: Tree, memory: Tree, staleness: tf.Tensor) -> Tree:
+        return self.inner.receive(message, memory["inner"], staleness)
+
+    def downloaded(self, message: Tree) -> Tree:
+        return self._shared(self.inner.downloaded(message))
+
+    def client_start(self, message: Tree) -> Tree:
+        return self.inner.client_start(message)
+
+    def preparation(self) -> list[Phase]:
+        return self.inner.preparation()
+
+    def client_step(
+        self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor
+    ) -> tuple[Tree, tf.Tensor]:
+        return self.inner.client_step(message, local, batch, seed)
+
+    def client_finish(self, message: Tree, local: Tree) -> Tree:
+        return self._shared(self.inner.client_finish(message, local))
+
+    def remember(self, message: Tree, local: Tree) -> Tree:
+        # What `inner` remembers of these variables has no counterpart on the server.
+        return {"inner": self._zeroed(self.inner.remember(message, local))}
+
+    def server_update(self, server: Tree, update: Tree, turnout: tf.Tensor) -> Tree:
+        unmoved = trees.zeros_like(trees.select(server["weights"], self.names))
+        shared = next(name for name in self.task.trainable if name not in self.names)
+        filled = {}
+        for key, part in update.items():
+            # A part either covers every weight, as `delta` does, or only the trainable ones.
+            names = [n for n in self.names if key == "delta" or n in self.task.trainable]
+            filled[key] = part | trees.select(unmoved, names) if shared in part else part
+        return self._with_personal(self.inner.server_update(server, filled, turnout), server)
+
+    def end_round(self, server: Tree) -> Tree:
+        return self.inner.end_round(server)
+
+    def _shared(self, tree: Any) -> Any:
+        if not isinstance(tree, dict):
+            return tree
+        return {key: self._shared(part) for key, part in tree.items() if key not in self.names}
+
+    def _zeroed(self, tree: Any, is_personal: bool = False) -> Any:
+        if not isinstance(tree, dict):
+            return tf.zeros_like(tree) if is_personal else tree
+        return {key: self._zeroed(part, key in self.names) for key, part in tree.items()}
+
+    def _with_personal(self, state: Tree, source: Tree) -> Tree:
+        return {**state, "weights": state["weights"] | trees.select(source["weights"], self.names)}
+
+
+class Kept(Personalized):
+    """The variables train with the rest, and wait on the client for its next round."""
+
+    def initial_memory(self) -> Tree:
+        weights = trees.select(self.task.initial_weights(), self.names)
+        return {**super().initial_memory(), "weights": weights}
+
+    def receive(self, message: Tree, memory: Tree, staleness: tf.Tensor) -> Tree:
+        return self._with_personal(super().receive(message, memory, staleness), memory)
+
+    def remember(self, message: Tree, local: Tree) -> Tree:
+        weights = trees.select(local["weights"], self.names)
+        return {**super().remember(message, local), "weights": weights}
+
+
+class Reconstructed(Personalized):
+    """Each round first fits the variables afresh, alone, and then trains only the rest."""
+
+    def __init__(self, inner: FedAvg, names: list[str], epochs: int) -> None:
+        super().__init__(inner, names)
+        self._fitted, self._epochs = [n for n in names if n in self.task.trainable], epochs
+
+    def client_start(self, message: Tree) -> Tree:
+        optimizer = self.client_optimizer.initialize(trees.select(message["weights"], self._fitted))
+        return {**super().client_start(message), "reconstruction": optimizer}
+
+    def preparation(self) -> list[Phase]:
+        return [Phase(self._reconstruct, self._epochs), *super().preparation()]
+
+    def _reconstruct(self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor) -> Tree:
+        found = self.gradients(local["weights"], batch, seed)
+        optimizer, weights = self.client_optimizer.apply(
+            local["reconstruction"],
+            local["weights"],
+            trees.select(found.gradients, self._fitted),
+            message["round"],
+        )
+        fitted = self._with_personal(local, {"weights": weights | found.state})
+        return {**fitted, "reconstruction": optimizer}
+
+    def client_step(
+        self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor
+    ) -> tuple[Tree, tf.Tensor]:
+        stepped, loss = super().client_step(message, local, batch, seed)
+        return self._with_personal(local | stepped, local), loss

@@ -1,0 +1,76 @@
+"""The end of a private chain: a clip, and a noised sum over a fixed denominator."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from federated.aggregators.base import Stage, StreamingCombiner
+from federated.aggregators.chain import COMBINER, Chain
+from federated.aggregators.clipping import Clipping
+from pipeline.errors import InputError
+from training import trees
+from training.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PrivateClipping(Clipping):
+    """An adaptive bound sees only a noised count, as in Andrew et al. 2021, arXiv:1905.03871."""
+
+    denominator: int
+
+    def share_below(self, state: Tree, clipped: tf.Tensor, clients: tf.Tensor) -> tf.Tensor:
+        # Each client adds a half or takes one away, so the number of clients stays hidden too.
+        return 0.5 + (clients / 2 - clipped + state["noise"]) / self.denominator
+
+
+@dataclasses.dataclass(frozen=True)
+class NoisedMean(StreamingCombiner):
+    """Clients weigh alike, and one that is absent or diverged counts as zero."""
+
+    needs_no_clients = True
+
+    denominator: int
+
+    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+        return update
+
+    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+        noise = trees.unravel(total, state["clip"] * state["noise"])
+        return trees.scale(trees.add(total, noise), 1 / self.denominator)
+
+
+class PrivateChain(Chain):
+    """Clips after all other stages, so that nothing they do can widen a client's influence.
+
+    Args:
+        noise: For a round and a number of entries, the noise on the sum if the clip were 1, and
+            the noise on the count of unclipped updates.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        clipping: PrivateClipping,
+        noise: Callable[[int, int], tuple[np.ndarray, float]],
+    ) -> None:
+        super().__init__([*stages, clipping], NoisedMean(clipping.denominator))
+        self._clipping, self._key, self._noise = clipping, str(len(stages)), noise
+        self._entries = 0
+
+    def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        state, self._entries = super().initialize(update, cohort_size), trees.size(update)
+        if any(part for key, part in state.items() if key != self._key):
+            raise InputError(
+                "federated.aggregator: a stage that adapts to the updates would leak them, which "
+                "voids federated.privacy. Give it a fixed norm, or use privacy.clip: adaptive."
+            )
+        return state
+
+    def draw(self, state: Tree, round: int) -> Tree:
+        on_sum, on_count = self._noise(round, self._entries)
+        return {
+            self._key: {"noise": np.float32(on_count)},
+            COMBINER: {"noise": on_sum, "clip": self._clipping.bound(state[self._key])},
+        }
