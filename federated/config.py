@@ -1,23 +1,14 @@
 """The `federated` section."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import pydantic
 
+from federated.evaluation.config import ClientEval
+from federated.privacy.config import Privacy
 from pipeline import schema
 from pipeline.plugins import Choice
 from training.config import TrainerConfig
-
-
-def _check_bound(value: Any, handler: pydantic.ValidatorFunctionWrapHandler) -> Any:
-    try:
-        return handler(value)
-    except pydantic.ValidationError:
-        raise ValueError(f"expected a number above 0, or adaptive, got {value!r}") from None
-
-
-#: A limit on a norm.
-Bound = Annotated[schema.Positive | Literal["adaptive"], pydantic.WrapValidator(_check_bound)]
 
 
 class ClientOptimizer(Choice):
@@ -66,34 +57,11 @@ class Faults(schema.Section):
     scale: schema.Number = -10.0
 
 
-class Privacy(schema.Section):
-    mechanism: Literal["gaussian", "ftrl"] = "gaussian"
-    noise_multiplier: schema.Positive | None = None
-    epsilon: schema.Positive | None = None
-    delta: Annotated[schema.Positive, pydantic.Field(lt=1)] | None = None
-    clip: Bound = 1.0
-    clip_start: schema.Positive = 0.1
-    clip_quantile: schema.Share = 0.5
-    noise_cohort: schema.Count | None = None
-    noise_population: schema.Count | None = None
-    seed: schema.Whole | None = None
-
-    @pydantic.model_validator(mode="after")
-    def _check_together(self) -> Self:
-        if (self.noise_multiplier is None) == (self.epsilon is None):
-            raise ValueError("give either noise_multiplier, or the epsilon to find one for")
-        if self.mechanism == "ftrl" and self.clip == "adaptive":
-            raise schema.key_error("clip", "one tree's noise needs one clip. Give ftrl a number")
-        if self.noise_population and not self.noise_cohort:
-            raise schema.key_error("noise_population", "this needs noise_cohort beside it")
-        return self
-
-
 class FederatedConfig(TrainerConfig):
     free_keys = (
         *TrainerConfig.free_keys,
         *("rounds", "rounds_per_eval", "rounds_per_checkpoint", "profile_rounds"),
-        *("cache_mb", "client_state_mb", "max_retries"),
+        *("cache_mb", "client_state_mb", "max_retries", "client_eval"),
     )
 
     rounds: schema.Count = 100
@@ -117,6 +85,7 @@ class FederatedConfig(TrainerConfig):
     cache_mb: schema.NonNegative = 2048
     client_state_mb: schema.NonNegative = 1024
     rounds_per_eval: schema.Count = 10
+    client_eval: ClientEval | None = None
     rounds_per_checkpoint: schema.Count = 10
     max_retries: schema.Whole = 3
     profile_rounds: schema.OneOrMore[schema.Count] = pydantic.Field(default_factory=list)

@@ -70,6 +70,7 @@ def train(
     settings, parts = check(config, data)
     from federated.assembly import assemble
     from federated.engines.lanes import Lanes
+    from federated.evaluation.scores import scorer
     from training import strategies
     from training.controller import Controller, Schedule
     from training.evaluation import Evaluator
@@ -88,6 +89,7 @@ def train(
     with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
         lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))
         assembly = assemble(experiment, settings, parts, lanes, folder / TENSORBOARD, stack)
+        pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
         return Controller(
             mode="federated",
             config=experiment.as_config("federated", settings, parts.as_config()),
@@ -95,9 +97,7 @@ def train(
             schedule=schedule,
             manifest=experiment.reader.manifest,
             trainer=assembly.trainer,
-            evaluate=Evaluator(
-                experiment.task, experiment.reader, strategy, settings.eval_batch_size
-            ),
+            evaluate=scorer(experiment, settings, assembly, pooled),
             folder=folder,
         ).run(overwrite=overwrite)
 

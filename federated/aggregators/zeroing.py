@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from federated.aggregators import quantile
 from federated.aggregators.base import Passed, Stage
-from federated.config import Bound
+from federated.aggregators.bound import Bound
 from pipeline.schema import NonNegative, Positive, Share
 from training import trees
 from training.trees import Tree

@@ -1,0 +1,17 @@
+"""A limit on a norm, as a config gives it."""
+
+from typing import Annotated, Any, Literal
+
+import pydantic
+
+from pipeline import schema
+
+
+def _check_bound(value: Any, handler: pydantic.ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return handler(value)
+    except pydantic.ValidationError:
+        raise ValueError(f"expected a number above 0, or adaptive, got {value!r}") from None
+
+
+Bound = Annotated[schema.Positive | Literal["adaptive"], pydantic.WrapValidator(_check_bound)]

@@ -1,0 +1,31 @@
+"""The `federated.privacy` section."""
+
+from typing import Annotated, Literal, Self
+
+import pydantic
+
+from federated.aggregators.bound import Bound
+from pipeline import schema
+
+
+class Privacy(schema.Section):
+    mechanism: Literal["gaussian", "ftrl"] = "gaussian"
+    noise_multiplier: schema.Positive | None = None
+    epsilon: schema.Positive | None = None
+    delta: Annotated[schema.Positive, pydantic.Field(lt=1)] | None = None
+    clip: Bound = 1.0
+    clip_start: schema.Positive = 0.1
+    clip_quantile: schema.Share = 0.5
+    noise_cohort: schema.Count | None = None
+    noise_population: schema.Count | None = None
+    seed: schema.Whole | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if (self.noise_multiplier is None) == (self.epsilon is None):
+            raise ValueError("give either noise_multiplier, or the epsilon to find one for")
+        if self.mechanism == "ftrl" and self.clip == "adaptive":
+            raise schema.key_error("clip", "one tree's noise needs one clip. Give ftrl a number")
+        if self.noise_population and not self.noise_cohort:
+            raise schema.key_error("noise_population", "this needs noise_cohort beside it")
+        return self
