@@ -2,7 +2,7 @@
 
 In protobuf's wire format, all that precedes a feature's value depends only on the feature's name
 and the value's length. So does what precedes a record's features. Each such prefix is built once
-for each length that occurs, and Arrow joins prefixes and values row by row.
+for each length that occurs, each entry once for each short value, and Arrow lays them out by row.
 """
 
 import functools
@@ -18,7 +18,9 @@ from pipeline import tfrecord
 
 _BYTES = pa.large_binary()
 #: Rows are encoded about this much at a time, so that the copies stay in the processor's cache.
-_BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 4 << 20
+#: Longer values seldom repeat.
+_SHORT_BYTES = 64
 #: About what the wire format adds to a feature's name and value.
 _FEATURE_OVERHEAD = 12
 _ITEM_OVERHEAD = 2
@@ -72,21 +74,43 @@ def split_bytes(data: bytes | memoryview | np.ndarray, sizes: np.ndarray) -> pa.
 
 
 def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
-    parts = []
-    for name in sorted(field.name for field in examples.type):
-        column = examples.field(name)
-        fields, values = _lists(column) if _is_list(column) else _values(column)
-        parts += [
-            _prefixes(pc.binary_length(values), functools.partial(_entry, name, fields)),
-            values,
-        ]
-    lengths = np.zeros(len(examples), np.int64)
-    for part in parts:
-        lengths += np.diff(offsets(part)) * (np.asarray(part.is_valid()) if part.null_count else 1)
-    payloads = _join(_prefixes(pa.array(lengths), functools.partial(_field, 1)), *parts)
+    payloads = _payloads(examples)
     checksums = np.fromiter(map(google_crc32c.value, payloads.to_pylist()), np.uint32)
     footers = split_bytes(tfrecord.mask(checksums).astype("<u4"), np.full(len(payloads), 4))
     return _join(_prefixes(pc.binary_length(payloads), _frame_header), payloads, footers)
+
+
+def _payloads(examples: pa.StructArray) -> pa.LargeBinaryArray:
+    """Takes each example's pieces, its prefix and then an entry a feature, from one pool."""
+    names = sorted(field.name for field in examples.type)
+    picks = np.empty((1 + len(names), len(examples)), np.int32)
+    pools, pooled, lengths = [], 0, np.zeros(len(examples), np.int64)
+    for place, name in enumerate(names, 1):
+        distinct, rows = _distinct(examples.field(name))
+        pools.append(entries := _entries(name, distinct))
+        lengths += np.diff(offsets(entries))[rows]
+        picks[place], pooled = rows + pooled, pooled + len(entries)
+    sizes, rows = _distinct(pa.array(lengths))
+    pools.append(pa.array([_field(1, size) for size in sizes.to_pylist()], _BYTES))
+    picks[0] = rows + pooled
+    pieces = pa.concat_arrays(pools).take(picks.T.ravel())
+    return split_bytes(content(pieces), np.diff(offsets(pieces)[:: len(picks)]))
+
+
+def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Values, and each row's place among them. Repeats are left out where they are likely."""
+    if _is_list(column) or column.nbytes > _SHORT_BYTES * len(column):
+        return column, np.arange(len(column))
+    is_float = column.type == pa.float32()  # Compared as bits, so that -0.0 is not 0.0.
+    found = (column.view(pa.int32()) if is_float else column).dictionary_encode("encode")
+    return found.dictionary.view(column.type), found.indices.to_numpy()
+
+
+def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
+    """Each value as an entry of the map of features, or as no bytes if it is missing."""
+    fields, values = _lists(column) if _is_list(column) else _values(column)
+    prefixes = _prefixes(pc.binary_length(values), functools.partial(_entry, name, fields))
+    return _join(prefixes, values)
 
 
 def _is_list(column: pa.Array) -> bool:
@@ -154,6 +178,7 @@ def _field(number: int, length: int) -> bytes:
     return bytes([*prefix, length])
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _frame_header(length: int) -> bytes:
     packed = struct.pack("<Q", length)
     return packed + struct.pack("<I", tfrecord.mask(google_crc32c.value(packed)))

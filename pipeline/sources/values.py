@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -15,6 +16,7 @@ DecimalMark = Literal[".", ","]
 NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
+_ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 _EXPONENT = r"([eE][+-]?\d+)?"
 _GAPS = " '\u2019\u00a0\u2009\u202f"
 _CURRENCIES = "$€£¥₹"
@@ -45,9 +47,8 @@ def convert(
         missing: What stands for no value, beside the empty cell. `-9` covers a number's `-9.0`.
         decimal: The decimal mark. The other mark, a space or an apostrophe may group thousands.
     """
-    text = pc.utf8_trim_whitespace(cells)
-    markers = pa.array(["", *(marker.strip() for marker in missing)], pa.string())
-    text = _without(text, pc.is_in(text, markers))
+    text = _trim(cells)
+    text = _without(text, _is_among(text, {"", *(marker.strip() for marker in missing)}))
     if kind == "text":
         return Converted(text, {})
 
@@ -61,11 +62,14 @@ def without_markers(
     values: pa.Array, missing: Sequence[str], decimal: DecimalMark = "."
 ) -> pa.Array:
     """Makes null of the float64 or int64 values that one of `missing` spells."""
-    if not missing:
-        return values
-    read = _integers if values.type == pa.int64() else _numbers
-    markers = read(pa.array([marker.strip() for marker in missing], pa.string()), decimal)
-    return _without(values, pc.is_in(values, markers.drop_null()))
+    markers = _marked_values(tuple(missing), values.type, decimal)
+    return _without(values, pc.is_in(values, markers)) if len(markers) else values
+
+
+@functools.lru_cache(maxsize=64)
+def _marked_values(missing: tuple[str, ...], type: pa.DataType, decimal: DecimalMark) -> pa.Array:
+    read = _integers if type == pa.int64() else _numbers
+    return read(pa.array([marker.strip() for marker in missing], pa.string()), decimal).drop_null()
 
 
 def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
@@ -77,6 +81,19 @@ def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
     text = _respell(pc.utf8_trim_whitespace(cells.take(marked)))
     point, comma = _matches(text, _pattern(".")), _matches(text, _pattern(","))
     return int((point & ~comma).sum()), int((comma & ~point).sum()), marked[point & comma]
+
+
+def _trim(cells: pa.Array) -> pa.Array:
+    data = cells.buffers()[2]
+    if data and np.frombuffer(data, np.uint8).max() < 128:  # Twice as fast.
+        return pc.ascii_trim(cells, _ASCII_SPACES)
+    return pc.utf8_trim_whitespace(cells)
+
+
+def _is_among(text: pa.Array, wanted: set[str]) -> pa.Array:
+    if len(wanted) > 6:  # From here on, one hash costs less than the comparisons.
+        return pc.is_in(text, pa.array(wanted, pa.string()))
+    return functools.reduce(pc.or_, (pc.equal(text, each) for each in wanted))
 
 
 def _numbers(text: pa.Array, decimal: DecimalMark) -> pa.Array:
