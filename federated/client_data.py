@@ -21,7 +21,7 @@ WINDOW_BYTES = 64 << 20
 # Small clients are decoded together up to this size, because each call has a fixed cost.
 _DECODE_BYTES = 2 << 20
 _AHEAD_BYTES = 16 << 20
-_ENTRY_BYTES = 600  # What Python spends on one cached client, beside its values.
+_ENTRY_BYTES = 850  # What Python spends on one cached client, beside its values.
 
 
 class ClientData:
@@ -29,17 +29,18 @@ class ClientData:
 
     Cohorts are random, so no client is likelier than another to return: the cache keeps the
     first that fit and evicts none. The windows do not depend on the budget, nor then do results.
+    Clients of every split share the cache, so an id alone is no key.
     """
 
     def __init__(self, preprocessor: Preprocessor, batch_size: int, budget_bytes: int) -> None:
         self.packing = Packing(preprocessor.example_spec)
         self._window = max(1, WINDOW_BYTES // self.packing.row_bytes // batch_size) * batch_size
         self._room = budget_bytes
-        self._cache: dict[str, list[Rows]] = {}
+        self._cache: dict[Client, list[Rows]] = {}
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(1, "fedbeam-prefetch")
         # Holds the running round's clients and the next one's.
-        self._ahead: collections.deque[tuple[set[str], Future[dict[str, list[Rows]]]]]
+        self._ahead: collections.deque[tuple[set[Client], Future[dict[Client, list[Rows]]]]]
         self._ahead = collections.deque(maxlen=2)
 
         def decode(records: tf.Tensor) -> list[tf.Tensor]:
@@ -55,13 +56,13 @@ class ClientData:
     def prefetch(self, clients: Sequence[Client]) -> None:
         """Starts to read, in the background, some of the clients that the cache lacks."""
         if wanted := self._next_missing(clients, _AHEAD_BYTES):
-            self._ahead.append(({c.id for c in wanted}, self._pool.submit(self._load, wanted)))
+            self._ahead.append((set(wanted), self._pool.submit(self._load, wanted)))
 
     def windows(self, clients: Sequence[Client]) -> Iterator[Iterable[Rows]]:
         """For each client in turn, its windows, which can be gone through many times."""
-        loaded: dict[str, list[Rows]] = {}
+        loaded: dict[Client, list[Rows]] = {}
         for number, client in enumerate(clients):
-            found = self._cache.get(client.id) or loaded.get(client.id) or self._prefetched(client)
+            found = self._cache.get(client) or loaded.get(client) or self._prefetched(client)
             if found:
                 yield found
             elif client.examples > self._window:
@@ -69,7 +70,7 @@ class ClientData:
             else:
                 rest = itertools.islice(clients, number, None)
                 loaded = self._load(self._next_missing(rest, _DECODE_BYTES, coming=client))
-                yield loaded[client.id]
+                yield loaded[client]
 
     def stream(self, client: Client) -> Iterator[Rows]:
         records = itertools.chain.from_iterable(client.records())
@@ -77,10 +78,10 @@ class ClientData:
             yield self._rows(window)
 
     def _prefetched(self, client: Client) -> list[Rows] | None:
-        for ids, future in list(self._ahead):
+        for coming, future in list(self._ahead):
             # After a failure the caller reads for itself, and so meets any lasting error.
-            if client.id in ids and future.exception() is None:
-                return future.result()[client.id]
+            if client in coming and future.exception() is None:
+                return future.result()[client]
         return None
 
     def _next_missing(
@@ -88,9 +89,9 @@ class ClientData:
     ) -> list[Client]:
         """The first small clients that are neither cached nor on their way, `coming` among them."""
         wanted: list[Client] = []
-        pending = [ids for ids, _ in list(self._ahead)] if coming else []
+        pending = [some for some, _ in list(self._ahead)] if coming else []
         for client in clients:
-            elsewhere = client.id in self._cache or any(client.id in ids for ids in pending)
+            elsewhere = client in self._cache or any(client in some for some in pending)
             if client is coming or not (elsewhere or client.examples > self._window):
                 budget -= self._bytes(client)
                 if wanted and budget < 0:
@@ -98,21 +99,21 @@ class ClientData:
                 wanted.append(client)
         return wanted
 
-    def _load(self, clients: list[Client]) -> dict[str, list[Rows]]:
+    def _load(self, clients: list[Client]) -> dict[Client, list[Rows]]:
         rows = self._rows([record for c in clients for some in c.records() for record in some])
         loaded, start = {}, 0
         for client in clients:
-            loaded[client.id] = [[m[start : start + client.examples].copy() for m in rows]]
-            self._keep(client, loaded[client.id])
+            loaded[client] = [[m[start : start + client.examples].copy() for m in rows]]
+            self._keep(client, loaded[client])
             start += client.examples
         return loaded
 
     def _keep(self, client: Client, windows: Iterable[Rows]) -> Iterable[Rows]:
         with self._lock:
-            if client.id in self._cache or self._bytes(client) > self._room:
+            if client in self._cache or self._bytes(client) > self._room:
                 return windows
             self._room -= self._bytes(client)
-        kept = self._cache[client.id] = list(windows)
+        kept = self._cache[client] = list(windows)
         return kept
 
     def _rows(self, records: list[bytes]) -> Rows:

@@ -6,12 +6,14 @@ Federated Learning", arXiv:2102.03448, with a client's examples as both support 
 """
 
 import fnmatch
+import functools
 from typing import Any
 
 import tensorflow as tf
 
 from federated.algorithms.fedavg import FedAvg, Phase
 from federated.algorithms.fedsgd import FedSGD
+from federated.algorithms.mimelite import SharedStatistics
 from federated.config import Personal
 from federated.sampling import Sampler
 from pipeline.clients import Clients
@@ -21,6 +23,7 @@ from training import trees
 from training.trees import Tree
 
 _KEY = "federated.personal"
+_OPTIMIZER = "personal_optimizer"
 
 
 def personalize(algorithm: FedAvg, settings: Personal) -> "Personalized":
@@ -44,7 +47,8 @@ def personalize(algorithm: FedAvg, settings: Personal) -> "Personalized":
     if names >= set(task.trainable):
         raise InputError(f"{_KEY}.variables: these leave nothing to share. Name fewer.")
     if settings.mode == "keep":
-        return Kept(algorithm, sorted(names))
+        kind = KeptWithOptimizer if isinstance(algorithm, SharedStatistics) else Kept
+        return kind(algorithm, sorted(names))
     return Reconstructed(algorithm, sorted(names), settings.epochs)
 
 
@@ -54,6 +58,7 @@ class Personalized(FedAvg):
     def __init__(self, inner: FedAvg, names: list[str]) -> None:
         super().__init__(inner.task, inner.client_optimizer, inner.server_optimizer)
         self.inner, self.names = inner, names
+        self._trained = [name for name in names if name in self.task.trainable]
 
     def sampler(self, clients: Clients, size: int, seed: int) -> Sampler:
         return self.inner.sampler(clients, size, seed)
@@ -97,7 +102,7 @@ class Personalized(FedAvg):
         filled = {}
         for key, part in update.items():
             # A part either covers every weight, as `delta` does, or only the trainable ones.
-            names = [n for n in self.names if key == "delta" or n in self.task.trainable]
+            names = self.names if key == "delta" else self._trained
             filled[key] = part | trees.select(unmoved, names) if shared in part else part
         return self._with_personal(self.inner.server_update(server, filled, turnout), server)
 
@@ -117,9 +122,31 @@ class Personalized(FedAvg):
     def _with_personal(self, state: Tree, source: Tree) -> Tree:
         return {**state, "weights": state["weights"] | trees.select(source["weights"], self.names)}
 
+    def _with_optimizer(self, local: Tree) -> Tree:
+        trained = trees.select(local["weights"], self._trained)
+        return {**local, _OPTIMIZER: self.client_optimizer.initialize(trained)}
+
+    def _step_personal(self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor) -> Tree:
+        """A step of the personal variables alone, by an optimizer of their own."""
+        found = self.gradients(local["weights"], batch, seed)
+        optimizer, weights = self.client_optimizer.apply(
+            local[_OPTIMIZER],
+            local["weights"],
+            trees.select(found.gradients, self._trained),
+            message["round"],
+        )
+        stepped = self._with_personal(local, {"weights": weights | found.state})
+        return {**stepped, _OPTIMIZER: optimizer}
+
 
 class Kept(Personalized):
     """The variables train with the rest, and wait on the client for its next round."""
+
+    @functools.cached_property
+    def place(self) -> slice:
+        """Where they lie in a client's raveled memory, whose parts go by their sorted keys."""
+        memory = self.initial_memory()
+        return slice(trees.size(memory["inner"]), trees.size(memory))
 
     def initial_memory(self) -> Tree:
         weights = trees.select(self.task.initial_weights(), self.names)
@@ -129,8 +156,25 @@ class Kept(Personalized):
         return self._with_personal(super().receive(message, memory, staleness), memory)
 
     def remember(self, message: Tree, local: Tree) -> Tree:
-        weights = trees.select(local["weights"], self.names)
+        new, old = (trees.select(side["weights"], self.names) for side in (local, message))
+        # The engine sees only what is sent. A NaN kept here would spoil all the client's rounds.
+        finite = tf.math.is_finite(trees.norm(new))
+        weights = trees.map_leaves(lambda a, b: tf.where(finite, a, b), new, old)
         return {**super().remember(message, local), "weights": weights}
+
+
+class KeptWithOptimizer(Kept):
+    """For an algorithm that steps by the server's statistics, which know nothing of these."""
+
+    def client_start(self, message: Tree) -> Tree:
+        return self._with_optimizer(super().client_start(message))
+
+    def client_step(
+        self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor
+    ) -> tuple[Tree, tf.Tensor]:
+        stepped, loss = super().client_step(message, local, batch, seed)
+        own = self._step_personal(message, local, batch, seed)
+        return {**self._with_personal(stepped, own), _OPTIMIZER: own[_OPTIMIZER]}, loss
 
 
 class Reconstructed(Personalized):
@@ -138,25 +182,13 @@ class Reconstructed(Personalized):
 
     def __init__(self, inner: FedAvg, names: list[str], epochs: int) -> None:
         super().__init__(inner, names)
-        self._fitted, self._epochs = [n for n in names if n in self.task.trainable], epochs
+        self._epochs = epochs
 
     def client_start(self, message: Tree) -> Tree:
-        optimizer = self.client_optimizer.initialize(trees.select(message["weights"], self._fitted))
-        return {**super().client_start(message), "reconstruction": optimizer}
+        return self._with_optimizer(super().client_start(message))
 
     def preparation(self) -> list[Phase]:
-        return [Phase(self._reconstruct, self._epochs), *super().preparation()]
-
-    def _reconstruct(self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor) -> Tree:
-        found = self.gradients(local["weights"], batch, seed)
-        optimizer, weights = self.client_optimizer.apply(
-            local["reconstruction"],
-            local["weights"],
-            trees.select(found.gradients, self._fitted),
-            message["round"],
-        )
-        fitted = self._with_personal(local, {"weights": weights | found.state})
-        return {**fitted, "reconstruction": optimizer}
+        return [Phase(self._step_personal, self._epochs), *super().preparation()]
 
     def client_step(
         self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor

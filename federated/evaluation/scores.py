@@ -1,16 +1,119 @@
 """Chooses how a federated run is scored."""
 
-from collections.abc import Callable
+import collections
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from federated.assembly import Assembly
-from federated.config import FederatedConfig
+from federated.config import ClientOptimizer, FederatedConfig
+from federated.evaluation.config import ClientEval
+from federated.evaluation.local_models import LocalModels, find
+from federated.evaluation.local_program import Training
+from federated.evaluation.seen import Seen
+from federated.evaluation.summary import Metrics, summarize
+from federated.personal import Personalized
+from pipeline.clients import Client
 from training.evaluation import Evaluator
 from training.experiment import Experiment
+from training.optimizers import OPTIMIZERS
+from training.schedules import RateSchedule
 from training.trees import Tree
 
 
 def scorer(
     experiment: Experiment, settings: FederatedConfig, assembly: Assembly, pooled: Evaluator
 ) -> Callable[[Tree, str], dict[str, Any]]:
+    if settings.client_eval or settings.personal:
+        return _ClientScorer(experiment, settings, assembly, pooled)
     return pooled
+
+
+class _ClientScorer:
+    def __init__(
+        self,
+        experiment: Experiment,
+        settings: FederatedConfig,
+        assembly: Assembly,
+        pooled: Evaluator,
+    ) -> None:
+        self._experiment, self._settings, self._pooled = experiment, settings, pooled
+        self._chosen: dict[str, tuple[dict[str, Client], Seen]] = {}
+        fit, self._tune = _trainings(settings, assembly)
+        support = (settings.client_eval or ClientEval()).support
+        rows = min(settings.eval_batch_size, _usual_size(experiment))
+        self._models = LocalModels(assembly, fit, self._tune, support, rows)
+        self._cohorts = cohorts = assembly.cohorts
+        if not settings.privacy:
+            # A sampler of its own, as going back in time sends fedbuff's clock to its start.
+            size, seed = settings.clients_per_round, experiment.seed
+            sampler = assembly.algorithm.sampler(cohorts.clients, size, seed)
+            self._cohorts = dataclasses.replace(cohorts, sampler=sampler)
+
+    def __call__(self, state: Tree, split: str) -> dict[str, Any]:
+        task, personal = self._experiment.task, self._settings.personal
+        if split not in self._chosen:
+            self._chosen[split] = self._choose(split)
+        chosen, seen = self._chosen[split]
+        # With personal variables there is no one model, so the split's scores need every client.
+        clients = self._experiment.reader.clients(split) if personal else chosen.values()
+        total: dict[str, Any] = collections.defaultdict(float)
+        metrics: dict[str, list[Metrics]] = {}
+        tuned = chosen if self._tune else ()
+        for client, sums in self._models.score(state["weights"], clients, tuned):
+            for name, value in sums[0].items() if personal else ():
+                total[name] += value
+            if client.id in chosen:
+                metrics[client.id] = [task.metrics(each) for each in sums]
+        scores = task.metrics(total) if personal else self._pooled(state, split)
+        if not self._settings.client_eval:
+            return scores
+        return scores | self._by_group(metrics, seen.by(int(state["round"])))
+
+    def _choose(self, split: str) -> tuple[dict[str, Client], Seen]:
+        """The clients that are reported on, which are the same in every round."""
+        clients, section = self._experiment.reader.clients(split), self._settings.client_eval
+        count = min(section.max_clients, len(clients)) if section else 0
+        rng = np.random.default_rng([self._experiment.seed, 0, 3])
+        numbers = np.sort(rng.choice(len(clients), count, replace=False, shuffle=False))
+        chosen = {client.id: client for client in map(clients.__getitem__, numbers.tolist())}
+        return chosen, Seen(self._cohorts, (id for id in chosen if find(self._cohorts.clients, id)))
+
+    def _by_group(self, metrics: Mapping[str, list[Metrics]], seen: set[str]) -> dict[str, Any]:
+        before, after = {}, {}
+        for group, wanted in (("seen", True), ("unseen", False)):
+            members = [found for id, found in metrics.items() if (id in seen) == wanted]
+            before[group] = summarize([found[0] for found in members])
+            if self._tune:
+                after[group] = summarize([found[1] for found in members])
+                after[group]["improved_clients"] = sum(b["loss"] < a["loss"] for a, b in members)
+        return before | {"fine_tuned": after} if after else before
+
+
+def _trainings(
+    settings: FederatedConfig, assembly: Assembly
+) -> tuple[Training | None, Training | None]:
+    """How a client fits its personal variables, and how it fine-tunes."""
+    algorithm, fit, tune = assembly.algorithm, None, None
+    # A rate that has decayed to nothing by the last round would fit nothing.
+    optimizer = dataclasses.replace(algorithm.client_optimizer, schedule=RateSchedule())
+    if settings.personal:
+        assert isinstance(algorithm, Personalized)
+        fit = Training(algorithm.names, optimizer, settings.personal.epochs)
+    if section := settings.client_eval and settings.client_eval.fine_tune:
+        if section.optimizer:
+            choice = ClientOptimizer.model_validate(section.optimizer.model_dump())
+            optimizer = OPTIMIZERS.bind(choice, "federated.client_eval.fine_tune.optimizer")()
+        every = algorithm.task.trainable + algorithm.task.untrained
+        tune = Training(every, optimizer, section.epochs)
+    return fit, tune
+
+
+def _usual_size(experiment: Experiment) -> int:
+    """Examples enough that most held-out clients are scored at once, with little padding."""
+    splits = experiment.reader.manifest.splits
+    held_out = [splits[name] for name in ("validation", "test") if splits[name].clients]
+    return math.ceil(1.5 * max(s.examples / s.clients for s in held_out or [splits["train"]]))

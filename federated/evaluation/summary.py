@@ -1,0 +1,39 @@
+"""How each metric is spread over clients."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Metrics = Mapping[str, float]
+
+_HIGHER_IS_BETTER = {"accuracy": True, "auc": True, "loss": False, "rmse": False, "mae": False}
+
+
+def summarize(clients: Sequence[Metrics]) -> dict[str, Any]:
+    """Every client counts alike, whatever its size."""
+    if not clients:
+        return {"clients": 0}
+    summary: dict[str, Any] = {
+        "clients": len(clients),
+        "nonfinite_clients": sum(not math.isfinite(client["loss"]) for client in clients),
+        "examples": sum(client["examples"] for client in clients),
+    }
+    for name in dict.fromkeys(name for client in clients for name in client if name != "examples"):
+        values = [client[name] for client in clients if name in client]
+        summary[name] = _spread(np.array(values), _HIGHER_IS_BETTER.get(name))
+        if len(values) < len(clients):  # A client with one class has no AUC.
+            summary[name]["clients"] = len(values)
+    return summary
+
+
+def _spread(values: np.ndarray, higher_is_better: bool | None) -> dict[str, float]:
+    # A client that diverged ranks last. To leave it out would flatter the rest.
+    values = np.sort(np.where(np.isnan(values), -np.inf if higher_is_better else np.inf, values))
+    tenth = math.ceil(len(values) / 10)
+    lowest, highest = float(values[:tenth].mean()), float(values[-tenth:].mean())
+    middle = {"mean": float(values.mean()), "median": float(np.median(values))}
+    if higher_is_better is None:  # A metric of the user's own task.
+        return {**middle, "lowest_tenth": lowest, "highest_tenth": highest}
+    return {**middle, "worst_tenth": lowest if higher_is_better else highest}
