@@ -31,8 +31,15 @@ class ClientWork:
     """
 
     def __init__(
-        self, algorithm: FedAvg, chain: Chain, packing: Packing, faults: Faults | None, server: Tree
+        self,
+        algorithm: FedAvg,
+        chain: Chain,
+        packing: Packing,
+        faults: Faults | None,
+        server: Tree,
+        loss_type: tf.DType = tf.float64,
     ) -> None:
+        self._loss_type = loss_type
         self.algorithm, self.chain, self._packing, self._faults = algorithm, chain, packing, faults
         self.phases = algorithm.preparation()
         memory = algorithm.initial_memory()
@@ -89,7 +96,7 @@ class ClientWork:
         return {"client": client, "sums": sums}, {key: each.stack() for key, each in rows.items()}
 
     def _start(self, message: Tree) -> Tree:
-        zero = tf.zeros([], tf.float64)
+        zero = tf.zeros([], self._loss_type)
         return {"local": self.algorithm.client_start(message), "loss": zero, "examples": zero}
 
     def _run_phase(self, message: Tree, client: Tree, chunk: Chunk, segment: Segment) -> Tree:
@@ -100,8 +107,8 @@ class ClientWork:
             local, loss = self.algorithm.client_step(message, client["local"], batch, seed)
             return {
                 "local": local,
-                "loss": client["loss"] + tf.cast(loss, tf.float64),
-                "examples": client["examples"] + tf.cast(count, tf.float64),
+                "loss": client["loss"] + tf.cast(loss, self._loss_type),
+                "examples": client["examples"] + tf.cast(count, self._loss_type),
             }
 
         steps = [*(functools.partial(prepare, phase.step) for phase in self.phases), train]
