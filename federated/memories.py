@@ -9,6 +9,9 @@ from typing import IO
 
 import numpy as np
 
+from pipeline.errors import InputError
+
+_HEADER = struct.Struct("<QQ")
 _ENTRY_BYTES = 120  # What Python spends on one vector, beside its values.
 
 
@@ -34,14 +37,22 @@ class Memories:
         self._write(client_id, vector.tobytes())
 
     def dump(self) -> Iterator[bytes]:
-        """The length of a JSON list of ids, that list, and each one's vector."""
-        ids = json.dumps(list(self._places)).encode()
-        yield struct.pack("<Q", len(ids)) + ids
-        yield from map(self._read, range(len(self._places)))
+        """The lengths of a vector and of a JSON list of ids, that list, and each one's vector."""
+        ids = sorted(self._places)  # Their places follow which lane happened to finish first.
+        listed = json.dumps(ids).encode()
+        yield _HEADER.pack(self.initial.size, len(listed)) + listed
+        yield from (self._read(self._places[client_id]) for client_id in ids)
 
     def load(self, read: Callable[[int], bytes]) -> None:
+        size, length = _HEADER.unpack(read(_HEADER.size))
+        if size != self.initial.size:
+            raise InputError(
+                f"The checkpoint holds {size:,} numbers for each client, and the algorithm and "
+                f"aggregators now keep {self.initial.size:,}. Undo the change to them, or pass "
+                "--overwrite."
+            )
         self._places, self._held = {}, []
-        for client_id in json.loads(read(struct.unpack("<Q", read(8))[0])):
+        for client_id in json.loads(read(length)):
             self._write(client_id, read(self.initial.nbytes))
 
     def _read(self, place: int) -> bytes:

@@ -11,6 +11,12 @@ from pipeline.errors import InputError
 from pipeline.plugins import Choice, Plugin, Registry
 from training.optimizers import OPTIMIZERS
 
+_REQUIRED: dict[type, tuple[str, ...]] = {
+    Stage: ("apply",),
+    StreamingCombiner: ("contribute", "finish"),
+    CohortCombiner: ("combine",),
+}
+
 
 class Parts(NamedTuple):
     client_optimizer: Plugin
@@ -58,4 +64,11 @@ def _bind(registry: Registry, choice: Choice, key: str, *bases: type) -> Plugin:
             f"federated.{key}: {choice.name} must be a subclass of {names}, from "
             f"{bases[0].__module__}."
         )
+    for base in bases:
+        for method in _REQUIRED.get(base, ()) if issubclass(plugin.target, base) else ():
+            if getattr(plugin.target, method) is getattr(base, method):
+                raise InputError(
+                    f"federated.{key}: {choice.name} is a {base.__name__}, so it must define "
+                    f"`{method}`."
+                )
     return plugin

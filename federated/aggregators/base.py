@@ -4,18 +4,22 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from training import trees
 from training.trees import Tree
 
 
 class Wire(NamedTuple):
-    """How an update of so many `tensors` and `entries` is sent: as `values` of `bits` each."""
+    """How one part of an update, of so many `tensors` and `entries`, goes: `values` of `bits`."""
 
-    tensors: int
     tensors: int
     entries: int
     values: int
     bits: int = 32
     extra_bits: int = 0
+
+    @classmethod
+    def dense(cls, part: Tree) -> "Wire":
+        return cls(len(tf.nest.flatten(part)), trees.size(part), trees.size(part))
 
     @property
     def bytes(self) -> int:
@@ -40,7 +44,11 @@ class Aggregator:
 
 
 class Stage(Aggregator):
-    """Changes each update on its way from the client."""
+    """Changes each update on its way from the client.
+
+    It sees every part of the update, such as SCAFFOLD's `control` beside `delta`: a part that went
+    around a bound would be a faulty client's way into the model.
+    """
 
     def initial_memory(self, update: Tree) -> Tree:
         """What a client keeps for this stage between its rounds, as float32 tensors."""

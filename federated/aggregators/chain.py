@@ -1,11 +1,11 @@
 """Aggregators one after the other, as one."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import tensorflow as tf
 
-from federated.aggregators.base import Aggregator, Combiner, Passed, Stage, Wire
+from federated.aggregators.base import Aggregator, CohortCombiner, Combiner, Passed, Stage, Wire
 from federated.aggregators.mean import Mean
 from pipeline.errors import InputError
 from training import gradients, trees
@@ -34,6 +34,8 @@ class Chain:
         return cls(stages, last)
 
     def initialize(self, update: Tree, cohort_size: int) -> Tree:
+        if isinstance(self.combiner, CohortCombiner):
+            _check_combined(self.combiner, trees.size(update))
         return {key: part.initialize(update, cohort_size) for key, part in self._parts.items()}
 
     def initial_memory(self, update: Tree) -> Tree:
@@ -48,16 +50,18 @@ class Chain:
         return {key: part | drawn.get(key, {}) for key, part in state.items()}
 
     def bytes_up(self, update: Tree) -> int:
-        wire = Wire(len(tf.nest.flatten(update)), trees.size(update), trees.size(update))
-        for part in self._parts.values():
-            wire = part.wire(wire)
-        return wire.bytes
+        """Each part of the update, such as `delta`, is packed by itself."""
+        wires = [Wire.dense(part) for part in update.values()]
+        for aggregator in self._parts.values():
+            wires = [aggregator.wire(wire) for wire in wires]
+        return sum(wire.bytes for wire in wires)
 
     def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
         memories, tallies = {}, {}
         for key, stage in self._stages.items():
             own_seed = gradients.step_seed(seed, -1 - int(key))
             passed = stage.apply(state[key], memory[key], update, own_seed)
+            _check_passed(stage, passed, update, memory[key])
             update, memories[key], tallies[key] = passed
         return Passed(update, memories, tallies)
 
@@ -79,3 +83,27 @@ class Chain:
     @property
     def _parts(self) -> dict[str, Aggregator]:
         return {**self._stages, COMBINER: self.combiner}
+
+
+def _check_passed(stage: Stage, passed: Any, update: Tree, memory: Tree) -> None:
+    """A user's slip would otherwise surface deep in the engine, far from their file."""
+    if not (isinstance(passed, Passed) and _shapes(passed[:2]) == _shapes((update, memory))):
+        raise InputError(
+            f"federated.aggregator: {type(stage).__name__}.apply must return Passed(update, "
+            "memory, tallies), with an update and a memory of the shapes that it was given."
+        )
+
+
+def _check_combined(combiner: CohortCombiner, entries: int) -> None:
+    specs = tf.TensorSpec([None, entries]), tf.TensorSpec([None])
+    traced = tf.function(combiner.combine, autograph=False).get_concrete_function(*specs)
+    found = traced.structured_outputs
+    if not (tf.is_tensor(found) and tf.TensorSpec([entries]).is_compatible_with(found)):
+        raise InputError(
+            f"federated.aggregator: {type(combiner).__name__}.combine must return one float32 "
+            "vector, as long as a row of the updates. Reduce over axis 0."
+        )
+
+
+def _shapes(tree: Any) -> Any:
+    return trees.map_leaves(lambda leaf: tuple(getattr(leaf, "shape", ())), tree)

@@ -9,12 +9,17 @@ from typing import Literal
 import tensorflow as tf
 
 from federated.aggregators.base import CohortCombiner
+from federated.aggregators.median import Median
 from pipeline.schema import Count, Positive
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GeometricMedian(CohortCombiner):
-    """Starts at zero, the unchanged model, because one faulty client can put the mean anywhere."""
+    """Starts at each entry's median.
+
+    One faulty client can put the mean anywhere. Zero is no better: the iteration is slow to leave
+    a point on which an update lies, and zeroed updates lie there.
+    """
 
     iterations: Count = 10
     smoothing: Positive = 1e-6
@@ -29,5 +34,5 @@ class GeometricMedian(CohortCombiner):
             shares = tf.math.divide_no_nan(pulls, tf.reduce_sum(pulls))
             return done + 1, tf.linalg.matvec(updates, shares, transpose_a=True)
 
-        start = 0, tf.zeros(updates.shape[1:])
+        start = 0, Median().combine(updates, weights)
         return tf.while_loop(lambda done, _: done < self.iterations, improve, start)[1]

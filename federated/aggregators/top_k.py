@@ -17,24 +17,34 @@ from training.trees import Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TopK(Stage):
+    """Picks within each part of an update, whose scales differ: one would crowd out the others."""
+
     share: Annotated[Positive, pydantic.Field(le=1)] = 0.01
     error_feedback: bool = True
 
     def initial_memory(self, update: Tree) -> Tree:
-        return {"unsent": tf.zeros([trees.size(update)])} if self.error_feedback else {}
+        return trees.zeros_like(update) if self.error_feedback else {}
 
     def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
-        wanted = trees.ravel(update) + memory.get("unsent", 0.0)
-        places = tf.math.top_k(tf.abs(wanted), self._kept(wanted.shape[0]), sorted=False).indices
-        sent = tf.scatter_nd(places[:, None], tf.gather(wanted, places), wanted.shape)
-        unsent = {"unsent": wanted - sent} if self.error_feedback else {}
-        return Passed(trees.unravel(update, sent), unsent, {})
+        wanted = trees.add(update, memory) if self.error_feedback else update
+        sent = {key: self._largest(part) for key, part in wanted.items()}
+        return Passed(sent, trees.subtract(wanted, sent) if self.error_feedback else {}, {})
 
     def wire(self, wire: Wire) -> Wire:
-        kept = self._kept(wire.values)
+        if self.error_feedback:  # What it adds undoes any shorter form that came before.
+            wire = Wire(wire.tensors, wire.entries, wire.entries)
+        kept = min(self._kept(wire.entries), wire.values)
         # The places go as a list of numbers or as a bit for each entry, whichever is shorter.
         places = min(kept * (wire.values - 1).bit_length(), wire.values)
         return wire._replace(values=kept, extra_bits=wire.extra_bits + places)
 
-    def _kept(self, values: int) -> int:
-        return max(round(self.share * values), 1)
+    def _largest(self, part: Tree) -> Tree:
+        if not (entries := trees.size(part)):
+            return part
+        values = trees.ravel(part)
+        places = tf.math.top_k(tf.abs(values), self._kept(entries), sorted=False).indices
+        sent = tf.scatter_nd(places[:, None], tf.gather(values, places), [entries])
+        return trees.unravel(part, sent)
+
+    def _kept(self, entries: int) -> int:
+        return max(round(self.share * entries), 1)

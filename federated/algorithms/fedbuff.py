@@ -51,6 +51,9 @@ class FedBuff(FedAvg):
             "staleness": staleness,
         }
 
+    def downloaded(self, message: Tree) -> Tree:
+        return trees.select(message, ["weights"])
+
     def client_finish(self, message: Tree, local: Tree) -> Tree:
         discount = tf.math.rsqrt(1 + tf.cast(message["staleness"], tf.float32))
         return trees.scale(super().client_finish(message, local), discount)

@@ -47,8 +47,8 @@ class ClientWork:
         update = algorithm.client_finish(self._message, algorithm.client_start(self._message))
         self.update = trees.zeros_like(_without_plain(update))
         self.memory = {"algorithm": memory, "chain": chain.initial_memory(self.update)}
-        self.bytes_down = 4 * trees.size(algorithm.downloaded(self._message))
-        self.bytes_up = chain.bytes_up(self.update) + 4 * trees.size(update.get(PLAIN, {}))
+        self.bytes_down = _bytes(algorithm.downloaded(self._message))
+        self.bytes_up = chain.bytes_up(self.update) + _bytes(update.get(PLAIN, {}))
 
     def blank(self, state: Tree) -> tuple[Tree, Tree]:
         """What a lane carries before its first chunk, and zeros like one client's own results."""
@@ -157,10 +157,15 @@ class ClientWork:
             own["memory"] = trees.ravel({"algorithm": remembered, "chain": passed.memory})
 
         # A client that diverged adds nothing, and forgets this round.
-        kept = tf.math.is_finite(norm) & tf.math.is_finite(client["loss"])
+        checked = [norm, client["loss"], *tf.nest.flatten(sums[PLAIN])]
+        kept = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in checked])
         sums = trees.map_leaves(lambda x: tf.where(kept, x, tf.zeros([], x.dtype)), sums)
         return sums, own | {"kept": kept} if own else {}
 
 
 def _without_plain(update: Tree) -> Tree:
     return {key: part for key, part in update.items() if key != PLAIN}
+
+
+def _bytes(tree: Tree) -> int:
+    return sum(leaf.dtype.size * trees.size(leaf) for leaf in tf.nest.flatten(tree))
