@@ -17,7 +17,10 @@ OPTIMIZERS = Registry(
     "optimizer",
     {
         name.lower(): f"{__name__}:{name}"
-        for name in ("SGD", "Momentum", "RMSprop", "Adagrad", "Adam", "AdamW", "Yogi")
+        for name in (
+            *("SGD", "Momentum", "RMSprop", "Adagrad", "Adam", "AdamW", "Yogi"),
+            *("FedAdam", "FedYogi", "FedAdagrad"),
+        )
     },
 )
 
@@ -167,3 +170,51 @@ class Yogi(Adam):
 
     def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
         return v + (1 - self.beta_2) * tf.sign(square - v) * square
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ServerAdaptive(Optimizer):
+    """Reddi et al. 2021, "Adaptive Federated Optimization", arXiv:2003.00295, algorithm 2.
+
+    Unlike their namesakes, these correct no bias, and their second moment starts at `tau` squared.
+    """
+
+    learning_rate: NonNegative = 0.01
+    beta_1: ShareBelowOne = 0.9
+    tau: Positive = 1e-3
+
+    def slots(self, value: tf.Tensor) -> Slots:
+        zeros = tf.zeros_like(value)
+        return {"m": zeros, "v": zeros + self.tau**2}
+
+    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
+    def direction(
+        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
+    ) -> tuple[tf.Tensor, Slots]:
+        m = slots["m"] + (1 - self.beta_1) * (gradient - slots["m"])
+        v = self.second_moment(slots["v"], tf.square(gradient))
+        return m / (tf.sqrt(v) + self.tau), {"m": m, "v": v}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FedAdam(_ServerAdaptive):
+    beta_2: ShareBelowOne = 0.99
+
+    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+        return v + (1 - self.beta_2) * (square - v)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FedYogi(FedAdam):
+    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+        return v + (1 - self.beta_2) * tf.sign(square - v) * square
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FedAdagrad(_ServerAdaptive):
+    beta_1: ShareBelowOne = 0.0
+
+    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+        return v + square
