@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError
@@ -17,6 +17,8 @@ from pipeline.errors import InputError
 log = logging.getLogger("fedbeam")
 
 _LOG_LINES_SHOWN = 20
+#: Not every peer would find a GPU, so none may.
+CPU_ONLY = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def default_cache() -> Path:
@@ -50,14 +52,21 @@ def _find_uv() -> str:
     return uv
 
 
-def run_group(command: Sequence[str | Path], output: Path) -> None:
+def run_group(
+    command: Sequence[str | Path], output: Path, variables: Mapping[str, str] | None = None
+) -> None:
     """Runs `command` with its output in a file, and then ends every process that it started.
 
     TFF leaves its `worker_binary` running, which would hold a pipe open and slow the next peer.
     """
     with output.open("wb") as file:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, start_new_session=True
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            env={**os.environ, **(variables or {})},
+            start_new_session=True,
         )
     try:
         status = process.wait()

@@ -5,8 +5,15 @@ import statistics
 from collections.abc import Mapping
 
 OURS = "fedbeam"
-#: How many times faster than each peer we mean to be.
-TARGETS = {"tff": 10.0}
+TFF = "tff"
+
+
+@dataclasses.dataclass(frozen=True)
+class Targets:
+    """How many times faster we mean to be than TFF, and than the fastest of the other peers."""
+
+    tff: float
+    others: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +32,9 @@ class Measurement:
     trials: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
-def summarize(measurements: Mapping[str, Measurement], warm_up: int) -> str:
+def summarize(
+    measurements: Mapping[str, Measurement], warm_up: int, targets: Targets | None = None
+) -> str:
     """A Markdown table, and our speed-up over each peer, leaving out the first `warm_up` rounds."""
     medians = {name: statistics.median(m.seconds[warm_up:]) for name, m in measurements.items()}
     means = {name: statistics.mean(m.seconds[warm_up:]) for name, m in measurements.items()}
@@ -38,16 +47,28 @@ def summarize(measurements: Mapping[str, Measurement], warm_up: int) -> str:
             for name, m in measurements.items()
         ),
     ]
+    speed_ups = {}
     for name, measurement in measurements.items():
         if name == OURS:
             continue
         by_median, by_mean = medians[name] / medians[OURS], means[name] / means[OURS]
-        line = f"{name} takes {by_median:.1f} times as long by median, {by_mean:.1f} by mean."
-        if target := TARGETS.get(name):
-            verdict = "met" if min(by_median, by_mean) >= target else "missed"
-            line += f" The target of {target:g} is {verdict}."
+        speed_ups[name] = min(by_median, by_mean)
+        line = f"{name} takes {by_median:.2f} times as long by median, {by_mean:.2f} by mean."
         lines += ["", line]
         if trials := sorted(measurement.trials.items(), key=lambda trial: trial[1]):
             lines += ["", f"| Setup of {name}, fastest first | Median s a round |", "|---|---|"]
             lines += [f"| {setup} | {seconds:.4f} |" for setup, seconds in trials]
+    if targets:
+        lines += ["", _verdict("TFF", speed_ups.pop(TFF, None), targets.tff)]
+        rival = "the fastest other peer"
+        if speed_ups:
+            rival += f" ({min(speed_ups, key=speed_ups.__getitem__)}, of {', '.join(speed_ups)})"
+        lines += [_verdict(rival, min(speed_ups.values(), default=None), targets.others)]
     return "\n".join(lines)
+
+
+def _verdict(rival: str, speed_up: float | None, target: float) -> str:
+    start = f"- Against {rival}, the target of {target:g} times is"
+    if speed_up is None:
+        return f"{start} not measured."
+    return f"{start} {'met' if speed_up >= target else 'missed'}: {speed_up:.2f}."

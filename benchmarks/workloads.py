@@ -1,70 +1,114 @@
 """What is timed. A workload is a config: every peer takes its sizes and its data from there."""
 
 import dataclasses
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from pipeline.config import Config, load_config
-from pipeline.manifest import CLIENT_ID
+from benchmarks.measurement import Targets
+from pipeline.config import Config
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """A config with its prepared dataset."""
+    """One shuffled epoch of SGD on each client of a round, and FedAvg.
 
-    config: Config
-    data: Path
+    Attributes:
+        data: Makes the `data` section from the folder of the public datasets.
+        rounds: How many are timed unless the user says.
+    """
 
-    def job(self) -> dict[str, Any]:
-        """The model and the round, for a peer that cannot read our config."""
-        federated = self.config.values["federated"]
+    data: Callable[[Path], dict[str, Any]]
+    model: dict[str, Any]
+    clients_per_round: int
+    learning_rate: float
+    rounds: int
+    targets: Targets | None = None
+
+    def config(self, datasets: Path, rounds: int) -> Config:
+        federated = {
+            "rounds": rounds,
+            "clients_per_round": self.clients_per_round,
+            "batch_size": 10,
+            "client_optimizer": {"name": "sgd", "learning_rate": self.learning_rate},
+            "rounds_per_eval": rounds,
+            "evaluate_on": "test",
+        }
+        data = self.data(datasets.resolve())
+        return Config({"seed": 0, "data": data, "model": self.model, "federated": federated})
+
+
+def mnist(clients: int) -> Callable[[Path], dict[str, Any]]:
+    """MNIST's 60,000 examples, dealt evenly to `clients`."""
+
+    def data(datasets: Path) -> dict[str, Any]:
+        files = {
+            split: [
+                str(datasets / "mnist" / f"{prefix}-{kind}-ubyte.gz")
+                for kind in ("images-idx3", "labels-idx1")
+            ]
+            for split, prefix in (("train", "train"), ("test", "t10k"))
+        }
         return {
-            "seed": self.config.seed,
-            "hidden": self.config.values["model"]["hidden"],
-            "learning_rate": federated["client_optimizer"]["learning_rate"],
-            **{key: federated[key] for key in ("rounds", "clients_per_round", "batch_size")},
+            "source": {"format": "idx", "files": files},
+            "features": {"image": "image"},
+            "label": {"column": "label", "type": "class"},
+            "client": {"partition": "iid", "count": clients},
         }
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The very examples that we train and test on, each with its client, as NumPy arrays."""
-        import tensorflow as tf
-
-        from pipeline.dataset import read_manifest
-
-        splits = read_manifest(str(self.data)).splits
-        spec = {key: tf.io.FixedLenFeature([], tf.string) for key in ("image", "label", CLIENT_ID)}
-        arrays = {}
-        for name in ("train", "test"):
-            records = tf.data.TFRecordDataset([str(self.data / f) for f in splits[name].files])
-            whole = records.batch(splits[name].examples).get_single_element()
-            columns = tf.io.parse_example(whole, spec)
-            arrays[f"{name}_x"] = tf.io.decode_raw(columns["image"], tf.uint8).numpy()
-            arrays[f"{name}_y"] = tf.strings.to_number(columns["label"], tf.int32).numpy()
-            arrays[f"{name}_client"] = tf.unique(columns[CLIENT_ID]).idx.numpy()
-        return arrays
+    return data
 
 
-def mnist_mlp(datasets: Path, rounds: int) -> Config:
-    """784-200-200-10; 10 of 100 clients a round, each with 600 examples in batches of 10."""
-    files = {
-        split: [
-            str(datasets.resolve() / "mnist" / f"{prefix}-{kind}-ubyte.gz")
-            for kind in ("images-idx3", "labels-idx1")
-        ]
-        for split, prefix in (("train", "train"), ("test", "t10k"))
+def flights(datasets: Path) -> dict[str, Any]:
+    """Will a flight that has left arrive late? Each aircraft is a client, of one flight or 500.
+
+    Without `dep_delay`, accuracy would barely tell a trained model from a constant one.
+    """
+    return {
+        "source": {"format": "csv", "files": str(datasets / "nycflights" / "nycflights.csv.gz")},
+        "features": {
+            **dict.fromkeys(("month", "carrier", "origin"), "categorical"),
+            "dep_delay": {"type": "integer", "buckets": 24},
+            "distance": {"type": "numeric", "scale": "log"},
+        },
+        "label": {"column": "arr_delay", "type": "binary", "above": 15},
+        "client": {"column": "tailnum"},
+        "split": {"validation": 0, "test": 0.1},
     }
-    overrides = [
-        f"data.source.files={json.dumps(files, ensure_ascii=False)}",
-        *(f"federated.{key}={rounds}" for key in ("rounds", "rounds_per_eval")),
-    ]
-    return load_config(EXAMPLES / "mnist.yaml", overrides)
 
 
-#: Each makes its config from the folder of the public datasets and a number of rounds.
-WORKLOADS: dict[str, Callable[[Path, int], Config]] = {"mnist_mlp": mnist_mlp}
+WORKLOADS = {
+    "mnist_mlp": Workload(
+        mnist(clients=100),
+        {"name": "mlp", "hidden": [200, 200]},
+        clients_per_round=10,
+        learning_rate=0.1,
+        rounds=30,
+        targets=Targets(tff=10, others=4),
+    ),
+    "mnist_logistic": Workload(
+        mnist(clients=1000),
+        {"name": "linear"},
+        clients_per_round=100,
+        learning_rate=0.1,
+        rounds=30,
+        targets=Targets(tff=50, others=3),
+    ),
+    "mnist_cnn": Workload(
+        mnist(clients=600),
+        {"name": "cnn", "filters": [32, 64], "kernel_size": 5, "hidden": 512},
+        clients_per_round=10,
+        learning_rate=0.05,
+        rounds=8,
+        targets=Targets(tff=2.5, others=1.5),
+    ),
+    "flights_uneven": Workload(
+        flights,
+        {"name": "mlp", "hidden": [64]},
+        clients_per_round=50,
+        learning_rate=0.1,
+        rounds=20,
+    ),
+}

@@ -5,18 +5,19 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.environments import run_group
+from benchmarks.environments import CPU_ONLY, run_group
 from benchmarks.measurement import Measurement
-from benchmarks.workloads import Workload
+from benchmarks.prepared import Prepared
 
 
-def measure(workload: Workload, scratch: Path, cache: Path) -> Measurement:
+def measure(prepared: Prepared, scratch: Path) -> Measurement:
     from training.run_folder import RunFolder
 
+    scratch.mkdir(parents=True)
     config, output = scratch / "config.yaml", scratch / "run"
-    config.write_text(json.dumps(workload.config.values, ensure_ascii=False), encoding="utf-8")
-    flags = [f"--config={config}", f"--data={workload.data}", f"--output={output}"]
-    run_group([sys.executable, "-m", "federated.run", *flags], scratch / "log")
+    config.write_text(json.dumps(prepared.config.values, ensure_ascii=False), encoding="utf-8")
+    flags = [f"--config={config}", f"--data={prepared.data}", f"--output={output}"]
+    run_group([sys.executable, "-m", "federated.run", *flags], scratch / "log", CPU_ONLY)
     rows = RunFolder(str(output)).read_metrics()
     return Measurement(
         version=f"{version('fedbeam')} on TensorFlow {version('tensorflow')}",

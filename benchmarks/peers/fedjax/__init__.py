@@ -1,0 +1,1 @@
+"""FedJAX. `fedavg.py` is what it runs."""

@@ -1,0 +1,6 @@
+"""Flower with PyTorch clients. `fedavg.py` is what it runs."""
+
+import os
+
+# Flower reads these when it is imported, which is after this package.
+os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")

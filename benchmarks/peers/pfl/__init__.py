@@ -1,0 +1,1 @@
+"""pfl on PyTorch. `workers.py` starts `fedavg.py`."""

@@ -1,0 +1,29 @@
+"""What the benchmarks' commands share."""
+
+import argparse
+import os
+import platform
+import signal
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from pipeline import command
+from pipeline.job.runner.local import cores
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def machine() -> str:
+    load = os.getloadavg()[0]
+    return f"{cores()} {platform.machine()} cores with a load of {load:.2f} at the start"
+
+
+def launch(main: Callable[[Sequence[str]], int]) -> NoReturn:
+    # A measured process group does not get our signals: it is ended as we unwind.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    command.launch(main)
