@@ -1,6 +1,8 @@
 """Puts a round together from the parts that the config names."""
 
 import contextlib
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from federated.aggregators.chain import Chain
@@ -11,12 +13,14 @@ from federated.config import FederatedConfig
 from federated.engines.compiled import CompiledEngine
 from federated.engines.exchange import Simulation
 from federated.engines.lanes import Lanes
+from federated.engines.replicas import Replicas
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
 from federated.personal import personalize
 from federated.privacy.budget import Budget
 from federated.rounds import RoundTrainer
-from pipeline.clients import Clients
+from federated.sampling import Visit
+from pipeline.clients import Client, Clients
 from pipeline.errors import InputError
 from training.experiment import Experiment
 from training.gradients import use_xla
@@ -39,8 +43,13 @@ def assemble(
     lanes: Lanes,
     profile_folder: str,
     stack: contextlib.ExitStack,
+    replicas: Replicas | None = None,
 ) -> Assembly:
-    """The trainer and its parts. Their threads end when `stack` closes."""
+    """The trainer and its parts. Their threads end when `stack` closes.
+
+    Rounds run on `replicas` if there are any. The simulation's `lanes` are always this process's
+    own, so work on them needs no other process.
+    """
     task, reader, seed = experiment.task, experiment.reader, experiment.seed
     clients, size = reader.clients("train"), settings.clients_per_round
     algorithm = parts.algorithm(task, parts.client_optimizer(), parts.server_optimizer())
@@ -60,13 +69,33 @@ def assemble(
     simulation = Simulation(data, batches, lanes, len(clients), size, mean_examples, xla)
     memory_bytes = int(settings.client_state_mb * 2**20)
     engine = CompiledEngine(
-        algorithm, chain, simulation, faults=settings.faults, memory_bytes=memory_bytes
+        algorithm,
+        chain,
+        simulation,
+        faults=settings.faults,
+        memory_bytes=memory_bytes,
+        replicas=replicas,
     )
     stack.callback(engine.close)
     sampler = budget.mechanism if budget else algorithm.sampler(clients, size, seed)
     cohorts = Cohorts(clients, sampler, batches, settings)
-    trainer = RoundTrainer(engine, cohorts, engine.memories, budget, data.prefetch, profile_folder)
+    prefetch = functools.partial(_prefetch, simulation, settings, replicas)
+    trainer = RoundTrainer(engine, cohorts, engine.memories, budget, prefetch, profile_folder)
     return Assembly(algorithm, simulation, cohorts, engine, trainer)
+
+
+def _prefetch(
+    simulation: Simulation,
+    settings: FederatedConfig,
+    replicas: Replicas | None,
+    clients: Sequence[Client],
+) -> None:
+    """A worker reads ahead only its likely share. Stragglers can make that a wrong guess."""
+    if replicas and replicas.team.size > 1:
+        counts = ((client, simulation.batches.count(client)) for client in clients)
+        visits = [Visit(client, min(n, settings.max_local_steps or n)) for client, n in counts]
+        clients = [visit.client for share in replicas.shares(visits) for visit in share]
+    simulation.data.prefetch(clients)
 
 
 def _batch_size(settings: FederatedConfig, clients: Clients, mean_examples: float) -> int:

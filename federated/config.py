@@ -62,6 +62,8 @@ class FederatedConfig(TrainerConfig):
         *TrainerConfig.free_keys,
         *("rounds", "rounds_per_eval", "rounds_per_checkpoint", "profile_rounds"),
         *("cache_mb", "client_state_mb", "max_retries", "client_eval"),
+        # They change a result only by rounding, and a run may lose or gain machines.
+        *("strategy", "replicas"),
     )
 
     rounds: schema.Count = 100
@@ -82,6 +84,8 @@ class FederatedConfig(TrainerConfig):
     stragglers: schema.Share = 0.0
     faults: Faults | None = None
     engine: Literal["compiled"] = "compiled"
+    strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"] = "auto"
+    replicas: schema.Count | None = pydantic.Field(None, le=64)
     cache_mb: schema.NonNegative = 2048
     client_state_mb: schema.NonNegative = 1024
     rounds_per_eval: schema.Count = 10
@@ -89,3 +93,13 @@ class FederatedConfig(TrainerConfig):
     rounds_per_checkpoint: schema.Count = 10
     max_retries: schema.Whole = 3
     profile_rounds: schema.OneOrMore[schema.Count] = pydantic.Field(default_factory=list)
+
+    @pydantic.model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.strategy == "one_device" and (self.replicas or 1) > 1:
+            raise schema.key_error("replicas", "one_device has one replica. Use strategy: mirrored")
+        if self.strategy in ("multi_worker", "tpu") and self.replicas:
+            raise schema.key_error(
+                "replicas", f"{self.strategy} uses every device. Remove this key"
+            )
+        return self

@@ -13,13 +13,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from federated.config import FederatedConfig
 from models.config import model_config
 from pipeline.command import launch, start_tensorflow
-from pipeline.config import ConfigLike, load_config
+from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
 from pipeline.plugins import user_code_error
+from training.cluster import read_cluster
 from training.command import run_trainer
 
 if TYPE_CHECKING:
+    from federated.engines.replicas import Replicas
     from federated.parts import Parts
+    from training.team import Team
 
 
 class Checked(NamedTuple):
@@ -30,16 +33,27 @@ class Checked(NamedTuple):
 def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Checked:
     """Raises InputError for any fault in `model` and `federated`, also against `data` if given."""
     config = load_config(config)
-    settings = config.section("federated", FederatedConfig)
-    start_tensorflow()
+    settings = _settings(config)
     from federated.parts import Parts
     from pipeline.dataset import read_manifest
+    from training import strategies
 
+    if settings.replicas:
+        strategies.reserve_devices(settings.strategy, settings.replicas, "federated")
     model_config(config)
     parts = Parts.of(settings)
     if data is not None:
         _check_cohort(settings.clients_per_round, read_manifest(data).splits["train"].clients, data)
     return Checked(settings, parts)
+
+
+def _settings(config: Config) -> FederatedConfig:
+    """Checks what needs no TensorFlow, and then imports it."""
+    settings = config.section("federated", FederatedConfig)
+    if settings.strategy == "multi_worker":
+        read_cluster("federated")
+    start_tensorflow()
+    return settings
 
 
 def _check_cohort(size: int, clients: int, data: str | os.PathLike[str]) -> None:
@@ -67,17 +81,46 @@ def train(
     Resumes the run in `output` if there is one, and returns the content of its `result.json`.
     """
     config = load_config(config)
+    # Workers join first, so that a fault which only one of them meets still ends them all.
+    team, replicas = _start(_settings(config))
+    with team:
+        return _train(config, data, output, team, replicas, overwrite=overwrite)
+
+
+def _start(settings: FederatedConfig) -> "tuple[Team, Replicas | None]":
+    import tensorflow as tf
+
+    from federated.engines.replicas import Replicas
+    from training import strategies
+
+    strategy, team = strategies.start(settings.strategy, settings.replicas, "federated")
+    if isinstance(strategy, tf.distribute.OneDeviceStrategy):
+        return team, None
+    return team, Replicas(strategy, team, on_tpu=settings.strategy == "tpu")
+
+
+def _train(
+    config: Config,
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    team: "Team",
+    replicas: "Replicas | None",
+    *,
+    overwrite: bool,
+) -> dict[str, Any]:
     settings, parts = check(config, data)
     from federated.assembly import assemble
     from federated.engines.lanes import Lanes
     from federated.evaluation.scores import scorer
-    from training import strategies
+    from training import chief, strategies
     from training.controller import Controller, Schedule
     from training.evaluation import Evaluator
     from training.experiment import Experiment
     from training.run_folder import TENSORBOARD, RunFolder
 
     experiment, folder = Experiment.open(config, data), RunFolder(output)
+    # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
+    own = settings if team.is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
     schedule = Schedule(
         unit="round",
@@ -88,9 +131,9 @@ def train(
     )
     with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
         lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))
-        assembly = assemble(experiment, settings, parts, lanes, folder / TENSORBOARD, stack)
+        assembly = assemble(experiment, own, parts, lanes, folder / TENSORBOARD, stack, replicas)
         pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
-        return Controller(
+        controller = Controller(
             mode="federated",
             config=experiment.as_config("federated", settings, parts.as_config()),
             settings=settings,
@@ -99,7 +142,8 @@ def train(
             trainer=assembly.trainer,
             evaluate=scorer(experiment, settings, assembly, pooled),
             folder=folder,
-        ).run(overwrite=overwrite)
+        )
+        return chief.run_on(team, controller, overwrite=overwrite)
 
 
 @contextlib.contextmanager

@@ -161,7 +161,7 @@ class Controller:
                     output.write(row)
                 if schedule.is_due(schedule.per_checkpoint, start, done):
                     checkpoints.save(done, state)
-                latest |= {name: value for name, value in row.items() if "/" in name}
+                latest |= {name: value for name, value in row.items() if name.count("/") == 1}
                 progress.update(done, ", ".join(f"{k} {v:.4g}" for k, v in latest.items()))
         return state, round(seconds, 6)
 

@@ -1,11 +1,16 @@
 """Chooses a `tf.distribute` strategy, and keeps a copy of a tree on each of its replicas."""
 
 import contextlib
+import logging
 
 import tensorflow as tf
 
 from pipeline.errors import InputError
-from training import trees
+from training import tpu, trees
+from training.cluster import read_cluster
+from training.team import Team
+
+log = logging.getLogger("fedbeam")
 
 
 def reserve_devices(name: str, replicas: int | None, key: str) -> list[str]:
@@ -39,6 +44,35 @@ def create(name: str, devices: list[str]) -> tf.distribute.Strategy:
     # NCCL, the default, needs GPUs.
     reduction = tf.distribute.ReductionToOneDevice() if "CPU" in devices[0] else None
     return tf.distribute.MirroredStrategy(devices, cross_device_ops=reduction)
+
+
+def start(name: str, replicas: int | None, key: str) -> tuple[tf.distribute.Strategy, Team]:
+    """Any strategy, and the processes that share it. It comes before any TensorFlow operation."""
+    if name == "multi_worker":
+        return _join(key)
+    if name == "tpu":  # One process drives all of a pod.
+        return tpu.connect(key), Team()
+    return create(name, reserve_devices(name, replicas, key)), Team()
+
+
+def _join(key: str) -> tuple[tf.distribute.Strategy, Team]:
+    cluster = read_cluster(key)
+    team = Team(cluster.rank, len(cluster.addresses))
+    log.info("%s: worker %d is waiting for all %d to start.", key, team.rank, team.size)
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver(cluster.job, cluster.task)
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver), team
+    except RuntimeError as error:
+        raise InputError(
+            f"{key}.strategy: TensorFlow has already started in this process, so it can no longer "
+            "join a cluster. Run the trainer's own command, in a new process on each worker."
+        ) from error
+    except tf.errors.OpError as error:
+        cause = error.message.strip().partition("\n")[0]
+        raise ConnectionError(
+            f"Could not join the cluster as {cluster.addresses[team.rank]} ({cause}). Check that "
+            "the port is free, and that no worker of an earlier attempt is still running."
+        ) from error
 
 
 class Replicated:

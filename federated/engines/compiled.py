@@ -12,6 +12,7 @@ from federated.config import Faults
 from federated.engines import Outcome
 from federated.engines.client_work import ClientWork
 from federated.engines.exchange import Collected, Exchange, Simulation
+from federated.engines.replicas import Replicas
 from federated.engines.tracing import compile_once
 from federated.memories import Memories
 from federated.sampling import Cohort
@@ -34,14 +35,21 @@ class CompiledEngine:
         *,
         faults: Faults | None,
         memory_bytes: int,
+        replicas: Replicas | None = None,
     ) -> None:
         self._algorithm, self._chain, self._simulation = algorithm, chain, simulation
-        server = algorithm.initialize()
-        self._work = ClientWork(algorithm, chain, simulation.data.packing, faults, server)
+        self._replicas = replicas
+        client_work = functools.partial(
+            ClientWork,
+            packing=simulation.data.packing,
+            faults=faults,
+            server=algorithm.initialize(),
+            loss_type=tf.float32 if replicas and replicas.on_tpu else tf.float64,
+        )
+        self._work = client_work(algorithm, chain)
         self._survey_work = None
         if survey := algorithm.survey():
-            bare = Chain([], chain.combiner)
-            self._survey_work = ClientWork(survey, bare, simulation.data.packing, faults, server)
+            self._survey_work = client_work(survey, Chain([], chain.combiner))
         self.memories = None
         if trees.size(self._work.memory):
             self.memories = Memories(trees.ravel(self._work.memory).numpy(), memory_bytes)
@@ -81,7 +89,7 @@ class CompiledEngine:
     @functools.cached_property
     def _round(self) -> tuple[Exchange, Callable[..., tuple[Tree, tf.Tensor]]]:
         state = self.initialize()
-        exchange = Exchange(self._work, self._simulation, self.memories, state)
+        exchange = Exchange(self._work, self._simulation, self.memories, state, self._replicas)
         like = state, self._chain.draw(state["aggregator"], 1), exchange.like
         finish = functools.partial(self._finish, exchange)
         return exchange, compile_once(finish, *like, xla=self._simulation.xla)
@@ -125,7 +133,7 @@ class CompiledEngine:
         assert work is not None
         state = self.initialize()
         own = {"aggregator": work.chain.initialize(work.update, simulation.cohort_size)}
-        exchange = Exchange(work, simulation, None, state | own)
+        exchange = Exchange(work, simulation, None, state | own, self._replicas)
 
         def learn(state: Tree, collected: Collected) -> Tree:
             update, _ = exchange.aggregate(own["aggregator"], collected)

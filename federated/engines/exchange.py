@@ -16,6 +16,7 @@ from federated.client_data import ClientData
 from federated.engines.chunks import Chunk, Chunker, Ends, Work
 from federated.engines.client_work import ClientWork
 from federated.engines.lanes import Lanes, Own, Program
+from federated.engines.replicas import Lockstep, Replicas
 from federated.engines.tracing import compile_once
 from federated.local_batches import LocalBatches
 from federated.memories import Memories
@@ -40,25 +41,30 @@ class Simulation:
 
 
 class Collected(NamedTuple):
-    """Each lane's `sums`, and the result of a combiner that needs the whole cohort."""
+    """`sums` to add up, and the result of a combiner that needs the whole cohort."""
 
     sums: list[Tree]
     combined: Tree
 
 
 class Exchange:
-    """Compiles `work` for states like `state`, and runs it on cohorts.
+    """Compiles `work` for states like `state`, and runs it on `replicas`, or else on lanes.
 
     Attributes:
         like: Has the shapes of what `collect` gives first.
     """
 
     def __init__(
-        self, work: ClientWork, simulation: Simulation, memories: Memories | None, state: Tree
+        self,
+        work: ClientWork,
+        simulation: Simulation,
+        memories: Memories | None,
+        state: Tree,
+        replicas: Replicas | None = None,
     ) -> None:
         self.work, self._simulation, self._memories = work, simulation, memories
         self._blank, own = work.blank(state)
-        self._chunker = self._fit_chunks(own)
+        self._chunker = self._fit_chunks(own, (replicas or simulation.lanes).count)
         run = functools.partial(work.run, own)
         self._run = compile_once(run, state, self._blank, self._chunker.spec, xla=simulation.xla)
         self._combine: Callable[..., Tree] | None = None
@@ -69,12 +75,15 @@ class Exchange:
                 *(tf.TensorSpec([None, trees.size(work.update)]), tf.TensorSpec([None])),
                 xla=False,
             )
-        lanes = [self._blank["sums"]] * simulation.lanes.count
-        self.like = Collected(lanes, work.update if self._combine else {})
+        self._runner: Lanes | Lockstep = simulation.lanes
+        if replicas:
+            self._runner = Lockstep(replicas, self._run, state, self._blank, self._chunker.empty())
+        sums = [self._blank["sums"]] * (1 if replicas else simulation.lanes.count)
+        self.like = Collected(sums, work.update if self._combine else {})
 
     def collect(self, state: Tree, round: int, visits: Sequence[Visit]) -> tuple[Collected, Own]:
         program = Program(self._run, self._blank, functools.partial(self._chunks, round))
-        sums, own = self._simulation.lanes.run(program, state, visits)
+        sums, own = self._runner.run(program, state, visits)
         if not (self._combine and own):
             return Collected(sums, self.like.combined), own
         # In the cohort's order, which does not depend on the lanes.
@@ -93,11 +102,11 @@ class Exchange:
             update = {**update, PLAIN: plain}
         return update, sums
 
-    def _fit_chunks(self, own: Tree) -> Chunker:
+    def _fit_chunks(self, own: Tree, lanes: int) -> Chunker:
         """One chunk should hold a lane's usual share of a round, and little more."""
         simulation, phases = self._simulation, self.work.phases
         packing, batch_size = simulation.data.packing, simulation.batches.batch_size
-        clients = math.ceil(simulation.cohort_size / simulation.lanes.count)
+        clients = math.ceil(simulation.cohort_size / lanes)
         epochs = simulation.batches.epochs + sum(phase.epochs for phase in phases)
         usual = clients * epochs * math.ceil(simulation.mean_examples / batch_size)
         steps = min(math.ceil(usual * 1.25), CHUNK_BYTES // (packing.row_bytes * batch_size))

@@ -1,0 +1,122 @@
+"""Runs a controller on a team: the chief keeps the run, and the others only train when it says.
+
+Only the chief opens the run's folder, so the workers need no file system in common.
+"""
+
+import dataclasses
+import io
+import json
+import logging
+from typing import Any
+
+import tensorflow as tf
+
+from pipeline import dataset
+from pipeline.blocks import input_errors
+from pipeline.config import describe_differences, differences
+from pipeline.errors import InputError
+from training import trees, writers
+from training.checkpoints import Attachment
+from training.controller import Controller, Trainer
+from training.team import Team, pack, unpack
+
+log = logging.getLogger("fedbeam")
+
+_ORDER, _STATE, _ATTACHMENT = "the next order", "the state", "the attachment"
+_PART_BYTES = 4 << 20
+
+
+def run_on(team: Team, controller: Controller, *, overwrite: bool) -> dict[str, Any]:
+    """As `Controller.run`. Every process calls it, and gets the chief's result."""
+    if team.size == 1:
+        return controller.run(overwrite=overwrite)
+    _check_same(team, controller)
+    if not team.is_chief:
+        log.info(
+            "%s: worker %d follows the chief, which keeps the run.", controller.mode, team.rank
+        )
+        with input_errors():
+            return _follow(team, controller.trainer)
+    leader = _Leader(team, controller.trainer)
+    result = dataclasses.replace(controller, trainer=leader).run(overwrite=overwrite)
+    team.announce(_ORDER, json.dumps({"result": result}).encode())
+    return result
+
+
+def _check_same(team: Team, controller: Controller) -> None:
+    own = {**controller.config, "data": dataset.content_of(controller.manifest)}
+    chief, *others = map(json.loads, team.gather("the config", json.dumps(own).encode()))
+    for rank, other in enumerate(others, 1):
+        if found := differences(chief, other):
+            raise InputError(
+                f"From the chief to worker {rank}, settings change: {describe_differences(found)}. "
+                "Give every worker the same config and the same prepared data."
+            )
+
+
+class _Leader(Trainer):
+    """Has the others advance whenever `trainer` does, starting from its state."""
+
+    def __init__(self, team: Team, trainer: Trainer) -> None:
+        self._team, self._trainer, self._began = team, trainer, False
+        self.attachment = trainer.attachment
+
+    def initialize(self) -> trees.Tree:
+        return self._trainer.initialize()
+
+    def restored(self, state: trees.Tree) -> None:
+        self._trainer.restored(state)
+
+    def advance(self, state: trees.Tree, start: int, stop: int) -> tuple[trees.Tree, writers.Row]:
+        self._team.announce(_ORDER, json.dumps({"advance": [start, stop]}).encode())
+        if not self._began:  # Also in a new run, whose state may hold a random key.
+            self._began = True
+            self._team.announce(_STATE, pack(trees.flatten(state)))
+            if self.attachment:
+                _send(self._team, self.attachment)
+        return self._trainer.advance(state, start, stop)
+
+    def scores(self, done: int) -> writers.Row:
+        return self._trainer.scores(done)
+
+    def result(self) -> dict[str, Any]:
+        return self._trainer.result()
+
+
+def _follow(team: Team, trainer: Trainer) -> dict[str, Any]:
+    state = None
+    while "advance" in (order := json.loads(team.announce(_ORDER))):
+        if state is None:
+            leaves = unpack(team.announce(_STATE))
+            state = trees.map_leaves(tf.constant, trees.unflatten(trainer.initialize(), leaves))
+            trainer.restored(state)
+            if trainer.attachment:
+                _receive(team, trainer.attachment)
+        state, _ = trainer.advance(state, *order["advance"])
+    return order["result"]
+
+
+def _send(team: Team, attachment: Attachment) -> None:
+    """In parts, as the whole may not fit in memory."""
+    part = bytearray()
+    for piece in attachment.dump():
+        if len(part) >= _PART_BYTES and piece:
+            team.announce(_ATTACHMENT, bytes(part))
+            part.clear()
+        part += piece
+    if part:
+        team.announce(_ATTACHMENT, bytes(part))
+
+
+def _receive(team: Team, attachment: Attachment) -> None:
+    part = io.BytesIO()
+
+    def read(count: int) -> bytes:
+        nonlocal part
+        content = part.read(count)
+        while len(content) < count:
+            part = io.BytesIO(team.announce(_ATTACHMENT))
+            content += part.read(count - len(content))
+        return content
+
+    attachment.load(read)
