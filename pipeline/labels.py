@@ -11,6 +11,7 @@ import pydantic
 
 from pipeline import schema
 from pipeline.errors import InputError
+from pipeline.features import public
 from pipeline.filters import Values, is_among, spellings
 from pipeline.manifest import LabelInfo
 from pipeline.sources.base import Column
@@ -23,11 +24,12 @@ _PLAIN_BINARY = {"0": "1", "0.0": "1.0", "false": "true", "no": "yes"}
 _STRAY_EXAMPLES, _STRAY_SHARE = 5, 0.01
 
 
-class Label(schema.Section):
+class Label(public.Scaling):
     """What a model is to predict.
 
     Attributes:
         map: Replaces spellings before anything else looks at the label.
+        vocabulary: Every value that it may have, in the order of the model's outputs.
     """
 
     column: schema.Text
@@ -35,6 +37,7 @@ class Label(schema.Section):
     above: schema.Number | None = None
     positive: Values | None = None
     map: dict[schema.Text, schema.Text] = pydantic.Field(default_factory=dict)
+    vocabulary: public.Listed | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -47,7 +50,17 @@ class Label(schema.Section):
             raise schema.key_error("map", "only a label of text can be mapped, not a number.")
         if "" in self.map.values():
             raise schema.key_error("map", "a label cannot be empty. Drop rows with data.filters.")
+        if self.vocabulary and not self.is_text:
+            raise schema.key_error("vocabulary", "only a label of text has one, not a number.")
+        if self.std and self.type != "number":
+            raise schema.key_error("mean", "this key needs type: number.")
         return self
+
+    def left_to_train(self) -> list[str]:
+        """The absent keys whose place the train split takes, in a model and its predictions."""
+        if self.type == "number":
+            return public.absent(self, "mean", "std")
+        return public.absent(self, "vocabulary") if self.is_text else []
 
     @property
     def is_text(self) -> bool:
@@ -94,10 +107,13 @@ class Label(schema.Section):
         train, everywhere = tallies["train"], sum(tallies.values(), Counter[str]())
         self._check_size(len(everywhere))
         if self.type == "number":
-            return info
+            return info.model_copy(update={"mean": self.mean, "std": self.std})
         if self.above is not None:
             return info.model_copy(update={"counts": [train["0"], train["1"]]})
-        vocabulary = sorted(train)
+        vocabulary = self.vocabulary or sorted(train)
+        if self.vocabulary:
+            self._check_listed(everywhere)
+            everywhere = Counter(self.vocabulary)
         counts, positive = [train[value] for value in vocabulary], None
         if self.type == "binary":
             positive = self._positive_spellings(everywhere)
@@ -118,7 +134,7 @@ class Label(schema.Section):
         warnings = []
         if info.counts and np.count_nonzero(info.counts) == 1:
             warnings.append(f"The train split has a single class of '{self.column}'.")
-        if not self.is_text or (self.type == "binary" and not self.positive):
+        if not self.is_text or self.vocabulary or (self.type == "binary" and not self.positive):
             return warnings
         positive = set(info.positive or ())
         known = positive.union(tallies["train"])
@@ -158,6 +174,15 @@ class Label(schema.Section):
             )
         positive = sorted(value for value in seen if value.lower() not in _PLAIN_BINARY)
         return positive or [_PLAIN_BINARY[min(seen).lower()]]
+
+    def _check_listed(self, seen: Counter[str]) -> None:
+        listed = set(self.vocabulary or ())
+        self._check_size(len(listed))
+        if others := Counter({value: n for value, n in seen.items() if value not in listed}):
+            raise InputError(
+                f"data.label.vocabulary: '{self.column}' also holds {_list(others)}. List these "
+                "too, give them in data.label.map, or drop their rows with data.filters."
+            )
 
     def _check_size(self, values: int) -> None:
         if values > MAX_CLASSES:

@@ -30,20 +30,27 @@ class Statistics(_Entry):
     max: float
 
 
+def _with_given(found: Statistics, mean: float | None, std: float | None) -> Statistics:
+    return found if std is None else found.model_copy(update={"mean": mean, "std": std})
+
+
 class FeatureInfo(_Entry):
     """What the train split showed of one feature, and all else that encoding it takes.
 
     Attributes:
         missing: How many train examples lack it.
         statistics: For `numeric` (stored as float), `integer` and `date` (int64).
+        mean, std: For those, what the config gave to standardize by, in place of train's.
+        missing_flag: Whether a model is told of a gap, if the config says.
         scale: For numbers and vectors that are not plainly standardized.
         log_statistics: With the scale `log`: those of sign(x) log(1 + |x|).
         boundaries: For a number in buckets: the greatest value of each but the last.
         vocabulary: For `categorical`, `multi` and `text`: commonest first, ties by value.
+            One that the config gave keeps its order.
         hash_buckets: In place of a vocabulary, into how many ids values are hashed.
         max_length: For `multi` and `text`: how many ids an example has.
         lowercase: For `text`: whether words are put in lower case.
-        means, stds: For `vector`: those of each component.
+        means, stds: For `vector`: those of each component, train's or given.
         parts: For `date`: what a model sees of it.
         format, separator: How the source wrote a `date` or a `multi`, where that needs saying.
         shape: For `image` (uint8 pixels, row by row, as one bytes value): height, width, channels.
@@ -52,6 +59,9 @@ class FeatureInfo(_Entry):
     type: str
     missing: int = 0
     statistics: Statistics | None = None
+    mean: float | None = None
+    std: float | None = None
+    missing_flag: bool | None = None
     scale: Literal["log", "none"] | None = None
     log_statistics: Statistics | None = None
     boundaries: list[float] | None = None
@@ -66,14 +76,25 @@ class FeatureInfo(_Entry):
     separator: str | None = None
     shape: tuple[int, int, int] | None = None
 
+    @property
+    def has_flag(self) -> bool:
+        return bool(self.missing) if self.missing_flag is None else self.missing_flag
+
+    @property
+    def scaling(self) -> Statistics:
+        """What standardizes a number, its logarithm, or a date's trend."""
+        found = self.log_statistics or self.statistics
+        assert found is not None
+        return _with_given(found, self.mean, self.std)
+
 
 class LabelInfo(_Entry):
     """The label. Records hold it raw: a float for `number` and with `above`, else UTF-8 bytes.
 
     Attributes:
-        vocabulary: The values seen in train, sorted, where the label is text.
+        vocabulary: Where the label is text, the given classes, or else train's values, sorted.
         counts: Train examples of each class; for `binary`, negatives and then positives.
-        statistics: For `number`.
+        statistics: For `number`. In a manifest, a given `mean` and `std` replace train's here.
         above: For `binary` from a number: positive means greater than this.
         positive: For `binary` from text: every spelling that means positive.
     """
@@ -83,6 +104,8 @@ class LabelInfo(_Entry):
     vocabulary: list[str] | None = None
     counts: list[int] | None = None
     statistics: Statistics | None = None
+    mean: float | None = None
+    std: float | None = None
     above: float | None = None
     positive: list[str] | None = None
 
@@ -136,6 +159,14 @@ class Manifest(_Entry):
     features: dict[str, FeatureInfo]
     label: LabelInfo | None = None
     warnings: list[str] = []
+
+    @pydantic.field_validator("label")
+    @classmethod
+    def _prefer_given(cls, label: LabelInfo | None) -> LabelInfo | None:
+        if not (label and label.statistics):
+            return label
+        scaling = _with_given(label.statistics, label.mean, label.std)
+        return label.model_copy(update={"statistics": scaling})
 
     def to_json(self) -> str:
         values = self.model_dump(mode="json", exclude_none=True)

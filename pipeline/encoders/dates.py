@@ -14,8 +14,8 @@ class DateEncoder(base.Encoder):
     stored = base.single(tf.int64)
 
     def __init__(self, info: FeatureInfo) -> None:
-        assert info.statistics is not None and info.parts
-        self._statistics, self._parts, self._flag = info.statistics, info.parts, bool(info.missing)
+        assert info.parts
+        self._statistics, self._parts, self._flag = info.scaling, info.parts, info.has_flag
         self.spec = tf.TensorSpec([sum(_WIDTHS[p] for p in info.parts) + self._flag], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:

@@ -16,12 +16,12 @@ def _stored(info: FeatureInfo) -> tf.io.FixedLenFeature:
 
 
 class NumberEncoder(Encoder):
-    """The scaled value, 0 if missing; beside it a missing flag, if train had any gaps."""
+    """The scaled value, 0 if missing; beside it a missing flag, if it has one."""
 
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
         self.stored = _stored(info)
-        self.spec = tf.TensorSpec([2 if info.missing else 1], tf.float32)
+        self.spec = tf.TensorSpec([2 if info.has_flag else 1], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         missing = base.is_missing(values)
@@ -34,9 +34,8 @@ class NumberEncoder(Encoder):
         if self._info.log_statistics:
             wide = tf.cast(values, tf.float64)
             logs = tf.sign(wide) * tf.math.log1p(tf.abs(wide))
-            return base.standardize(logs, self._info.log_statistics)
-        assert self._info.statistics is not None
-        return base.standardize(values, self._info.statistics)
+            return base.standardize(logs, self._info.scaling)
+        return base.standardize(values, self._info.scaling)
 
 
 class BucketEncoder(IdEncoder):
@@ -56,7 +55,7 @@ class BucketEncoder(IdEncoder):
 
 
 class VectorEncoder(Encoder):
-    """Each component scaled alone, all 0 if missing; then a missing flag, if train had any gaps."""
+    """Each component scaled alone, all 0 if missing; then a missing flag, if it has one."""
 
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
@@ -64,7 +63,7 @@ class VectorEncoder(Encoder):
         self.stored = tf.io.FixedLenFeature(
             [length], tf.float32, [base.MISSING[tf.float32]] * length
         )
-        self.spec = tf.TensorSpec([length + bool(info.missing)], tf.float32)
+        self.spec = tf.TensorSpec([length + info.has_flag], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         missing = base.is_missing(values[:, 0])
@@ -72,4 +71,4 @@ class VectorEncoder(Encoder):
             means = tf.constant(self._info.means, tf.float64)
             scales = tf.constant([std or 1.0 for std in self._info.stds or []], tf.float64)
             values = tf.cast((tf.cast(values, tf.float64) - means) / scales, tf.float32)
-        return base.with_gaps(values, missing, flag=bool(self._info.missing))
+        return base.with_gaps(values, missing, flag=self._info.has_flag)

@@ -37,3 +37,7 @@ class Feature(schema.Section):
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         """This type's fields of a `FeatureInfo`, from the summaries in shard order."""
         raise NotImplementedError
+
+    def left_to_train(self) -> list[str]:
+        """The absent keys whose place the train split takes, in what a model sees."""
+        raise NotImplementedError

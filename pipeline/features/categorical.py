@@ -7,7 +7,8 @@ import pyarrow as pa
 import pydantic
 
 from pipeline import schema
-from pipeline.features import vocabulary
+from pipeline.errors import InputError
+from pipeline.features import public, vocabulary
 from pipeline.features.base import Feature
 from pipeline.sources.base import Kind
 
@@ -26,17 +27,36 @@ class Categorical(Feature):
     max_size: schema.Count = 10_000
     min_count: schema.Count = 1
     hash_buckets: Annotated[schema.Count, pydantic.Field(le=MAX_HASH_BUCKETS)] | None = None
+    vocabulary: public.Listed | None = None
 
     @pydantic.model_validator(mode="after")
     def _hash_or_count(self) -> Self:
-        for key in ("max_size", "min_count"):
-            if self.hash_buckets and getattr(self, key) != type(self).model_fields[key].default:
+        for key in ("max_size", "min_count", "vocabulary"):
+            if getattr(self, key) == type(self).model_fields[key].default:
+                continue
+            if self.hash_buckets:
                 raise schema.key_error(key, "with hash_buckets there is no vocabulary. Remove one.")
+            if self.vocabulary and key != "vocabulary":
+                raise schema.key_error(key, "a given vocabulary is kept whole. Remove one.")
         return self
 
     def summarize(self, stored: pa.Array) -> pa.Table:
         return vocabulary.count(stored[:0] if self.hash_buckets else stored)
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        values = vocabulary.commonest(summaries, self.max_size, self.min_count)
-        return {"hash_buckets": self.hash_buckets} if self.hash_buckets else {"vocabulary": values}
+        given = self.given_values()
+        values = vocabulary.commonest(summaries, None if given else self.max_size, self.min_count)
+        if self.hash_buckets:
+            return {"hash_buckets": self.hash_buckets}
+        if given and values and set(given).isdisjoint(values):
+            raise InputError(
+                f"data.features: the vocabulary that begins with {given[0][:60]!r} holds none of "
+                f"train's values, such as {values[0][:60]!r}. Spell them as the data does."
+            )
+        return {"vocabulary": given or values}
+
+    def given_values(self) -> list[str]:
+        return self.vocabulary or []
+
+    def left_to_train(self) -> list[str]:
+        return [] if self.hash_buckets else public.absent(self, "vocabulary")

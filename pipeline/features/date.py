@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import pyarrow as pa
 import pydantic
 
 from pipeline import schema
-from pipeline.features import moments
+from pipeline.features import moments, public
 from pipeline.features.base import Feature
 from pipeline.features.moments import Moments
 from pipeline.manifest import DatePart
@@ -16,13 +16,20 @@ from pipeline.sources.base import Column
 from pipeline.sources.kinds.times import TimeFormat
 
 
-class Date(Feature):
+class Date(public.Scaling, Feature):
     kind = "time"
 
     format: TimeFormat | None = None
     parts: schema.OneOrMore[DatePart] = pydantic.Field(
         default=["trend", "month", "weekday", "hour"], min_length=1
     )
+    missing_flag: bool | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_trend(self) -> Self:
+        if self.std and "trend" not in self.parts:
+            raise schema.key_error("mean", "it scales the trend, which parts lacks. Remove it.")
+        return self
 
     def column(self, name: str) -> Column:
         return dataclasses.replace(super().column(name), format=self.format)
@@ -33,4 +40,9 @@ class Date(Feature):
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         (statistics,) = moments.total(summaries).statistics()
         parts = [part for part in get_args(DatePart) if part in self.parts]
-        return {"statistics": statistics, "parts": parts}
+        given = {"mean": self.mean, "std": self.std, "missing_flag": self.missing_flag}
+        return {"statistics": statistics, "parts": parts, **given}
+
+    def left_to_train(self) -> list[str]:
+        scaling = ("mean", "std") if "trend" in self.parts else ()
+        return public.absent(self, *scaling, "missing_flag")

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pydantic
 
 from pipeline import schema
+from pipeline.features import public
 from pipeline.features.base import Feature
 from pipeline.sources.base import Column
 
@@ -56,3 +57,6 @@ class Image(Feature):
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         return {"shape": tuple(source_type.shape)}
+
+    def left_to_train(self) -> list[str]:
+        return public.absent(self, "size", "channels")

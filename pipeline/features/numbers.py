@@ -1,5 +1,6 @@
 """`numeric` and `integer` features: standardized, on a log scale, or in quantile buckets."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pydantic
 
 from pipeline import schema
+from pipeline.features import public
 from pipeline.features.base import Feature
 from pipeline.features.moments import Moments
 from pipeline.features.quantiles import Sketch
@@ -15,14 +17,26 @@ from pipeline.features.quantiles import Sketch
 MAX_BUCKETS = 1000
 
 
-class _Number(Feature):
+class _Number(public.Scaling, Feature):
     scale: Literal["standard", "log", "none"] = "standard"
     buckets: Annotated[schema.Whole, pydantic.Field(ge=2, le=MAX_BUCKETS)] | None = None
+    boundaries: list[schema.Number] | None = pydantic.Field(None, min_length=1)
+    missing_flag: bool | None = None
 
     @pydantic.model_validator(mode="after")
     def _scale_or_buckets(self) -> Self:
         if self.buckets and self.scale != "standard":
             raise schema.key_error("scale", "buckets go by rank, which no scale moves. Remove one.")
+        if self.boundaries and (self.buckets or self.scale != "standard"):
+            key = "buckets" if self.buckets else "scale"
+            raise schema.key_error(key, "boundaries already say what a model sees. Remove one.")
+        if any(low >= high for low, high in itertools.pairwise(self.boundaries or ())):
+            raise schema.key_error("boundaries", "each must be greater than the one before.")
+        for key in ("mean", "missing_flag"):
+            if (self.buckets or self.boundaries) and getattr(self, key) is not None:
+                raise schema.key_error(key, "a model sees only the bucket's id. Remove it.")
+        if self.std and self.scale == "none":
+            raise schema.key_error("mean", "scale: none leaves the number as it is. Remove one.")
         return self
 
     def summarize(self, stored: pa.Array) -> pa.Table:
@@ -46,8 +60,24 @@ class _Number(Feature):
             "statistics": statistics[0],
             "scale": None if self.scale == "standard" else self.scale,
             "log_statistics": statistics[1] if self.scale == "log" else None,
-            "boundaries": sketch.boundaries(self.buckets) if self.buckets else None,
+            "boundaries": sketch.boundaries(self.buckets) if self.buckets else self._given(),
+            "mean": self.mean,
+            "std": self.std,
+            "missing_flag": self.missing_flag,
         }
+
+    def left_to_train(self) -> list[str]:
+        if self.buckets or self.boundaries:
+            return public.absent(self, "boundaries")
+        scaling = () if self.scale == "none" else ("mean", "std")
+        return public.absent(self, *scaling, "missing_flag")
+
+    def _given(self) -> list[float] | None:
+        if not self.boundaries:
+            return None
+        # Rounded as the values are, so that a value of 0.1 is not above a boundary of 0.1.
+        rounded = self.store(pa.array(self.boundaries)).to_numpy()
+        return np.nan_to_num(rounded).tolist()
 
 
 class Numeric(_Number):

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from pipeline import schema
+from pipeline.features import public
 from pipeline.features.categorical import Categorical
 
 MAX_LENGTH = 16_384
@@ -38,3 +39,6 @@ class Sequence(Categorical):
 
         ids = super().describe(noting_lengths(), source_type)
         return {**ids, "max_length": self.max_length or min(max(lengths), USUAL_MAX_LENGTH)}
+
+    def left_to_train(self) -> list[str]:
+        return [*super().left_to_train(), *public.absent(self, "max_length")]

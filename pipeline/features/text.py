@@ -19,3 +19,8 @@ class Text(Sequence):
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         return {**super().describe(summaries, source_type), "lowercase": self.lowercase}
+
+    def given_values(self) -> list[str]:
+        # Left as they are, `The` and `don't` would match no word.
+        found = self.items(pa.array(super().given_values(), pa.string())).flatten()
+        return list(dict.fromkeys(found.to_pylist()))

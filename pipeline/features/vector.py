@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
 import pydantic
 
 from pipeline import schema
-from pipeline.features import moments
+from pipeline.features import moments, public
 from pipeline.features.base import Feature, Separator
 from pipeline.features.moments import Moments
 from pipeline.sources.base import Column
@@ -16,13 +16,35 @@ from pipeline.sources.kinds.lists import MAX_NUMBERS
 
 
 class Vector(Feature):
-    """`length` defaults to the commonest among the first train rows."""
+    """`length` defaults to the commonest among the first train rows.
+
+    A given `mean` or `std` is one number for all components, or one for each.
+    """
 
     kind = "numbers"
 
     length: Annotated[schema.Count, pydantic.Field(le=MAX_NUMBERS)] | None = None
     separator: Separator | None = None
     scale: Literal["standard", "none"] = "standard"
+    mean: schema.OneOrMore[schema.Number] | None = None
+    std: schema.OneOrMore[schema.Positive] | None = None
+    missing_flag: bool | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_scaling(self) -> Self:
+        public.check_pair(self.mean, self.std)
+        if self.mean is None or self.std is None:
+            return self
+        if self.scale == "none":
+            raise schema.key_error(
+                "mean", "scale: none leaves the numbers as they are. Remove one."
+            )
+        if not self.length:
+            raise schema.key_error("length", "a given mean and std need this key beside them.")
+        for key, given in (("mean", self.mean), ("std", self.std)):
+            if len(given) not in (1, self.length):
+                raise schema.key_error(key, f"give one number, or {self.length}.")
+        return self
 
     def column(self, name: str) -> Column:
         shape = (self.length,) if self.length else None
@@ -37,8 +59,16 @@ class Vector(Feature):
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         components = moments.total(summaries).statistics()
+        means, stds = [each.mean for each in components], [each.std for each in components]
+        if self.mean and self.std:
+            means, stds = (given * (len(means) // len(given)) for given in (self.mean, self.std))
         return {
             "scale": None if self.scale == "standard" else self.scale,
-            "means": [each.mean for each in components],
-            "stds": [each.std for each in components],
+            "means": means,
+            "stds": stds,
+            "missing_flag": self.missing_flag,
         }
+
+    def left_to_train(self) -> list[str]:
+        scaling = () if self.scale == "none" else ("mean", "std")
+        return public.absent(self, "length", *scaling, "missing_flag")

@@ -12,7 +12,7 @@ def count(values: pa.Array) -> pa.Table:
     return table.filter(pc.not_equal(table["value"], ""))
 
 
-def commonest(shards: Iterable[pa.Table], max_size: int, min_count: int) -> list[str]:
+def commonest(shards: Iterable[pa.Table], max_size: int | None, min_count: int) -> list[str]:
     """From each shard's `count`. Ties break by value."""
     parts: list[pa.Table] = []
     for shard in shards:

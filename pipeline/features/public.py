@@ -1,0 +1,75 @@
+"""Values that a config gives in place of the train split's, so that none of them is private."""
+
+from collections import Counter
+from typing import Annotated, Any, Self
+
+import pydantic
+
+from pipeline import schema
+
+MAX_FILE_BYTES = 64 << 20
+
+
+class Scaling(schema.Section):
+    """The keys `mean` and `std`."""
+
+    mean: schema.Number | None = None
+    std: schema.Positive | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        check_pair(self.mean, self.std)
+        return self
+
+
+def check_pair(mean: object, std: object) -> None:
+    if (mean is None) != (std is None):
+        raise schema.key_error("mean" if mean is None else "std", "give both mean and std.")
+
+
+def absent(section: schema.Section, *keys: str) -> list[str]:
+    return [key for key in keys if getattr(section, key) is None]
+
+
+def _read_if_file(value: Any, info: pydantic.ValidationInfo) -> Any:
+    """The values become part of the config, so a changed file is a changed config."""
+    if not isinstance(value, str):
+        return value
+    path = schema.resolve_path(value, info)
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ValueError(
+            f"cannot read {path}: {error.strerror}. Give a list, or a local file of a value a line"
+        ) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is above the limit of {MAX_FILE_BYTES >> 20} MiB. Shorten it")
+    try:
+        text = content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        )
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8. Save it as that") from None
+    lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
+    if tabbed := next((line for line in lines if "\t" in line.strip()), None):
+        raise ValueError(f"{path} has several columns, as in {tabbed[:60]!r}. Keep only the values")
+    return lines
+
+
+def _check_values(values: list[str]) -> list[str]:
+    values = [value.strip() for value in values]
+    if not values or "" in values:
+        raise ValueError("give at least one value, and no empty one")
+    ((value, count),) = Counter(values).most_common(1)
+    if count > 1:
+        raise ValueError(f"{value[:60]!r} is there {count} times. Keep one")
+    return values
+
+
+#: Different values in a set order: a list, or a file with one on each line.
+Listed = Annotated[
+    list[schema.Text],
+    pydantic.BeforeValidator(_read_if_file),
+    pydantic.AfterValidator(_check_values),
+]
