@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from federated.aggregators.base import Stage, StreamingCombiner
+from federated.aggregators.base import Passed, Stage, StreamingCombiner
 from federated.aggregators.chain import COMBINER, Chain
 from federated.aggregators.clipping import Clipping
 from pipeline.errors import InputError
@@ -20,6 +20,12 @@ class PrivateClipping(Clipping):
 
     denominator: int
 
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+        # No scaling bounds a NaN. One from an earlier stage would tell that its client took part.
+        finite = tf.math.is_finite(trees.norm(update))
+        update = trees.map_leaves(lambda x: tf.where(finite, x, tf.zeros([], x.dtype)), update)
+        return super().apply(state, memory, update, seed)
+
     def share_below(self, state: Tree, clipped: tf.Tensor, clients: tf.Tensor) -> tf.Tensor:
         # Each client adds a half or takes one away, so the number of clients stays hidden too.
         return 0.5 + (clients / 2 - clipped + state["noise"]) / self.denominator
@@ -32,6 +38,10 @@ class NoisedMean(StreamingCombiner):
     needs_no_clients = True
 
     denominator: int
+
+    def weight(self, examples: tf.Tensor) -> tf.Tensor:
+        # Only an update's plain numbers are weighed by this. They pass no clip, so none may count.
+        return tf.zeros_like(examples)
 
     def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
         return update

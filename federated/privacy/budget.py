@@ -1,6 +1,7 @@
 """A private run's noise, and the epsilon that it has spent."""
 
 import functools
+import logging
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import tensorflow as tf
 from federated.aggregators.chain import Chain
 from federated.aggregators.mean import Mean
 from federated.config import FederatedConfig
+from federated.privacy import scope
 from federated.privacy.aggregators import PrivateChain, PrivateClipping
 from federated.privacy.ftrl import Ftrl
 from federated.privacy.gaussian import Gaussian
@@ -17,6 +19,8 @@ from federated.privacy.secret import Purpose, Secret
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
 from training.trees import Tree
+
+log = logging.getLogger("fedbeam")
 
 _KEY = "federated.privacy"
 _MECHANISMS = {"gaussian": Gaussian, "ftrl": Ftrl}
@@ -47,6 +51,13 @@ class Budget:
                 f"{self._stated.population:,} (all the clients, or noise_population)."
             )
         self._delta = self._settings.delta or min(self._stated.population**-1.1, 1e-5)
+        if self._delta * population >= 1:
+            log.warning(
+                "%s.delta: %g would allow publishing some of the %s clients' data outright. "
+                "Set it well below %.2g.",
+                *(_KEY, self._delta, f"{population:,}", 1 / population),
+            )
+        self._not_covered = scope.not_covered(settings, manifest)
         self._restored_noise: float | None = None
         self._spent = functools.lru_cache(maxsize=2)(self._epsilons)
 
@@ -92,8 +103,8 @@ class Budget:
             "delta": self._delta,
             "noise_multiplier": self._real_noise,
             "mechanism": settings.mechanism,
-            "unit": _unit(self._manifest.config["client"]),
-            "not_covered": _not_covered(self._manifest, fixed_seed=settings.seed is not None),
+            "unit": scope.unit(self._manifest),
+            "not_covered": self._not_covered,
         }
         if settings.noise_cohort:
             result["simulated"] = {
@@ -140,22 +151,3 @@ class Budget:
             on_count = self._secret.generator(Purpose.COUNT_NOISE, round).normal(0, deviation)
             on_sum = (on_sum**-2 - (2 * deviation) ** -2) ** -0.5
         return np.float32(on_sum) * self.mechanism.noise(round, entries), on_count
-
-
-def _unit(client: dict[str, Any]) -> str:
-    if "partition" in client:
-        return f"one client of a synthetic {client['partition']} partition, which is not a user"
-    if "column" in client:
-        return f"all the rows with one value of the column '{client['column']}'"
-    return "all the rows of one file"
-
-
-def _not_covered(manifest: Manifest, *, fixed_seed: bool) -> list[str]:
-    return [
-        *(["everything, for anyone who knows the fixed privacy.seed"] if fixed_seed else []),
-        "vocabularies and statistics that come from the train split",
-        "the number of clients",
-        "metrics, in metrics.csv and in this result",
-        "the tuning of settings, and other runs on the same clients",
-        "checkpoints, which hold the key to the noise",
-    ]

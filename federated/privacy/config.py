@@ -7,6 +7,9 @@ import pydantic
 from federated.aggregators.bound import Bound
 from pipeline import schema
 
+# Beyond these, float32 would lose the noise or the norm that is to be clipped.
+_LEAST, _MOST = 1e-12, 1e9
+
 
 class Privacy(schema.Section):
     mechanism: Literal["gaussian", "ftrl"] = "gaussian"
@@ -24,6 +27,13 @@ class Privacy(schema.Section):
     def _check_together(self) -> Self:
         if (self.noise_multiplier is None) == (self.epsilon is None):
             raise ValueError("give either noise_multiplier, or the epsilon to find one for")
+        for key in ("noise_multiplier", "clip", "clip_start"):
+            value = getattr(self, key)
+            if isinstance(value, float) and not _LEAST <= value <= _MOST:
+                raise schema.key_error(key, f"give a number from {_LEAST:g} to {_MOST:g}")
+        for key in ("clip_start", "clip_quantile"):
+            if self.clip != "adaptive" and getattr(self, key) != Privacy.model_fields[key].default:
+                raise schema.key_error(key, "this key needs clip: adaptive")
         if self.mechanism == "ftrl" and self.clip == "adaptive":
             raise schema.key_error("clip", "one tree's noise needs one clip. Give ftrl a number")
         if self.noise_population and not self.noise_cohort:

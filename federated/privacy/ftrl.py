@@ -36,14 +36,17 @@ class Ftrl(Mechanism):
         top = ((before + 1) & ~before).bit_length() - 1
         return node(top, before + 1) - sum(node(level, before) for level in range(top))
 
-    def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+    def quick_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
         import dp_accounting as dp
 
         whole, rest = divmod(rounds, self.epoch)
-        trees = [self.epoch] * whole + [rest] * bool(rest)
         accountant = dp.rdp.RdpAccountant(None, dp.NeighboringRelation.REPLACE_SPECIAL)
-        event = dp.SingleEpochTreeAggregationDpEvent(noise_multiplier, trees)
-        return float(accountant.compose(event).get_epsilon(delta))
+        # An event for each tree: one event of several trees assumes that no client is in two.
+        for leaves, trees in ((self.epoch, whole), (rest, 1)):
+            if leaves and trees:
+                tree = dp.SingleEpochTreeAggregationDpEvent(noise_multiplier, leaves)
+                accountant.compose(tree, trees)
+        return float(accountant.get_epsilon(delta))
 
 
 @functools.lru_cache(maxsize=2)

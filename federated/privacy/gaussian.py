@@ -3,13 +3,20 @@
 McMahan et al. 2018, "Learning Differentially Private Recurrent Language Models", arXiv:1710.06963.
 """
 
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
-from federated.privacy.mechanism import Mechanism
+from federated.privacy.mechanism import MIN_NOISE, Mechanism
 from federated.privacy.secret import Purpose
 
-# Above this the tighter accountant takes minutes and gigabytes, for a guarantee that means little.
-_TIGHT_BELOW = 50
+# The tight accountant's time and memory grow with epsilon and the rounds. A coarser grid still
+# gives an upper bound.
+_FINE_BELOW, _TIGHT_BELOW, _TIGHT_ROUNDS = 10, 50, 1_000_000
 
 
 class Gaussian(Mechanism):
@@ -22,13 +29,41 @@ class Gaussian(Mechanism):
     def noise(self, round: int, entries: int) -> np.ndarray:
         return self.secret.generator(Purpose.NOISE, round).standard_normal(entries, np.float32)
 
-    def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+    def quick_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
         import dp_accounting as dp
 
-        one = dp.PoissonSampledDpEvent(
-            self.size / self.population, dp.GaussianDpEvent(noise_multiplier)
-        )
-        bound = dp.rdp.RdpAccountant().compose(one, rounds).get_epsilon(delta)
-        if bound < _TIGHT_BELOW:
-            bound = min(bound, dp.pld.PLDAccountant().compose(one, rounds).get_epsilon(delta))
-        return float(bound)
+        one = dp.GaussianDpEvent(noise_multiplier)
+        if noise_multiplier >= MIN_NOISE:  # Below it, the series for sampling loses its precision.
+            one = dp.PoissonSampledDpEvent(self.size / self.population, one)
+        with _quiet():
+            return float(dp.rdp.RdpAccountant().compose(one, rounds).get_epsilon(delta))
+
+    def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+        bound = self.quick_epsilon(noise_multiplier, rounds, delta)
+        if not 0 < bound < _TIGHT_BELOW or rounds > _TIGHT_ROUNDS:
+            return bound
+        grid = 1e-4 if bound < _FINE_BELOW else 1e-3
+        losses = _losses(noise_multiplier, self.size / self.population, grid).self_compose(rounds)
+        return min(bound, float(losses.get_epsilon_for_delta(delta)))
+
+
+@functools.lru_cache(maxsize=4)
+def _losses(noise_multiplier: float, rate: float, grid: float) -> Any:
+    """One round's privacy loss distribution, which takes far longer to make than to compose."""
+    from dp_accounting.pld import privacy_loss_distribution
+
+    return privacy_loss_distribution.from_gaussian_mechanism(
+        noise_multiplier, sampling_prob=rate, value_discretization_interval=grid
+    )
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The accountant warns of each order that it leaves out, though its bound still holds."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,6 +1,8 @@
 """What a private mechanism provides. Its sampling, noise and accounting must agree."""
 
 import dataclasses
+import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -22,16 +24,35 @@ class Mechanism(Sampler):
         """What a round adds to the sum of updates, for a clip and a noise multiplier of 1."""
         raise NotImplementedError
 
-    def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+    def quick_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+        """An upper bound by Renyi divergences."""
         raise NotImplementedError
+
+    def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+        """The least upper bound that we can compute."""
+        return self.quick_epsilon(noise_multiplier, rounds, delta)
 
     def calibrate(self, epsilon: float, rounds: int, delta: float) -> float | None:
         """The least noise multiplier, within 0.1%, that spends at most `epsilon`, if any does."""
-        low, high = MIN_NOISE, MAX_NOISE
-        if self.epsilon(high, rounds, delta) > epsilon:
+        # The tight accountant is slow on little noise, so the quick one says where to begin.
+        near = _least(lambda z: self.quick_epsilon(z, rounds, delta) / epsilon, 1.0, step=10)
+        return _least(lambda z: self.epsilon(z, rounds, delta) / epsilon, near or MAX_NOISE, 1.25)
+
+
+def _least(spent: Callable[[float], float], start: float, step: float) -> float | None:
+    """The least noise that was seen to spend a share of 1 or less. More noise spends less."""
+    low, high, noise = (0.0, math.inf), (math.inf, 0.0), start  # Each a noise and what it spends.
+    while high[0] > max(low[0] * 1.001, MIN_NOISE):
+        if low[0] >= MAX_NOISE:
             return None
-        while high / low > 1.001:
-            middle = (low * high) ** 0.5
-            enough = self.epsilon(middle, rounds, delta) <= epsilon
-            low, high = (low, middle) if enough else (middle, high)
-        return high
+        share = spent(noise)
+        low, high = (low, (noise, share)) if share <= 1 else ((noise, share), high)
+        if low[0] and high[0] < math.inf:
+            # Near enough a power law. The margins keep a poor guess from stalling the search.
+            part = math.log(low[1]) / math.log(low[1] / high[1]) if high[1] else 0.5
+            part = min(part, 0.95) if part > 0.05 else 0.05
+            noise = low[0] * (high[0] / low[0]) ** part
+        else:
+            noise = min(max(noise * step if low[0] else noise / step, MIN_NOISE), MAX_NOISE)
+            step *= step
+    return high[0]

@@ -1,0 +1,35 @@
+"""Whom a run's guarantee protects, and what lies outside it."""
+
+from federated.config import FederatedConfig
+from pipeline.features.provenance import taken_from_train
+from pipeline.manifest import Manifest
+
+
+def unit(manifest: Manifest) -> str:
+    client = manifest.config["client"]
+    if "partition" in client:
+        return f"one client of a synthetic {client['partition']} partition, which is not a user"
+    if "column" in client:
+        return f"all the rows with one value of the column '{client['column']}'"
+    return "all the rows of one file"
+
+
+def not_covered(settings: FederatedConfig, manifest: Manifest) -> list[str]:
+    assert settings.privacy is not None
+    found = []
+    if settings.privacy.seed is not None:
+        found.append("everything, for anyone who knows the fixed privacy.seed")
+    if taken := taken_from_train(manifest):
+        named = ", ".join(f"'{name}' ({', '.join(keys)})" for name, keys in taken.items())
+        found.append(f"vocabularies and statistics that come from the train split: {named}")
+    if manifest.config.get("join") or manifest.config.get("transform"):
+        found.append("what a join or a transform carries from one client's rows to another's")
+    if settings.faults:
+        found.append("which clients are faulty, as that goes by their place among all")
+    return [
+        *found,
+        "the number of clients, and which rows went to the train split",
+        "metrics and logs, and the description of the data in dataset.json and the report",
+        "the tuning of settings, and other runs on the same clients",
+        "checkpoints, which hold the key to the noise",
+    ]
