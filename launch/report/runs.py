@@ -1,5 +1,6 @@
 """What the report knows of one run."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
@@ -29,6 +30,15 @@ class Run:
         if self.result:
             return self.result["mode"]
         return "federated" if "federated" in self.config else "central"
+
+    @property
+    def privacy(self) -> Mapping[str, Any] | None:
+        """The guarantee of a private run that has finished."""
+        return (self.result or {}).get("privacy")
+
+    @property
+    def is_private(self) -> bool:
+        return bool(self.privacy or self.config.get("federated", {}).get("privacy"))
 
     @property
     def length(self) -> str:
@@ -61,6 +71,13 @@ class Run:
 
 
 def _identity(manifest: Manifest) -> tuple[object, ...]:
-    source = {**manifest.config.get("source", {}), "files": None}
+    """Checksums stand for the files of the source, the joins, the transform and the exclusions."""
+    config = copy.deepcopy(manifest.config)
+    for reader in (config, *(config.get("join") or {}).values()):
+        reader.get("source", {}).pop("files", None)
+    if transform := config.get("transform"):
+        transform["name"] = transform["name"].rpartition(":")[2]
+    if exclusions := config.get("exclude_clients"):
+        del exclusions["file"]
     sizes = {name: split.examples for name, split in manifest.splits.items()}
-    return {**manifest.config, "source": source}, [file.sha256 for file in manifest.sources], sizes
+    return config, [file.sha256 for file in manifest.sources], sizes

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from launch.report import privacy
+
 #: The content of a `result.json`.
 Result = Mapping[str, Any]
 #: The splits on which a run is judged, the better one first.
@@ -77,7 +79,12 @@ class ScoreTable:
 
 
 def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
-    """A table for each held-out split that any of the named results has."""
+    """A table for each held-out split that any of the named results has.
+
+    A private run's scores never stand without its epsilon, nor is that lost for lack of scores.
+    """
+    spent = [privacy.figures(r["privacy"]) if r.get("privacy") else {} for r in results.values()]
+    guarantees = {name: [s.get(name, "-") for s in spent] for each in spent for name in each}
     tables = []
     for split in HELD_OUT:
         scores = [result.get(split, {}) for result in results.values()]
@@ -86,7 +93,9 @@ def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
             for metric in metrics_among(set().union(*scores))
         }
         if rows:
-            tables.append(ScoreTable(split, list(results), rows))
+            tables.append(ScoreTable(split, list(results), rows | guarantees))
+    if guarantees and not tables:
+        return [ScoreTable("privacy", list(results), guarantees)]
     return tables
 
 
@@ -105,20 +114,25 @@ def diverged(result: Result) -> bool:
     return any(loss is None or not math.isfinite(loss) for loss in losses)
 
 
-def describe_gap(central: Result, federated: Result) -> str | None:
-    """What federating cost, in a sentence; None if the two results cannot be compared."""
-    found = headline(central)
-    if found is None or found != headline(federated) or diverged(central) or diverged(federated):
+def describe_gap(baseline: Result, federated: Result) -> str | None:
+    """What federating or privacy cost, in a sentence; None if the two cannot be compared."""
+    found = headline(baseline)
+    if found is None or found != headline(federated) or diverged(baseline) or diverged(federated):
         return None
     split, metric = found
-    before, after = central[split][metric.key], federated[split][metric.key]
+    before, after = baseline[split][metric.key], federated[split][metric.key]
     if before is None or after is None or not math.isfinite(after - before):
         return None
+    cause, otherwise = "Federating", "with all the data in one place"
+    if spent := federated.get("privacy"):
+        cause = f"Federating with {privacy.cost(spent)}"
+        if baseline["mode"] == "federated":
+            cause, otherwise = f"Adding {privacy.cost(spent)}", "federated without it"
     subject = f"{split} {metric.title}"
     if metric.show(before) == metric.show(after):
-        return f"Federating leaves {subject} unchanged, at {metric.show(after)}."
+        return f"{cause} leaves {subject} unchanged, at {metric.show(after)}."
     verb = "improves" if (after > before) == metric.higher_is_better else "worsens"
     return (
-        f"Federating {verb} {subject} by {metric.show_gap(after - before)}: "
-        f"{metric.show(after)}, against {metric.show(before)} with all the data in one place."
+        f"{cause} {verb} {subject} by {metric.show_gap(after - before)}: "
+        f"{metric.show(after)}, against {metric.show(before)} {otherwise}."
     )

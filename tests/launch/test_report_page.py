@@ -138,3 +138,69 @@ def test_the_same_bytes_in_another_folder_are_the_same_data():
     config = {**MANIFEST.config, "source": {"format": "csv", "files": ["/b/x.csv"]}}
     moved = make_run("federated", manifest=MANIFEST.model_copy(update={"config": config}))
     assert moved.shares_data_with(make_run("central"))
+
+
+def test_side_files_in_another_folder_are_the_same_data_too():
+    def run(folder, function="clean", sha256="ab"):
+        config = {
+            **MANIFEST.config,
+            "join": {"plans": {"source": {"files": [f"{folder}/plans.csv"]}, "column": ["plan"]}},
+            "transform": {"name": f"{folder}/clean.py:{function}"},
+            "exclude_clients": {"file": f"{folder}/gone.txt"},
+        }
+        sources = [MANIFEST.sources[0].model_copy(update={"sha256": sha256})]
+        changed = MANIFEST.model_copy(update={"config": config, "sources": sources})
+        return make_run("central", manifest=changed)
+
+    assert run("/a").shares_data_with(run("/b"))
+    assert not run("/a").shares_data_with(run("/a", function="other"))
+    assert not run("/a").shares_data_with(run("/a", sha256="cd"))
+
+
+def private_run(split="test", **keys):
+    run = make_run("federated", name="private", split=split, loss=0.5, auc=0.8)
+    run.result["privacy"] = {
+        "epsilon": 1.9921,
+        "delta": 1e-5,
+        "noise_multiplier": 1.5,
+        "mechanism": "gaussian",
+        "unit": "one <user>",
+        "not_covered": ["the tuning"],
+        **keys,
+    }
+    return run
+
+
+def test_the_costs_of_federating_and_of_privacy_are_told_apart():
+    central, federated = make_run("central"), make_run("federated", loss=0.4, auc=0.87)
+    text = Page(private_run(), federated, central).text
+    for words in (
+        "What federating and privacy cost",
+        "federated beside central. Federating worsens test AUC by 0.0300",
+        "private beside federated. Adding privacy at epsilon 2 worsens test AUC by 0.0700",
+        "Epsilon - - 2 Delta - - 1e-05",
+        "at delta 1e-05, for one <user>.",
+        "Not covered: the tuning",
+    ):
+        assert words in text
+    assert "imulated" not in text
+    assert "with privacy at epsilon 2 worsens test AUC by 0.1" in Page(central, private_run()).text
+    assert "What privacy costs" in Page(federated, private_run()).text
+
+
+def test_a_simulated_epsilon_is_marked_wherever_it_stands():
+    simulated = {"epsilon": 1.234, "cohort": 5000, "population": 10**6}
+    text = Page(make_run("central"), private_run(epsilon=None, simulated=simulated)).text
+    assert text.count("1.24") == 3
+    for words in (
+        "a simulated epsilon 1.24 (really unbounded)",
+        "Simulated epsilon (no guarantee) - 1.24",
+        "Simulated, and not a guarantee. This run has the noise that 5,000 clients",
+    ):
+        assert words in text
+
+
+@pytest.mark.parametrize("split", ["test", None])
+def test_the_printed_summary_states_epsilon_even_without_scores(split):
+    table = score_tables({"federated": private_run(split).result})[0]
+    assert table.as_text().split()[-4:] == ["Epsilon", "2", "Delta", "1e-05"]

@@ -1,0 +1,33 @@
+"""A private run's guarantee, in words and figures."""
+
+import decimal
+from collections.abc import Mapping
+from typing import Any
+
+#: The `privacy` of a `result.json`.
+Privacy = Mapping[str, Any]
+
+
+def show_epsilon(epsilon: float | None) -> str:
+    """Rounded up, so that it never claims more than was shown. None stands for infinity."""
+    if epsilon is None:
+        return "unbounded"
+    return f"{float(decimal.Context(3, decimal.ROUND_CEILING).create_decimal(repr(epsilon))):g}"
+
+
+def figures(privacy: Privacy) -> dict[str, str]:
+    """Its cells in a table of scores, by the heading of their row."""
+    cells = {"Epsilon": show_epsilon(privacy["epsilon"]), "Delta": f"{privacy['delta']:.3g}"}
+    if simulated := privacy.get("simulated"):
+        cells["Simulated epsilon (no guarantee)"] = show_epsilon(simulated["epsilon"])
+    return cells
+
+
+def cost(privacy: Privacy) -> str:
+    """What was bought, as in `privacy at epsilon 2`."""
+    if simulated := privacy.get("simulated"):
+        return (
+            f"the noise of a simulated epsilon {show_epsilon(simulated['epsilon'])} "
+            f"(really {show_epsilon(privacy['epsilon'])})"
+        )
+    return f"privacy at epsilon {show_epsilon(privacy['epsilon'])}"
