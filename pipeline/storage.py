@@ -58,7 +58,8 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror or error}.") from None
+        cause = str(error.strerror or error).rstrip(".")
+        raise InputError(f"{path}: cannot read it: {cause}.") from None
 
 
 def exists(path: str) -> bool:

@@ -53,6 +53,14 @@ class Column:
 
 
 @dataclasses.dataclass(frozen=True)
+class Spare(Column):
+    """Text that the config does not name, read in case a transform wants it. It costs no row.
+
+    A list arrives as JSON, and any other cell that is not text as null.
+    """
+
+
+@dataclasses.dataclass(frozen=True)
 class Input:
     """A file, or files that only make sense together.
 

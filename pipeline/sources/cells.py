@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipeline.errors import InputError
 from pipeline.sources import kinds
-from pipeline.sources.base import Column, Rejected, Rows
+from pipeline.sources.base import Column, Rejected, Rows, Spare
 
 #: Some rows, in order, and their cells, which have one type.
 Group = tuple[np.ndarray, pa.Array]
@@ -24,7 +24,8 @@ class RowBuilder:
         self._faults: dict[int, str] = {}
 
     def reject(self, row: int, reason: str, column: Column | None = None) -> None:
-        self._faults.setdefault(int(row), f"{column.name}: {reason}" if column else reason)
+        if not isinstance(column, Spare):
+            self._faults.setdefault(int(row), f"{column.name}: {reason}" if column else reason)
 
     def add(self, column: Column, cells: pa.Array) -> None:
         """Takes one cell a row. Raises InputError if their type cannot hold the column."""

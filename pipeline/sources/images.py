@@ -83,10 +83,6 @@ class ImagesSource(FileSource):
 
     def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
         (root,) = input.paths
-        if scratch.startswith(f"{root}/"):
-            raise InputError(
-                f"The output is inside {root}, whose files must not change. Give another output."
-            )
         names = (name for name in storage.listing(root) if _is_image(root, name))
         for start in itertools.count(0, _PIECE_FILES):
             if not (batch := list(itertools.islice(names, _PIECE_FILES))):

@@ -34,6 +34,11 @@ class Table:
 
     def cut(self, input: Input, scratch: str) -> Iterator[Any]:
         """The source's pieces. With images, parts of them whose pixels fit in memory."""
+        if scratch.startswith(f"{input.paths[0]}/"):
+            raise InputError(
+                f"The output is inside {input.paths[0]}, whose files must not change. Give another "
+                "output."
+            )
         columns = self._columns
         if not any(column.kind in images.KINDS for column in columns):
             yield from self.source.cut(input, columns, scratch)

@@ -197,3 +197,12 @@ def test_the_job_gives_the_same_dataset_in_an_object_store(write_table, prepare_
     for name in ("in/rows.csv", "out/manifest.json", "out/.fedbeam"):
         del OBJECTS[f"bucket://b/{name}"]
     assert {f"bucket://b/out/{name}": data for name, data in local.contents().items()} == OBJECTS
+
+
+def test_a_message_ends_in_one_full_stop(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError("Access denied.")
+
+    monkeypatch.setattr(Bucket, "open", refuse)
+    with pytest.raises(InputError, match=r"Access denied\.$"):
+        storage.read("bucket://a/b")

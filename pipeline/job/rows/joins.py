@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -131,17 +131,6 @@ class SideTable:
 
     def _counter(self, what: str) -> str:
         return f"join/{self.name}/{what}"
-
-
-def extend(sides: Sequence[SideTable], rows: Batch, most: int, tally: Tally) -> Iterator[Batch]:
-    """The rows with all side columns, in batches that these enlarge by about `most` bytes."""
-    added = sum(side.row_bytes for side in sides)
-    step = max(int(most / added) if added else len(rows), 1)
-    for start in range(0, len(rows), step):
-        batch = rows[start : start + step]
-        for side in sides:
-            batch = side.extend(batch, tally)
-        yield batch
 
 
 def _find(keys: pa.Array, among: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 
@@ -34,7 +35,14 @@ class Steps:
 
     def apply(self, rows: Rows, most_bytes: int, tally: Tally) -> Iterator[Batch]:
         """The rows with every column that the config names, in batches that are not empty."""
-        for batch in joins.extend(self.sides, Batch(rows.columns, rows.numbers), most_bytes, tally):
+        whole = Batch(rows.columns, rows.numbers)
+        # Joined columns and decoded images can dwarf a piece, so it grows a slice at a time.
+        added = sum(step.row_bytes for step in (*self.sides, self.transformer) if step)
+        length = max(int(most_bytes / added) if added else len(whole), 1)
+        for start in range(0, len(whole), length):
+            batch = whole[start : start + length]
+            for side in self.sides:
+                batch = side.extend(batch, tally)
             kept = self.transformer.apply(batch, tally) if batch and self.transformer else batch
             if kept:
                 yield kept
@@ -130,7 +138,8 @@ def _open_transformed(
     table, steps = _open_joined(config, inputs, [*given, *provided], catalog)
 
     def giving(columns: dict[Column, Column]) -> Steps:
-        transformer = transform.Transformer(keys, function, given, columns)
+        folder = os.path.dirname(inputs[0].paths[0])
+        transformer = transform.Transformer(keys, function, given, columns, folder)
         return dataclasses.replace(steps, transformer=transformer)
 
     @functools.cache

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,7 @@ from pipeline.job.rows.catalog import Catalog
 from pipeline.job.rows.loaded import Loaded
 from pipeline.sections.transform import Transform
 from pipeline.sources import kinds
-from pipeline.sources.base import Column
+from pipeline.sources.base import Column, Spare
 from pipeline.sources.names import loose
 
 KEY = "data.transform"
@@ -39,7 +40,7 @@ def plan(
     first_use = {column.name: column for column in reversed(provided)}
     spelt = {loose(column.name): column.name for column in reversed(wanted)}
     if keys.columns is None:
-        key = f"{KEY}, unless {KEY}.columns leaves it out,"
+        key = f"{KEY} (unless {KEY}.columns leaves it out)"
         asked = {column.name for column in wanted}
         names = (
             e.name if e.name in asked else spelt.get(loose(e.name), e.name) for e in catalog.entries
@@ -47,8 +48,9 @@ def plan(
         declared = dict.fromkeys(names)
     else:
         key = f"{KEY}.columns"
+    unused = Spare if keys.columns is None else Column
     given = [
-        Column(name, kind, key) if kind else first_use.get(name, Column(name, "text", key))
+        Column(name, kind, key) if kind else first_use.get(name, unused(name, "text", key))
         for name, kind in declared.items()
         if name != ROW
     ]
@@ -81,12 +83,20 @@ class Transformer:
     Attributes:
         given: The columns that it gets.
         wanted: Maps each column that the config names to the column as it is read.
+        folder: Where a relative path that it returns starts, if the feature has no root.
     """
 
     keys: Transform
     function: Loaded[plugins.Plugin]
     given: Sequence[Column]
     wanted: Mapping[Column, Column]
+    folder: str
+
+    @property
+    def row_bytes(self) -> int:
+        """The pixels that a row may gain, from the paths that the function returns."""
+        shapes = (c.shape or () for c in self.wanted.values() if c.kind == "image")
+        return sum(math.prod(size or 1 for size in shape) for shape in shapes)
 
     def apply(self, batch: Batch, tally: Tally) -> Batch | None:
         """The rows that it keeps, if any, with the wanted columns."""
@@ -175,7 +185,7 @@ class Transformer:
         return pc.if_else(same, original, self._convert(pc.if_else(same, None, cells), column))
 
     def _convert(self, cells: pa.Array, column: Column) -> pa.Array:
-        converted = kinds.convert(cells, self.wanted[column], kinds.Spelling())
+        converted = kinds.convert(cells, self.wanted[column], kinds.Spelling(folder=self.folder))
         if converted.failures:
             raise self._fault(
                 f"returned a value in '{column.name}' that {column.key} cannot take: "

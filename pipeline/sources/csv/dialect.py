@@ -46,10 +46,11 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """The first records that are not blank, as one dialect splits them."""
+    """The first records that are not blank, as one dialect splits them, below any `sep_line`."""
 
     dialect: Dialect
     rows: list[Row]
+    sep_line: str = ""
 
     def share_of_width(self, width: int) -> float:
         fitting = sum(row.used <= width <= len(row.cells) for row in self.rows)
@@ -66,9 +67,10 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
     start, line = 0, 1
     while line <= keys.skip_lines and start < len(head) and (match := _LINE.match(head, start)):
         start, line = match.end(), line + 1
-    stated = keys.delimiter
+    stated, sep_line = keys.delimiter, ""
     if match := _SEP_LINE.match(head, start):
         start, line, stated = match.end(), line + 1, stated or readable(match[1])
+        sep_line = readable(match[0]).strip()
     top = head[start : start + _SAMPLE_BYTES]
     present = [delimiter for delimiter in _DELIMITERS if delimiter.encode() in top]
     samples = [
@@ -79,8 +81,10 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
         after = " after the lines that data.source.skip_lines skips" if keys.skip_lines else ""
         raise InputError(f"{path} is empty{after}. Fill it, or leave it out of data.source.files.")
     if keys.columns:
-        return _by_width(path, samples, len(keys.columns))
-    return max(samples, key=lambda sample: _header_score(sample, needed))
+        best = _by_width(path, samples, len(keys.columns))
+    else:
+        best = max(samples, key=lambda sample: _header_score(sample, needed))
+    return dataclasses.replace(best, sep_line=sep_line)
 
 
 def too_long(path: str, line: int) -> InputError:
@@ -123,16 +127,19 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> 
     return Sample(dialect, rows)
 
 
-def _header_score(sample: Sample, needed: Sequence[str]) -> tuple[int, bool, float]:
-    """Names found count first, and then how evenly the delimiter splits the rows."""
+def _header_score(sample: Sample, needed: Sequence[str]) -> tuple[int, bool, float, int]:
+    """Names found count first, then how evenly the delimiter splits the rows, then how early.
+
+    Decimal commas split the rows of `a;b` evenly too, but leave its header over as a title.
+    """
     wanted = {loose(name) for name in needed}
     found = [len(wanted.intersection(map(loose, row.cells))) for row in sample.rows]
-    scores = [(0, False, 0.0)]
+    scores = [(0, False, 0.0, 0)]
     for index in np.flatnonzero(np.equal(found, max(found)))[:_FEWEST_RECORDS]:
         width = sample.rows[index].used
         share = Sample(sample.dialect, sample.rows[index:]).share_of_width(width)
         splits = len(sample.rows[index].cells) > 1 and (index == 0 or share > 0.5)
-        scores.append((found[index], splits, share))
+        scores.append((found[index], splits, share, -index))
     return max(scores)
 
 

@@ -71,7 +71,8 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
         )
     width = _data_width(path, data, names) if data else len(names)
     start, line = (data[0].start, data[0].line) if data else (rows[-1].end, rows[-1].next_line)
-    return Layout(sample.dialect, tuple(names), width, tuple(r.text for r in titles), start, line)
+    above = tuple(filter(None, [sample.sep_line, *(row.text for row in titles)]))
+    return Layout(sample.dialect, tuple(names), width, above, start, line)
 
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:

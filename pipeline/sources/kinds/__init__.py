@@ -10,7 +10,7 @@ from types import ModuleType
 
 import pyarrow as pa
 
-from pipeline.sources.base import Column
+from pipeline.sources.base import Column, Spare
 from pipeline.sources.values import Converted, DecimalMark
 
 _MODULES = {
@@ -54,4 +54,5 @@ def settle(column: Column, sample: Sample) -> Column:
 
 
 def _module(column: Column) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{_MODULES[column.kind]}")
+    name = "spare" if isinstance(column, Spare) else _MODULES[column.kind]
+    return importlib.import_module(f"{__name__}.{name}")

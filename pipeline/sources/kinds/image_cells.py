@@ -161,13 +161,20 @@ def _unnest(items: pa.Array, column: Column) -> tuple[pa.Array, tuple[int, ...]]
 
 
 def _as_bytes(items: pa.Array) -> bytes:
-    """Levels from 0 to 255. Numbers that are all 1 at most are shares of white, unless bytes."""
+    """Levels from 0 to 255. Fractions that are all 1 at most are shares of white."""
     try:
         numbers = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise Unreadable("holds something other than numbers") from None
     if not (numbers.min() >= 0 and numbers.max() <= 255):  # A gap is NaN, and fails both.
         raise Unreadable("has a gap, or a number outside 0 to 255")
-    if numbers.max() <= 1 and items.type != pa.uint8():
+    if numbers.max() <= 1 and not _are_integers(items):
         numbers = numbers * 255
     return numbers.round().astype(np.uint8).tobytes()
+
+
+def _are_integers(items: pa.Array) -> bool:
+    """By their type, or for JSON's numbers, which arrive as typed, by their spelling."""
+    if items.type in _STRINGS:
+        return bool(pc.all(pc.ascii_is_decimal(items.cast(pa.string()))).as_py())
+    return bool(pa.types.is_integer(items.type))

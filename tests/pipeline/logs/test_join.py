@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from pipeline.errors import InputError
 from pipeline.job.rows import joins
@@ -130,3 +131,14 @@ def test_movielens_genres_as_published(real_data, prepare_data):
     ).manifest
     assert manifest.counters["join/movies/matched"] == 100_836
     assert manifest.splits["train"].examples == westerns
+
+
+def test_the_pixels_of_a_side_table_count_towards_its_limit(
+    write_table, prepare_data, tmp_path, monkeypatch
+):
+    Image.new("L", (1, 1)).save(tmp_path / "dot.png")
+    photos = write_table("photos.csv", k=range(20), photo=["dot.png"] * 20)
+    features = {"photo": {"type": "image", "size": 100}}
+    monkeypatch.setattr(joins, "MAX_BYTES", 100_000)
+    with pytest.raises(InputError, match="limit for a side table"):
+        prepare_data(write_table(k=[1]), join={"photos": side(photos)}, features=features)

@@ -1,10 +1,14 @@
+import json
 import pickle
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from pipeline.config import load_config
 from pipeline.data_config import data_config
@@ -149,3 +153,39 @@ print(next(read.run(job, piece.key, [piece.value])).value.tally.counts["transfor
 """
     output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(opened))
     assert int(output) == 5
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_column_that_nothing_uses_costs_no_row(prepare_data, function, tmp_path, format):
+    path, rows = tmp_path / "rows", [{"row": 0, "tags": ["a", "é"]}, {"row": 1, "tags": None}]
+    if format == "jsonl":
+        path.write_text("\n".join(json.dumps(row | {"odd": [1, [2]]}) for row in rows))
+    else:
+        pq.write_table(pa.Table.from_pylist([row | {"odd": b"\xff"} for row in rows]), path)
+    data = prepare_data(
+        str(path),
+        source={"format": format},
+        transform=function('return batch.append_column("seen", batch["tags"])'),
+        features={"row": "integer", "seen": "multi"},
+    )
+    assert {row: e.get("seen") for row, e in data.by_row().items()} == {
+        0: [b"a", "é".encode()],
+        1: None,
+    }
+
+
+def test_paths_that_it_makes_start_at_the_table_and_are_decoded_a_few_at_a_time(
+    write_table, prepare_data, function, tmp_path
+):
+    Image.new("L", (1, 1), 7).save(tmp_path / "dot.png")
+    name = function(
+        """
+        counters["large batches"] += len(batch) > 5
+        return batch.append_column("photo", pa.array(["dot.png"] * len(batch)))
+        """
+    )
+    features = {"row": "integer", "photo": {"type": "image", "size": 100}}
+    path = write_table(row=range(20))
+    data = prepare_data(path, transform=name, features=features, shard_bytes=100_000)
+    assert {example["photo"] for example in data.by_row().values()} == {bytes([7]) * 10_000}
+    assert data.manifest.counters["transform/large batches"] == 0

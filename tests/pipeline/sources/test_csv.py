@@ -375,3 +375,13 @@ def test_sms_messages_keep_their_quotes(read_file, real_data, monkeypatch):
     lines = [line.decode().split("\t") for line in path.read_bytes().splitlines()]
     expected = [(label, text.strip()) for label, text in lines]
     assert read_file(path, "c0 c1", **unnamed(2)).rows == expected
+
+
+def test_decimal_commas_do_not_hide_the_header(make_source):
+    source = make_source("csv", "row;x\n0;1,5\n1;2,5\n")
+    assert source.names(source.inputs()[0]) == ["row", "x"]
+
+
+def test_the_sep_line_of_a_joined_file_is_not_a_row(load):
+    loaded = load("csv", "sep=;\na;b\n1;2\nsep=;\na;b\n3;4\n", "a b")
+    assert (loaded.rows, loaded.rejected) == ([("1", "2"), ("3", "4")], [])

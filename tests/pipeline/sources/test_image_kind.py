@@ -157,8 +157,10 @@ def test_pixel_numbers():
     assert_reads_as((COLOUR / 255).tolist(), COLOUR)
     assert_reads_as(COLOUR.astype(float).tolist(), COLOUR)
     assert_reads_as(opaque(COLOUR).tolist(), COLOUR, (4, 6, 3))
-    assert_reads_as([[0, 1]], np.array([[[0], [255]]]))
-    assert_reads_as([np.uint8([0, 1])], np.array([[[0], [1]]]))
+    for white in ([0.0, 1.0], [False, True], ["0", "1.0"]):  # JSON's numbers arrive as typed.
+        assert_reads_as([white], np.array([[[0], [255]]]))
+    for dark in ([0, 1], np.uint8([0, 1]), ["0", "1"]):
+        assert_reads_as([dark], np.array([[[0], [1]]]))
     for pixels in (COLOUR, GREY):
         assert_reads_as(pixels.ravel().tolist(), pixels, (4, 6, None))
         assert_reads_as(pixels.tobytes(), pixels, (4, 6, None))
