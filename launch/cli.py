@@ -21,7 +21,11 @@ def main() -> NoReturn:
 
 def dispatch(argv: Sequence[str]) -> int:
     """Runs the subcommand that `argv` names, and returns its exit status."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, others = parser.parse_known_args(argv)
+    if others and args.action is not _run:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    args.beam_args = others
     return command.execute(lambda: args.action(args), verbose=args.verbose)
 
 
@@ -41,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
 
     run = add("run", "prepare the data, train and report, as far as the config has sections")
+    run.epilog = "Other flags go to Beam, as in --direct_num_workers=4 or --runner=DaskRunner."
     run.add_argument("--config", required=True, metavar="FILE", help="the YAML config")
     run.add_argument("--output", required=True, metavar="OUT", help="the folder for all results")
     command.add_common_flags(run)
@@ -106,7 +111,7 @@ def _version() -> str:
 
 def _run(args: argparse.Namespace) -> None:
     config = load_config(args.config, args.overrides)
-    _show(run_experiment(config, args.output, overwrite=args.overwrite))
+    _show(run_experiment(config, args.output, overwrite=args.overwrite, beam_args=args.beam_args))
 
 
 def _demo(args: argparse.Namespace) -> None:

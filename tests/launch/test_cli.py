@@ -131,3 +131,10 @@ def test_two_replicas_can_follow_the_checks_in_a_fresh_process(run, tmp_path):
     done = subprocess.run([*command, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith("Report: out/report.html\n")
+
+
+def test_run_hands_other_flags_to_beam_and_the_other_commands_refuse_them(run, capsys):
+    assert run("--direct_num_workers=-1") == 2
+    assert "--direct_num_workers is negative" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="2"):
+        dispatch(["inspect", "out", "--direct_num_workers=1"])

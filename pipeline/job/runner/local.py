@@ -4,6 +4,8 @@ import contextlib
 import logging
 import math
 import os
+import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,12 +23,19 @@ BYTES_PER_PROCESS = 8 << 20
 #: A compressed file counts for several times its size.
 _PACKED, _PACKING = (".gz", ".parquet"), 4
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+#: Beam's worker sends its logs to the driver. Without a handler from the start, it prints them too.
+_QUIET_WORKER = (
+    "import logging, runpy; logging.root.addHandler(logging.NullHandler()); "
+    "runpy.run_module('apache_beam.runners.worker.sdk_worker_main', run_name='__main__')"
+)
 
 
 class Local(Runner):
     _pool: Pool | None = None
     #: How many processes the flags ask for; None leaves it to the size of the input.
     _asked: int | None = None
+    #: What starts each of Beam's own worker processes, if the flags ask for those.
+    _command: str | None = None
 
     def check_flags(self) -> None:
         from apache_beam.options.pipeline_options import DirectOptions
@@ -36,6 +45,10 @@ class Local(Runner):
         if direct.direct_num_workers < 0:
             raise InputError("--direct_num_workers is negative. Give a count, or 0 for every core.")
         given = {flag.partition("=")[0] for flag in self.flags}
+        if direct.direct_running_mode == "multi_processing":
+            # That mode only chooses the workers' command, and would replace ours.
+            self.flags.append("--direct_running_mode=in_memory")
+            self._command = shlex.join([sys.executable, "-c", _QUIET_WORKER])
         if direct.direct_running_mode != "in_memory":
             self._asked = 1  # Beam brings workers of its own.
         elif "--direct_num_workers" in given:
@@ -53,7 +66,8 @@ class Local(Runner):
 
     def run(self, pipeline: "beam.Pipeline") -> None:
         if self._pool is None:
-            return super().run(pipeline)
+            with _without_advice_on_threads():
+                return super().run(pipeline)
         from apache_beam.options.pipeline_options import DirectOptions
 
         from pipeline.job import graph
@@ -69,7 +83,10 @@ class Local(Runner):
 
     def _beam_runner(self) -> Any:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
+        if self._command:
+            return FnApiRunner(SubprocessSDKEnvironment.from_command_string(self._command))
         return FnApiRunner()
 
 
@@ -95,7 +112,7 @@ def cores() -> int:
 
 @contextlib.contextmanager
 def _without_advice_on_threads() -> Iterator[None]:
-    """Beam warns that its in-memory workers share one interpreter. Ours only wait for the pool."""
+    """Beam warns that its in-memory workers share one interpreter. Ours have processes."""
     beam_log = logging.getLogger("apache_beam.runners.portability.fn_api_runner.fn_runner")
 
     def is_news(record: logging.LogRecord) -> bool:

@@ -63,8 +63,13 @@ def cluster(tmp_path_factory):
 
 def test_one_file_spreads_over_the_cluster_and_gives_the_same_bytes(cluster, prepare_visits):
     address = json.loads((cluster / "scheduler.json").read_text())["address"]
-    here = prepare_visits()
-    there = prepare_visits(DASK, f"--dask_client_address={address}")
+    keys = {  # These add the stages that sort, walk and divide.
+        "history": {"earlier": "city"},
+        "split": {"by": "time", "column": "row", "format": "seconds"},
+        "client": {"column": "user", "max_examples": 200},
+    }
+    here = prepare_visits(**keys)
+    there = prepare_visits(DASK, f"--dask_client_address={address}", **keys)
 
     def files(data):
         paths = filter(lambda path: path.is_file(), data.folder.rglob("*"))

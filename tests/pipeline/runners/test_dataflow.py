@@ -37,7 +37,12 @@ FLAGS = [
 def config(write_table, visits):
     source = {"format": "csv", "files": write_table(**visits)}
     features = {"amount": "numeric", "city": "categorical"}
-    keys = {"label": {"column": "label"}, "client": {"column": "user"}}
+    keys = {
+        "label": {"column": "label"},
+        "client": {"column": "user"},
+        "history": {"earlier": "city"},
+        "split": {"by": "time", "column": "row", "format": "seconds"},
+    }
     return {"data": {"source": source, "features": features, **keys}}
 
 
@@ -72,6 +77,8 @@ def test_the_portable_graph_has_only_the_four_primitives(build):
     # Create is an Impulse and a ParDo.
     wanted = {known.IMPULSE.urn, known.PAR_DO.urn, known.GROUP_BY_KEY.urn, known.FLATTEN.urn}
     assert {each.spec.urn for each in primitives(proto)} == wanted
+    names = {each.unique_name for each in primitives(proto)}
+    assert {f"{stage.name.title()}/Run" for stage in Stage} <= names
     assert not proto.requirements  # No state, timers or splittable DoFns.
     for each in primitives(proto):
         if each.spec.urn == known.PAR_DO.urn:
@@ -109,7 +116,8 @@ def test_the_graph_translates_to_a_dataflow_job(build, monkeypatch):
 
     job = pipeline.run().job
     assert (job.proto.name, job.proto.type_.name) == ("prepare", "JOB_TYPE_BATCH")
-    assert {"Read/Run", "Finish/Run"} < {t.unique_name for t in primitives(job.proto_pipeline)}
+    stages = {f"{name}/Run" for name in ("Read", "Sort", "Walk", "Divide", "Finish")}
+    assert stages < {each.unique_name for each in primitives(job.proto_pipeline)}
     (environment,) = job.proto_pipeline.components.environments.values()
     assert b"registry.example/fedbeam:1" in environment.payload
 

@@ -194,3 +194,13 @@ def test_a_signal_leaves_no_process_and_no_dataset_and_a_rerun_cleans_up(
         return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
     assert files(tmp_path / "out") == files(tmp_path / "clean")
+
+
+def test_beams_own_worker_process_prints_no_logs(write_table, prepare_data, tmp_path, capfd):
+    code = "import os\ndef f(batch, counters):\n    counters[os.getpid()] += 1\n    return batch"
+    (tmp_path / "own.py").write_text(code)
+    flags = ["--direct_running_mode=multi_processing"]
+    data = prepare_data(write_table(row=[1]), beam_args=flags, transform=f"{tmp_path}/own.py:f")
+    (worker,) = (name for name in data.manifest.counters if "/" in name)
+    assert worker != f"transform/{os.getpid()}"
+    assert "INFO:" not in capfd.readouterr().err
