@@ -164,10 +164,10 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
         data["split"] = Noted({"validation": 0.1, "test": 0.1})
     elif "validation" not in found.splits - set(found.unlabelled):
         data["split"] = Noted({"validation": 0.1}, "taken from train")
-    has_image = any(each.type == "image" and not each.left_out for each in choices.values())
+    types = {each.type for each in choices.values() if not each.left_out}
     trainers = {}
     if label_type:
-        trainers = training.guess_trainers(found.rows, clients, label_type, has_image)
+        trainers = training.guess_trainers(found.rows, clients, label_type, types)
     return {"seed": 0, "data": data, **trainers}
 
 

@@ -25,10 +25,15 @@ def guess_clients(survey: Survey, source: dict[str, Any]) -> tuple[Noted, int]:
     return Noted({"partition": "iid", "count": count}, note), count
 
 
-def guess_trainers(rows: int, clients: int, label_type: str, has_image: bool) -> dict[str, Any]:
-    is_small = rows < 10_000
+def guess_trainers(rows: int, clients: int, label_type: str, types: set[str]) -> dict[str, Any]:
+    """For features of these `types`."""
+    is_small, has_image = rows < 10_000, "image" in types
     # A squared error has no bound on its gradient, so one outlier can make a client diverge.
     rate = 0.01 if label_type == "number" else 0.05
+    server = {}
+    if "text" in types:
+        note = "few clients use any one word, so plain averaging would barely move it"
+        server["server_optimizer"] = Noted({"name": "adam", "learning_rate": 0.03}, note)
     return {
         "model": Noted({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
         "central": {"epochs": 10 if is_small else 3, "batch_size": 32 if is_small else 256},
@@ -37,6 +42,7 @@ def guess_trainers(rows: int, clients: int, label_type: str, has_image: bool) ->
             "clients_per_round": min(clients, 10),
             "batch_size": 20,
             "client_optimizer": Noted({"name": "sgd", "learning_rate": rate}),
+            **server,
             "rounds_per_eval": 2,
         },
     }

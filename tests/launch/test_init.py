@@ -386,3 +386,9 @@ def test_real_files(real_data, path, label, rows, kinds):
     guess = guess_config(real_data(path.partition("/")[0]).parent / path, label=label)
     assert f"the files' {rows:,} rows" in guess.text
     assert set(types(guess).values()) == kinds
+
+
+def test_the_guess_for_text_learns_in_rounds(real_data, tmp_path):
+    config = guess_config(real_data("sms_spam") / "SMSSpamCollection", label="column_1").config
+    del config["central"]
+    assert run_experiment(config, tmp_path).results["federated"]["test"]["auc"] > 0.98
