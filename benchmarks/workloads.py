@@ -62,7 +62,7 @@ def mnist(clients: int) -> Callable[[Path], dict[str, Any]]:
 
 
 def flights(datasets: Path) -> dict[str, Any]:
-    """Will a flight that has left arrive late? Each aircraft is a client, of one flight or 500.
+    """Will a flight that has left arrive late? Each aircraft is a client, of 1 to 484 flights.
 
     Without `dep_delay`, accuracy would barely tell a trained model from a constant one.
     """

@@ -19,6 +19,12 @@ log = logging.getLogger("fedbeam")
 
 HERE = Path(__file__).resolve().parent
 TRIAL_ROUNDS = 3
+_VARIABLES = {
+    **CPU_ONLY,
+    "PYTHONPATH": str(HERE.parent.parent),
+    # uv installs no bytecode, and to compile PyTorch at every start would outlast the rounds.
+    "PYTHONDONTWRITEBYTECODE": "",
+}
 
 #: A way to run the same round, as the names of the options that are on.
 Setup = tuple[str, ...]
@@ -45,14 +51,13 @@ class Peer:
         scratch.mkdir(parents=True)
         job, examples, result = (scratch / f for f in ("job.json", "examples.npz", "result.json"))
         np.savez(examples, **prepared.arrays)  # type: ignore[arg-type]
-        variables = {**CPU_ONLY, "PYTHONPATH": str(HERE.parent.parent)}
         rounds = prepared.job()["rounds"]
 
         def train(setup: Setup, rounds: int) -> Measurement:
             # A process each: threads and devices are set once, and TFF's worker keeps its memory.
             log.info("Timing %s with %s, %d rounds", self.name, _name(setup), rounds)
             job.write_text(json.dumps({**prepared.job(), "setup": setup, "rounds": rounds}))
-            run_group([python, *self.program, job, examples, result], scratch / "log", variables)
+            run_group([python, *self.program, job, examples, result], scratch / "log", _VARIABLES)
             return Measurement(**json.loads(result.read_text()))
 
         trials = {

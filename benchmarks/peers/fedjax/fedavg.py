@@ -65,6 +65,8 @@ def main(job_path: str, examples_path: str, result_path: str) -> None:
     job = Job.read(job_path, examples_path)
     if "pmap" in job.setup:
         jax.config.update("jax_num_cpu_devices", min(cores(), job.clients_per_round))
+        # FedJAX predates this default, under which each round would add an axis to the weights.
+        jax.config.update("jax_pmap_no_rank_reduction", False)
         fedjax.set_for_each_client_backend("pmap")
     job.report(result_path, f"{version('fedjax')} on JAX {version('jax')}", *train(job))
 
