@@ -71,8 +71,8 @@ class Lockstep:
     def _each(self, state: Tree, carries: list[Tree], chunks: list[Chunk]) -> tuple[Any, Any]:
         strategy = self._replicas.strategy
         found = strategy.run(self._work, (state, self._spread(carries), self._spread(chunks)))
-        carries, rows = zip(*strategy.experimental_local_results(found), strict=True)
-        return list(carries), list(rows)
+        following, rows = zip(*strategy.experimental_local_results(found), strict=True)
+        return list(following), list(rows)
 
     def _reduce(self, sums: list[Tree]) -> Tree:
         strategy = self._replicas.strategy

@@ -1,0 +1,152 @@
+"""`multi_worker`, as two real processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+import yaml
+
+from federated.run import check, train
+from pipeline.errors import InputError
+from tests import oracle
+from tests.federated.test_replicas import assert_close, config
+from training.run_folder import RunFolder
+
+# Makes one worker's third share of a round fail once, as a flaky file system would.
+FLAKY = """
+import itertools
+from pipeline.command import launch
+from federated import run
+
+def command(argv):
+    import tensorflow as tf
+    from federated.client_data import ClientData
+
+    windows, calls = ClientData.windows, itertools.count(1)
+
+    def flaky(data, clients):
+        if next(calls) == 3:
+            raise tf.errors.UnavailableError(None, None, "disk away")
+        return windows(data, clients)
+
+    ClientData.windows = flaky
+    return run.command(argv)
+
+launch(command)
+"""
+
+
+class Pair:
+    """Two workers. Each has an output of its own, so only the chief's can hold the run."""
+
+    def __init__(self, data, folder):
+        self.data, self.folder, self.processes = data, folder, []
+        self.run = RunFolder(folder / "run0")
+
+    def start(self, settings, *, second=("-m", "federated.run")):
+        path = self.folder / "config.yaml"
+        path.write_text(yaml.safe_dump(settings))
+        with (
+            socket.create_server(("127.0.0.1", 0)) as a,
+            socket.create_server(("127.0.0.1", 0)) as b,
+        ):
+            cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+        # gRPC would send even loopback traffic to a proxy.
+        env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        self.processes = []
+        for rank, program in enumerate([("-m", "federated.run"), second]):
+            task = {"type": "worker", "index": rank}
+            own = [f"--config={path}", f"--data={self.data}", f"--output={self.folder}/run{rank}"]
+            self.processes.append(
+                subprocess.Popen(
+                    [sys.executable, *program, *own, "--set=federated.strategy=multi_worker"],
+                    env=env | {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})},
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    text=True,
+                )
+            )
+
+    def end(self, *statuses):
+        """Each one's standard output, and each one's standard error."""
+        outs, errors = zip(*(each.communicate(timeout=300) for each in self.processes), strict=True)
+        assert tuple(each.returncode for each in self.processes) == statuses, "\n".join(errors)
+        assert not (self.folder / "run1").exists() and "Traceback" not in "".join(errors)
+        return outs, errors
+
+
+@pytest.fixture
+def pair(table, tmp_path):
+    pair = Pair(table, tmp_path)
+    yield pair
+    for process in pair.processes:
+        process.kill()
+        process.communicate()
+
+
+def test_a_kill_a_resume_and_a_retry_change_nothing(pair, table, tmp_path):
+    keys = {"algorithm": "scaffold", "aggregator": "median", "rounds_per_checkpoint": 2}
+    keys |= {"dropout": 0.6, "profile_rounds": [1], "client_optimizer": {"learning_rate": 0.01}}
+    pair.start(config(**keys, rounds=10**6))
+    while len(pair.run.read_metrics()) < 5 and all(p.poll() is None for p in pair.processes):
+        time.sleep(0.005)
+    pair.processes[1].kill()
+    _, errors = pair.end(1, -9)
+    assert "A worker was lost" in errors[0] and "Retry" not in errors[0]
+
+    settings = config(**keys, rounds=len(pair.run.read_metrics()) + 20)
+    pair.start(settings, second=("-c", FLAKY))
+    outs, errors = pair.end(0, 0)
+    assert "resuming after round" in errors[0] and "worker 1: disk away). Retry 1" in errors[0]
+    assert json.loads(outs[0]) == json.loads(outs[1]) == pair.run.read_result()
+    train(settings, table, tmp_path / "alone")
+    assert_close(pair.run.path, tmp_path / "alone")
+    assert {0, 1, 2} <= {row["clients"] for row in oracle.rows(pair.run.path)}
+
+
+def test_all_sample_and_noise_by_the_chiefs_secret_key(pair, table, tmp_path, monkeypatch):
+    settings = config(privacy={"mechanism": "ftrl", "noise_multiplier": 0.1}, clients_per_round=3)
+    pair.start(settings)
+    pair.end(0, 0)
+    key = oracle.last_checkpoint(pair.run.path)["privacy/key"].tobytes()
+    monkeypatch.setattr("secrets.token_bytes", lambda _: key)
+    train(settings, table, tmp_path / "alone")
+    assert_close(pair.run.path, tmp_path / "alone")
+
+
+def test_all_end_together_when_the_run_is_done_or_refused(pair, table):
+    result = train(config(), table, pair.run.path)
+    pair.start(config())
+    assert [json.loads(out) for out in pair.end(0, 0)[0]] == [result] * 2
+    with pair.run.claim(overwrite=False):
+        pair.start(config())
+        assert all("Another trainer is writing" in error for error in pair.end(2, 2)[1])
+
+
+def _tf_config(cluster, job="worker", index=0):
+    return json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "it is not set"),
+        ("{'cluster': 1}", "it is not JSON"),
+        ("[]", 'no "cluster" mapping'),
+        ('{"cluster": {}}', 'no "task" mapping'),
+        (_tf_config({"worker": "127.0.0.1:1"}), "not a list of host:port"),
+        (_tf_config({"worker": ["127.0.0.1"]}), "not a list of host:port"),
+        (_tf_config({"worker": ["127.0.0.1:1"] * 2}), "an address twice"),
+        (_tf_config({"ps": ["127.0.0.1:1"]}), "neither chief nor worker"),
+        (_tf_config({"worker": ["127.0.0.1:1"]}, job="chief"), "not a job of its cluster"),
+        (_tf_config({"worker": ["127.0.0.1:1"]}, index=1), "not from 0 to 0"),
+    ],
+)
+def test_a_faulty_tf_config_is_named(monkeypatch, text, cause):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(InputError, match=f"TF_CONFIG, but .*{cause}"):
+        check(config(strategy="multi_worker"))
