@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,8 @@ import pyarrow.compute as pc
 from pipeline import storage
 from pipeline.sources import kinds, values
 from pipeline.sources.base import Column, Rejected, Rows
-from pipeline.sources.csv.header import Layout, check_order, is_header
+from pipeline.sources.csv import headings
+from pipeline.sources.csv.header import Layout
 from pipeline.sources.csv.records import Records, literal
 from pipeline.sources.encoding import to_utf8
 from pipeline.sources.names import locate
@@ -54,14 +54,15 @@ class Cells:
         layout = piece.layout
         self.records = records = Records(to_utf8(data, piece.encoding), layout.dialect)
         self.lines = records.lines + piece.line
-        self.is_data = ~records.blank & ~_repeats_of_heading(piece, records)
-        self.faults: dict[int, str] = {}
+        repeats, self.faults = headings.find(records, layout, piece.path, self.lines)
+        self.is_data = ~records.blank & ~repeats
         keep = self.is_data.copy()
+        keep[list(self.faults)] = False
 
         if b"\0" in records.data:
             damaged = records.at(np.flatnonzero(np.frombuffer(records.data, np.uint8) == 0))
             reason = f"has a NUL or a byte that is not {piece.encoding} (data.source.encoding)"
-            self.faults = dict.fromkeys(damaged[keep[damaged]].tolist(), reason)
+            self.faults |= dict.fromkeys(damaged[keep[damaged]].tolist(), reason)
             keep[damaged] = False
 
         if piece.totals_line:
@@ -129,32 +130,6 @@ def _fits(records: Records, layout: Layout) -> np.ndarray:
         padded = pc.match_substring_regex(records.texts.view(pa.binary()), padding)
         fits &= (widths <= header) | _mask(padded)
     return fits
-
-
-def _repeats_of_heading(piece: Piece, records: Records) -> np.ndarray:
-    """Which records are the titles or the header again, where files were joined."""
-    layout = piece.layout
-    repeats = np.zeros(len(records), bool)
-    names = [name for name in layout.names if name]
-    words = {max(re.split(r"[\s_#]+", name), key=len) for name in names}
-    if len(names) < 2 or all(map(str.isdigit, words)):  # Such names may as well be values.
-        return repeats
-
-    # Each search leaves fewer records for the next, and the last next to none for the exact test.
-    suspects, texts = np.arange(len(records)), records.texts
-    for word in sorted(words, key=len, reverse=True)[:30]:
-        found = _mask(pc.match_substring(texts, word[:50], ignore_case=True))
-        suspects, texts = suspects[found], texts.filter(found)
-    if len(suspects):
-        for record, cells in zip(suspects, records.cells(suspects), strict=True):
-            if is_header(cells, names):
-                where = f"{piece.path}, line {piece.line + records.lines[record]}"
-                check_order(where, cells, layout.names)
-                repeats[record] = True
-    if layout.titles:
-        texts = pc.utf8_trim_whitespace(records.texts)
-        repeats |= _mask(pc.is_in(texts, pa.array(layout.titles)))
-    return repeats
 
 
 def _mask(booleans: pa.Array) -> np.ndarray:

@@ -385,3 +385,21 @@ def test_decimal_commas_do_not_hide_the_header(make_source):
 def test_the_sep_line_of_a_joined_file_is_not_a_row(load):
     loaded = load("csv", "sep=;\na;b\n1;2\nsep=;\na;b\n3;4\n", "a b")
     assert (loaded.rows, loaded.rejected) == ([("1", "2"), ("3", "4")], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "reason"),
+    [
+        ("who,what,où\nx,y,1\nWho,what,when\nz,w,2\n", 3, "header of a table with other"),
+        ("Sales Jan,,\nwho,what,où\nx,y,1\nSales Feb,,\nwho,what,où\nz,w,2\n", 4, "title"),
+    ],
+)
+def test_another_tables_heading_is_no_row(read, content, line, reason):
+    table = read(content, "who what")
+    assert table.rows == [("x", "y"), ("z", "w")]
+    assert [(row.line, reason in row.reason) for row in table.rejected] == [(line, True)]
+
+
+def test_a_row_may_hold_a_few_of_the_names(read):
+    table = read("user,item,kind,note\nuser,item,a,b\n", "user item")
+    assert table.rows == [("user", "item")] and not table.rejected

@@ -1,0 +1,72 @@
+"""Finds the titles and headers that joined files bring into the middle of a table."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.sources.csv.header import Layout, check_order, is_header
+from pipeline.sources.csv.records import Records, literal
+from pipeline.sources.names import loose
+
+#: A row that has all but this many of the names, and over half of them, is taken for a header.
+_OTHER_NAMES = 2
+_WORDS_SOUGHT = 30
+
+
+def find(
+    records: Records, layout: Layout, path: str, lines: np.ndarray
+) -> tuple[np.ndarray, dict[int, str]]:
+    """Which records repeat the heading, and why each that only resembles it is no row."""
+    repeats, faults = np.zeros(len(records), bool), {}
+    names = [name for name in layout.names if name]
+    words = {max(re.split(r"[\s_#]+", name), key=len) for name in names}
+    if len(names) < 2 or all(map(str.isdigit, words)):  # Such names may as well be values.
+        return repeats, faults
+
+    known, spare = set(map(loose, names)), min(_OTHER_NAMES, (len(names) - 1) // 2)
+    suspects = _with_most_of(words, spare, records.texts)
+    for record, cells in zip(suspects.tolist(), records.cells(suspects), strict=True):
+        if is_header(cells, names):
+            check_order(f"{path}, line {lines[record]}", cells, layout.names)
+            repeats[record] = True
+        elif len(known.intersection(map(loose, cells))) >= len(names) - spare:
+            faults[record] = "looks like the header of a table with other columns"
+    if layout.titles:
+        texts = pc.utf8_trim_whitespace(records.texts)
+        repeats |= np.asarray(pc.is_in(texts, pa.array(layout.titles)))
+        for record in np.flatnonzero(_like_titles(texts, layout) & ~repeats).tolist():
+            faults[record] = "looks like the title of another table"
+    return repeats, faults
+
+
+def _with_most_of(words: set[str], spare: int, texts: pa.Array) -> np.ndarray:
+    """The texts that lack at most `spare` of the words. Each search leaves fewer for the next."""
+    longest = sorted(words, key=lambda word: (-len(word), word))[:_WORDS_SOUGHT]
+    suspects = np.arange(len(texts))
+    if len(longest) > spare:
+        either = "|".join(_escape(word[:50]) for word in longest[: spare + 1])
+        found = np.asarray(pc.match_substring_regex(texts, either, ignore_case=True))
+        suspects, texts = suspects[found], texts.filter(found)
+    lacking = np.zeros(len(suspects), np.int64)
+    for word in longest:
+        lacking += ~np.asarray(pc.match_substring(texts, word[:50], ignore_case=True))
+        near = lacking <= spare
+        suspects, texts, lacking = suspects[near], texts.filter(near), lacking[near]
+    return suspects
+
+
+def _like_titles(texts: pa.Array, layout: Layout) -> np.ndarray:
+    """Which texts start with a title's first word and fill one cell, as `Sales in May,,` does."""
+    firsts = [match[1] for title in layout.titles if (match := re.match(r"\W*(\w{3,})", title))]
+    if not firsts:
+        return np.zeros(len(texts), bool)
+    delimiter = literal(layout.dialect.delimiter.encode())
+    word = "|".join(literal(first.encode()) for first in firsts)
+    pattern = rf'^("({word}) [^"]*"|({word}) [^{delimiter}]*)({delimiter}\s*)*$'
+    return np.asarray(pc.match_substring_regex(texts.view(pa.binary()), pattern))
+
+
+def _escape(word: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in word)
