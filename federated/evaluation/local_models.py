@@ -85,11 +85,12 @@ class LocalModels:
         # A client with a single example has none to learn from.
         for place, stage in enumerate(s for s in stages if s is Stage.SCORE or to_learn):
             if stage is Stage.SCORE:
-                total, phase = to_score, stage if place else Stage.SCORE_AS_LOADED
+                total = to_score
                 seed, steps = in_order.plan(0, client, query, total)
             else:
-                total, phase = self._trainings[stage].epochs * to_learn, stage
+                total = self._trainings[stage].epochs * to_learn
                 seed, steps = shuffled.plan(0, client, learn, total, stream=stage)
+            phase = Stage.SCORE_AS_LOADED if stage is Stage.SCORE and not place else stage
             yield Work(
                 Visit(client, total), memory, phase, stage is Stage.SCORE, seed, total, steps
             )

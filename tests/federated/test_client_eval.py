@@ -170,3 +170,33 @@ def test_bad_keys_are_refused_before_training(table, tmp_path, section, message)
     with pytest.raises(InputError, match=message):
         train(config(client_eval=section), table, tmp_path)
     assert not oracle.rows(tmp_path)
+
+
+def test_each_client_has_its_own_auc_and_batch_norm_statistics(make_dataset, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import keras\n"
+        "def build(spec):\n"
+        "    x = keras.layers.BatchNormalization(momentum=0.0, name='norm')(spec.vector())\n"
+        "    return keras.Model(spec.inputs, keras.layers.Dense(spec.outputs)(x))\n"
+    )
+    # Each client's numbers lie far from the others', and its label says which side of its own.
+    rng = np.random.default_rng(0)
+    x, user = rng.normal(size=1200), np.arange(1200) % 4
+    data = make_dataset(
+        {"x": (x + 10 * user).tolist(), "y": (x > 0).tolist(), "user": user.tolist()},
+        features={"x": "numeric"},
+        label={"column": "y", "type": "class"},
+        client={"column": "user"},
+    )
+    settings = config(
+        rounds=1,
+        local_epochs=30,
+        batch_size=1000,
+        client_optimizer={"learning_rate": 1.0},
+        personal={"variables": "norm/moving_*"},
+        client_eval={},
+    )
+    found = train(settings | {"model": f"{tmp_path}/net.py:build"}, data, tmp_path / "run")["test"]
+    for group in ("seen", "unseen"):
+        assert found[group]["clients"] == 2 and found[group]["auc"]["worst_tenth"] > 0.999
+        assert found[group]["accuracy"]["worst_tenth"] > 0.85
