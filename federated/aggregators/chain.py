@@ -69,7 +69,8 @@ class Chain:
         self, state: Tree, drawn: Tree, tallies: Tree, clients: tf.Tensor
     ) -> tuple[Tree, Tree]:
         """The next state, and the stages' metrics."""
-        following, given, metrics = dict(state), self.with_drawn(state, drawn), {}
+        following, given = dict(state), self.with_drawn(state, drawn)
+        metrics: Tree = {}
         for key, stage in self._stages.items():
             new, own = stage.finish(given[key], tallies[key], clients)
             following[key] = trees.select(new, list(state[key]))

@@ -111,7 +111,7 @@ class ClientWork:
                 "examples": client["examples"] + tf.cast(count, self._loss_type),
             }
 
-        steps = [*(functools.partial(prepare, phase.step) for phase in self.phases), train]
+        steps: list[_Step] = [*(functools.partial(prepare, p.step) for p in self.phases), train]
         loops = [functools.partial(self._loop, step, client, chunk, segment) for step in steps]
         return tf.switch_case(segment.phase, loops) if self.phases else loops[0]()
 
@@ -146,7 +146,7 @@ class ClientWork:
             "examples": client["examples"],
             "loss": client["loss"],
         }
-        own = {}
+        own: Tree = {}
         if isinstance(combiner, StreamingCombiner):
             own_state = state["aggregator"][COMBINER]
             sums["total"] = combiner.contribute(own_state, passed.update, weight)

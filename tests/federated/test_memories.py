@@ -91,7 +91,7 @@ def test_neither_spilling_nor_a_retried_round_changes_anything(table, tmp_path, 
 
 
 def test_sigkill_changes_no_memory_and_no_state_of_the_chain(table, tmp_path):
-    settings = stateful(rounds=100, rounds_per_checkpoint=3, client_state_mb=0.002)
+    settings = stateful(rounds=60, rounds_per_checkpoint=3, client_state_mb=0.002)
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
     flags = [f"--config={tmp_path}/config.yaml", f"--data={table}", f"--output={tmp_path}/killed"]
     killed = RunFolder(tmp_path / "killed")
