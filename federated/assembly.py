@@ -58,6 +58,11 @@ def assemble(
     chain = Chain.of([plugin() for plugin in parts.aggregator])
     budget = Budget(settings, reader.manifest) if settings.privacy else None
     if budget:
+        if algorithm.survey():
+            raise InputError(
+                "federated.algorithm: its survey is neither clipped nor noised, so "
+                "federated.privacy cannot cover it. Remove one of the two."
+            )
         chain = budget.protect(chain)
 
     mean_examples = reader.manifest.splits["train"].examples / len(clients)

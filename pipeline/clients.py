@@ -64,6 +64,11 @@ class Clients:
         return (self[number] for number in range(len(self)))
 
     def find(self, client_id: str) -> Client:
+        if client := self.get(client_id):
+            return client
+        raise InputError(f"The {self._split} split of {self._data} has no client '{client_id}'.")
+
+    def get(self, client_id: str) -> Client | None:
         keys = indexes.client_keys([client_id])
         number = int(indexes.group_of(keys, len(self._entries))[0])
         if self._entries and self._entries[number]:
@@ -72,7 +77,7 @@ class Clients:
             for row in range(first, last):
                 if group.ids[row].as_py() == client_id:
                     return group.client(row)
-        raise InputError(f"The {self._split} split of {self._data} has no client '{client_id}'.")
+        return None
 
     def most_examples(self) -> int:
         """The size of the largest client. Reads every index."""

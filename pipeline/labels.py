@@ -1,5 +1,6 @@
 """`data.label`: how the label is read and stored, and what its values must look like."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Literal, Self
@@ -134,6 +135,11 @@ class Label(public.Scaling):
         warnings = []
         if info.counts and np.count_nonzero(info.counts) == 1:
             warnings.append(f"The train split has a single class of '{self.column}'.")
+        if self.is_text and (twins := _same_number(tallies["train"])):
+            warnings.append(
+                f"The labels {twins[0]!r} and {twins[1]!r} count as two values of '{self.column}'. "
+                "If they are one, join them with data.label.map."
+            )
         if not self.is_text or self.vocabulary or (self.type == "binary" and not self.positive):
             return warnings
         positive = set(info.positive or ())
@@ -190,6 +196,12 @@ class Label(public.Scaling):
                 f"data.label: '{self.column}' has more than the limit of {MAX_CLASSES:,} different "
                 "values. If it is a quantity, give type: number."
             )
+
+
+def _same_number(labels: Collection[str]) -> tuple[str, str] | None:
+    """Two labels that differ only in the zeros after a decimal point, as `1` and `1.0` do."""
+    matches = (re.fullmatch(r"(-?\d+)\.0+", label) for label in sorted(labels))
+    return next(((m[1], m[0]) for m in matches if m and m[1] in labels), None)
 
 
 def _list(tally: Counter[str], most: int = 10) -> str:

@@ -95,7 +95,8 @@ class RunFolder:
             {**old, "data": dataset.content_of(self.read_manifest())},
             {**config, "data": dataset.content_of(manifest)},
         )
-        found = {key: pair for key, pair in found.items() if key not in free}
+        within = tuple(f"{key}." for key in free)  # A free section's own keys are free too.
+        found = {key: pair for key, pair in found.items() if not f"{key}.".startswith(within)}
         if found.keys() == {"data.checksums"}:
             raise InputError(f"{self.path} was trained on other source files. {remedy}")
         found.pop("data.checksums", None)

@@ -18,7 +18,7 @@ BENCHMARKS = {
     "speed": (jobs.speed, {"copies": 64, "repeats": 3}),
     "growth": (jobs.growth, {"copies": 16, "repeats": 3}),
     "clients": (jobs.clients, {"clients": 1_000_000, "rows": 10_000_000}),
-    "reader": (reading.compare, {"copies": 64, "repeats": 5}),
+    "reader": (reading.compare, {"copies": 8, "repeats": 5}),
 }
 _HELP = {
     "copies": "how many times Adult's rows are repeated",

@@ -158,6 +158,8 @@ class ClientWork:
 
         # A client that diverged adds nothing, and forgets this round.
         checked = [norm, client["loss"], *tf.nest.flatten(sums[PLAIN])]
+        if chain.stages:
+            checked.append(trees.norm(passed.update))
         kept = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in checked])
         sums = trees.map_leaves(lambda x: tf.where(kept, x, tf.zeros([], x.dtype)), sums)
         return sums, own | {"kept": kept} if own else {}

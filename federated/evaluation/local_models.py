@@ -15,8 +15,7 @@ from federated.personal import Kept
 from federated.sampling import Visit
 from models.heads import Sums
 from models.task import Weights
-from pipeline.clients import Client, Clients
-from pipeline.errors import InputError
+from pipeline.clients import Client
 from training import trees
 
 _CLIENTS_AT_ONCE = 1024
@@ -58,7 +57,7 @@ class LocalModels:
         while block := list(itertools.islice(clients, _CLIENTS_AT_ONCE)):
             plans = [self._stages(client, client.id in tuned) for client in block]
             trains = [any(stage in self._trainings for stage in stages) for stages in plans]
-            twins = [find(train, c.id) if t else None for c, t in zip(block, trains, strict=True)]
+            twins = [train.get(c.id) if t else None for c, t in zip(block, trains, strict=True)]
             train_windows = data.windows([twin for twin in twins if twin])
             for number, query in enumerate(data.windows(block)):
                 client = block[number]
@@ -100,12 +99,3 @@ class LocalModels:
         if isinstance(algorithm, Kept) and memories:
             return memories[client.id][algorithm.place]
         return self._initial
-
-
-def find(clients: Clients, client_id: str) -> Client | None:
-    try:
-        return clients.find(client_id)
-    except InputError as error:
-        if "has no client" not in str(error):  # A damaged index must not pass for an absence.
-            raise
-        return None

@@ -11,7 +11,7 @@ import numpy as np
 from federated.assembly import Assembly
 from federated.config import ClientOptimizer, FederatedConfig
 from federated.evaluation.config import ClientEval
-from federated.evaluation.local_models import LocalModels, find
+from federated.evaluation.local_models import LocalModels
 from federated.evaluation.local_program import Training
 from federated.evaluation.seen import Seen
 from federated.evaluation.summary import Metrics, summarize
@@ -80,7 +80,7 @@ class _ClientScorer:
         rng = np.random.default_rng([self._experiment.seed, 0, 3])
         numbers = np.sort(rng.choice(len(clients), count, replace=False, shuffle=False))
         chosen = {client.id: client for client in map(clients.__getitem__, numbers.tolist())}
-        return chosen, Seen(self._cohorts, (id for id in chosen if find(self._cohorts.clients, id)))
+        return chosen, Seen(self._cohorts, (id for id in chosen if self._cohorts.clients.get(id)))
 
     def _by_group(self, metrics: Mapping[str, list[Metrics]], seen: set[str]) -> dict[str, Any]:
         before, after = {}, {}

@@ -57,7 +57,8 @@ METRICS = (
 
 def metrics_among(keys: set[str]) -> list[Metric]:
     """The metrics that `keys` name, most telling first. A user's task may add its own."""
-    others = keys - {metric.key for metric in METRICS} - {"examples"}
+    by_client = {key for key in keys if key.partition("/")[0] in ("seen", "unseen", "fine_tuned")}
+    others = keys - {metric.key for metric in METRICS} - {"examples"} - by_client
     return [m for m in METRICS if m.key in keys] + [Metric(key, key) for key in sorted(others)]
 
 

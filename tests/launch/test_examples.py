@@ -16,9 +16,12 @@ ROOT = Path(__file__).resolve().parents[2]
 PUBLISHED = {
     "adult": ("adult", 32_561 + 16_281, {}),
     "criteo": ("criteo", 1999, {}),
+    "flights_private": ("nycflights", 336_776, {"missing_label": 9430}),
     "heart_disease": ("heart_disease", 303 + 294 + 123 + 200, {}),
     "mnist": ("mnist", 70_000, {}),
     "mnist_dirichlet": ("mnist", 70_000, {}),
+    "mnist_robust": ("mnist", 70_000, {}),
+    "mnist_scaffold": ("mnist", 70_000, {}),
     "mnist_shards": ("mnist", 70_000, {}),
     "movielens": ("movielens", 100_836, {"join/movies/matched": 100_836}),
     "movietweetings": ("movietweetings", 100_000, {"join/films/matched": 100_000}),
@@ -70,8 +73,10 @@ def test_the_readmes_config_is_valid(tmp_path):
     assert check(tmp_path / "churn.yaml").client is not None
 
 
-# The other two on MNIST differ from mnist_dirichlet only in the partition.
-@pytest.mark.parametrize("name", sorted(PUBLISHED.keys() - {"mnist", "mnist_shards"}))
+# The others on MNIST differ from mnist_dirichlet only in the partition.
+@pytest.mark.parametrize(
+    "name", [name for name in PUBLISHED if "mnist" not in name or name == "mnist_dirichlet"]
+)
 def test_an_example_gives_every_published_row(example, tmp_path, name):
     folder, rows, counters = PUBLISHED[name]
     manifest = prepare(example(name), tmp_path / "out")
