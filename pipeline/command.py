@@ -4,6 +4,7 @@ import argparse
 import io
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -91,6 +92,9 @@ def start_tensorflow() -> None:
 
     Some of that chatter is written to the file descriptor before the level takes effect.
     """
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        # TensorFlow leaves this off on some processors, though it speeds convolutions there too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
         return
     sys.stderr.flush()

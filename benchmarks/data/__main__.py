@@ -2,16 +2,14 @@
 
 import argparse
 import os
-import platform
-import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.data import jobs, reading
+from benchmarks.shell import count, launch, machine
 from benchmarks.workloads import EXAMPLES
 from pipeline import command
-from pipeline.job.runner.local import cores
 
 #: Each benchmark's function, and its flags with their defaults. All of them are counts.
 BENCHMARKS = {
@@ -35,12 +33,12 @@ def main(argv: Sequence[str]) -> int:
     sources = {"datasets": args.datasets} if "copies" in flags else {}
 
     def run() -> None:
-        load = os.getloadavg()[0]
+        where = machine()
         with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
             lines = function(Path(scratch), **sources, **sizes)  # type: ignore[operator]
         print(
             f"{args.name} ({', '.join(f'{flag} {size:,}' for flag, size in sizes.items())}), on "
-            f"{cores()} {platform.machine()} cores with a load of {load:.2f} at the start.\n"
+            f"{where}.\n"
         )
         print("\n".join(lines))
 
@@ -60,14 +58,5 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
-
-
 if __name__ == "__main__":
-    # A measured process group does not get our signals: it is ended as we unwind.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    command.launch(main)
+    launch(main)
