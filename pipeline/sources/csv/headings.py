@@ -19,7 +19,8 @@ def find(
     records: Records, layout: Layout, path: str, lines: np.ndarray
 ) -> tuple[np.ndarray, dict[int, str]]:
     """Which records repeat the heading, and why each that only resembles it is no row."""
-    repeats, faults = np.zeros(len(records), bool), {}
+    repeats = np.zeros(len(records), bool)
+    faults: dict[int, str] = {}
     names = [name for name in layout.names if name]
     words = {max(re.split(r"[\s_#]+", name), key=len) for name in names}
     if len(names) < 2 or all(map(str.isdigit, words)):  # Such names may as well be values.
