@@ -211,6 +211,9 @@ def _own_share(
 def _options() -> tf.data.Options:
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # The tuner's thread can miss its call to stop, and then holds up whoever drops the iterator for
+    # as long as a minute. Without it, AUTOTUNE means one call a core.
+    options.autotune.enabled = False
     return options
 
 

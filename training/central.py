@@ -13,7 +13,7 @@ from training import gradients, trees
 from training.config import CentralConfig
 from training.controller import Trainer
 from training.optimizers import Optimizer
-from training.strategies import Replicated
+from training.strategies import Replicated, iterate
 
 
 class CentralTrainer(Trainer):
@@ -78,7 +78,7 @@ class CentralTrainer(Trainer):
                 input_context=context,
             )
 
-        return iter(self._strategy.distribute_datasets_from_function(build))
+        return iterate(self._strategy, build)
 
     def _run_steps(self, batches: tf.distribute.DistributedIterator, count: tf.Tensor) -> tf.Tensor:
         def step(done: tf.Tensor, total: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -6,7 +6,7 @@ from models.task import Task
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training import trees
-from training.strategies import Replicated
+from training.strategies import Replicated, iterate
 
 # A split this small stays decoded in memory between evaluations.
 _CACHE_BYTES = 256 << 20
@@ -43,7 +43,7 @@ class Evaluator:
             )
             return (batches.cache() if size <= _CACHE_BYTES else batches).repeat()
 
-        return iter(self._strategy.distribute_datasets_from_function(build))
+        return iterate(self._strategy, build)
 
     def _sum(self, batches: tf.distribute.DistributedIterator, count: tf.Tensor) -> trees.Tree:
         def score(batch: Batch) -> trees.Tree:

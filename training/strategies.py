@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -73,6 +74,17 @@ def _join(key: str) -> tuple[tf.distribute.Strategy, Team]:
             f"Could not join the cluster as {cluster.addresses[team.rank]} ({cause}). Check that "
             "the port is free, and that no worker of an earlier attempt is still running."
         ) from error
+
+
+def iterate(
+    strategy: tf.distribute.Strategy,
+    build: Callable[[tf.distribute.InputContext], tf.data.Dataset],
+) -> tf.distribute.DistributedIterator:
+    """An iterator whose elements `strategy.run` takes."""
+    if strategy.num_replicas_in_sync == 1 and "CPU" in strategy.extended.worker_devices[0]:
+        # Nothing needs fetching, and TensorFlow's fetcher can take a minute to shut down.
+        return iter(build(tf.distribute.InputContext()))
+    return iter(strategy.distribute_datasets_from_function(build))
 
 
 class Replicated:

@@ -41,8 +41,9 @@ TEST_ROWS = {"adult": 16_281, "mnist": 10_000}
 def check(path):
     config = load_config(path)
     data = data_config(config)
-    if data.label:
+    if "central" in config:
         training.run.check(config)
+    if data.label:
         federated.run.check(config)
     return data
 
