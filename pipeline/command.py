@@ -1,6 +1,7 @@
 """What every command shares: flags, logging and the exit status."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -83,6 +84,8 @@ def launch(command: Callable[[Sequence[str]], int]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Results hold the user's own names, which the locale may be unable to spell.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing Beam or TensorFlow, and tracing, make millions of objects that all stay alive.
+    gc.set_threshold(20_000)
     app.run(command, flags_parser=leave_flags_to_command)
     raise AssertionError("app.run always exits")
 

@@ -1,4 +1,5 @@
 import csv
+import gc
 import os
 import sys
 from pathlib import Path
@@ -18,6 +19,17 @@ def pytest_collection_finish(session):
         from training.strategies import reserve_devices
 
         reserve_devices("mirrored", 2, "tests")
+
+
+@pytest.fixture(autouse=True)
+def _collect_garbage():
+    """Frees each test's graphs and iterators at once, and spares later collections the rest.
+
+    TensorFlow can take as long to drop an iterator as that has lived.
+    """
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
