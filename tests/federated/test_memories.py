@@ -98,7 +98,7 @@ def test_sigkill_changes_no_memory_and_no_state_of_the_chain(table, tmp_path):
     process = subprocess.Popen([sys.executable, "-m", "federated.run", *flags])
     try:
         while process.poll() is None and len(killed.read_metrics()) < 12:
-            time.sleep(0.005)
+            time.sleep(0.02)
     finally:
         process.kill()
     assert process.wait() == -signal.SIGKILL and killed.read_result() is None

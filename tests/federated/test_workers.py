@@ -93,7 +93,7 @@ def test_a_kill_a_resume_and_a_retry_change_nothing(pair, table, tmp_path):
     keys |= {"dropout": 0.6, "profile_rounds": [1], "client_optimizer": {"learning_rate": 0.01}}
     pair.start(config(**keys, rounds=10**6))
     while len(pair.run.read_metrics()) < 5 and all(p.poll() is None for p in pair.processes):
-        time.sleep(0.005)
+        time.sleep(0.02)
     pair.processes[1].kill()
     _, errors = pair.end(1, -9)
     assert "A worker was lost" in errors[0] and "Retry" not in errors[0]

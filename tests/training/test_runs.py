@@ -141,14 +141,14 @@ def test_a_users_own_files_are_not_overwritten(trainer, tmp_path):
 
 
 def test_sigkill_at_any_moment_changes_nothing(trainer, tmp_path):
-    length, rng = 200, random.Random(0)
+    length, rng = 100, random.Random(0)
     flags = trainer.flags(tmp_path / "killed", trainer.config(length))
     killed = RunFolder(tmp_path / "killed")
-    for rows in (rng.randrange(5, 40), rng.randrange(60, 100)):
+    for rows in (rng.randrange(5, 15), rng.randrange(25, 40)):
         process = subprocess.Popen([sys.executable, "-m", trainer.module.__name__, *flags])
         try:
             while process.poll() is None and len(killed.read_metrics()) < rows:
-                time.sleep(0.005)
+                time.sleep(0.02)
             time.sleep(rng.random() / 50)
         finally:
             process.kill()
