@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from federated.aggregators.base import Passed, Stage, Wire
 from pipeline.schema import Count
-from training import gradients
 from training.trees import Tree
 
 
@@ -21,17 +20,20 @@ class Quantization(Stage):
     bits: Annotated[Count, pydantic.Field(ge=2, le=16)] = 8
 
     def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
-        leaves = enumerate(tf.nest.flatten(update))
-        rounded = [self._round(leaf, gradients.step_seed(seed, n)) for n, leaf in leaves]
+        leaves = tf.nest.flatten(update)
+        sizes = [leaf.shape.num_elements() for leaf in leaves]
+        # One draw for all: XLA takes seconds to compile each further generator.
+        draws = tf.split(tf.random.stateless_uniform([sum(sizes)], seed), sizes)
+        rounded = list(map(self._round, leaves, draws))
         return Passed(tf.nest.pack_sequence_as(update, rounded), memory, {})
 
     def wire(self, wire: Wire) -> Wire:
         return wire._replace(bits=self.bits, extra_bits=wire.extra_bits + 32 * wire.tensors)
 
-    def _round(self, values: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def _round(self, values: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         top = 2.0 ** (self.bits - 1) - 1
         step = tf.reduce_max(tf.abs(values)) / top
         exact = tf.math.divide_no_nan(values, step)
         lower = tf.floor(exact)
-        up = tf.random.stateless_uniform(values.shape, seed) < exact - lower
+        up = tf.reshape(draws, values.shape) < exact - lower
         return tf.clip_by_value(lower + tf.cast(up, tf.float32), -top, top) * step
