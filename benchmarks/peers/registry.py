@@ -86,4 +86,5 @@ PEERS = {
         Peer(TFF, ["-I", HERE / TFF / "fedavg.py"], [(), ("functional", "xla")], ["mnist_mlp"]),
     )
 }
+#: TFF runs only when it is named: see the warning in docs/benchmarks.md.
 DEFAULT_PEERS = [name for name in PEERS if name != TFF]
