@@ -6,6 +6,7 @@ for each length that occurs, each entry once for each short value, and Arrow lay
 """
 
 import functools
+import itertools
 import struct
 from collections.abc import Callable
 
@@ -75,7 +76,9 @@ def split_bytes(data: bytes | memoryview | np.ndarray, sizes: np.ndarray) -> pa.
 
 def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
     payloads = _payloads(examples)
-    checksums = np.fromiter(map(google_crc32c.value, payloads.to_pylist()), np.uint32)
+    # A few at a time, so that Python uses the same memory again and the system need not find more.
+    few = (payloads[start : start + 512].to_pylist() for start in range(0, len(payloads), 512))
+    checksums = np.fromiter(map(google_crc32c.value, itertools.chain.from_iterable(few)), np.uint32)
     footers = split_bytes(tfrecord.mask(checksums).astype("<u4"), np.full(len(payloads), 4))
     return _join(_prefixes(pc.binary_length(payloads), _frame_header), payloads, footers)
 

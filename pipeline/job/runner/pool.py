@@ -27,6 +27,13 @@ _START = (
     "import sys; sys.path[:] = {path!r}; "
     "from pipeline.job.runner.worker import serve; serve({socket}, {flags!r})"
 )
+_VARIABLES = {
+    # There is a process for each core, so Arrow and NumPy need no threads of theirs.
+    "OMP_NUM_THREADS": "1",
+    # glibc would hand a task's buffers back to the system, for the next task to fault in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
 #: Beam pickles a task even to run it in this process, so a task knows its pool only by name.
 _POOLS: dict[str, "Pool"] = {}
 
@@ -97,8 +104,7 @@ class _Process:
                 [sys.executable, "-u", "-c", code],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                # There is a process for each core, so Arrow and NumPy need no threads of theirs.
-                env={"OMP_NUM_THREADS": "1", **os.environ},
+                env={**_VARIABLES, **os.environ},
                 process_group=0,  # Ctrl-C is for the driver to answer.
             )
 

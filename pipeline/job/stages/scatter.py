@@ -4,6 +4,7 @@ A bucket is a range of that order within one split, and becomes one shard.
 """
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -38,13 +39,13 @@ def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[Message]:
     rows = pa.concat_tables(_place(config, task, part) for part in task.parts).combine_chunks()
     targets = rows["split"].to_numpy() << 32 | rows["bucket"].to_numpy()
     order = np.argsort(targets, kind="stable")
+    targets, by_target = targets[order], rows.select(["example", "order"]).take(order)
+    starts = np.flatnonzero(np.diff(targets, prepend=-1)).tolist()
     messages = []
     with spills.writing(job.layout.scratch("scatter", *key)) as spill:
-        for members in np.split(order, np.flatnonzero(np.diff(targets[order])) + 1):
-            fragment = spill.add_table(rows.select(["example", "order"]).take(members))
-            messages.append(
-                Message(Stage.GATHER, fragment, divmod(int(targets[members[0]]), 2**32))
-            )
+        for start, end in itertools.pairwise([*starts, len(rows)]):
+            fragment = spill.add_table(by_target[start:end])
+            messages.append(Message(Stage.GATHER, fragment, divmod(int(targets[start]), 2**32)))
         scattered = Scattered(_tally(config, rows), spill.add_table(_count_classes(config, rows)))
     yield from messages
     yield Message(Stage.DEAL, scattered)

@@ -143,6 +143,8 @@ class Records:
 
     def cells(self, records: np.ndarray) -> list[list[str]]:
         """Each record's fields, trimmed, from a block whose encoding may still be open."""
+        if not len(records):  # Spares the search for every delimiter of the block.
+            return []
         widths = np.minimum(self.widths[records], MAX_COLUMNS + 1)
         starts = np.cumsum(widths) - widths
         places = np.arange(widths.sum()) - np.repeat(starts, widths)
