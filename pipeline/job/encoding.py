@@ -8,7 +8,7 @@ for each length that occurs, each entry once for each short value, and Arrow lay
 import functools
 import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import google_crc32c
 import numpy as np
@@ -25,19 +25,20 @@ _SHORT_BYTES = 64
 #: About what the wire format adds to a feature's name and value.
 _FEATURE_OVERHEAD = 12
 _ITEM_OVERHEAD = 2
+_FOOTER_BYTES = 4
 #: The numbers of the fields around a value, outwards: the list's, and the tf.train.Feature's.
 _Fields = tuple[int, ...]
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = (1, 1), (1, 2), (1, 3)
 
 
-def encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
-    """One framed record an example.
+def encode(examples: pa.StructArray) -> Iterator[pa.LargeBinaryArray]:
+    """One framed record an example, a few MiB at a time.
 
     Fields are float32, int64, text or bytes, or lists of those. A null or an empty list is absent.
     """
     step = max(_BATCH_BYTES * len(examples) // max(estimate_bytes(examples), 1), 256)
-    batches = [_encode(examples[start : start + step]) for start in range(0, len(examples), step)]
-    return pa.concat_arrays(batches) if batches else pa.array([], _BYTES)
+    for start in range(0, len(examples), step):
+        yield _encode(examples[start : start + step])
 
 
 def estimate_bytes(examples: pa.StructArray) -> int:
@@ -75,29 +76,35 @@ def split_bytes(data: bytes | memoryview | np.ndarray, sizes: np.ndarray) -> pa.
 
 
 def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
-    payloads = _payloads(examples)
-    # A few at a time, so that Python uses the same memory again and the system need not find more.
-    few = (payloads[start : start + 512].to_pylist() for start in range(0, len(payloads), 512))
-    checksums = np.fromiter(map(google_crc32c.value, itertools.chain.from_iterable(few)), np.uint32)
-    footers = split_bytes(tfrecord.mask(checksums).astype("<u4"), np.full(len(payloads), 4))
-    return _join(_prefixes(pc.binary_length(payloads), _frame_header), payloads, footers)
-
-
-def _payloads(examples: pa.StructArray) -> pa.LargeBinaryArray:
-    """Takes each example's pieces, its prefix and then an entry a feature, from one pool."""
+    """Takes each record's pieces from one pool: its head, an entry a feature, a blank footer."""
     names = sorted(field.name for field in examples.type)
-    picks = np.empty((1 + len(names), len(examples)), np.int32)
-    pools, pooled, lengths = [], 0, np.zeros(len(examples), np.int64)
+    picks = np.zeros((len(names) + 2, len(examples)), np.int32)
+    pools, pooled = [pa.array([bytes(_FOOTER_BYTES)], _BYTES)], 1
+    lengths = np.zeros(len(examples), np.int64)
     for place, name in enumerate(names, 1):
         distinct, rows = _distinct(examples.field(name))
         pools.append(entries := _entries(name, distinct))
         lengths += np.diff(offsets(entries))[rows]
         picks[place], pooled = rows + pooled, pooled + len(entries)
     sizes, rows = _distinct(pa.array(lengths))
-    pools.append(pa.array([_field(1, size) for size in sizes.to_pylist()], _BYTES))
+    pools.append(pa.array(map(_head, sizes.to_pylist()), _BYTES))
     picks[0] = rows + pooled
     pieces = pa.concat_arrays(pools).take(picks.T.ravel())
-    return split_bytes(content(pieces), np.diff(offsets(pieces)[:: len(picks)]))
+    data = np.require(np.frombuffer(content(pieces), np.uint8), requirements="W")
+    bounds = offsets(pieces)[:: len(picks)]
+    _fill_in_footers(data, bounds)
+    return split_bytes(data, np.diff(bounds))
+
+
+def _fill_in_footers(data: np.ndarray, bounds: np.ndarray) -> None:
+    starts, ends = bounds[:-1] + (tfrecord.FRAME_BYTES - _FOOTER_BYTES), bounds[1:] - _FOOTER_BYTES
+    # Every other one of these is a payload, and between them lies framing.
+    spans = split_bytes(data[starts[0] :], np.diff(np.stack([starts, ends], 1).ravel()))
+    # A few at a time, so that Python uses the same memory again and the system need not find more.
+    few = (spans[first : first + 1024].to_pylist()[::2] for first in range(0, len(spans), 1024))
+    checksums = np.fromiter(map(google_crc32c.value, itertools.chain.from_iterable(few)), np.uint32)
+    word_at = np.ndarray(len(data) - _FOOTER_BYTES + 1, "<u4", data.data, strides=(1,))
+    word_at[ends] = tfrecord.mask(checksums)
 
 
 def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -182,6 +189,8 @@ def _field(number: int, length: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _frame_header(length: int) -> bytes:
-    packed = struct.pack("<Q", length)
-    return packed + struct.pack("<I", tfrecord.mask(google_crc32c.value(packed)))
+def _head(length: int) -> bytes:
+    """The start of a record, up to its entries of `length` bytes in all."""
+    prefix = _field(1, length)
+    packed = struct.pack("<Q", len(prefix) + length)
+    return packed + struct.pack("<I", tfrecord.mask(google_crc32c.value(packed))) + prefix

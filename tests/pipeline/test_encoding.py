@@ -53,7 +53,9 @@ def as_example(row):
 @pytest.mark.parametrize("seed", range(100))
 def test_tensorflow_parses_what_was_encoded(seed):
     batch = random_batch(np.random.default_rng(seed))
-    payloads = [record[12:-4] for record in encoding.encode(batch).to_pylist()]
+    payloads = [
+        record[12:-4] for record in pa.concat_arrays(list(encoding.encode(batch))).to_pylist()
+    ]
 
     assert list(map(tf.train.Example.FromString, payloads)) == list(map(as_example, batch.tolist()))
     dtypes = {pa.float32(): tf.float32, pa.int64(): tf.int64}
@@ -74,7 +76,10 @@ def test_file_equals_that_of_tensorflows_writer(tmp_path, monkeypatch):
         for row in batch.to_pylist():
             writer.write(as_example(row).SerializeToString())
 
-    assert bytes(encoding.content(encoding.encode(batch))) == (tmp_path / "theirs").read_bytes()
+    assert (
+        b"".join(map(encoding.content, encoding.encode(batch)))
+        == (tmp_path / "theirs").read_bytes()
+    )
 
 
 def test_estimate_does_not_depend_on_batches():

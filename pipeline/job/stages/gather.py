@@ -48,11 +48,15 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
     examples = _shuffled([value for value in inbox if isinstance(value, Spill)])
     if task.runs:
         examples = _with_clients(config, examples, task.starts.table(), task.runs.table())
-    records = encoding.encode(examples)
     file, index = layout.shard(split, task.shard)
-    blocks = indexes.block_index(np.diff(encoding.offsets(records)))
-    job.layout.write(file, encoding.content(records))
-    job.layout.write(index, indexes.to_bytes(blocks))
+    sizes, kept = [], []
+    with job.layout.create(file) as shard:
+        for batch in encoding.encode(examples):
+            shard.write(encoding.content(batch))
+            sizes.append(np.diff(encoding.offsets(batch)))
+            if config.client:
+                kept.append(batch)
+    job.layout.write(index, indexes.to_bytes(indexes.block_index(np.concatenate(sizes))))
 
     missing, summaries, fragments = {}, {}, {}
     with spills.writing(job.layout.scratch("gather", *key)) as spill:
@@ -60,8 +64,10 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
             missing[name] = examples.field(name).null_count
             summaries[name] = spill.add_table(feature.summarize(examples.field(name)))
         if config.client:
+            records = pa.concat_arrays(kept)
+            kept.clear()
             fragments = _by_group(spill, records, examples.field(CLIENT_ID), task.groups)
-    yield Message(Stage.FINISH, Shard(split, file, index, len(records), missing, summaries))
+    yield Message(Stage.FINISH, Shard(split, file, index, len(examples), missing, summaries))
     for group, fragment in fragments.items():
         yield Message(Stage.GROUP, fragment, (key[0], group))
 
