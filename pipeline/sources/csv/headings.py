@@ -27,7 +27,7 @@ def find(
         return repeats, faults
 
     known, spare = set(map(loose, names)), min(_OTHER_NAMES, (len(names) - 1) // 2)
-    suspects = _with_most_of(words, spare, records.texts)
+    suspects = _with_most_of(words, spare, records)
     for record, cells in zip(suspects.tolist(), records.cells(suspects), strict=True):
         if is_header(cells, names):
             check_order(f"{path}, line {lines[record]}", cells, layout.names)
@@ -42,13 +42,16 @@ def find(
     return repeats, faults
 
 
-def _with_most_of(words: set[str], spare: int, texts: pa.Array) -> np.ndarray:
-    """The texts that lack at most `spare` of the words. Each search leaves fewer for the next."""
+def _with_most_of(words: set[str], spare: int, records: Records) -> np.ndarray:
+    """Those that lack at most `spare` of the words. Each search leaves fewer for the next."""
     longest = sorted(words, key=lambda word: (-len(word), word))[:_WORDS_SOUGHT]
-    suspects = np.arange(len(texts))
+    suspects, texts = np.arange(len(records)), records.texts
     if len(longest) > spare:
-        either = "|".join(_escape(word[:50]) for word in longest[: spare + 1])
-        found = np.asarray(pc.match_substring_regex(texts, either, ignore_case=True))
+        patterns = [_escape(word[:50]) for word in longest[: spare + 1]]
+        # As a rule none occurs, which is quickest to see in the whole block, a word at a time.
+        if not any(_has(records.whole, pattern)[0] for pattern in patterns):
+            return suspects[:0]
+        found = _has(texts, "|".join(patterns))
         suspects, texts = suspects[found], texts.filter(found)
     lacking = np.zeros(len(suspects), np.int64)
     for word in longest:
@@ -56,6 +59,10 @@ def _with_most_of(words: set[str], spare: int, texts: pa.Array) -> np.ndarray:
         near = lacking <= spare
         suspects, texts, lacking = suspects[near], texts.filter(near), lacking[near]
     return suspects
+
+
+def _has(texts: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(texts, pattern, ignore_case=True))
 
 
 def _like_titles(texts: pa.Array, layout: Layout) -> np.ndarray:

@@ -79,6 +79,11 @@ class Records:
         """The records as strings, with their line ends. Nothing is copied."""
         return _slices(self.data, self.bounds)
 
+    @property
+    def whole(self) -> pa.Array:
+        """All the records as one string. Nothing is copied."""
+        return _slices(self.data, self.bounds[[0, -1]])
+
     @functools.cached_property
     def blank(self) -> np.ndarray:
         """Which records hold no value: empty lines, and the `,,,` of an empty spreadsheet row."""
