@@ -12,11 +12,11 @@ import numpy as np
 
 from pipeline.errors import InputError
 
-FRAME_BYTES = 16
+HEADER = struct.Struct("<QI")
+FOOTER = struct.Struct("<I")
+FRAME_BYTES = HEADER.size + FOOTER.size
 MAX_RECORD_BYTES = 1 << 30
 
-_HEADER = struct.Struct("<QI")
-_FOOTER = struct.Struct("<I")
 _Crc = TypeVar("_Crc", int, np.ndarray)
 
 
@@ -71,8 +71,8 @@ def _unframe(data: bytes, path: str, offset: int) -> tuple[list[bytes], int, int
     crc = google_crc32c.value
     length_checksums: dict[int, int] = {}
     start = 0
-    while start + _HEADER.size <= len(data):
-        length, checksum = _HEADER.unpack_from(data, start)
+    while start + HEADER.size <= len(data):
+        length, checksum = HEADER.unpack_from(data, start)
         if length not in length_checksums:
             length_checksums[length] = mask(crc(data[start : start + 8]))
         if checksum != length_checksums[length]:
@@ -82,8 +82,8 @@ def _unframe(data: bytes, path: str, offset: int) -> tuple[list[bytes], int, int
         end = start + length + FRAME_BYTES
         if end > len(data):
             return records, start, end - start
-        payload = data[start + _HEADER.size : end - 4]
-        if mask(crc(payload)) != _FOOTER.unpack_from(data, end - 4)[0]:
+        payload = data[start + HEADER.size : end - 4]
+        if mask(crc(payload)) != FOOTER.unpack_from(data, end - 4)[0]:
             raise CorruptRecordError(path, offset + start, "its data fails its checksum")
         records.append(payload)
         start = end

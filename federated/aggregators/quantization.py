@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from federated.aggregators.base import Passed, Stage, Wire
 from pipeline.schema import Count
+from training import trees
 from training.trees import Tree
 
 
@@ -20,12 +21,9 @@ class Quantization(Stage):
     bits: Annotated[Count, pydantic.Field(ge=2, le=16)] = 8
 
     def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
-        leaves = tf.nest.flatten(update)
-        sizes = [leaf.shape.num_elements() for leaf in leaves]
         # One draw for all: XLA takes seconds to compile each further generator.
-        draws = tf.split(tf.random.stateless_uniform([sum(sizes)], seed), sizes)
-        rounded = list(map(self._round, leaves, draws))
-        return Passed(tf.nest.pack_sequence_as(update, rounded), memory, {})
+        draws = trees.unravel(update, tf.random.stateless_uniform([trees.size(update)], seed))
+        return Passed(trees.map_leaves(self._round, update, draws), memory, {})
 
     def wire(self, wire: Wire) -> Wire:
         return wire._replace(bits=self.bits, extra_bits=wire.extra_bits + 32 * wire.tensors)
@@ -35,5 +33,5 @@ class Quantization(Stage):
         step = tf.reduce_max(tf.abs(values)) / top
         exact = tf.math.divide_no_nan(values, step)
         lower = tf.floor(exact)
-        up = tf.reshape(draws, values.shape) < exact - lower
+        up = draws < exact - lower
         return tf.clip_by_value(lower + tf.cast(up, tf.float32), -top, top) * step

@@ -25,7 +25,6 @@ _SHORT_BYTES = 64
 #: About what the wire format adds to a feature's name and value.
 _FEATURE_OVERHEAD = 12
 _ITEM_OVERHEAD = 2
-_FOOTER_BYTES = 4
 #: The numbers of the fields around a value, outwards: the list's, and the tf.train.Feature's.
 _Fields = tuple[int, ...]
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = (1, 1), (1, 2), (1, 3)
@@ -79,7 +78,7 @@ def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
     """Takes each record's pieces from one pool: its head, an entry a feature, a blank footer."""
     names = sorted(field.name for field in examples.type)
     picks = np.zeros((len(names) + 2, len(examples)), np.int32)
-    pools, pooled = [pa.array([bytes(_FOOTER_BYTES)], _BYTES)], 1
+    pools, pooled = [pa.array([bytes(tfrecord.FOOTER.size)], _BYTES)], 1
     lengths = np.zeros(len(examples), np.int64)
     for place, name in enumerate(names, 1):
         distinct, rows = _distinct(examples.field(name))
@@ -97,13 +96,13 @@ def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
 
 
 def _fill_in_footers(data: np.ndarray, bounds: np.ndarray) -> None:
-    starts, ends = bounds[:-1] + (tfrecord.FRAME_BYTES - _FOOTER_BYTES), bounds[1:] - _FOOTER_BYTES
+    starts, ends = bounds[:-1] + tfrecord.HEADER.size, bounds[1:] - tfrecord.FOOTER.size
     # Every other one of these is a payload, and between them lies framing.
     spans = split_bytes(data[starts[0] :], np.diff(np.stack([starts, ends], 1).ravel()))
     # A few at a time, so that Python uses the same memory again and the system need not find more.
     few = (spans[first : first + 1024].to_pylist()[::2] for first in range(0, len(spans), 1024))
     checksums = np.fromiter(map(google_crc32c.value, itertools.chain.from_iterable(few)), np.uint32)
-    word_at = np.ndarray(len(data) - _FOOTER_BYTES + 1, "<u4", data.data, strides=(1,))
+    word_at = np.ndarray(len(data) - tfrecord.FOOTER.size + 1, "<u4", data.data, strides=(1,))
     word_at[ends] = tfrecord.mask(checksums)
 
 
@@ -119,8 +118,7 @@ def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
     """Each value as an entry of the map of features, or as no bytes if it is missing."""
     fields, values = _lists(column) if _is_list(column) else _values(column)
-    prefixes = _prefixes(pc.binary_length(values), functools.partial(_entry, name, fields))
-    return _join(prefixes, values)
+    return _prefixed(values, functools.partial(_entry, name, fields))
 
 
 def _is_list(column: pa.Array) -> bool:
@@ -132,7 +130,7 @@ def _lists(column: pa.Array) -> tuple[_Fields, pa.LargeBinaryArray]:
     fields, items = _values(column.flatten())
     items = items.fill_null(b"")
     if fields == _BYTES_LIST:  # Numbers are packed into one field, but bytes take one each.
-        items = _join(_prefixes(pc.binary_length(items), functools.partial(_field, 1)), items)
+        items = _prefixed(items, functools.partial(_field, 1))
         fields = fields[1:]
     counts = pc.list_value_length(column).fill_null(0).to_numpy()
     sizes = np.diff(offsets(items)[np.cumsum(counts)], prepend=0)
@@ -159,13 +157,12 @@ def _varints(numbers: np.ndarray) -> pa.LargeBinaryArray:
     return split_bytes(digits[used], used.sum(axis=1))
 
 
-def _prefixes(lengths: pa.Array, prefix: Callable[[int], bytes]) -> pa.LargeBinaryArray:
-    distinct = lengths.dictionary_encode()
-    return pa.array(map(prefix, distinct.dictionary.to_pylist()), _BYTES).take(distinct.indices)
-
-
-def _join(*parts: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
-    return pc.binary_join_element_wise(*parts, pa.scalar(b"", _BYTES), null_handling="replace")
+def _prefixed(values: pa.LargeBinaryArray, prefix: Callable[[int], bytes]) -> pa.LargeBinaryArray:
+    """Each value after the prefix for its length. A null becomes no bytes."""
+    lengths = pc.binary_length(values).dictionary_encode()
+    prefixes = pa.array(map(prefix, lengths.dictionary.to_pylist()), _BYTES).take(lengths.indices)
+    nothing = pa.scalar(b"", _BYTES)
+    return pc.binary_join_element_wise(prefixes, values, nothing, null_handling="replace")
 
 
 @functools.lru_cache(maxsize=1 << 16)

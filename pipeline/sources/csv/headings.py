@@ -46,16 +46,17 @@ def _with_most_of(words: set[str], spare: int, records: Records) -> np.ndarray:
     """Those that lack at most `spare` of the words. Each search leaves fewer for the next."""
     longest = sorted(words, key=lambda word: (-len(word), word))[:_WORDS_SOUGHT]
     suspects, texts = np.arange(len(records)), records.texts
-    if len(longest) > spare:
-        patterns = [_escape(word[:50]) for word in longest[: spare + 1]]
+    patterns = [_escape(word[:50]) for word in longest]
+    if len(patterns) > spare:
+        first = patterns[: spare + 1]
         # As a rule none occurs, which is quickest to see in the whole block, a word at a time.
-        if not any(_has(records.whole, pattern)[0] for pattern in patterns):
+        if not any(_has(records.whole, pattern)[0] for pattern in first):
             return suspects[:0]
-        found = _has(texts, "|".join(patterns))
+        found = _has(texts, "|".join(first))
         suspects, texts = suspects[found], texts.filter(found)
     lacking = np.zeros(len(suspects), np.int64)
-    for word in longest:
-        lacking += ~np.asarray(pc.match_substring(texts, word[:50], ignore_case=True))
+    for pattern in patterns:
+        lacking += ~_has(texts, pattern)
         near = lacking <= spare
         suspects, texts, lacking = suspects[near], texts.filter(near), lacking[near]
     return suspects
