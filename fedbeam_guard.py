@@ -8,6 +8,8 @@ import importlib.util
 import sys
 from pathlib import Path
 
+PACKAGES = ("pipeline", "models", "training", "federated", "launch")
+
 
 def require(*packages: str) -> None:
     """Stops unless importing each of `packages` would give fedbeam's own."""

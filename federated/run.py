@@ -5,7 +5,6 @@ mistyped key answer at once.
 """
 
 import contextlib
-import logging
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from federated.config import FederatedConfig
 from models.config import model_config
-from pipeline.command import launch, start_tensorflow
+from pipeline.command import launch, start_tensorflow, unlogged
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
+from pipeline.manifest import Manifest
 from pipeline.plugins import user_code_error
 from training.cluster import read_cluster
 from training.command import run_trainer
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from federated.engines.replicas import Replicas
     from federated.parts import Parts
     from training.controller import Controller
+    from training.request import Request
     from training.team import Team
 
 
@@ -36,15 +37,13 @@ def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Che
     """Raises InputError for any fault in `model` and `federated`, also against `data` if given."""
     config = load_config(config)
     settings = _settings(config)
-    from federated.engines.tff import plan
-    from federated.parts import Parts
     from pipeline.dataset import read_manifest
     from training import strategies
 
     if settings.replicas:
         strategies.reserve_devices(settings.strategy, settings.replicas, "federated")
     model_config(config)
-    parts = plan.checked_parts(settings) if settings.engine == "tff" else Parts.of(settings)
+    parts = _parts(settings)
     if data is not None:
         check_cohort(settings.clients_per_round, read_manifest(data).splits["train"].clients, data)
     return Checked(settings, parts)
@@ -57,6 +56,13 @@ def _settings(config: Config) -> FederatedConfig:
         read_cluster("federated")
     start_tensorflow()
     return settings
+
+
+def _parts(settings: FederatedConfig) -> "Parts":
+    from federated.engines.tff import plan
+    from federated.parts import Parts
+
+    return plan.checked_parts(settings) if settings.engine == "tff" else Parts.of(settings)
 
 
 def check_cohort(size: int, clients: int, data: str | os.PathLike[str]) -> None:
@@ -86,37 +92,51 @@ def train(
     config = load_config(config)
     # Workers join first, so that a fault which only one of them meets still ends them all.
     team, replicas = _start(_settings(config))
+    from pipeline import dataset
     from training import chief
 
-    with team, _controller(config, data, output, replicas, is_chief=team.is_chief) as controller:
+    with (
+        team,
+        dataset.locked(data),
+        _controller(config, data, output, replicas, is_chief=team.is_chief) as controller,
+    ):
         return chief.run_on(team, controller, overwrite=overwrite)
 
 
-def rehearse(
-    config: ConfigLike, data: str | os.PathLike[str], output: str | os.PathLike[str]
-) -> None:
-    """Raises the InputErrors that only a built model and engine show. It trains and writes nothing.
+def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
+    """The run that `config` asks for on this dataset."""
+    settings = _settings(config)
+    from federated.engines.tff import plan
+    from training.control.schedule import Schedule
+    from training.request import Request, spell_out
+    from training.run_folder import RunFolder
+
+    plugins = _parts(settings).as_config()
+    if settings.engine == "tff" and plan.is_own(settings):
+        del plugins["algorithm"]  # It only stands in for one whose defaults we cannot see.
+    schedule = Schedule(
+        unit="round",
+        total=settings.rounds,
+        per_row=1,
+        per_eval=settings.rounds_per_eval,
+        per_checkpoint=settings.rounds_per_checkpoint,
+    )
+    spelt = spell_out(config, manifest, "federated", settings, plugins)
+    return Request("federated", spelt, settings, schedule, manifest, RunFolder(output))
+
+
+@contextlib.contextmanager
+def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Controller]":
+    """The run's controller on one device, to ask and not to run.
 
     Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
     """
-    config = load_config(config)
     if check(config, data).settings.engine == "tff":
         from federated.engines.tff.environment import tff_python
 
         tff_python()
-    with unlogged(), _controller(config, data, output, None, is_chief=True) as controller:
-        controller.rehearse()
-
-
-@contextlib.contextmanager
-def unlogged() -> Iterator[None]:
-    """For work whose notes and warnings the real run gives."""
-    log, nothing = logging.getLogger("fedbeam"), lambda record: False
-    log.addFilter(nothing)
-    try:
-        yield
-    finally:
-        log.removeFilter(nothing)
+    with unlogged(), _controller(config, data, "", None, is_chief=True) as controller:
+        yield controller
 
 
 def _start(settings: FederatedConfig) -> "tuple[Team, Replicas | None]":
@@ -144,10 +164,9 @@ def _controller(
     settings, parts = check(config, data)
     from federated.assembly import assemble
     from federated.engines.lanes import Lanes
-    from federated.engines.tff import plan
     from federated.evaluation.scores import scorer
     from training import strategies
-    from training.controller import Controller, Schedule
+    from training.controller import Controller
     from training.evaluation import Evaluator
     from training.experiment import Experiment
     from training.run_folder import TENSORBOARD, RunFolder
@@ -156,30 +175,16 @@ def _controller(
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
     own = settings if is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
-    schedule = Schedule(
-        unit="round",
-        total=settings.rounds,
-        per_row=1,
-        per_eval=settings.rounds_per_eval,
-        per_checkpoint=settings.rounds_per_checkpoint,
-    )
-    plugins = parts.as_config()
-    if settings.engine == "tff" and plan.is_own(settings):
-        del plugins["algorithm"]  # It only stands in for one whose defaults we cannot see.
     with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
         lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))
         assembly = assemble(experiment, own, parts, lanes, folder / TENSORBOARD, stack, replicas)
         pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
         yield Controller(
-            mode="federated",
-            config=experiment.as_config("federated", settings, plugins),
-            settings=settings,
-            schedule=schedule,
-            manifest=experiment.reader.manifest,
+            **vars(request(config, experiment.reader.manifest, output)),
+            reader=experiment.reader,
             task=experiment.task,
             trainer=assembly.trainer,
             evaluate=scorer(experiment, settings, assembly, pooled),
-            folder=folder,
         )
 
 

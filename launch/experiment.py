@@ -3,12 +3,17 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from launch import report
 from pipeline.command import start_tensorflow
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
+from training.cluster import implied_strategy
+
+if TYPE_CHECKING:
+    from training.request import Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +45,7 @@ def run_experiment(
 
     Raises:
         InputError: The config or the input is wrong. Every section is checked before any work,
-            and the federated one against the data and the model before either trainer starts.
+            and against the data, the model and the output before anything is replaced.
         Terminated: A SIGTERM came while a trainer ran. Nothing after that trainer was begun.
     """
     config, output = load_config(config), os.fspath(output)
@@ -67,21 +72,29 @@ def run_sections(
 
     known = {"central": training.run, "federated": federated.run}
     trainers = {name: trainer for name, trainer in known.items() if name in config}
-    for trainer in trainers.values():
-        trainer.check(config)
-
     data = os.path.join(output, "data")
-    manifest = pipeline.run.prepare(config, data, overwrite=overwrite, beam_args=beam_args)
+    folders = {name: os.path.join(output, name) for name in trainers}
+    for name, trainer in trainers.items():
+        trainer.check(config)
+        report.check_output(os.path.join(output, report.REPORT))
+        if overwrite or not RunFolder(folders[name]).is_ours():
+            RunFolder(folders[name]).check()
+
+    in_cluster = bool(os.environ.get("TF_CONFIG"))
+    with pipeline.run.preparing(config, data, overwrite=overwrite, beam_args=beam_args) as prepared:
+        if "federated" in trainers:
+            federated.run.check(config, prepared.folder)
+        asked = {n: t.request(config, prepared.manifest, folders[n]) for n, t in trainers.items()}
+        due = [name for name in trainers if not asked[name].check_output(overwrite=overwrite)]
+        # The first trainer is its own trial, unless an old dataset is about to go.
+        for name in due if prepared.folder != data else due[1:]:
+            # A cluster or a TPU can be joined only before TensorFlow's first operation.
+            if not in_cluster and not any(map(_is_for_tpu, asked.values())):
+                with trainers[name].rehearsal(config, prepared.folder) as controller:
+                    controller.rehearse()
+    manifest = prepared.manifest
     if not trainers:
         return Outcome(data, manifest, results={}, report=None)
-    in_cluster = bool(os.environ.get("TF_CONFIG"))
-    folders = {name: os.path.join(output, name) for name in trainers}
-    if "federated" in trainers:
-        federated.run.check(config, data)
-        is_new = overwrite or RunFolder(folders["federated"]).read_result() is None
-        # A cluster can be joined only before TensorFlow's first operation.
-        if "central" in trainers and is_new and not in_cluster:
-            federated.run.rehearse(config, data, folders["federated"])
 
     results = {
         name: trainer.train(config, data, folders[name], overwrite=overwrite)
@@ -92,12 +105,15 @@ def run_sections(
     return Outcome(data, manifest, results, report=None)
 
 
+def _is_for_tpu(request: "Request") -> bool:
+    strategy = request.config[request.mode]["strategy"]
+    return strategy == "tpu" or (strategy == "auto" and implied_strategy() == "tpu")
+
+
 def with_report(outcome: Outcome, output: str) -> Outcome:
     """Writes the report on the outcome's runs, if it has any."""
-    from launch.report import write_report
-
     if not outcome.results:
         return outcome
-    report = os.path.join(output, "report.html")
-    write_report([os.path.join(output, name) for name in outcome.results], report)
-    return dataclasses.replace(outcome, report=report)
+    page = os.path.join(output, report.REPORT)
+    report.write_report([os.path.join(output, name) for name in outcome.results], page)
+    return dataclasses.replace(outcome, report=page)

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import math
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -137,16 +138,15 @@ def _export(args: argparse.Namespace) -> None:
     options = {key: vars(args)[key] for key in ("format", "quantize", "data", "new_client")}
     about = _serving().export(args.run, args.output, **options)
     if measured := about.get("measured"):
-        sides = {side: measured[side] for side in ("original", "tflite") if side in measured}
-        if sides:
-            print(f"{_table(measured['on'], sides)}\n")
+        sides = {side: measured[side] for side in ("original", "tflite")}
+        print(f"{_table(measured['on'], sides)}\n")
         change = _show(measured["largest_output_change"])
         same = measured.get("same_predictions")
-        kept = "" if same is None else f", and {same:.2%} of predictions stay the same"
-        examples = f"{measured['on']} examples" if sides else measured["on"]
-        print(f"On {measured['examples']:,} {examples}, outputs move by {change} at most{kept}.")
-        if not sides:
-            print("To measure accuracy, pass --data.")
+        kept = "" if same is None else f", and {_share(same)} of predictions stay the same"
+        examples = f"{measured['examples']:,} {measured['on']} examples"
+        print(f"On {examples}, outputs move by {change} at most{kept}.")
+    elif args.format == "tflite":
+        print("What the conversion changes was not measured. To measure it, pass --data.")
     size = f" ({about['bytes']:,} bytes of model)" if "bytes" in about else ""
     print(f"Export: {args.output}{size}")
 
@@ -169,6 +169,11 @@ def _table(corner: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
     names = [name for name, value in every.items() if not isinstance(value, list | dict)]
     cells = [[row, *(_show(metrics.get(name)) for name in names)] for row, metrics in rows.items()]
     return terminal.table([[corner, *names], *cells], right=range(1, len(names) + 1))
+
+
+def _share(value: float) -> str:
+    """Rounded down, so that only all is 100%."""
+    return f"{math.floor(round(value * 10_000, 6)) / 100:.2f}%"
 
 
 def _show(value: float | None) -> str:

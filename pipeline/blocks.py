@@ -15,13 +15,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from pipeline import dataset, indexes, tfrecord
-from pipeline.errors import InputError
+from pipeline import dataset, indexes, storage, tfrecord
+from pipeline.errors import InputError, StoreError
 
 #: Python reads this much in far less time than TensorFlow takes to trace and start its reader.
 SHORT_BYTES = 1 << 20
 _FOREVER = 1 << 40
-_FAULT = "unreadable input: {} (end of message)"
+_FAULT, _OUTAGE = "unreadable input: {} (end of message)", "outage: "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,7 +172,8 @@ class _BlockReader:
 
     TensorFlow's error names neither the file nor the start of the record. The second reading
     finds both, or succeeds where the fault was a passing one. Another host runs no Python, so it
-    tries TensorFlow's again, and then names the block for `input_errors` to read.
+    tries TensorFlow's again, and then names the block for `input_errors` to read. For that reason
+    alone does TensorFlow ever open a URL.
     """
 
     def __init__(self, blocks: Blocks) -> None:
@@ -180,9 +181,13 @@ class _BlockReader:
         self._paths = tf.constant(list(blocks.paths))
         columns = (blocks.file, blocks.offset, blocks.size, blocks.examples)
         self._table = tf.constant(np.stack(columns, axis=1), tf.int64)
-        self._second = self._again if is_for_another_host() else self._careful
+        is_here = not is_for_another_host()
+        self._second = self._careful if is_here else self._again
+        self._is_only_ours = is_here and not all(map(storage.is_local, blocks.paths))
 
     def __call__(self, block: tf.Tensor) -> tf.Tensor:
+        if self._is_only_ours:
+            return self._careful(block)
         records = self._attempt(block)
         return tf.cond(tf.size(records) > 0, lambda: records, lambda: self._second(block))
 
@@ -219,6 +224,8 @@ class _BlockReader:
             return np.array(self._blocks.read(int(block)), object), ""
         except InputError as error:
             return np.array([b""], object), _FAULT.format(error)
+        except StoreError as error:
+            return np.array([b""], object), _FAULT.format(f"{_OUTAGE}{error}")
 
 
 @contextlib.contextmanager
@@ -235,8 +242,10 @@ def input_errors() -> Iterator[None]:
         raise
 
 
-def _explained(fault: str) -> InputError:
+def _explained(fault: str) -> Exception:
     """Reads here a block that another host could not."""
+    if fault.startswith(_OUTAGE):
+        return StoreError(fault.removeprefix(_OUTAGE))
     if not (place := re.fullmatch(r"(.*): (\d+) bytes at offset (\d+)", fault)):
         return InputError(fault)
     try:

@@ -1,14 +1,16 @@
 """What every command shares: flags, logging and the exit status."""
 
 import argparse
+import contextlib
 import gc
 import io
 import logging
 import os
 import platform
+import re
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 from absl import app, flags
@@ -65,7 +67,7 @@ def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
         log.error("%s", error, exc_info=verbose)
         return 2
     except (OSError, Terminated) as error:
-        log.error("%s", error, exc_info=verbose)
+        log.error("%s", re.sub(r"^\[Errno \d+\] ", "", str(error)), exc_info=verbose)
         return 1
     except KeyboardInterrupt:
         log.error("interrupted. Run the same command again to go on.")
@@ -77,6 +79,20 @@ def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
         absl_logging.set_verbosity(verbosity)
         logging.getLogger().setLevel(root_level)
     return 0
+
+
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """For work whose notes and warnings the real run gives."""
+
+    def nothing(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(nothing)
+    try:
+        yield
+    finally:
+        log.removeFilter(nothing)
 
 
 def launch(command: Callable[[Sequence[str]], int]) -> NoReturn:

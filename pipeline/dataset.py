@@ -1,4 +1,4 @@
-"""Opens a prepared dataset for reading, through `tf.io.gfile`."""
+"""Opens a prepared dataset for reading."""
 
 import contextlib
 import os
@@ -7,36 +7,42 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
-import tensorflow as tf
 
-from pipeline import indexes, moves, tfrecord
+from pipeline import indexes, moves, outputs, source_files, storage, tfrecord
 from pipeline.config import Config, describe_differences, differences
-from pipeline.data_config import data_config
-from pipeline.errors import InputError, suggest
+from pipeline.data_config import DataConfig, data_config
+from pipeline.errors import InputError, StoreError, suggest
+from pipeline.job.opening import source_paths
+from pipeline.job.output import MARKER
 from pipeline.manifest import MANIFEST, Manifest, Split
 
 _REMEDY = "Copy the dataset again, or prepare it again with --overwrite."
 
 
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[Any]:
+def _needing(path: str) -> Iterator[None]:
     try:
-        # A GFile costs ten times as much to open, which shows with many small clients.
-        with tf.io.gfile.GFile(path, "rb") if "://" in path else open(path, "rb") as file:
-            yield file
-    except (FileNotFoundError, tf.errors.NotFoundError):
+        yield
+    except InputError:
+        if storage.exists(path):
+            raise
         raise InputError(f"{path} is missing. {_REMEDY}") from None
 
 
 def read_manifest(data: str | os.PathLike[str]) -> Manifest:
     path = posixpath.join(os.fspath(data), MANIFEST)
-    if not tf.io.gfile.exists(path):
+    if (content := storage.read_if_present(path)) is None:
         raise InputError(
             f"{os.fspath(data)} holds no prepared dataset: it has no {MANIFEST}. "
             "Run python -m pipeline.run to prepare one, or to finish it."
         )
-    with _open(path) as file:
-        return Manifest.from_json(file.read(), path)
+    return Manifest.from_json(content, path)
+
+
+def locked(data: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
+    """Keeps a job from replacing the dataset during the block, where there are locks."""
+    busy = f"A job is preparing {os.fspath(data)}. Wait for it."
+    return outputs.locked(posixpath.join(os.fspath(data), MARKER), busy, shared=True)
 
 
 def split_of(manifest: Manifest, name: str) -> Split:
@@ -46,43 +52,82 @@ def split_of(manifest: Manifest, name: str) -> Split:
 
 
 def read_index(path: str) -> pa.Table:
-    with _open(path) as file:
-        try:
-            return indexes.from_bytes(file.read())
-        except ValueError:
-            raise InputError(f"{path} is damaged. {_REMEDY}") from None
+    with _needing(path):
+        content = storage.read(path)
+    try:
+        return indexes.from_bytes(content)
+    except ValueError:
+        raise InputError(f"{path} is damaged. {_REMEDY}") from None
 
 
 def size_of(path: str) -> int:
-    with _open(path) as file:
-        return file.size() if "://" in path else os.fstat(file.fileno()).st_size
+    with _needing(path):
+        return storage.status(path).size
 
 
 def read_records(path: str, offset: int = 0, size: int | None = None) -> Iterator[list[bytes]]:
     """The checked records in a range of a file, a few MiB at a time."""
-    with _open(path) as file:
-        file.seek(offset)
-        yield from tfrecord.read_records(file.read, path, offset, size)
+    position = offset
+
+    def read(count: int) -> bytes:
+        nonlocal position
+        content = storage.read_range(path, position, count)
+        position += len(content)
+        return content
+
+    with _needing(path):
+        yield from tfrecord.read_records(read, path, offset, size)
 
 
 def content_of(manifest: Manifest) -> dict[str, Any]:
     """What decides a dataset's records: its `data` section, with checksums in place of paths."""
     checksums = {source.path: source.sha256 for source in manifest.sources}
-    return {**moves.without_paths(manifest.config), "checksums": list(checksums.values())}
+    content = {**moves.without_paths(manifest.config), "checksums": list(checksums.values())}
+    reached = [manifest.linked_sha256, *(file.sha256 for file in manifest.imports)]
+    return content | ({"reached": reached} if any(reached) else {})
+
+
+def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
+    """The keys in which two datasets differ; `data.checksums` if it is only in what they read."""
+    before, after = content_of(old), content_of(new)
+    if not (old.sources[0].stamp and new.sources[0].stamp):  # The first release recorded neither.
+        before["reached"] = after["reached"] = None
+    found = differences(before, after, "data")
+    read = [found.pop(key, None) for key in ("data.checksums", "data.reached")]
+    made = [(m.features, m.label, [s.examples for s in m.splits.values()]) for m in (old, new)]
+    return found or ({"data.checksums": (None, None)} if any(read) or made[0] != made[1] else {})
 
 
 def check_prepared_from(config: Config, manifest: Manifest, data: str) -> None:
-    """Refuses a dataset that was prepared from another `data` section than the config's."""
+    """Refuses a dataset of another `data` section, or of files that have changed since."""
     if "data" not in config:
         return
     wanted = data_config(config)
     found = differences(manifest.config, wanted.model_dump(mode="json"), "data")
     if "seed" not in config.values["data"]:
         found.pop("data.seed", None)  # Another training seed needs no other dataset.
-    for key in moves.moved_keys(manifest, wanted):
+    for key in (moved := moves.moved_keys(manifest, wanted)):
         found.pop(key, None)
     if found:
         raise InputError(
             f"{data} was prepared from another `data` section: {describe_differences(found)}. "
             "Prepare the data again, or train with the config that prepared it."
         )
+    with contextlib.suppress(StoreError):  # A machine that only trains need not reach the sources.
+        for change in _visible_changes(manifest, wanted, data, has_moved=bool(moved)):
+            raise InputError(
+                f"{change} since {data} was prepared. Prepare the data again with --overwrite. To "
+                "train on it as it is, leave the `data` section out of the config."
+            )
+
+
+def _visible_changes(
+    manifest: Manifest, wanted: DataConfig, data: str, *, has_moved: bool
+) -> Iterator[str]:
+    paths = None
+    if not getattr(wanted.source, "name", None):  # To list its files, TFDS would make them.
+        with contextlib.suppress(InputError):
+            paths = source_paths(wanted)
+    if not has_moved:
+        return source_files.changes(manifest, data, paths)
+    return source_files.linked_changes(manifest, data, paths[0]) if paths else iter(())

@@ -8,6 +8,10 @@ class InputError(Exception):
     """The config or the input is wrong. The message names the place, the cause and the remedy."""
 
 
+class StoreError(OSError):
+    """An object store does not answer, or keeps failing. The data may well be sound."""
+
+
 class Terminated(Exception):
     """A SIGTERM stopped the work at a point from which it can go on."""
 

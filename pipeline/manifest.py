@@ -1,10 +1,10 @@
 """`manifest.json`: what a prepared dataset holds. Without it the dataset does not exist."""
 
-import json
 from typing import Any, Literal
 
 import pydantic
 
+from pipeline import checked_json, outputs
 from pipeline.errors import InputError
 from pipeline.sections.dynamic import Dynamic
 
@@ -14,11 +14,17 @@ SPLITS = ("train", "validation", "test")
 #: The feature of each record that names its client.
 CLIENT_ID = "client_id"
 
+#: Either of two beginnings will do, so that a damaged manifest can still be replaced.
+is_manifest = outputs.starts_with(
+    rb'\s*\{\s*"%s"' % checked_json.KEY.encode()
+    + rb'|.{0,100}"format_version":\s*\d+,\s*"config":\s*\{\s*"source"'
+)
+
 DatePart = Literal["trend", "month", "day", "weekday", "hour"]
 
 
 class _Entry(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True)
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
 
 class Statistics(_Entry):
@@ -146,9 +152,12 @@ class Split(_Entry):
 
 
 class SourceFile(_Entry):
+    """While its `stamp` stays the same, it need not be read to know that it is unchanged."""
+
     path: str
     size: int
     sha256: str
+    stamp: str | None = None
 
 
 class Manifest(_Entry):
@@ -156,13 +165,18 @@ class Manifest(_Entry):
 
     Attributes:
         config: The validated `data` section, every default spelt out.
+        imports: The modules that the transform imports from its folder.
+        linked_sha256: One checksum of the files that cells name, such as images.
         counters: Filtered rows by filter name, `missing_label` and `missing_client`.
         example_weight: The column that holds each example's weight in training, as a float.
+        example_weight_mean: The mean of those in train, to which each is relative.
     """
 
     format_version: int = FORMAT_VERSION
     config: dict[str, Any]
     sources: list[SourceFile]
+    imports: list[SourceFile] = []
+    linked_sha256: str | None = None
     splits: dict[str, Split]
     rows_read: int
     rejected: int
@@ -171,6 +185,7 @@ class Manifest(_Entry):
     features: dict[str, FeatureInfo]
     label: LabelInfo | None = None
     example_weight: str | None = None
+    example_weight_mean: float | None = None
     warnings: list[str] = []
 
     @pydantic.field_validator("label")
@@ -182,18 +197,20 @@ class Manifest(_Entry):
         return label.model_copy(update={"statistics": scaling})
 
     def to_json(self) -> str:
-        values = self.model_dump(mode="json", exclude_none=True)
-        return json.dumps(values, indent=2, ensure_ascii=False) + "\n"
+        unused = set() if self.imports else {"imports"}
+        values = self.model_dump(mode="json", exclude_none=True, exclude=unused)
+        return checked_json.dumps(values).decode()
 
     @classmethod
     def from_json(cls, text: str | bytes, path: str) -> "Manifest":
         try:
-            values = json.loads(text)
+            values = checked_json.loads(text)
             check_format_version(values["format_version"], FORMAT_VERSION, path)
             return cls.model_validate(values)
         except (ValueError, KeyError, TypeError):
             raise InputError(
-                f"{path} is damaged, or not fedbeam's. Prepare the data again with --overwrite."
+                f"{path} is damaged, or not fedbeam's. Copy it again, or start again with "
+                "--overwrite."
             ) from None
 
 

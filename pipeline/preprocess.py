@@ -25,11 +25,16 @@ class Batch(NamedTuple):
 
 
 class _ExampleWeight(Encoder):
-    stored = tf.io.FixedLenFeature([], tf.float32, default_value=1.0)
+    """Over the mean of train's, so that their scale does not act as a learning rate."""
+
     spec = tf.TensorSpec([], tf.float32)
 
+    def __init__(self, mean: float) -> None:
+        self._mean = mean
+        self.stored = tf.io.FixedLenFeature([], tf.float32, default_value=mean)
+
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        return values
+        return values / self._mean
 
 
 class Preprocessor:
@@ -45,7 +50,8 @@ class Preprocessor:
         }
         self._batched = dict(self.features)
         if manifest.example_weight is not None:
-            self._batched[manifest.example_weight] = _ExampleWeight()
+            mean = manifest.example_weight_mean or 1.0
+            self._batched[manifest.example_weight] = _ExampleWeight(mean)
         columns = dict(self._batched)
         self._label = None
         if manifest.label:

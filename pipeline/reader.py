@@ -1,15 +1,16 @@
 """Builds tf.data inputs from a prepared dataset or from a pattern of TFRecord files."""
 
+import contextlib
 import functools
 import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import pydantic
 import tensorflow as tf
 
-from pipeline import blocks, dataset, schema
+from pipeline import blocks, dataset, schema, storage
 from pipeline.blocks import Blocks
 from pipeline.clients import Clients
 from pipeline.errors import InputError
@@ -58,7 +59,7 @@ class Reader:
         self.data: str | None
         if posixpath.basename(source) == MANIFEST:
             self.data = posixpath.dirname(source)
-        elif tf.io.gfile.isdir(source):
+        elif storage.is_folder(source):
             self.data = source
         else:
             paths = _match(source)
@@ -68,6 +69,7 @@ class Reader:
             self._matched = Blocks.from_indexes(paths, [blocks.scan(p) for p in paths])
         # Beside files that come with their features, a manifest.json may be another program's.
         needed = self.data is not None and (features is None or self._matched is None)
+        self._stamp = self._manifest_stamp() if needed else None
         self._manifest = dataset.read_manifest(self.data or "") if needed else None
 
     @property
@@ -81,11 +83,50 @@ class Reader:
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
         with tf.init_scope():
-            return Preprocessor(self.manifest)
+            return Preprocessor(self._encoding)
 
     def preprocessor_here(self) -> Preprocessor:
         """One whose tables are on the host that the input is being built for."""
-        return Preprocessor(self.manifest) if blocks.is_for_another_host() else self.preprocessor
+        return Preprocessor(self._encoding) if blocks.is_for_another_host() else self.preprocessor
+
+    @functools.cached_property
+    def _encoding(self) -> Manifest:
+        """The manifest, with the mean of the example weights where its job did not record that."""
+        manifest, name = self.manifest, self.manifest.example_weight
+        if name is None or manifest.example_weight_mean is not None:
+            return manifest
+        total, count, stored = 0.0, 0, {name: tf.io.VarLenFeature(tf.float32)}
+        for file in manifest.splits["train"].files:
+            for records in dataset.read_records(posixpath.join(self.data or "", file)):
+                with tf.init_scope():
+                    weights = tf.io.parse_example(records, stored)[name].values.numpy()
+                total, count = total + float(weights.sum(dtype="float64")), count + len(weights)
+        return manifest.model_copy(update={"example_weight_mean": total / max(count, 1)})
+
+    def check_unchanged(self) -> None:
+        """Vouches for all that was read so far, as a job removes the manifest before any record."""
+        if (stamp := self._manifest_stamp()) == self._stamp:
+            return
+        if stamp is None or dataset.compare(self.manifest, dataset.read_manifest(self.data or "")):
+            raise InputError(
+                f"{self.data} was removed or prepared anew while it was being read, so nothing "
+                "that came from it since is kept. Run again once nothing writes to it."
+            )
+        self._stamp = stamp
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Checks that when the block ends, also if it fails: the change may be why it did."""
+        try:
+            with blocks.input_errors():
+                yield
+        except Exception:
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
+
+    def _manifest_stamp(self) -> str | None:
+        return storage.stamp(posixpath.join(self.data or "", MANIFEST))
 
     def clients(self, split: str = "train") -> Clients:
         """The split's clients: a sequence of objects with an `id` and a count of `examples`."""
@@ -227,25 +268,19 @@ def pipeline_options() -> tf.data.Options:
 
 
 def _match(pattern: str) -> list[str]:
-    try:
-        paths = [pattern] if tf.io.gfile.exists(pattern) else sorted(tf.io.gfile.glob(pattern))
-    except tf.errors.NotFoundError:
-        paths = []
-    paths = [path for path in paths if not tf.io.gfile.isdir(path)]
-    if not paths:
+    if not (paths := storage.match(pattern)):
         raise InputError(f"{pattern} is neither a prepared dataset nor a pattern that matches.")
     for path in paths:
-        with tf.io.gfile.GFile(path, "rb") as file:
-            if file.read(3) == b"\x1f\x8b\x08":
-                raise InputError(f"{path} is compressed, so cannot be sought in. Unpack it first.")
+        if storage.read_range(path, 0, 3) == b"\x1f\x8b\x08":
+            raise InputError(f"{path} is compressed, so cannot be sought in. Unpack it first.")
     return paths
 
 
 def _dataset_around(path: str) -> str | None:
     """The dataset that holds the file `path`, as a shuffled shard or in its grouped copy."""
-    folder = posixpath.dirname(path if "://" in path else os.path.abspath(path))
-    for _ in range(2):
+    folder = posixpath.dirname(os.path.abspath(path) if storage.is_local(path) else path)
+    for _ in range(2 if storage.is_local(path) else min(folder.count("/") - 2, 2)):
         folder = posixpath.dirname(folder)
-        if tf.io.gfile.exists(posixpath.join(folder, MANIFEST)):
+        if storage.exists(posixpath.join(folder, MANIFEST)):
             return folder
     return None

@@ -1,17 +1,21 @@
 """Prepares a dataset: `python -m pipeline.run --config C --output DATA [Beam's flags]`."""
 
+import contextlib
+import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from pipeline import storage
+from pipeline import source_files, storage
 from pipeline.command import Parser, add_common_flags, execute, launch
 from pipeline.config import ConfigLike, describe_differences, differences, load_config
 from pipeline.counters import dropped
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
+from pipeline.job.layout import REJECTED, Layout
 from pipeline.job.opening import open_job, source_paths
-from pipeline.job.output import Output
+from pipeline.job.output import DatasetFolder, names_in
 from pipeline.job.runner import Runner, choose
 from pipeline.job.stamps import Stamps
 from pipeline.job.watch import Watch
@@ -40,62 +44,91 @@ def prepare(
     Raises:
         InputError: The config, the flags, the source files or the output are wrong.
     """
-    data = data_config(load_config(config))
-    folder = Output(output)
+    with preparing(config, output, overwrite=overwrite, beam_args=beam_args) as prepared:
+        return prepared.manifest
+
+
+class Prepared(NamedTuple):
+    folder: str
+    manifest: Manifest
+
+
+@contextlib.contextmanager
+def preparing(
+    config: ConfigLike,
+    output: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    beam_args: Sequence[str] = (),
+) -> Iterator[Prepared]:
+    """As `prepare`, but an old dataset gives way only if the block ends well.
+
+    Until then the new one lies beside it, so that a caller can still refuse it and lose nothing.
+    """
+    data, folder = data_config(load_config(config)), DatasetFolder(output)
     runner = choose(beam_args)
-    folder.check_is_ours()
-    finished = None if overwrite else folder.manifest()
-    if finished:
-        _check_is_current(finished, data, folder)
-        log.info("%s is already prepared; nothing to do.", folder.layout.root)
+    if finished := check(config, output, overwrite=overwrite):
+        log.info("%s is already prepared; nothing to do.", folder.path)
+        yield Prepared(os.fspath(output), finished)
+        return
+    with contextlib.ExitStack() as rewriting:
+        layout, manifest = _run(data, folder, runner, rewriting)
+        for warning in manifest.warnings:
+            log.warning("%s", warning)
+        if layout.root == folder.path:
+            rewriting.close()  # It replaces nothing, and is worth keeping whatever comes.
+            yield Prepared(os.fspath(output), manifest)
+            return
+        try:
+            yield Prepared(layout.root, manifest)
+        except InputError as error:
+            raise InputError(str(error).replace(layout.root, folder.path)) from error
+
+
+def check(
+    config: ConfigLike, output: str | os.PathLike[str], *, overwrite: bool
+) -> Manifest | None:
+    """Raises what `prepare` would of its output. Returns the manifest if there is nothing to do."""
+    folder = DatasetFolder(output)
+    if folder.path and not overwrite and (finished := folder.manifest()):
+        _check_is_current(finished, data_config(load_config(config)), folder)
         return finished
-
-    manifest = _run(data, folder, runner)
-    for warning in manifest.warnings:
-        log.warning("%s", warning)
-    return manifest
+    folder.check()
+    return None
 
 
-def _run(data: DataConfig, folder: Output, runner: Runner) -> Manifest:
+def _run(
+    data: DataConfig, folder: DatasetFolder, runner: Runner, rewriting: contextlib.ExitStack
+) -> tuple[Layout, Manifest]:
     sources = source_paths(data)
-    stamps = Stamps(sources)
+    stamps = Stamps(sources, folder.path)
     carried = data.transform and data.transform.path  # Its code travels inside the job.
-    with runner.workers([path for path in sources if path != carried], folder.layout.root):
-        job, inputs = open_job(data, folder.layout)
+    with runner.workers([path for path in sources if path != carried], folder.path):
+        job, inputs = open_job(data, Layout(folder.path))
         from pipeline.job import graph  # Imports Beam, for seconds in which the workers start.
 
         pipeline = runner.new_pipeline()
+        job = dataclasses.replace(job, layout=rewriting.enter_context(folder.rewriting(sources)))
         graph.build(pipeline, job, inputs)
         watch = Watch(pipeline, job, len(inputs))
-        with folder.rewriting(sources):
-            log.info("preparing %s", folder.layout.root)
-            with stamps.unchanged(), watch.showing():
-                runner.run(pipeline)
-            return folder.commit()
+        log.info("preparing %s", folder.path)
+        with stamps.unchanged(), watch.showing():
+            runner.run(pipeline)
+        return job.layout, folder.commit(job.layout)
 
 
-def _check_is_current(manifest: Manifest, data: DataConfig, folder: Output) -> None:
-    root = folder.layout.root
+def _check_is_current(manifest: Manifest, data: DataConfig, folder: DatasetFolder) -> None:
+    root = folder.path
     if changed := differences(manifest.config, data.model_dump(mode="json"), "data"):
         raise InputError(
             f"{root} was prepared from another `data` section: {describe_differences(changed)}. "
             f"{_AGAIN}"
         )
-    paths = dict.fromkeys(source_paths(data))
-    before = {file.path: file for file in manifest.sources}
-    for path in before | paths:
-        if path not in before or path not in paths:
-            change = "has joined the source files" if path in paths else "is gone"
-        elif storage.size(path) != before[path].size or storage.sha256(path) != before[path].sha256:
-            change = "has changed"
-        else:
-            continue
-        raise InputError(f"{path} {change} since {root} was prepared. {_AGAIN}")
-    for split in manifest.splits.values():
-        grouped = [name for g in split.client_groups if g for name in (g.file, g.index)]
-        for name in (*split.files, *split.indexes, *grouped):
-            if not storage.exists(folder.layout.path(name)):
-                raise InputError(f"{root} has lost its file {name}. {_AGAIN}")
+    for name in names_in(manifest):
+        if name != REJECTED and not storage.exists(folder / name):
+            raise InputError(f"{root} has lost its file {name}. {_AGAIN}")
+    for change in source_files.changes(manifest, root, source_paths(data)):
+        raise InputError(f"{change} since {root} was prepared. {_AGAIN}")
 
 
 def summary(manifest: Manifest) -> str:

@@ -1,4 +1,4 @@
-"""Reads TFRecord framing without TensorFlow, checking every checksum.
+"""TFRecord framing without TensorFlow. Reading checks every checksum.
 
 A record is its length (8 bytes), the length's checksum (4), the payload, and its checksum (4).
 """
@@ -35,6 +35,12 @@ class CorruptRecordError(InputError):
 def mask(crc: _Crc) -> _Crc:
     """The form in which a CRC-32C is stored."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame(payload: bytes) -> bytes:
+    length = struct.pack("<Q", len(payload))
+    checksums = (FOOTER.pack(mask(google_crc32c.value(part))) for part in (length, payload))
+    return length + next(checksums) + payload + next(checksums)
 
 
 def read_records(

@@ -12,6 +12,8 @@ import pytest
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Tests compare runs here with runs of the commands, so both must take the same kernels.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# With a key file that is empty, no `gs://` path in a test can lead to a request.
+os.environ["GOOGLE_SERVICE_ACCOUNT"] = os.devnull
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -9,7 +9,7 @@ import dataclasses
 import importlib.metadata
 import logging
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -19,16 +19,16 @@ import tensorflow as tf
 from models.task import Task
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
-from training import files, run_folder, served, summaries, trees
+from pipeline.reader import Reader
+from training import run_folder, served, summaries, trees
 from training.checkpoints import folder_name
-from training.config import TrainerConfig
 from training.control import termination, warm_start
 from training.control.config import CentralControlKeys
 from training.control.loop import Loop
 from training.control.schedule import Schedule
 from training.control.trainer import Trainer
-from training.run_folder import RunFolder
+from training.inputs import Inputs
+from training.request import Request
 from training.table_files.load import load_tables
 
 __all__ = ["Controller", "Schedule", "Trainer"]
@@ -44,24 +44,17 @@ class _Start(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Controller:
+class Controller(Request):
     """Runs a trainer to the end of its schedule.
 
     Attributes:
-        mode: `central` or `federated`, which is also the name of the trainer's section.
-        config: The sections in use, every default spelt out.
         evaluate: Scores a state on a split that is not empty.
     """
 
-    mode: str
-    config: dict[str, Any]
-    settings: TrainerConfig
-    schedule: Schedule
-    manifest: Manifest
+    reader: Reader
     task: Task
     trainer: Trainer
     evaluate: Callable[[trees.Tree, str], dict[str, Any]]
-    folder: RunFolder
 
     def run(self, *, overwrite: bool) -> dict[str, Any]:
         """Trains, resumes, or finds the run done. Returns the content of `result.json`.
@@ -70,28 +63,35 @@ class Controller:
             Terminated: After a SIGTERM, once there is a checkpoint of all the work so far.
         """
         folder = self.folder
-        with termination.deferred() as sigterm, input_errors():
-            self._check()
-            start = self._start() if overwrite else None  # A refusal must not cost the old run.
-            with folder.claim(overwrite=overwrite):
-                folder.check_same(self.config, self.manifest, self._free_keys())
-                result = folder.read_result()
-                if result is not None and self._is_done(result):
-                    log.info("%s: %s is already done.", self.mode, folder.path)
-                    return result
+        self._check()
+        with termination.deferred() as sigterm, folder.lock():
+            if result := self.check_output(overwrite=overwrite):
+                log.info("%s: %s is already done.", self.mode, folder.path)
+                return result
+            with self.reader.unchanged():
                 loop = Loop(self)
-                if loop.resume():
-                    folder.begin(self.config, self.manifest)
+                if not overwrite and loop.resume():
+                    inputs = folder.read_inputs() or Inputs.of(self.config)
+                    folder.begin(inputs.model_copy(update={"config": self.config}), self.manifest)
                 else:
-                    self._begin(loop, start or self._start())
+                    self._begin(loop, self._start(), overwrite=overwrite)
                 loop.train(sigterm)
-                return folder.write_result(self._result(loop))
+                result = self._result(loop)
+            return folder.write_result(result)
 
     def rehearse(self) -> None:
         """Raises what a new run would before it trains, but reads no other run and writes none."""
         with input_errors():
             self._check()
             self._first_state()
+
+    def metric_names(self) -> Iterator[str]:
+        """Those that a result will have for validation, first the ones that cost less to find."""
+        with input_errors():
+            state = self.trainer.initialize()
+            yield from trees.flatten(self.evaluate(state, "validation"))
+            for find in (self.task.findings, *self.task.audits):
+                yield from find(served.of_state(state)).entries.get("validation", ())
 
     @property
     def profile_steps(self) -> list[int]:
@@ -118,22 +118,6 @@ class Controller:
         if empty:
             log.warning("%s.evaluate_on: the %s split is empty, so is skipped.", mode, empty[0])
 
-    def _free_keys(self) -> list[str]:
-        """Where evaluations steer a run, their schedule is no longer mere reporting."""
-        parts = [part for part in self.config[self.mode].values() if isinstance(part, dict)]
-        is_steered = self.settings.watched or any(part.get("plateau") for part in parts)
-        steering = self.schedule.evaluation_keys if is_steered else []
-        return [f"{self.mode}.{key}" for key in self.settings.free_keys if key not in steering]
-
-    def _is_done(self, result: dict[str, Any]) -> bool:
-        old, new = self.folder.read_config()[self.mode], self.config[self.mode]
-        if old.get("robustness") != new.get("robustness"):
-            return False  # The last checkpoint is scored anew.
-        length, total = result[f"{self.schedule.unit}s"], self.schedule.total
-        if (stop := result.get("stopped_early")) and self.settings.early_stopping:
-            return length <= total and stop["patience"] == self.settings.early_stopping.patience
-        return length == total
-
     def _start(self) -> _Start:
         sources = {}
         if self.settings.warm_start:
@@ -154,12 +138,15 @@ class Controller:
             watched.check(f"{self.mode}.{key}", metrics)
         return state
 
-    def _begin(self, loop: Loop, start: _Start) -> None:
+    def _begin(self, loop: Loop, start: _Start, *, overwrite: bool) -> None:
         schedule, loop.state = self.schedule, start.state
         log.info("%s: training for %s %ss.", self.mode, f"{schedule.total:,}", schedule.unit)
-        self.folder.begin(self.config, self.manifest)
+        inputs = Inputs.of(self.config)
+        if overwrite:
+            self.folder.remove()  # Only now, so that no refusal costs the old run.
+        self.folder.begin(inputs, self.manifest)
         for name, content in start.sources.items():
-            self.folder.write_json(name, content)
+            self.folder.write_versioned(name, content)
         if start.sources:
             loop.save()  # From here on, a resume does without them.
 
@@ -190,14 +177,13 @@ class Controller:
         return self._with_findings(result, state)
 
     def _with_findings(self, result: dict[str, Any], state: trees.Tree) -> dict[str, Any]:
-        files.remove(self.folder / run_folder.FIGURES)  # Those of an earlier result.
         for find in (self.task.findings, *self.task.audits):
             entries, figures = find(served.of_state(state))
             for name, value in entries.items():
                 result[name] = result[name] | value if name in result else value
             for name, image in figures.items():
                 path = f"{run_folder.FIGURES}/{name}.png"
-                files.write_atomic(self.folder / path, summaries.png(image))
+                self.folder.write(path, summaries.png(image))
                 result.setdefault("figures", []).append(path)
         return result
 

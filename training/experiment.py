@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from models.building import build_task
 from models.config import model_config
@@ -32,8 +30,9 @@ class Experiment:
         """Without `settings`, the task is the plain model in float32."""
         federated = settings is not None and not isinstance(settings, CentralConfig)
         model, seed = model_config(config, federated=federated), config.seed
-        dataset.check_prepared_from(config, dataset.read_manifest(data), os.fspath(data))
+        dataset.read_manifest(data)  # The reader would take any other path for a pattern.
         reader = Reader(data)
+        dataset.check_prepared_from(config, reader.manifest, os.fspath(data))
         recipe = fitting.recipe_of(settings, reader.manifest) if settings else Recipe()
         task = build_task(model, reader.manifest, reader.preprocessor, seed, recipe)
         if settings:
@@ -44,11 +43,3 @@ class Experiment:
             fitting.check_optimizer(settings, task, reader)
             arm(task, reader, seed, settings, "federated" if federated else "central")
         return cls(seed, model, reader, task)
-
-    def as_config(
-        self, mode: str, settings: TrainerConfig, plugins: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        """The config that repeats this experiment, with the defaults of `plugins` spelt out too."""
-        section = {**settings.model_dump(mode="json"), **plugins}
-        data = self.reader.manifest.config
-        return {"seed": self.seed, "data": data, "model": self.model.as_config(), mode: section}

@@ -4,17 +4,19 @@ TensorFlow is imported only once the config's shape has been checked, so that `-
 mistyped key answer at once.
 """
 
+import contextlib
 import math
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from models.config import model_config
-from pipeline.command import launch, start_tensorflow
+from pipeline.command import launch, start_tensorflow, unlogged
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
+from pipeline.manifest import Manifest
 from pipeline.plugins import Plugin
 from training import cluster
 from training.command import run_trainer
@@ -23,7 +25,8 @@ from training.config import CentralConfig
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from training.controller import Schedule
+    from training.controller import Controller, Schedule
+    from training.request import Request
     from training.team import Team
 
 DEFAULT_EPOCHS = 5
@@ -82,26 +85,56 @@ def train(
     """
     config = load_config(config)
     settings, name = _settings(config)
-    from training import strategies
+    from pipeline import dataset
+    from training import chief, strategies
 
     # Workers join first, so that a fault which only one of them meets still ends them all.
     strategy, team = strategies.start(name, settings.replicas, "central")
-    with team:
-        return _train(config, data, output, settings, name, strategy, team, overwrite=overwrite)
+    with team, dataset.locked(data):
+        controller = _controller(config, data, output, name, strategy, team)
+        return chief.run_on(team, controller, overwrite=overwrite)
 
 
-def _train(
+def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
+    """The run that `config` asks for on this dataset."""
+    settings, _ = _settings(config)
+    from training.request import Request, spell_out
+    from training.run_folder import RunFolder
+    from training.tables import plan
+
+    plugins = {
+        "optimizer": _optimizer(config, settings, 1).as_config(),
+        "embedding_optimizer": plan.as_config(settings.embedding_optimizer),
+    }
+    spelt = spell_out(config, manifest, "central", settings, plugins)
+    schedule = _schedule(settings, manifest.splits["train"].examples)
+    return Request("central", spelt, settings, schedule, manifest, RunFolder(output))
+
+
+@contextlib.contextmanager
+def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Controller]":
+    """The run's controller on one device, to ask and not to run.
+
+    Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
+    """
+    config = load_config(config, ["central.strategy=one_device", "central.replicas=null"])
+    start_tensorflow()
+    from training import strategies
+
+    strategy, team = strategies.start("one_device", None, "central")
+    with unlogged():
+        yield _controller(config, data, "", "one_device", strategy, team)
+
+
+def _controller(
     config: Config,
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    settings: CentralConfig,
     name: str,
     strategy: "tf.distribute.Strategy",
     team: "Team",
-    *,
-    overwrite: bool,
-) -> dict[str, Any]:
-    from training import chief, strategies
+) -> "Controller":
+    from training import strategies
     from training.central import CentralTrainer
     from training.controller import Controller
     from training.distribution.engine import Engine
@@ -110,9 +143,9 @@ def _train(
     from training.evaluation import Evaluator
     from training.experiment import Experiment
     from training.optimization.step import Step
-    from training.run_folder import RunFolder
     from training.tables import plan
 
+    settings = config.section("central", CentralConfig)
     replicas = 1 if name == "parameter_server" else strategy.num_replicas_in_sync
     optimizer = _optimizer(config, settings, replicas)
     experiment = Experiment.open(config, data, settings)
@@ -126,24 +159,15 @@ def _train(
         if name == "parameter_server"
         else Lockstep(step, strategy, team, on_tpu=name == "tpu")
     )
-    schedule = _schedule(settings, reader.manifest.splits["train"].examples)
+    asked = request(config, reader.manifest, output)
     scoring = strategies.own_device() if name in _CLUSTERS else strategy  # The chief scores alone.
-    plugins = {
-        "optimizer": optimizer.as_config(),
-        "embedding_optimizer": plan.as_config(settings.embedding_optimizer),
-    }
-    controller = Controller(
-        mode="central",
-        config=experiment.as_config("central", settings, plugins),
-        settings=settings,
-        schedule=schedule,
-        manifest=reader.manifest,
+    return Controller(
+        **vars(asked),
+        reader=reader,
         task=task,
-        trainer=CentralTrainer(step, engine, team, reader, settings, schedule.total),
+        trainer=CentralTrainer(step, engine, team, reader, settings, asked.schedule.total),
         evaluate=Evaluator(task, reader, scoring, settings.eval_batch_size),
-        folder=RunFolder(output),
     )
-    return chief.run_on(team, controller, overwrite=overwrite)
 
 
 def _schedule(settings: CentralConfig, examples: int) -> "Schedule":

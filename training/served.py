@@ -8,12 +8,12 @@ import numpy as np
 
 from models.task import Weights
 from pipeline.errors import InputError
-from training import run_folder
-from training.checkpoints import Checkpoints, DamagedCheckpointError
+from training import run_folder, trees
+from training.checkpoints import AVERAGE, Checkpoints, DamagedCheckpointError
+from training.run_folder import RunFolder
 from training.trees import Tree
 
-#: Where an optimizer's state holds its moving average of the weights, if it keeps one.
-AVERAGE = "average"
+_REMEDY = "Delete the run's result.json, if it has one, and run its trainer again."
 
 
 def of_state(state: Tree) -> Weights:
@@ -36,16 +36,35 @@ def personal(config: Mapping[str, Any]) -> list[str]:
 
 
 def of_run(run: str) -> tuple[int, dict[str, np.ndarray]]:
-    """The step and the weights of a run's best checkpoint if it keeps one, or else of its last."""
+    """The step and the weights that a run's result names; until it has one, its best or last."""
+    folder = RunFolder(run)
+    if result := folder.read_result():
+        try:
+            return _of_result(folder, result)
+        except InputError:
+            if folder.read_result() == result:  # Or else a trainer has just taken the run up.
+                raise
     for name in (run_folder.BEST, run_folder.CHECKPOINTS):
-        checkpoints = Checkpoints(posixpath.join(run, name))
+        checkpoints = Checkpoints(folder / name)
         while steps := checkpoints.steps():
             try:
                 return steps[-1], of_leaves(checkpoints.load(steps[-1]))
             except DamagedCheckpointError as error:
                 if steps[-1] in checkpoints.steps():  # Or else a live run has just replaced it.
-                    raise InputError(
-                        f"{checkpoints.path(steps[-1])} is damaged: {error}. Delete the run's "
-                        "result.json, if it has one, and run its trainer again."
-                    ) from None
+                    path = checkpoints.path(steps[-1])
+                    raise InputError(f"{path} is damaged: {error}. {_REMEDY}") from None
     raise InputError(f"{run} has no checkpoint yet. Train it first.")
+
+
+def _of_result(folder: RunFolder, result: Mapping[str, Any]) -> tuple[int, dict[str, np.ndarray]]:
+    kind, name = posixpath.split(result.get("checkpoint", ""))
+    checkpoints, path = Checkpoints(folder / kind), folder / f"{kind}/{name}"
+    if not name.isdecimal() or int(name) not in checkpoints.steps():
+        raise InputError(f"{path}, which result.json names, is missing. {_REMEDY}")
+    try:
+        weights = of_leaves(checkpoints.load(int(name)))
+    except DamagedCheckpointError as error:
+        raise InputError(f"{path} is damaged: {error}. {_REMEDY}") from None
+    if trees.sha256(weights) != result.get("weights_sha256"):
+        raise InputError(f"{path} holds other weights than result.json describes. {_REMEDY}")
+    return int(name), weights

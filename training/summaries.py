@@ -1,21 +1,30 @@
 """Encodes a task's media as PNG files and as TensorBoard's summaries."""
 
+import io
 import textwrap
 
 import numpy as np
-import tensorflow as tf
+from PIL import Image as Pictures
+from PIL.PngImagePlugin import PngInfo
 from tensorboard.compat.proto import summary_pb2
 from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from models.media import Histogram, Image, Text
+from pipeline import outputs
+
+is_our_png = outputs.starts_with(rb"\x89PNG.{1,64}tEXtSoftware\0fedbeam")
 
 
 def png(image: Image) -> bytes:
     pixels = np.asarray(image.pixels)
     if pixels.dtype != np.uint8:
         pixels = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255).astype(np.uint8)
-    return tf.io.encode_png(pixels).numpy()
+    file, notes = io.BytesIO(), PngInfo()
+    notes.add_text("Software", "fedbeam")
+    picture = Pictures.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    picture.save(file, "PNG", pnginfo=notes)
+    return file.getvalue()
 
 
 def summary(tag: str, item: Image | Text | Histogram) -> summary_pb2.Summary:

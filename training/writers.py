@@ -4,21 +4,25 @@ import contextlib
 import csv
 import functools
 import io
-import posixpath
+import itertools
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-import tensorflow as tf
 from tensorboard.compat.proto import event_pb2
 
 from models.media import Media
+from pipeline import storage, tfrecord
 from pipeline.errors import InputError
+from pipeline.outputs import Output
 from pipeline.spreadsheet import as_text, from_text
-from training import files, summaries
+from training import summaries
 
 #: Numbers by column name. The first is the row's `step` or `round`.
 Row = Mapping[str, float]
+#: The names of our event files.
+EVENTS = r"events\.out\.tfevents\.[\d.]+\.fedbeam"
 
 _heading = functools.cache(as_text)
 
@@ -30,37 +34,33 @@ class Writer(Protocol):
 
 
 class CsvWriter:
-    """Appends and flushes each row. A row that brings a new column rewrites the file.
+    """Appends each row at once. A row that brings a new column rewrites the file.
 
     A column may be named after a user's feature or metric, so the header is made safe as text.
     """
 
-    def __init__(self, path: str, rows: Sequence[Row]) -> None:
-        self._path = path
-        self._file: tf.io.gfile.GFile | None = None
+    def __init__(self, folder: Output, name: str, rows: Sequence[Row]) -> None:
+        self._folder, self._name, self._open = folder, name, contextlib.ExitStack()
         self._rewrite(rows)
 
     def write(self, row: Row, media: Media | None = None) -> None:
-        if self._file is None or not set(map(_heading, row)) <= set(self._columns):
-            self._rewrite([*read_csv(self._path), row])
+        if set(map(_heading, row)) <= set(self._columns):
+            self._append(self._format([row]))
         else:
-            self._file.write(self._format([row]))
-            self._file.flush()
+            self._rewrite([*read_csv(self._folder / self._name), row])
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self._open.close()
 
     def _rewrite(self, rows: Sequence[Row]) -> None:
         self.close()
         self._columns = list(dict.fromkeys(_heading(name) for row in rows for name in row))
         if rows:
             header = {name: name for name in self._columns}
-            files.write_atomic(self._path, self._format([header, *rows]))
-            self._file = tf.io.gfile.GFile(self._path, "ab")
+            self._folder.write(self._name, self._format([header, *rows]))
+            self._append = self._open.enter_context(storage.appending(self._folder / self._name))
         else:
-            files.remove(self._path)
+            self._folder.remove(self._name)
 
     def _format(self, rows: Sequence[Mapping[str, object]]) -> bytes:
         text = io.StringIO()
@@ -71,7 +71,7 @@ class CsvWriter:
 
 def read_csv(path: str) -> list[dict[str, float]]:
     """The rows of a metrics file, without their empty cells."""
-    text = (files.read(path) or b"").decode("utf-8-sig", errors="replace")
+    text = (storage.read_if_present(path) or b"").decode("utf-8-sig", errors="replace")
     whole = text[: text.rfind("\n") + 1]  # What follows the last newline is torn.
     reader = csv.DictReader(io.StringIO(whole, newline=""))
     try:
@@ -90,36 +90,30 @@ def _number(cell: str) -> float:
 class TensorBoardWriter:
     """Writes every column as a scalar, and the media of each row, to one event file."""
 
-    def __init__(self, folder: str, rows: Sequence[Row]) -> None:
-        old = [posixpath.join(folder, n) for n in files.names_in(folder) if n.endswith(".fedbeam")]
-        media = _media_in(old)  # Unlike the scalars, they have no other copy.
-        tf.io.gfile.makedirs(folder)
-        name = f"events.out.tfevents.{time.time():.6f}.fedbeam"
-        self._file = tf.io.TFRecordWriter(posixpath.join(folder, name))
+    def __init__(self, folder: Output, name: str, rows: Sequence[Row]) -> None:
+        old = [each for each in folder.written(name) if re.fullmatch(f"{name}/{EVENTS}", each)]
+        media = _media_in([folder / each for each in old])  # Unlike scalars, they have no copy.
         # This version, with the START below, makes an open TensorBoard drop what it had loaded.
-        self._append(event_pb2.Event(file_version="brain.Event:2"))
-        self._append(event_pb2.Event(session_log={"status": "START"}))
-        for row in rows:
-            scalars = self._scalars(row)
-            for event in (scalars, *media.get(scalars.step, {}).values()):
-                self._append(event)
-        self._file.flush()
-        for path in old:
-            files.remove(path)
+        events = [
+            event_pb2.Event(file_version="brain.Event:2"),
+            event_pb2.Event(session_log={"status": "START"}),
+        ]
+        for scalars in map(self._scalars, rows):
+            events += (scalars, *media.get(scalars.step, {}).values())
+        new = f"{name}/events.out.tfevents.{time.time():.6f}.fedbeam"
+        folder.write(new, _records(events))
+        folder.delete(old)
+        self._open = contextlib.ExitStack()
+        self._append = self._open.enter_context(storage.appending(folder / new))
 
     def write(self, row: Row, media: Media | None = None) -> None:
         scalars = self._scalars(row)
-        self._append(scalars)
-        for tag, item in (media or {}).items():
-            self._append(event_pb2.Event(step=scalars.step, summary=summaries.summary(tag, item)))
-        self._file.flush()
+        shown = (summaries.summary(tag, item) for tag, item in (media or {}).items())
+        events = (event_pb2.Event(step=scalars.step, summary=summary) for summary in shown)
+        self._append(_records([scalars, *events]))
 
     def close(self) -> None:
-        self._file.close()
-
-    def _append(self, event: event_pb2.Event) -> None:
-        event.wall_time = time.time()
-        self._file.write(event.SerializeToString())
+        self._open.close()
 
     @staticmethod
     def _scalars(row: Row) -> event_pb2.Event:
@@ -128,12 +122,19 @@ class TensorBoardWriter:
         return event_pb2.Event(step=int(step), summary={"value": values})
 
 
+def _records(events: Sequence[event_pb2.Event]) -> bytes:
+    for event in events:
+        event.wall_time = time.time()
+    return b"".join(tfrecord.frame(event.SerializeToString()) for event in events)
+
+
 def _media_in(paths: Sequence[str]) -> dict[int, dict[str, event_pb2.Event]]:
     """The events that are not scalars, by step and tag."""
     found: dict[int, dict[str, event_pb2.Event]] = {}
     for path in paths:
-        with contextlib.suppress(tf.errors.DataLossError):  # A kill can tear the last record.
-            for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
+        # A kill can tear the last record.
+        with storage.open_binary(path) as file, contextlib.suppress(tfrecord.CorruptRecordError):
+            for record in itertools.chain.from_iterable(tfrecord.read_records(file.read, path)):
                 event = event_pb2.Event.FromString(record)
                 for value in event.summary.value[:1]:
                     if not value.HasField("simple_value"):

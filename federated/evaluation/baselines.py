@@ -21,8 +21,8 @@ from federated.evaluation.scores import local_trainings, usual_size
 from federated.evaluation.trivial import trivial_scores
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
-from federated.run import unlogged
 from models.task import Weights
+from pipeline.command import unlogged
 from pipeline.config import Config
 from pipeline.errors import InputError
 from training import trees
@@ -47,7 +47,13 @@ def score_baselines(folder: RunFolder, data: str, alone: TrainAlone | None) -> d
     Args:
         alone: How clients train alone, which only a federated run's can. None leaves that out.
     """
-    values = folder.read_config()
+    with folder.own_code(values := folder.read_config()):
+        return _score(folder, values, data, alone)
+
+
+def _score(
+    folder: RunFolder, values: dict[str, Any], data: str, alone: TrainAlone | None
+) -> dict[str, Any]:
     config = Config({k: v for k, v in values.items() if k != "data"}, origin=folder / CONFIG)
     settings = None
     if "federated" in config:
@@ -64,6 +70,7 @@ def score_baselines(folder: RunFolder, data: str, alone: TrainAlone | None) -> d
     if held_out and len(reader.clients(held_out[0])):
         run = Trained(folder, values, reader.manifest, reader.preprocessor, task)
         found["clients"] = _by_client(run, experiment, settings, Sample.draw(reader, held_out[0]))
+    reader.check_unchanged()
     return found
 
 

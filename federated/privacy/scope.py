@@ -27,6 +27,8 @@ def not_covered(
     if taken := taken_from_train(manifest):
         named = ", ".join(f"'{name}' ({', '.join(keys)})" for name, keys in taken.items())
         found.append(f"vocabularies and statistics that come from the train split: {named}")
+    if weight := manifest.example_weight:
+        found.append(f"the mean of '{weight}' in the train split, which scales the example weights")
     if manifest.config.get("join") or manifest.config.get("transform"):
         found.append("what a join or a transform carries from one client's rows to another's")
     found += crosstalk

@@ -18,16 +18,16 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import fedbeam_guard
+from fedbeam_guard import PACKAGES
 
 Target = Literal["tpu", "dataflow", "dataflow-tfds"]
 
 ROOT = Path(fedbeam_guard.__file__).resolve().parent
-PACKAGES = ("pipeline", "models", "training", "federated", "launch")
 #: The last release of `tensorflow-tpu`, which installs the same modules as `tensorflow`.
 TPU_TENSORFLOW = "2.20.0"
 #: All that Beam's workers import, but for the `tfds` source.
 _FOR_WORKERS = (
-    *("absl-py", "apache-beam", "google-crc32c", "numpy", "pillow"),
+    *("absl-py", "apache-beam", "google-crc32c", "numpy", "obstore", "pillow"),
     *("pyarrow", "pydantic", "pyyaml", "tqdm"),
 )
 

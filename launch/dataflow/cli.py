@@ -49,7 +49,7 @@ def _script(job: Job, flags: argparse.Namespace) -> str:
     if job.target:
         steps.append(shell.python("launch.cloud.wheel", job.target, _WORK))
     if job.transform:
-        steps.append(shell.python("launch.cloud.neighbours", str(job.transform), _WORK))
+        steps.append(shell.python("launch.cloud.neighbours_wheel", str(job.transform), _WORK))
     own = [f"--config={flags.config}", f"--output={job.output}"]
     own += [f"--set={override}" for override in flags.overrides]
     own += [f"--{switch}" for switch in ("overwrite", "verbose") if vars(flags)[switch]]

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from launch.cloud import names, neighbours, wheel
-from pipeline import storage
+from launch.cloud import names, neighbours_wheel, wheel
+from pipeline import neighbours, storage
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
@@ -80,7 +80,9 @@ class Job:
     @property
     def wheels(self) -> list[str]:
         """Their file names."""
-        return [wheel.file_name()] * bool(self.target) + [neighbours.WHEEL] * bool(self.transform)
+        return [wheel.file_name()] * bool(self.target) + [neighbours_wheel.WHEEL] * bool(
+            self.transform
+        )
 
 
 def prepare_on_dataflow(
@@ -99,7 +101,7 @@ def prepare_on_dataflow(
         if job.target:
             wheel.build(job.target, Path(folder))
         if job.transform:
-            neighbours.pack(job.transform, Path(folder))
+            neighbours_wheel.pack(job.transform, Path(folder))
         packages = [f"--extra_package={os.path.join(folder, name)}" for name in job.wheels]
         return prepare(config, job.output, overwrite=overwrite, beam_args=job.flags + packages)
 

@@ -3,10 +3,14 @@
 import os
 from collections.abc import Sequence
 
+from pipeline import outputs
 from pipeline.command import start_tensorflow
 from pipeline.errors import InputError
 
 Path = str | os.PathLike[str]
+
+REPORT, _WHAT = "report.html", "a report"
+is_report = outputs.starts_with(rb"\s*<!doctype html>.{0,500}<title>fedbeam: ")
 
 
 def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None) -> None:
@@ -19,14 +23,11 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
     output = os.fspath(output)
     if not runs:
         raise InputError("a report needs at least one run.")
-    # This also keeps a slip of the hand from replacing a config or a run's own files.
-    if not output.lower().endswith((".html", ".htm")) or os.path.isdir(output):
-        raise InputError(f"{output}: the report is one HTML file. Give a name like report.html.")
+    check_output(output)
 
     start_tensorflow()
     from launch.report import folders
     from launch.report.page import render
-    from training import files
 
     found = folders.find_runs([os.fspath(run) for run in runs])
     if data is not None:
@@ -34,4 +35,11 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
 
         add_baselines(list(found), os.fspath(data))
     page = render([folders.read_run(path, name) for path, name in found.items()])
-    files.write_atomic(output, page.encode(errors="backslashreplace"))
+    with outputs.create_file(output, _WHAT, is_report) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def check_output(output: str) -> None:
+    if not output.lower().endswith((".html", ".htm")) or os.path.isdir(output):
+        raise InputError(f"{output}: the report is one HTML file. Give a name like report.html.")
+    outputs.check_file(output, _WHAT, is_report)

@@ -1,17 +1,15 @@
 """Finds the runs in the folders that a report is given, names them, and reads them."""
 
-import json
 import os
 import posixpath
 from collections.abc import Sequence
-
-import tensorflow as tf
+from typing import Any
 
 from launch.report.runs import Run
-from launch.sweep.summary import FORMAT_VERSION, RESULT
+from launch.sweep.folder import RESULT, SweepFolder
+from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.manifest import check_format_version
-from training import files, run_folder
+from training import run_folder
 from training.run_folder import RunFolder
 
 
@@ -56,9 +54,9 @@ def _runs_in(path: str) -> dict[str, str]:
     """By each run's folder, the path that it is named after."""
     if _is_run(path):
         return {path: path}
-    if tf.io.gfile.isdir(path) and (sweep := files.read(f"{path}/{RESULT}")):
+    if sweep := SweepFolder(path).read_result():
         return _of_sweep(path, sweep)
-    if inside := [run for name in files.names_in(path) if _is_run(run := f"{path}/{name}")]:
+    if inside := [run for name, _ in storage.entries(path) if _is_run(run := f"{path}/{name}")]:
         return {run: run for run in inside}
     raise InputError(
         f"{path} is not a run's folder, and holds none. Give the output of a trainer, of "
@@ -66,16 +64,14 @@ def _runs_in(path: str) -> dict[str, str]:
     )
 
 
-def _of_sweep(path: str, content: bytes) -> dict[str, str]:
+def _of_sweep(path: str, sweep: dict[str, Any]) -> dict[str, str]:
     try:
-        sweep = json.loads(content)
-        check_format_version(sweep["format_version"], FORMAT_VERSION, f"{path}/{RESULT}")
         found = {
             f"{path}/{run}": f"{path}/{name}" + f"/{posixpath.basename(run)}" * (len(runs) > 1)
             for name, runs in sweep.get("report", {}).items()
             for run in runs
         }
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (TypeError, AttributeError):
         raise InputError(f"{path}/{RESULT} is damaged. Delete it, and sweep again.") from None
     if not found:
         raise InputError(
@@ -88,4 +84,4 @@ def _of_sweep(path: str, content: bytes) -> dict[str, str]:
 def _is_run(path: str) -> bool:
     """A config alone may be the user's own, in the folder of an experiment."""
     names = (run_folder.CONFIG, run_folder.DATASET)
-    return tf.io.gfile.isdir(path) and all(tf.io.gfile.exists(f"{path}/{n}") for n in names)
+    return all(storage.exists(f"{path}/{name}") for name in names)

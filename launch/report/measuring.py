@@ -37,11 +37,11 @@ def add_baselines(runs: Sequence[str], data: str, config: Config | None = None) 
     Raises:
         InputError: No finished run was trained on `data`.
     """
-    content = dataset.content_of(dataset.read_manifest(data))
+    manifest = dataset.read_manifest(data)
     folders = [
         folder
         for folder in map(RunFolder, runs)
-        if folder.read_result() and dataset.content_of(folder.read_manifest()) == content
+        if folder.read_result() and not dataset.compare(folder.read_manifest(), manifest)
     ]
     if not folders:
         raise InputError(f"--data: no finished run among these was trained on {data}.")

@@ -131,6 +131,7 @@ def identity(manifest: Manifest) -> dict[str, Any]:
         del exclusions["file"]
     return {
         "config": config,
-        "checksums": [file.sha256 for file in manifest.sources],
+        "checksums": [file.sha256 for file in (*manifest.sources, *manifest.imports)],
+        "linked": manifest.linked_sha256,
         "sizes": {name: split.examples for name, split in manifest.splits.items()},
     }

@@ -2,24 +2,25 @@
 
 import collections
 import contextlib
-import hashlib
 import logging
 import os
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
+from launch.sweep.folder import SweepFolder
 from launch.sweep.trials import Trial
 from pipeline import config_yaml, processes
 from pipeline.job.runner.local import cores
-from pipeline.manifest import MANIFEST
 
 log = logging.getLogger("fedbeam")
 
-#: Beside a run's folder: what it was asked for, its output, and what it was when it finished.
-_JOB, _LOG, _DONE = ".yaml", ".log", ".done"
+#: Beside a run's folder: what it was asked for, and its output.
+_JOB, _LOG = ".yaml", ".log"
 _MOST_BY_DEFAULT = 4
 # Under `python -m`, a `models.py` in the working folder would hide ours.
 _START = (
@@ -29,12 +30,14 @@ _START = (
 _VARIABLES = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # Or one trial would take it all.
 
 
-def run(trials: Sequence[Trial], folder: Path, at_once: int | None) -> dict[str, str]:
+def run(
+    trials: Sequence[Trial], folder: SweepFolder, at_once: int | None, planned: int
+) -> dict[str, str]:
     """Returns, by run, why it failed."""
     at_once = at_once or min(cores(), _MOST_BY_DEFAULT)
-    waiting = collections.deque(job for t in trials if not (job := _Job(t, folder)).is_done())
+    waiting = collections.deque(_Job(trial, folder) for trial in trials)
     total, ended, failures = len(waiting), 0, {}
-    log.info("sweep: %d of %d trials to run, %d at a time.", total, len(trials), at_once)
+    log.info("sweep: %d of %d trials to run, %d at a time.", total, planned, at_once)
     running: list[_Job] = []
     try:
         while waiting or running:
@@ -47,7 +50,7 @@ def run(trials: Sequence[Trial], folder: Path, at_once: int | None) -> dict[str,
                 ended += 1
                 if cause := job.finish():
                     failures[job.trial.run] = cause
-                    log.warning("sweep: %s failed: %s See %s.", job, cause, job.beside(_LOG))
+                    log.warning("sweep: %s failed: %s See %s.", job, cause, job.log)
                 else:
                     log.info("sweep: %d of %d: %s.", ended, total, job)
     finally:
@@ -56,55 +59,63 @@ def run(trials: Sequence[Trial], folder: Path, at_once: int | None) -> dict[str,
     return failures
 
 
+def metric_names(trials: Sequence[Trial], data: Mapping[str, str], wanted: str) -> set[str]:
+    """The metrics that the trials will have, as far as is needed to find `wanted`. None trains.
+
+    Args:
+        data: Where each dataset is at this moment.
+    """
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
+        (names := Path(scratch, "names")).touch()
+        jobs: list[str | Path] = []
+        for number, trial in enumerate(trials):
+            (job := Path(scratch, f"{number}{_JOB}")).write_bytes(_job_text(trial))
+            jobs += [job, data[trial.data]]
+        with _worker(["metrics", wanted, names, *jobs], subprocess.DEVNULL) as process:
+            # After a crash the list may lack some, and must not refuse them.
+            return set() if process.wait() else set(names.read_text(encoding="utf-8").splitlines())
+
+
+def _job_text(trial: Trial) -> bytes:
+    config = trial.config
+    place = {"folder": config.folder or os.getcwd(), "origin": config.origin}
+    return config_yaml.dump({**place, **config.values}).encode()
+
+
+def _worker(
+    arguments: Sequence[str | Path], output: IO[bytes] | int
+) -> contextlib.AbstractContextManager["subprocess.Popen[bytes]"]:
+    return processes.guarded(
+        [sys.executable, "-c", _START.format(path=list(map(str, sys.path))), *arguments],
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        env={**_VARIABLES, **os.environ},
+    )
+
+
 class _Job:
     process: "subprocess.Popen[bytes]"
 
-    def __init__(self, trial: Trial, folder: Path) -> None:
-        self.trial, self._run, self._data = trial, folder / trial.run, folder / trial.data
+    def __init__(self, trial: Trial, folder: SweepFolder) -> None:
+        self.trial, self._folder, self.log = trial, folder, folder / f"{trial.run}{_LOG}"
         self.resources = contextlib.ExitStack()
-        config = trial.config
-        self._text = config_yaml.dump(
-            {"folder": config.folder or os.getcwd(), "origin": config.origin, **config.values}
-        )
 
     def __str__(self) -> str:
         values = (f"{key}={value}" for key, value in self.trial.point.items())
         return " ".join([self.trial.trainer, *values, f"seed={self.trial.config.seed}"])
 
-    def beside(self, suffix: str) -> Path:
-        return self._run.with_suffix(suffix)
-
-    def is_done(self) -> bool:
-        """Spares a finished trial the start of TensorFlow. In any doubt, its trainer decides."""
-        with contextlib.suppress(FileNotFoundError):
-            return self.beside(_DONE).read_text() == self._digest()
-        return False
-
     def start(self) -> None:
-        self._run.parent.mkdir(parents=True, exist_ok=True)
-        self.beside(_JOB).write_text(self._text, encoding="utf-8")
-        self._output = self.resources.enter_context(self.beside(_LOG).open("w+b"))
-        worker = [sys.executable, "-c", _START.format(path=list(map(str, sys.path)))]
-        self.process = self.resources.enter_context(
-            processes.guarded(
-                [*worker, self.beside(_JOB), self._data, self._run],
-                stdout=self._output,
-                stderr=subprocess.STDOUT,
-                env={**_VARIABLES, **os.environ},
-            )
-        )
+        folder, trial = self._folder, self.trial
+        folder.write(f"{trial.run}{_JOB}", _job_text(trial))
+        folder.write(f"{trial.run}{_LOG}", b"")
+        self._output = self.resources.enter_context(open(self.log, "r+b"))  # noqa: SIM115
+        paths = (folder / name for name in (f"{trial.run}{_JOB}", trial.data, trial.run))
+        self.process = self.resources.enter_context(_worker(["train", *paths], self._output))
 
     def finish(self) -> str | None:
         """Why it failed, if it did."""
         with self.resources:
             if not (status := self.process.returncode):
-                self.beside(_DONE).write_text(self._digest())
                 return None
             last = processes.tail(self._output, 1) if status > 0 else []
             return last[0].removeprefix("error: ") if last else f"It {processes.ending(status)}."
-
-    def _digest(self) -> str:
-        digest = hashlib.sha256(self._text.encode())
-        for path in (self._data / MANIFEST, self._run / "result.json"):
-            digest.update(path.read_bytes())
-        return digest.hexdigest()

@@ -3,22 +3,23 @@
 import contextlib
 import logging
 import os
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import pipeline.run
+from launch.report import REPORT, write_report
 from launch.sweep import pool, space, summary, trials
+from launch.sweep.folder import SweepFolder
 from launch.sweep.summary import Sweep
 from launch.sweep.trials import Trial
+from pipeline import storage
 from pipeline.command import start_tensorflow
 from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
+from pipeline.run import Prepared
 
 log = logging.getLogger("fedbeam")
-
-_REPORT = "report.html"
-#: In the order of removal. The last marks the folder as a sweep's.
-_OURS = (_REPORT, summary.SUMMARY, summary.TRIALS, trials.RUNS, trials.DATA, summary.RESULT)
 
 
 def run_sweep(
@@ -40,7 +41,8 @@ def run_sweep(
     `grid` and `random` are spelt as the command's flags are. A trial that fails is only recorded.
 
     Raises:
-        InputError: A setting's config is wrong, or no trial has finished.
+        InputError: A setting's config or `metric` is wrong, `output` holds trials of another
+            config, or no trial has finished.
     """
     config, folder = load_config(config), _folder(output)
     for flag, count in {"draws": draws, "repeats": repeats, "jobs": jobs}.items():
@@ -50,20 +52,126 @@ def run_sweep(
     planned = trials.plan(config, points, repeats)
     start_tensorflow()
     trials.check(planned)
-    with _claim(folder, overwrite=overwrite):
-        failures = _prepare(planned, folder, beam_args)
-        failures |= pool.run([t for t in planned if t.run not in failures], folder, jobs)
-        sweep = summary.summarize(folder, planned, failures, metric, mode)
-        sweep.write()
+    with folder.lock():
+        due, failures = _get_ready(planned, folder, metric, mode, overwrite, beam_args)
+        failures |= pool.run(due, folder, jobs, len(planned))
+        sweep = summary.summarize(Path(folder.path), planned, failures, metric, mode)
+        # Trials that all failed do not replace the findings of an earlier sweep.
+        if sweep.best or not (folder.read_result() or {}).get("best"):
+            sweep.write()
         if not sweep.best:
             raise InputError(sweep.why_none_is_best())
         _report(sweep, planned)
     return sweep
 
 
+def _get_ready(
+    planned: Sequence[Trial],
+    folder: SweepFolder,
+    metric: str | None,
+    mode: str | None,
+    overwrite: bool,
+    beam_args: Sequence[str],
+) -> tuple[list[Trial], dict[str, str]]:
+    """Returns the trials to run and, by run, why the others that are not done have no data.
+
+    Every refusal comes before anything in the folder is replaced.
+    """
+    folder.check()
+    earlier = folder.read_result()
+    for trial in planned:
+        folder.check_folder(trial.data)
+        folder.check_folder(trial.run)
+    due: list[Trial] = []
+    places, causes = {}, {}
+    with contextlib.ExitStack() as replacing:
+        for data, own in _by_dataset(planned, folder).items():
+            found = pipeline.run.check(own[0].config, folder / data, overwrite=overwrite)
+            prepared = Prepared(folder / data, found) if found else None
+            try:
+                prepared = _with_validation(
+                    prepared, own[0], folder, replacing, overwrite, beam_args
+                )
+            except InputError as error:
+                causes[data] = str(error)
+                continue
+            places[data] = prepared.folder
+            for trial in own:
+                asked = trial.module.request(trial.config, prepared.manifest, folder / trial.run)
+                due += [] if asked.check_output(overwrite=overwrite) else [trial]
+        if not places:
+            raise InputError(next(iter(causes.values())))
+        runs = {trial.run for trial in due}
+        done = [trial for trial in planned if trial.data in places and trial.run not in runs]
+        summary.choose_metric(_metric_names(done, due, folder, places, metric), metric, mode)
+    for data, cause in causes.items():
+        log.warning("sweep: the trials on %s are left out: %s", folder / data, cause)
+    if overwrite:
+        folder.clear(keeping=places)
+    if (
+        overwrite
+        or not earlier
+        or any(storage.exists(folder / f"{run}/result.json") for run in runs)
+    ):
+        folder.begin()
+    failures = {trial.run: causes[trial.data] for trial in planned if trial.data in causes}
+    return [trial for trial in planned if trial.run in runs], failures
+
+
+def _by_dataset(planned: Sequence[Trial], folder: SweepFolder) -> dict[str, list[Trial]]:
+    """Those that are there come first, as they can be refused at no cost."""
+    found: dict[str, list[Trial]] = {}
+    for trial in planned:
+        found.setdefault(trial.data, []).append(trial)
+    return dict(sorted(found.items(), key=lambda item: not storage.exists(folder / item[0])))
+
+
+def _with_validation(
+    prepared: Prepared | None,
+    trial: Trial,
+    folder: SweepFolder,
+    replacing: contextlib.ExitStack,
+    overwrite: bool,
+    beam_args: Sequence[str],
+) -> Prepared:
+    """The trial's dataset, made unless it is `prepared`. An old one goes as `replacing` ends."""
+    with contextlib.ExitStack() as own:
+        options: dict[str, Any] = {"overwrite": overwrite, "beam_args": beam_args}
+        making = pipeline.run.preparing(trial.config, folder / trial.data, **options)
+        prepared = prepared or own.enter_context(making)
+        if not prepared.manifest.splits["validation"].examples:
+            raise InputError(
+                "a sweep picks the best on the validation split, which is empty. Set "
+                "data.split.validation, and pass --overwrite."
+            )
+        replacing.enter_context(own.pop_all())
+    return prepared
+
+
+def _metric_names(
+    done: Sequence[Trial],
+    due: Sequence[Trial],
+    folder: SweepFolder,
+    places: Mapping[str, str],
+    metric: str | None,
+) -> set[str]:
+    """Enough of the runs' metrics to tell whether `metric` is one."""
+    if (metric := (metric or "loss").removeprefix("validation/")) == "loss":
+        return set()
+    names = summary.names_in(summary.figures(Path(folder / trial.run)) for trial in done)
+    if metric in names or not due:
+        return names
+    scoring = {}
+    for trial in due:
+        values = trial.config.values
+        attacks = (values[trial.trainer] or {}).get("robustness")
+        scoring[repr((trial.trainer, trial.data, values["model"], attacks))] = trial
+    coming = pool.metric_names(list(scoring.values()), places, metric)
+    return coming and names | coming
+
+
 def _report(sweep: Sweep, planned: Sequence[Trial]) -> None:
     """Only the first repeat of each setting in it gains baselines."""
-    from launch.report import write_report
     from launch.report.measuring import add_baselines
 
     firsts = {setting.runs[0] for setting in sweep.reported().values()}
@@ -73,50 +181,11 @@ def _report(sweep: Sweep, planned: Sequence[Trial]) -> None:
             by_data.setdefault(trial.data, []).append(str(sweep.folder / trial.run))
     for data, runs in by_data.items():
         add_baselines(runs, str(sweep.folder / data))
-    write_report([sweep.folder], sweep.folder / _REPORT)
+    write_report([sweep.folder], sweep.folder / REPORT)
 
 
-def _folder(output: str | os.PathLike[str]) -> Path:
+def _folder(output: str | os.PathLike[str]) -> SweepFolder:
     output = os.fspath(output)
-    if not output or "://" in output or os.path.isfile(output):
+    if not output or not storage.is_local(output) or os.path.isfile(output):
         raise InputError(f"the output '{output}' is not a local folder. Name a new or earlier one.")
-    return Path(output)
-
-
-@contextlib.contextmanager
-def _claim(folder: Path, *, overwrite: bool) -> Iterator[None]:
-    from training.run_folder import RunFolder
-
-    taken = [name for name in _OURS if (folder / name).exists()]
-    if taken and summary.RESULT not in taken:
-        raise InputError(
-            f"{folder} holds '{taken[0]}', which is no sweep's. Choose another output."
-        )
-    with RunFolder(folder).lock():
-        for path in (folder / name for name in taken if overwrite):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        summary.begin(folder)
-        (folder / _REPORT).unlink(missing_ok=True)  # It may be of other trials.
-        yield
-
-
-def _prepare(planned: Sequence[Trial], folder: Path, beam_args: Sequence[str]) -> dict[str, str]:
-    """Prepares each dataset once. Returns, by run, why it has none to train on."""
-    from pipeline.run import prepare
-
-    causes = {}
-    for data, trial in {trial.data: trial for trial in planned}.items():
-        try:
-            manifest = prepare(trial.config, folder / data, beam_args=beam_args)
-            if not manifest.splits["validation"].examples:
-                raise InputError(
-                    "a sweep picks the best on the validation split, which is empty. Set "
-                    "data.split.validation, and pass --overwrite."
-                )
-        except InputError as error:
-            causes[data] = str(error)
-    if len(causes) == len({trial.data for trial in planned}):
-        raise InputError(next(iter(causes.values())))
-    for data, cause in causes.items():
-        log.warning("sweep: the trials on %s are left out: %s", folder / data, cause)
-    return {trial.run: causes[trial.data] for trial in planned if trial.data in causes}
+    return SweepFolder(output)

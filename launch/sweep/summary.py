@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import io
-import json
 import logging
 import math
 import statistics
@@ -14,16 +13,14 @@ from typing import Any
 from launch import terminal
 from launch.report.metrics import Metric, metrics_among
 from launch.report.privacy import show_epsilon
+from launch.sweep.folder import SUMMARY, TRIALS, SweepFolder
 from launch.sweep.space import Point
 from launch.sweep.trials import Trial
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import check_format_version
 from pipeline.spreadsheet import as_text
 
 log = logging.getLogger("fedbeam")
 
-FORMAT_VERSION = 1
-RESULT, SUMMARY, TRIALS = "sweep.json", "summary.csv", "trials.csv"
 _SPLITS = ("validation", "test")
 _MOST_EPSILONS = 5
 
@@ -71,7 +68,7 @@ class Sweep:
     def why_none_is_best(self) -> str:
         causes = (cause for setting in self.settings for cause in setting.failures.values())
         cause = next(causes, f"Their {self.metric.title} is not finite.")
-        return f"no setting has a result for all its repeats; see {self.folder / TRIALS}. {cause}"
+        return f"no setting has a result for all its repeats. {cause}"
 
     def as_text(self) -> str:
         """A table for each trainer."""
@@ -98,13 +95,14 @@ class Sweep:
                 rows[-1][f"{column}/mean"] = setting.mean(column)
                 rows[-1][f"{column}/std"] = setting.deviation(column)
             for run in (*setting.scores, *setting.failures):
-                figures = {column: setting.scores.get(run, {}).get(column) for column in columns}
-                trials.append({**start, "run": run, "error": setting.failures.get(run), **figures})
-        _write(self.folder / TRIALS, _csv(trials))
-        _write(self.folder / SUMMARY, _csv(rows))
+                found = {column: setting.scores.get(run, {}).get(column) for column in columns}
+                trials.append({**start, "run": run, "error": setting.failures.get(run), **found})
+        (folder := SweepFolder(self.folder)).begin()
+        folder.write(TRIALS, _csv(trials).encode())
+        folder.write(SUMMARY, _csv(rows).encode())
         best = {name: {"set": each.point, "runs": each.runs} for name, each in self.best.items()}
         report = {name: each.runs for name, each in self.reported().items()}
-        _write_result(self.folder, metric=f"validation/{self.metric.key}", best=best, report=report)
+        folder.write_result(metric=f"validation/{self.metric.key}", best=best, report=report)
 
     def reported(self) -> dict[str, Setting]:
         """By the report's name for it: each trainer's best, and the best at each epsilon.
@@ -145,18 +143,6 @@ class Sweep:
         ]
 
 
-def begin(folder: Path) -> None:
-    """Marks the folder as that of a sweep which has not finished."""
-    if (path := folder / RESULT).exists():
-        try:
-            check_format_version(
-                json.loads(path.read_bytes())["format_version"], FORMAT_VERSION, str(path)
-            )
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged, or no sweep's. Choose another output.") from None
-    _write_result(folder)
-
-
 def summarize(
     folder: Path,
     planned: Sequence[Trial],
@@ -170,11 +156,11 @@ def summarize(
         if trial.run in failures:
             setting.failures[trial.run] = failures[trial.run]
         else:
-            setting.scores[trial.run] = _figures(folder / trial.run)
+            setting.scores[trial.run] = figures(folder / trial.run)
     runs = [scores for setting in settings.values() for scores in setting.scores.values()]
     if len({scores["validation/examples"] for scores in runs}) > 1:
         log.warning("sweep: the settings' validation splits differ, so compare them with care.")
-    chosen, best = _metric(runs, metric, mode), {}
+    chosen, best = choose_metric(names_in(runs), metric, mode), {}
     sign = 1 if chosen.higher_is_better else -1
     means: dict[str, float] = {}
     for setting in settings.values():
@@ -186,7 +172,7 @@ def summarize(
     return Sweep(folder, list(settings.values()), chosen, best)
 
 
-def _figures(run: Path) -> dict[str, float]:
+def figures(run: Path) -> dict[str, float]:
     from training.run_folder import RunFolder
 
     result = RunFolder(run).read_result() or {}
@@ -195,20 +181,21 @@ def _figures(run: Path) -> dict[str, float]:
     return {column: value for column, value in found.items() if isinstance(value, int | float)}
 
 
-def _metric(runs: Sequence[Iterable[str]], name: str | None, mode: str | None) -> Metric:
-    names = {
-        column.removeprefix("validation/")
-        for columns in runs
-        for column in columns
-        if column.startswith("validation/")
-    }
+def names_in(runs: Iterable[Iterable[str]]) -> set[str]:
+    """The metrics that these runs' figures have for validation."""
+    columns = {column for own in runs for column in own}
+    return {name for c in columns if (name := c.removeprefix("validation/")) != c}
+
+
+def choose_metric(names: set[str], name: str | None, mode: str | None) -> Metric:
+    """The one among `names` that picks the best. Where none is known, any name passes."""
+    name = name and name.removeprefix("validation/")
     known = {metric.key: metric for metric in metrics_among(names or {name or "loss"})}
-    name = (name or next(iter(known))).removeprefix("validation/")
-    kept = "The trials are kept, so the same command then ends at once."
+    name = name or next(iter(known))
     if name not in known:
-        raise InputError(f"--metric: the runs have no '{name}'. {suggest(name, known)} {kept}")
+        raise InputError(f"--metric: the runs have no '{name}'. {suggest(name, known)}")
     if mode not in (None, "min", "max") or (known[name].higher_is_better is None and not mode):
-        raise InputError(f"--mode: say which '{name}' is best, min or max. {kept}")
+        raise InputError(f"--mode: say which '{name}' is best, min or max.")
     return dataclasses.replace(known[name], higher_is_better=mode == "max") if mode else known[name]
 
 
@@ -218,13 +205,3 @@ def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
     cells = [[as_text(x) if isinstance(x, str) else x for x in line] for line in lines]
     csv.writer(text, lineterminator="\n").writerows(cells)
     return text.getvalue()
-
-
-def _write_result(folder: Path, **content: Any) -> None:
-    _write(folder / RESULT, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2))
-
-
-def _write(path: Path, text: str) -> None:
-    from training import files
-
-    files.write_atomic(str(path), text.encode())

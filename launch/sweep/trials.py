@@ -6,10 +6,13 @@ a larger sweep keeps all that is done, and a change to the config meets the trai
 
 import dataclasses
 import hashlib
+import importlib
 import json
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 
 from federated.config import FederatedConfig
+from launch.sweep.folder import DATA, RUNS
 from launch.sweep.space import Point
 from pipeline import config_yaml
 from pipeline.config import Config, load_config
@@ -17,7 +20,6 @@ from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from training.config import CentralConfig, TrainerConfig
 
-DATA, RUNS = "data", "runs"
 #: Settings times repeats.
 MOST = 10_000
 _SECTIONS: dict[str, type[TrainerConfig]] = {"central": CentralConfig, "federated": FederatedConfig}
@@ -30,6 +32,12 @@ class Trial:
     trainer: str
     point: Point
     config: Config
+
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(
+            "training.run" if self.trainer == "central" else "federated.run"
+        )
 
     @property
     def setting(self) -> str:
@@ -69,13 +77,10 @@ def _trials(config: Config, point: Point) -> Iterator[Trial]:
 
 def check(planned: Sequence[Trial]) -> None:
     """What the trainers can check without data, so that a slip of the hand costs no trial."""
-    import federated.run
-    import training.run
-
     for trial in {trial.setting: trial for trial in planned}.values():
         # This process can split its CPU only once, and need not.
         config = load_config(trial.config, [f"{trial.trainer}.replicas=null"])
-        (training.run if trial.trainer == "central" else federated.run).check(config)
+        trial.module.check(config)
 
 
 def _within(point: Point, *sections: str) -> Point:

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import federated.run
 import training.run
 from federated.config import FederatedConfig
-from launch.cloud import neighbours
 from models.config import MODELS, model_config
-from pipeline import storage
+from pipeline import neighbours, storage
 from pipeline.config import Config
 from pipeline.data_config import data_config
 from pipeline.errors import InputError
@@ -61,7 +60,6 @@ def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> 
         for pattern in patterns:
             matches = storage.match(pattern) if storage.is_local(pattern) else []
             named += [(f"{trainer}.load_tables.{table}", path) for path in matches or [pattern]]
-            extras |= set() if storage.is_local(pattern) else {"gcp"}
     for key, path in named:
         if storage.is_local(path) and not os.path.exists(path):
             raise InputError(f"{key}: there is no {path}. Check the path.")

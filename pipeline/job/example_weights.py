@@ -9,6 +9,8 @@ from pipeline.errors import InputError
 from pipeline.manifest import FeatureInfo
 
 _KEY = "data.example_weight"
+#: Records hold float32, which loses its digits below 1e-38.
+_LEAST_MEAN = 1e-30
 
 
 def store(weights: pa.Array, column: str, path: str) -> pa.Array:
@@ -21,15 +23,20 @@ def store(weights: pa.Array, column: str, path: str) -> pa.Array:
     return weights.cast(pa.float32())
 
 
+def mean(column: str, train: FeatureInfo) -> float:
+    """What every weight is divided by, as only their ratios have a meaning."""
+    found = train.scaling
+    if not found.count:
+        return 1.0
+    if found.mean < _LEAST_MEAN:
+        raise InputError(
+            f"{_KEY}: '{column}' is 0, or too small to store, in all of train. Name another "
+            "column, or multiply it with data.transform."
+        )
+    return found.mean
+
+
 def review(column: str, train: FeatureInfo) -> Iterator[str]:
     """The warnings that the train split's weights call for."""
-    found = train.scaling
-    if not (found.max or train.missing):
-        raise InputError(f"{_KEY}: '{column}' is 0 in all of train. Name another column.")
     if train.missing:
-        yield f"{_KEY}: {train.missing:,} train examples lack '{column}', and so weigh 1."
-    if found.count and not 0.1 <= found.mean <= 10:
-        yield (
-            f"{_KEY}: the mean of '{column}' is {found.mean:.3g}, and gradients grow with it. "
-            "Bring it near 1 with data.transform, or allow for it in the learning rate."
-        )
+        yield f"{_KEY}: {train.missing:,} train examples lack '{column}', and so weigh the mean."

@@ -7,7 +7,10 @@ Histories, limits on clients and leave-last-out put `sort -> walk -> divide` aft
 Rows never pass through a shuffle: they wait in spills, and only references to them travel.
 """
 
+import contextlib
 import dataclasses
+import errno
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -33,6 +36,7 @@ from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
 
 _BARRIERS = (Stage.PLAN, Stage.DIVIDE, Stage.DEAL, Stage.FINISH)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BY_CLIENT = (Stage.SORT, Stage.WALK, Stage.DIVIDE)
 
 
@@ -44,12 +48,13 @@ class _Envelope:
 
 @dataclasses.dataclass(frozen=True)
 class _Failure:
-    """An InputError on its way from barrier to barrier.
+    """An InputError, or a full disk, on its way from barrier to barrier.
 
     Raised, it would be retried, and would reach the user wrapped in the runner's own errors.
     """
 
     text: str
+    is_input: bool
 
 
 def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
@@ -124,9 +129,14 @@ class _Run(beam.DoFn):
                 yield from self._task(self._job, key, inbox)
                 return
             except InputError as error:
-                failure = _Failure(str(error))
+                failure = _Failure(str(error), is_input=True)
+            except OSError as error:
+                if error.errno not in _NO_ROOM:
+                    raise
+                failure = _Failure(str(error), is_input=False)
         if self._stage == Stage.FINISH:
-            self._job.layout.write(layout.FAILURE, failure.text.encode(errors="backslashreplace"))
+            with contextlib.suppress(OSError):  # Without room for this, the driver has none either.
+                self._job.layout.write(layout.FAILURE, json.dumps(vars(failure)).encode())
         else:
             later = (stage for stage in stages(self._job) if stage > self._stage)
             yield Message(next(stage for stage in later if stage in _BARRIERS), failure)

@@ -14,10 +14,17 @@ SCRATCH = "_scratch"
 DRAFT_MANIFEST, FAILURE = f"{SCRATCH}/manifest.json", f"{SCRATCH}/failure.txt"
 
 _SPLIT = "|".join(SPLITS)
-#: Matches the name of every file that the job's stages write.
-WRITTEN = re.compile(
-    rf"({_SPLIT})/part-\d+\.tfrecord|clients/({_SPLIT})/group-\d+\.tfrecord"
-    rf"|index/({_SPLIT})/(part|group)-\d+\.arrow|{re.escape(REJECTED)}|{SCRATCH}/.+"
+#: Regular expressions, folder by folder, for all that the job's stages write.
+RESULTS = (
+    rf"({_SPLIT})/part-\d{{5,}}\.tfrecord",
+    rf"clients/({_SPLIT})/group-\d{{5,}}\.tfrecord",
+    rf"index/({_SPLIT})/(part|group)-\d{{5,}}\.arrow",
+    re.escape(REJECTED),
+)
+SPILLS = (
+    rf"{SCRATCH}/cut-\d+-.*|(read|sort|walk|scatter|gather)(-\d+)+|deal",
+    rf"{SCRATCH}/progress-[0-9a-f]{{32}}/[A-Z]+(-\d+)*\.json",
+    *map(re.escape, (DRAFT_MANIFEST, FAILURE)),
 )
 
 

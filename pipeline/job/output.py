@@ -1,114 +1,143 @@
-"""The driver's care of the output folder: whose it is, what is left in it, and the commit."""
+"""The driver's care of a dataset's folder: which files are a job's, the lock, and the commit."""
 
 import contextlib
-import fcntl
+import json
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
-from pipeline import storage
+from pipeline import outputs, source_files, storage
 from pipeline.errors import InputError
 from pipeline.job import layout
-from pipeline.manifest import MANIFEST, SPLITS, Manifest
+from pipeline.job.layout import Layout
+from pipeline.manifest import MANIFEST, SPLITS, Manifest, is_manifest
 
-#: Written first and never removed, so that the folder is known to be ours without a manifest.
-_MARKER = ".fedbeam"
-_FOLDERS = (*SPLITS, "index", "clients", "rejected", layout.SCRATCH)
+#: Written first, so that the folder is known to be ours without a manifest. It carries the lock.
+MARKER = ".fedbeam"
+#: Where a job works while the dataset that it is to replace stays whole.
+_NEXT = "_next"
 _LITTER = (".DS_Store", "Thumbs.db")
 
 
-class Output:
+class DatasetFolder(outputs.Output):
+    what, marks = "a dataset", (MANIFEST, MARKER)
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        root = os.fspath(folder)
-        if not root:
-            raise InputError("--output is empty. Name a folder.")
-        local = storage.is_local(root)
-        root = os.path.abspath(os.path.expanduser(root)) if local else root.rstrip("/")
-        if local and os.path.exists(root) and not os.path.isdir(root):
-            raise InputError(f"{root} is a file. Give a folder as the output.")
-        self.layout = layout.Layout(root)
+        path = os.fspath(folder)
+        if path and storage.is_local(path):
+            path = os.path.abspath(os.path.expanduser(path))
+        super().__init__(path.rstrip("/") or path)
+
+    def files(self) -> Mapping[str, outputs.Proof]:
+        results = (*layout.RESULTS, re.escape(source_files.LINKED))
+        listed = None
+        with contextlib.suppress(InputError):
+            if manifest := self.manifest():
+                listed = {self / name for name in names_in(manifest)}
+        return {
+            re.escape(MANIFEST): is_manifest,
+            **dict.fromkeys(results, outputs.by_name if listed is None else listed.__contains__),
+            **dict.fromkeys(layout.SPILLS, outputs.by_name),
+            f"{_NEXT}/{re.escape(MANIFEST)}": is_manifest,
+            **{f"{_NEXT}/{name}": outputs.by_name for name in (*results, *layout.SPILLS)},
+            re.escape(MARKER): lambda path: not storage.size(path),
+        }
 
     def manifest(self) -> Manifest | None:
         """That of the finished dataset here, if there is one."""
-        path = self.layout.path(MANIFEST)
-        return Manifest.from_json(storage.read(path), path) if storage.exists(path) else None
+        path = self / MANIFEST
+        if not (storage.is_file(path) and is_manifest(path)):
+            return None
+        return Manifest.from_json(storage.read(path), path)
 
-    def check_is_ours(self) -> None:
-        """Refuses a folder that holds files, unless a job of ours has written there."""
-        if storage.exists(self.layout.path(_MARKER)):
-            return
-        with contextlib.suppress(InputError):  # Copying may have left the hidden marker behind.
-            if self.manifest():
-                return
-        for path in storage.walk(self.layout.root):
+    def check(self) -> None:
+        """Unlike other outputs, a new dataset shares its folder with nothing."""
+        super().check()
+        for path in () if self.is_ours() else storage.walk(self.path):
             if os.path.basename(path) not in _LITTER:
                 raise InputError(
-                    f"{self.layout.root} is not a fedbeam dataset, and it holds other files, such "
-                    f"as {self._name(path)}. Give a new or empty folder as the output."
+                    f"{self.path} is not a fedbeam dataset, and it holds other files, such as "
+                    f"{path.removeprefix(self / '')}. Give a new or empty folder as the output."
                 )
 
     @contextlib.contextmanager
-    def rewriting(self, sources: Sequence[str]) -> Iterator[None]:
-        """Clears the folder for a job. If the job fails, only its rejected rows stay."""
-        for path in sources:
-            if path.startswith(self.layout.path("")) and layout.WRITTEN.fullmatch(self._name(path)):
-                raise InputError(f"{path} is both a source and an output. Give another output.")
-        with self._claim():
-            if storage.exists(manifest := self.layout.path(MANIFEST)):
-                storage.delete([manifest])  # First, so that no half-deleted dataset looks whole.
-            self._clear()
-            try:
-                yield
-            except Exception:
-                self._clear(spare=layout.REJECTED)
-                raise
+    def rewriting(self, sources: Sequence[str]) -> Iterator[Layout]:
+        """Yields where a job is to write. A finished dataset gives way only once the block ends.
 
-    def commit(self) -> Manifest:
+        If the block fails, nothing of the job stays but its rejected rows.
+        """
+        own = {storage.resolve(self / name) for name in self.written()}
+        for path in sources:
+            if storage.resolve(path) in own:
+                raise InputError(f"{path} is both a source and an output. Give another output.")
+        with self.lock():
+            top = _NEXT if storage.exists(self / MANIFEST) else ""
+            self._clear(top)
+            try:
+                yield Layout(self / top if top else self.path)
+            except Exception:
+                self._clear(top, spare=layout.REJECTED)
+                raise
+            if top:
+                self._replace_with_next()
+
+    def commit(self, job: Layout) -> Manifest:
         """Ends a job that has run: publishes its manifest, or raises its failure."""
-        if storage.exists(failure := self.layout.path(layout.FAILURE)):
-            raise InputError(storage.read(failure).decode())
-        if not storage.exists(draft := self.layout.path(layout.DRAFT_MANIFEST)):
+        if content := storage.read_if_present(job.path(layout.FAILURE)):
+            failure = json.loads(content)
+            raise (InputError if failure["is_input"] else OSError)(failure["text"])
+        if not (text := storage.read_if_present(draft := job.path(layout.DRAFT_MANIFEST))):
+            job.write(layout.FAILURE, b"{}")  # This raises what kept the job from writing it.
             raise InputError(
-                f"The job ended and left nothing in {self.layout.root}. Give an output that the "
-                "workers share with this machine."
+                f"The job ended and left nothing in {self.path}. Give an output that the workers "
+                "share with this machine."
             )
-        text = storage.read(draft)
-        storage.delete_folder(self.layout.path(layout.SCRATCH))
-        self.layout.write(MANIFEST, text)
-        storage.delete_folder(self.layout.path(layout.SCRATCH))
-        return Manifest.from_json(text, draft)
+        manifest, top = Manifest.from_json(text, draft), job.path("").removeprefix(self / "")
+        self.write(top + MANIFEST, text)
+        self.remove(top + layout.SCRATCH)
+        self.prune([top + layout.SCRATCH])
+        return manifest
 
     @contextlib.contextmanager
-    def _claim(self) -> Iterator[None]:
-        """Marks the folder and, on a local disk, keeps other jobs out until this process ends."""
-        root, marker = self.layout.root, self.layout.path(_MARKER)
-        with contextlib.ExitStack() as stack:
-            if not storage.is_local(root):
-                self.layout.write(_MARKER, b"")
-            else:
-                try:
-                    os.makedirs(root, exist_ok=True)
-                    file = stack.enter_context(open(marker, "ab"))
-                except OSError as error:
-                    raise InputError(f"{root}: cannot write there: {error.strerror}.") from None
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise InputError(
-                        f"{root}: another job is writing there. Wait for it."
-                    ) from None
-                except OSError:
-                    pass  # Some network disks have no locks.
-            yield
+    def lock(self) -> Iterator[None]:
+        """Marks the folder, and keeps other jobs and trainers out. A mark alone does not stay."""
+        is_new, was_marked = not storage.is_folder(self.path), storage.exists(self / MARKER)
+        if not was_marked:
+            try:
+                self.write(MARKER, b"")
+            except (PermissionError, NotADirectoryError) as error:
+                raise InputError(f"{self.path}: cannot write there: {error.strerror}.") from None
+        busy = (
+            f"{self.path} is in use: another job is writing there, or a trainer is reading it. "
+            "Wait for that, or give another output."
+        )
+        with outputs.locked(self / MARKER, busy):
+            try:
+                yield
+            finally:
+                if not was_marked and self.written() == [MARKER]:
+                    self.remove()
+                    self.prune([""] * is_new)
 
-    def _clear(self, spare: str = "") -> None:
-        """Deletes by name what a job writes, so that nothing else that was put here is lost."""
-        for folder in map(self.layout.path, _FOLDERS):
-            names = [name for name in map(self._name, storage.walk(folder)) if name != spare]
-            storage.delete([self.layout.path(n) for n in names if layout.WRITTEN.fullmatch(n)])
-            if storage.is_local(folder):
-                for parent, _, _ in os.walk(folder, topdown=False):
-                    with contextlib.suppress(OSError):
-                        os.rmdir(parent)
+    def _clear(self, top: str, spare: str = "") -> None:
+        kept = (MARKER, os.path.join(top, spare))
+        self.delete([name for name in self.written(*[top] * bool(top)) if name not in kept])
+        folders = ("", *SPLITS, layout.SCRATCH)
+        self.prune(filter(None, (os.path.join(top, folder) for folder in folders)))
 
-    def _name(self, path: str) -> str:
-        return path.removeprefix(self.layout.path(""))
+    def _replace_with_next(self) -> None:
+        new = self.written(_NEXT)
+        kept = {*new, MARKER}
+        self.delete([name for name in self.written() if name not in kept])
+        for name in sorted(new, key=lambda name: name.endswith(MANIFEST)):
+            storage.move(self / name, self / name.removeprefix(f"{_NEXT}/"))
+        self.prune_above(new)
+
+
+def names_in(manifest: Manifest) -> Iterator[str]:
+    """The files of a dataset, beside its manifest."""
+    for split in manifest.splits.values():
+        yield from (*split.files, *split.indexes)
+        yield from (name for g in split.client_groups if g for name in (g.file, g.index))
+    yield from [source_files.LINKED] * bool(manifest.linked_sha256)
+    yield from [layout.REJECTED] * bool(manifest.rejected)

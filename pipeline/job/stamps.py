@@ -5,20 +5,20 @@ version, and the manifest's checksum would vouch for them.
 """
 
 import contextlib
-import hashlib
-import os
+import functools
 from collections.abc import Iterator, Sequence
 
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.job.layout import SCRATCH
 
 
 class Stamps:
-    """The size and the time of the last change of each file, also within a folder, as of now."""
+    """The stamp of each file, also within a folder, as of now."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._stamps = {path: _stamp(path) for path in paths}
+    def __init__(self, paths: Sequence[str], output: str) -> None:
+        # An output inside a source is refused by the job, whose message must not be hidden.
+        self._stamp = functools.partial(storage.stamp, ignoring=f"{output}/")
+        self._stamps = {path: self._stamp(path) for path in paths}
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -32,39 +32,8 @@ class Stamps:
 
     def _check(self) -> None:
         for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
+            if self._stamp(path) != stamp:
                 raise InputError(
                     f"{path} changed while the job ran. Run it again once nothing writes to it, "
                     "or on a copy."
                 )
-
-
-def _stamp(path: str) -> object:
-    is_local = storage.is_local(path)
-    if (is_local or not storage.exists(path)) and storage.is_folder(path):
-        digest = hashlib.sha256()
-        for name in storage.listing(path):
-            # An output inside a source is refused by the job, whose message must not be hidden.
-            if SCRATCH not in name.split("/"):
-                # In an object store, only the names: each time would take a request.
-                stamp = _file_stamp(f"{path}/{name}") if is_local else None
-                digest.update(ascii((name, stamp)).encode())
-        return digest.digest()
-    return _file_stamp(path)
-
-
-def _file_stamp(path: str) -> tuple[float, ...] | None:
-    if storage.is_local(path):
-        try:
-            status = os.stat(path)
-        except OSError:
-            return None
-        return status.st_size, status.st_mtime_ns
-    from apache_beam.io.filesystems import FileSystems
-
-    if not storage.exists(path):
-        return None
-    try:
-        return storage.size(path), FileSystems.last_updated(path)
-    except NotImplementedError:
-        return (storage.size(path),)

@@ -20,6 +20,7 @@ from pipeline.job.rows.batch import Batch, Tally
 from pipeline.manifest import Manifest
 from pipeline.new_rows.settings import HISTORY_SEPARATOR, narrow
 from pipeline.new_rows.unseen import Unseen
+from pipeline.source_files import has_changed
 from pipeline.sources import base
 from pipeline.sources.base import Input, Rows
 
@@ -51,15 +52,23 @@ class NewRows:
             self._table, self._steps = steps.open_rows(self._settings, self._inputs)
         self._manifest, self._tally, self._unseen = manifest, Tally(), Unseen(manifest)
         known = {source.sha256 for source in manifest.sources}
+        is_chosen = any(each.strip().startswith("data.transform") for each in overrides)
+        code = self._settings.transform and self._settings.transform.path
+        edited = [f for f in self._steps.files if f.path == code and f.sha256 not in known]
+        edited += [file for file in manifest.imports if code and has_changed(file)]
+        if edited and not is_chosen:
+            raise InputError(
+                f"{edited[0].path} has changed since the run's data was prepared, so the model "
+                "would get other values than it learnt from. Undo the change, or name the "
+                "transform to use with --set data.transform=FILE.py:NAME."
+            )
         for file in self._steps.files:
-            if file.sha256 not in known:
+            if file.sha256 not in known and file.path != code:
                 log.warning("%s is not as it was when the run's data was prepared.", file.path)
 
     @property
     def paths(self) -> list[str]:
-        """Every file that it reads."""
-        own = [path for input in self._inputs for path in input.paths]
-        return own + [file.path for file in self._steps.files]
+        return [path for input in self._inputs for path in input.paths]
 
     def __iter__(self) -> Iterator[Piece]:
         for input in self._inputs:

@@ -109,7 +109,7 @@ def test_a_baseline_that_fails_costs_only_itself(run, table, tmp_path, capsys):
     run = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("baselines.json"))
     shutil.rmtree(run / "checkpoints")
     assert dispatch(["report", str(run), f"--data={table}", f"--output={tmp_path}/r.html"]) == 0
-    assert "has no checkpoint" in capsys.readouterr().err
+    assert "which result.json names, is missing" in capsys.readouterr().err
     assert "Client sizes" in (tmp_path / "r.html").read_text()
 
 

@@ -9,9 +9,11 @@ import yaml
 from launch.cli import dispatch
 from launch.report.folders import find_runs
 from launch.sweep import pool, space, summary, trials
+from launch.sweep.folder import SweepFolder
 from launch.sweep.run import run_sweep
 from pipeline.config import load_config
 from pipeline.errors import InputError
+from tests.folders import contents
 from training.run_folder import RunFolder
 
 RATE = "central.optimizer.learning_rate"
@@ -120,11 +122,24 @@ def test_it_survives_a_failure_picks_the_best_and_resumes(config, tmp_path, caps
     page = (output / "report.html").read_text()
     assert "<title>fedbeam: central</title>" in page and "2 seeds" in page and "mean label" in page
 
-    with pytest.raises(InputError, match=r"--metric: the runs have no 'rsme'.*'rmse'"):
-        run_sweep(config, output, grid=[f"{RATE}=0.1"], metric="rsme")
-    assert len(started) == 1
-    longer = trials.plan(load_config(config, ["central.steps=31"]), points([f"{RATE}=0.1"]), 1)
-    assert not pool._Job(longer[0], output).is_done()
+    before, changed = contents(output), load_config(config, ["central.batch_size=8"])
+    for message, edited, flags in [
+        (r"--metric: the runs have no 'rsme'.*'rmse'", config, {"metric": "rsme"}),
+        (
+            r"--metric: the runs have no 'rsme'.*'rmse'",
+            config,
+            {"metric": "rsme", "overwrite": True},
+        ),
+        (r"central.batch_size \(was 16, now 8\)", changed, {}),
+        (r"central.batch_size \(was 16, now 8\)", changed, {"grid": [f"{RATE}=1e-5,0.1"]}),
+        ("another `data` section", load_config(config, ["data.split.test=0.2"]), {}),
+        ("has already trained for 30", load_config(config, ["central.steps=20"]), {}),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run_sweep(edited, output, **{"grid": [f"{RATE}=0.1"], **flags})
+        assert contents(output) == before and len(started) == 1
+    longer = run_sweep(load_config(config, ["central.steps=31"]), output, grid=[f"{RATE}=0.1"])
+    assert RunFolder(output / longer.best["central"].runs[0]).read_result()["steps"] == 31
 
 
 def test_the_best_is_by_validation_among_settings_with_all_their_repeats(config, tmp_path):
@@ -153,7 +168,7 @@ def test_its_report_has_the_best_setting_at_each_epsilon(config, tmp_path):
         result = {"validation": {"examples": 9, "auc": auc}, "seconds": 1}
         result["privacy"] = {"epsilon": epsilon} if epsilon else None
         RunFolder(tmp_path / trial.run).write_result(result)
-    summary.begin(tmp_path)
+    SweepFolder(tmp_path).begin()
     with pytest.raises(InputError, match="no best setting yet"):
         find_runs([str(tmp_path)])
     summary.summarize(tmp_path, planned, {}, None, None).write()
@@ -181,7 +196,8 @@ def test_what_would_spoil_trials_is_refused_before_any(config, tmp_path, grid, m
 
 
 def test_a_folder_of_other_data_is_left_alone(config, tmp_path):
-    (tmp_path / "data").mkdir()
-    with pytest.raises(InputError, match="holds 'data', which is no sweep's"):
+    (tmp_path / "data/base").mkdir(parents=True)
+    (tmp_path / "data/base/rows.csv").write_text("mine")
+    with pytest.raises(InputError, match="base is not a fedbeam dataset"):
         run_sweep(config, tmp_path, overwrite=True)
-    assert (tmp_path / "data").exists()
+    assert contents(tmp_path / "data") == {"base": None, "base/rows.csv": b"mine"}

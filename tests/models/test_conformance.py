@@ -342,7 +342,7 @@ def test_rounds_resume_exactly_and_their_exports_agree_with_predict(subject_of, 
     with refusal(task, "saved_model", "--format saved_model"):
         export(run, tmp_path / "saved")
     with refusal(task, "tflite", "--format tflite"):
-        about = export(run, tmp_path / "lite", format="tflite")
+        about = export(run, tmp_path / "lite", format="tflite", data=subject.data)
         assert about["measured"]["largest_output_change"] < 1e-3
     if task.unfit_for.keys() & {"predict", "saved_model"}:
         return

@@ -86,7 +86,7 @@ def test_the_norm_follows_the_trainer_unless_it_is_given(spots, settings, keys, 
     config = load_config({"model": {"name": "resnet", "width": 2, "blocks": 1, **keys}})
     experiment = Experiment.open(config, spots, settings)
     assert bool(experiment.task.untrained) == (norm == "batch")
-    assert experiment.as_config("any", settings, {})["model"]["norm"] == norm
+    assert experiment.model.as_config()["norm"] == norm
 
 
 def outcomes(count, **keys):

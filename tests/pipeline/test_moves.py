@@ -38,7 +38,7 @@ def move(tmp_path):
         manifest = run.prepare(old / "config.yaml", tmp_path / "data")
         config = old.rename(tmp_path / "new") / "config.yaml"
         return manifest, lambda *overrides: dataset.check_prepared_from(
-            load_config(config, overrides), manifest, "data"
+            load_config(config, overrides), manifest, str(tmp_path / "data")
         )
 
     return prepare_and_move

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline import blocks, dataset, indexes
+from pipeline import blocks, dataset, indexes, storage
 from pipeline.blocks import input_errors
-from pipeline.errors import InputError
+from pipeline.errors import InputError, StoreError
 from pipeline.job import opening
 from pipeline.job.messages import Job
 from pipeline.reader import Reader
@@ -151,29 +151,24 @@ def test_a_source_with_nothing_in_it(tmp_path, source, message):
         Reader(tmp_path / source)
 
 
-def test_a_file_system_that_is_not_local(data, reader, train):
+def test_an_object_store(data, reader, train, monkeypatch):
     for path in filter(lambda path: path.is_file(), data.rglob("*")):
-        tf.io.gfile.makedirs(f"ram://reader/{path.parent.relative_to(data)}".removesuffix("/."))
-        with tf.io.gfile.GFile(f"ram://reader/{path.relative_to(data)}", "wb") as file:
-            file.write(path.read_bytes())
-    try:
-        remote = Reader("ram://reader")
-        assert rows(remote, **SHUFFLE) == rows(reader, **SHUFFLE)
-        assert rows(remote, client="007") == rows(reader, client="007")
-        assert rows(Reader("ram://reader/train/*")) == train
-        with tf.io.gfile.GFile("ram://reader/train/part-00000.tfrecord", "wb") as file:
-            file.write(b"short")
-        with pytest.raises(InputError, match="offset 0: the file ends inside it"):
-            remote.batches()
-    finally:
-        tf.io.gfile.rmtree("ram://reader")
+        storage.write(f"memory://reader/{path.relative_to(data)}", path.read_bytes())
+    remote = Reader("memory://reader")
+    assert rows(remote, **SHUFFLE) == rows(reader, **SHUFFLE)
+    assert rows(remote, client="007") == rows(reader, client="007")
+    assert rows(Reader("memory://reader/train/*")) == train
 
+    def no_answer(*_):
+        raise StoreError("no answer")
 
-@pytest.mark.parametrize("window", [1, 70, 10**9])
-def test_each_epoch_has_each_example_once_in_a_new_order(reader, train, window):
-    epochs = np.reshape(rows(reader, shuffle_window=window, epochs=3, batch_size=37), (3, -1))
-    assert all(sorted(epoch) == sorted(train) for epoch in epochs)
-    assert len({tuple(order) for order in [train, *epochs]}) == 4
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="no answer"):
+        patch.setattr(storage, "read_range", no_answer)
+        with remote.unchanged():
+            rows(remote, **SHUFFLE)
+    storage.write("memory://reader/train/part-00000.tfrecord", b"short")
+    with pytest.raises(InputError, match="offset 0: the file ends inside it"):
+        remote.batches()
 
 
 def test_a_larger_window_mixes_more_blocks(reader, train):

@@ -1,5 +1,6 @@
 """The command, and its care of the output folder."""
 
+import errno
 import gzip
 import json
 import os
@@ -8,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from pipeline import run
-from pipeline.job.output import Output
+from pipeline.job.output import DatasetFolder
 from pipeline.job.stages import finish, read
 from pipeline.sources.csv import CsvSource
+from pipeline.storage import disk
 
 
 @pytest.fixture
@@ -67,7 +69,7 @@ def test_a_changed_section_needs_overwrite_which_spares_other_files(command, tmp
         (lambda write, _: write(row=range(100), user="ba" * 50), "rows.csv has changed"),
         (lambda write, _: write("more.csv", row=[1], user="a"), "more.csv has joined"),
         (lambda _, out: os.remove(out / "train/part-00000.tfrecord"), "has lost its file train/"),
-        (lambda _, out: (out / "manifest.json").write_text("{"), "manifest.json is damaged"),
+        (lambda _, out: os.truncate(out / "manifest.json", 300), "manifest.json is damaged"),
     ],
 )
 def test_changed_files_are_noticed(command, write_table, tmp_path, change, message):
@@ -119,7 +121,7 @@ def test_an_error_on_a_worker_is_one_message(command, write_table, tmp_path, mon
     assert messages.splitlines()[1:] == [
         f"error: {path}: the gzip stream is cut short. Copy the file again."
     ]
-    assert list(files(tmp_path / "out")) == [".fedbeam"]
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "train/part-00000.tfrecord"])
@@ -129,28 +131,63 @@ def test_a_foreign_folder_is_left_alone(command, tmp_path, name):
 
     status, _, message = command("--overwrite")
     assert status == 2
-    assert "not a fedbeam dataset" in message
+    assert f"{name} is not part of a dataset" in message
     assert files(tmp_path / "out") == {name: b"{}"}
 
 
-def test_a_killed_job_leaves_no_manifest_and_a_rerun_cleans_up(command, tmp_path, monkeypatch):
+@pytest.mark.parametrize("replacing", [False, True])
+def test_a_killed_job_costs_no_dataset_and_a_rerun_cleans_up(
+    command, tmp_path, monkeypatch, replacing
+):
     class Killed(BaseException):
         pass
 
-    def die(_):
+    def die(*_):
         raise Killed
 
     command("--set", "data.split.test=0")
-    clean = files(tmp_path / "out")
+    clean, top = files(tmp_path / "out"), "_next/" * replacing
+    if not replacing:
+        (tmp_path / "out/manifest.json").unlink()
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Output, "commit", die)
+        patch.setattr(DatasetFolder, "commit", die)
         command("--overwrite")
     left = files(tmp_path / "out")
-    assert "manifest.json" not in left
-    assert {"test/part-00000.tfrecord", "_scratch/deal"} < left.keys()
+    assert clean.items() < left.items() if replacing else "manifest.json" not in left
+    assert {f"{top}test/part-00000.tfrecord", f"{top}_scratch/deal"} < left.keys()
 
-    assert command("--set", "data.split.test=0")[0] == 0
+    assert command("--set", "data.split.test=0", *["--overwrite"] * replacing)[0] == 0
     assert files(tmp_path / "out") == clean
+    assert all(any(path.iterdir()) for path in (tmp_path / "out").rglob("*") if path.is_dir())
+
+
+def test_bad_rows_do_not_cost_the_dataset_that_they_were_to_replace(command, write_table, tmp_path):
+    command()
+    before = files(tmp_path / "out")
+    write_table(row=[*range(50), *["x"] * 50], user="ab" * 50)
+    status, _, message = command("--overwrite")
+    after = files(tmp_path / "out")
+    assert status == 2 and f"All are in {tmp_path}/out/_next/rejected/rows.jsonl" in message
+    assert after.pop("_next/rejected/rows.jsonl").count(b"\n") == 50 and after == before
+
+
+@pytest.mark.parametrize("stays_full", [False, True])
+@pytest.mark.parametrize("name", ["_scratch/read", "train/part", "_scratch/manifest", "manifest"])
+def test_a_full_disk_is_one_line(command, tmp_path, monkeypatch, caplog, name, stays_full):
+    command()
+    before, replace, failed = files(tmp_path / "out"), os.replace, []
+
+    def fill_up(draft, path):
+        if f"_next/{name}" in path or (failed and stays_full):
+            failed.append(path)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), draft)
+        replace(draft, path)
+
+    monkeypatch.setattr(disk.os, "replace", fill_up)
+    status, _, messages = command("--overwrite")
+    assert status == 1 and not [record for record in caplog.records if record.exc_info]
+    assert messages.splitlines()[-1].startswith(f"error: No space left on device: '{tmp_path}/out/")
+    assert files(tmp_path / "out") == before
 
 
 @pytest.mark.parametrize("change", ["same size", "grown", "cut short", "deleted"])
@@ -181,7 +218,7 @@ def test_a_bug_on_a_worker_is_not_taken_for_bad_input(command, monkeypatch):
 
 
 def test_two_jobs_cannot_share_an_output(command, tmp_path):
-    with Output(tmp_path / "out").rewriting([]):
+    with DatasetFolder(tmp_path / "out").rewriting([]):
         status, _, message = command()
     assert status == 2
     assert "another job" in message

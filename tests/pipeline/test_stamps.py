@@ -7,10 +7,13 @@ from pipeline.job.stamps import Stamps
 def test_a_folder_changes_with_its_files_but_not_with_litter(tmp_path):
     (tmp_path / "cat").mkdir()
     (tmp_path / "cat/1.png").write_text("one")
-    with Stamps([str(tmp_path)]).unchanged():
+    with Stamps([str(tmp_path)], "/out").unchanged():
         (tmp_path / ".DS_Store").touch()
     for name in ("cat/1.png", "cat/2.png"):
-        with pytest.raises(InputError, match="changed while"), Stamps([str(tmp_path)]).unchanged():
+        with (
+            pytest.raises(InputError, match="changed while"),
+            Stamps([str(tmp_path)], "/out").unchanged(),
+        ):
             (tmp_path / name).write_text("another")
 
 

@@ -1,90 +1,26 @@
 import gzip
 import io
 import os
-import posixpath
+import random
+import time
+import uuid
 from pathlib import Path
 
 import pytest
-from apache_beam.io.filesystem import FileMetadata, FileSystem
 from PIL import Image
 
 from pipeline import storage
-from pipeline.errors import InputError
-
-OBJECTS = {}
+from pipeline.errors import InputError, StoreError
 
 
-class Upload(io.BytesIO):
-    def __init__(self, path):
-        super().__init__()
-        self.path = path
-
-    def close(self):
-        if not self.closed:
-            OBJECTS[self.path] = self.getvalue()
-        super().close()
-
-
-class Bucket(FileSystem):
-    """An object store: no folders, and an object appears when it is closed."""
-
-    @classmethod
-    def scheme(cls):
-        return "bucket"
-
-    def has_dirs(self):
-        return False
-
-    def join(self, basepath, *paths):
-        return posixpath.join(basepath, *paths)
-
-    def split(self, path):
-        return posixpath.split(path)
-
-    def _list(self, dir_or_prefix):
-        return [self.metadata(path) for path in OBJECTS if path.startswith(dir_or_prefix)]
-
-    def create(self, path, mime_type=None, compression_type=None):
-        assert compression_type == "uncompressed"
-        return Upload(path)
-
-    def open(self, path, mime_type=None, compression_type=None):
-        assert compression_type == "uncompressed"
-        if path not in OBJECTS:
-            raise FileNotFoundError("no such object")
-        return io.BytesIO(OBJECTS[path])
-
-    def rename(self, source_file_names, destination_file_names):
-        for old, new in zip(source_file_names, destination_file_names, strict=True):
-            OBJECTS[new] = OBJECTS.pop(old)
-
-    def exists(self, path):
-        return path in OBJECTS
-
-    def size(self, path):
-        return len(OBJECTS[path])
-
-    def metadata(self, path):
-        return FileMetadata(path, self.size(path))
-
-    def delete(self, paths):
-        for path in paths:
-            OBJECTS.pop(path, None)
-
-    def last_updated(self, path):
-        return 0.0
-
-    mkdirs = copy = None
-
-
-@pytest.fixture(autouse=True)
-def empty_bucket():
-    OBJECTS.clear()
+@pytest.fixture
+def bucket():
+    return f"memory://{uuid.uuid4().hex}"
 
 
 @pytest.fixture(params=["local", "bucket"])
-def root(request, tmp_path):
-    return str(tmp_path) if request.param == "local" else "bucket://b"
+def root(request, tmp_path, bucket):
+    return str(tmp_path) if request.param == "local" else bucket
 
 
 def test_bytes_stay_raw_whatever_the_suffix(root):
@@ -110,7 +46,7 @@ def test_a_pattern_may_start_in_a_folder_with_brackets(tmp_path):
 def test_deleting_takes_names_literally(root):
     for name in ("a1/x", "a[1]/x"):
         storage.write(f"{root}/{name}", b"x")
-    storage.delete_folder(f"{root}/a[1]")
+    storage.delete(list(storage.walk(f"{root}/a[1]")))
     assert list(storage.walk(root)) == [f"{root}/a1/x"]
 
 
@@ -123,7 +59,7 @@ def test_a_listing_is_sorted_and_free_of_litter(root):
 
 def test_a_folder_has_a_size_and_a_checksum(root):
     def fingerprint(**files):
-        storage.delete_folder(f"{root}/f")
+        storage.delete(list(storage.walk(f"{root}/f")))
         for name, data in files.items():
             storage.write(f"{root}/f/class/{name}", data)
         return storage.size(f"{root}/f"), storage.sha256(f"{root}/f")
@@ -147,12 +83,12 @@ def test_a_folder_may_hold_links_and_pipes(tmp_path):
     assert storage.sha256(str(folder)) != before
 
 
-def test_images_in_an_object_store(prepare_data):
+def test_images_in_an_object_store(prepare_data, bucket):
     for level in range(20):
         Image.new("L", (2, 1), level).save(file := io.BytesIO(), "PNG")
-        OBJECTS[f"bucket://b/in/{level % 2}/{level}.png"] = file.getvalue()
+        storage.write(f"{bucket}/in/{level % 2}/{level}.png", file.getvalue())
     keys = {"features": {"image": "image"}, "label": {"column": "label"}}
-    data = prepare_data({"train": "bucket://b/in"}, source={"format": "images"}, **keys)
+    data = prepare_data({"train": f"{bucket}/in"}, source={"format": "images"}, **keys)
     found = {example["image"]: int(example["label"]) for example in data.examples("train")}
     assert found == {bytes([level] * 2): level % 2 for level in range(20)}
 
@@ -181,28 +117,68 @@ def test_broken_gzip(root, end, cause):
 def test_unreadable_paths_are_named(root):
     with pytest.raises(InputError, match="/absent: cannot read it"):
         storage.open_binary(f"{root}/absent")
-    with pytest.raises(InputError, match="no filesystem for nowhere://"):
+    with pytest.raises(InputError, match="cannot open nowhere://"):
         storage.exists("nowhere://a")
 
 
-def test_the_job_gives_the_same_dataset_in_an_object_store(write_table, prepare_data, visits):
+def test_the_job_gives_the_same_dataset_in_an_object_store(
+    write_table, prepare_data, visits, bucket
+):
     path, keys = write_table(**visits), {"client": {"column": "user"}, "shard_bytes": 20_000}
     local = prepare_data(path, **keys)
-    OBJECTS["bucket://b/in/rows.csv"] = Path(path).read_bytes()
-    remote = prepare_data("bucket://b/in/*.csv", output="bucket://b/out/", **keys)
+    storage.write(f"{bucket}/in/rows.csv", Path(path).read_bytes())
+    remote = prepare_data(f"{bucket}/in/*.csv", output=f"{bucket}/out/", **keys)
 
-    assert prepare_data("bucket://b/in/*.csv", output="bucket://b/out", **keys).manifest == (
-        remote.manifest
-    )
-    for name in ("in/rows.csv", "out/manifest.json", "out/.fedbeam"):
-        del OBJECTS[f"bucket://b/{name}"]
-    assert {f"bucket://b/out/{name}": data for name, data in local.contents().items()} == OBJECTS
+    again = prepare_data(f"{bucket}/in/*.csv", output=f"{bucket}/out", **keys)
+    assert again.manifest == remote.manifest
+    found = {
+        name: storage.read(f"{bucket}/out/{name}") for name in storage.listing(f"{bucket}/out")
+    }
+    del found["manifest.json"]
+    assert found == local.contents()
 
 
-def test_a_message_ends_in_one_full_stop(monkeypatch):
-    def refuse(*_, **__):
-        raise OSError("Access denied.")
+def test_a_file_can_be_created_only_if_it_is_absent(root):
+    with storage.create(f"{root}/a", replace=False) as file:
+        file.write(b"first")
+    with pytest.raises(FileExistsError), storage.create(f"{root}/a", replace=False) as file:
+        file.write(b"second")
+    assert {path: storage.read(path) for path in storage.walk(root)} == {f"{root}/a": b"first"}
 
-    monkeypatch.setattr(Bucket, "open", refuse)
-    with pytest.raises(InputError, match=r"Access denied\.$"):
-        storage.read("bucket://a/b")
+
+def test_an_open_file_reads_and_seeks_as_bytes_in_memory_do(root):
+    rng = random.Random(0)
+    storage.write(f"{root}/a", content := rng.randbytes(9 << 20))
+    with storage.open_binary(f"{root}/a") as file, io.BytesIO(content) as oracle:
+        for _ in range(30):
+            place = rng.choice([(rng.randrange(10 << 20), 0), (-rng.randrange(99), 2), (5, 1)])
+            size = rng.choice([-1, 0, 7, 5 << 20])
+            assert (file.seek(*place), file.read(size)) == (oracle.seek(*place), oracle.read(size))
+    assert storage.read_range(f"{root}/a", 9 << 20, 4) == storage.read_range(f"{root}/a", 0, 0)
+
+
+def test_a_pattern_matches_in_a_bucket_what_it_does_on_disk(tmp_path, bucket):
+    for name in ("a.csv", ".b.csv", "x/a.csv", "x/y/c.csv", "x/y/c.tsv", "z/y/é #%20.csv"):
+        for place in (tmp_path, bucket):
+            storage.write(f"{place}/{name}", b"x")
+    for pattern in ("*", "*.csv", "**/*.csv", "x/**", "*/y/*.csv", "?/a.[cd]sv", "no/*", "**/y/*"):
+        local = [
+            path.removeprefix(str(tmp_path)) for path in storage.match(f"{tmp_path}/{pattern}")
+        ]
+        assert [path.removeprefix(bucket) for path in storage.match(f"{bucket}/{pattern}")] == local
+
+
+def test_a_stamp_changes_with_a_write_that_keeps_the_size_and_the_time(tmp_path):
+    storage.write(path := f"{tmp_path}/a", b"1")
+    os.utime(path, (0, 0))
+    before = storage.stamp(path), storage.stamp(str(tmp_path))
+    time.sleep(0.02)  # A disk's clock moves in ticks.
+    Path(path).write_bytes(b"2")
+    os.utime(path, (0, 0))
+    assert storage.stamp(path) != before[0] and storage.stamp(str(tmp_path)) != before[1]
+
+
+def test_a_store_that_fails_is_no_wrong_input():
+    with pytest.raises(StoreError, match=r"gs://bucket/a: .*service account") as caught:
+        storage.read("gs://bucket/a")  # See conftest.py: it has no credentials.
+    assert "\n" not in str(caught.value)

@@ -19,13 +19,13 @@ import numpy as np
 import pytest
 
 from models.task import Task
-from pipeline import schema
+from pipeline import outputs, schema
 from pipeline.command import execute
-from pipeline.dataset import read_manifest
 from pipeline.errors import InputError, Terminated
+from pipeline.reader import Reader
 from tests import oracle
 from tests.training.test_team import on_three  # noqa: F401 - a fixture
-from training import chief, run_folder, served
+from training import chief, served
 from training.checkpoints import Checkpoints
 from training.config import CentralConfig
 from training.control import termination
@@ -63,17 +63,18 @@ class Scripted(Trainer):
 
 @pytest.fixture
 def run(table):
-    manifest = read_manifest(table)
+    reader = Reader(table)
 
     def run(trainer, output, steps, overwrite=False, per_row=1, per_eval=2, team=None, **keys):
         keys = {"steps": steps, "steps_per_eval": per_eval, "steps_per_checkpoint": 5, **keys}
         settings = schema.validate(CentralConfig, keys, "central")
         controller = Controller(
             mode="central",
-            config={"central": settings.model_dump(mode="json")},
+            config={"model": {}, "central": settings.model_dump(mode="json")},
             settings=settings,
             schedule=Schedule("step", steps, per_row, per_eval, 5),
-            manifest=manifest,
+            manifest=reader.manifest,
+            reader=reader,
             task=Task(keras.Model(), None),
             trainer=trainer,
             evaluate=trainer.evaluate,
@@ -110,7 +111,7 @@ def test_kills_and_extensions_change_neither_the_stop_nor_the_best(run, tmp_path
     rng = random.Random(seed)
     scores = [math.nan if rng.random() < 0.1 else rng.randrange(9) - n / 8 for n in range(41)]
     stopping = {"metric": rng.choice(["validation/loss", "accuracy"]), "min_delta": seed % 2}
-    output = f"ram://{uuid.uuid4().hex}/run" if seed % 3 else str(tmp_path)
+    output = f"memory://{uuid.uuid4().hex}/run" if seed % 3 else str(tmp_path)
     trainer = Scripted(scores, events=dict.fromkeys(rng.sample(range(1, 41), 8), kill))
     totals, patiences = sorted(rng.sample(range(1, 41), 4)), sorted(rng.choices(range(2, 7), k=4))
     for total, patience in zip(totals, patiences, strict=True):
@@ -180,7 +181,7 @@ def test_no_room_for_a_row_is_one_message_too(run, tmp_path):
 
     trainer = Scripted([1] * 11, events={7: fill})
     try:
-        with pytest.raises(OSError, match=f"Cannot write {tmp_path}"):
+        with pytest.raises(OSError, match=f"File too large: .{tmp_path}/metrics.csv"):
             run(trainer, tmp_path, 10)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -299,10 +300,10 @@ def test_a_profile_covers_just_its_steps(run, tmp_path):
 
 def test_a_probe_tells_a_live_run_and_keeps_no_trainer_out(tmp_path, monkeypatch):
     folder = RunFolder(tmp_path)
-    assert RunFolder("ram://run").is_live() is None
+    assert RunFolder("memory://run").is_live() is None
     assert folder.is_live() is RunFolder(tmp_path / "new").is_live() is False
     probe = os.open(tmp_path, os.O_RDONLY)  # One that is caught in the act.
     fcntl.flock(probe, fcntl.LOCK_SH)
-    monkeypatch.setattr(run_folder.time, "sleep", lambda _: os.close(probe))
-    with folder.claim(overwrite=False):
+    monkeypatch.setattr(outputs.time, "sleep", lambda _: os.close(probe))
+    with folder.lock():
         assert folder.is_live() is True

@@ -89,7 +89,7 @@ def test_weights_and_smoothing_change_training_as_in_numpy_and_not_scores(weight
 
     scaling = Reader(weighted).manifest.features["a"].statistics
     a = x[:, 0] * scaling.std + scaling.mean
-    each = np.where(a < -1, 1, a * a) * (len(y) / 3 / np.bincount(y))[y]
+    each = np.where(a < -1, 1, a * a / np.mean(a[a >= -1] ** 2)) * (len(y) / 3 / np.bincount(y))[y]
     weights = oracle.initial_weights(config, weighted)
     for _ in range(3):
         weights -= 0.5 * oracle.gradient(weights, x, y, each, smoothing=0.2)
@@ -102,14 +102,14 @@ def test_weights_and_smoothing_change_training_as_in_numpy_and_not_scores(weight
 def test_a_missing_example_weight_is_warned_of(weighted):
     manifest = Reader(weighted).manifest
     assert "w" not in manifest.features
-    assert any("lack 'w', and so weigh 1" in warning for warning in manifest.warnings)
+    assert any("lack 'w', and so weigh the mean" in warning for warning in manifest.warnings)
 
 
 @pytest.mark.parametrize(
     ("weights", "column", "message"),
     [
         ([1, -2], "w", r"'w' holds -2 in .*rows\.csv"),
-        ([0, 0], "w", "'w' is 0 in all of train"),
+        ([0, 0], "w", "'w' is 0, or too small to store, in all of train"),
         ([1, 1], "x", "need a column of their own"),
     ],
 )

@@ -97,6 +97,7 @@ def test_a_linear_models_scores_are_the_exact_ones(data, plain):
 
 def test_evaluate_takes_the_runs_attacks_or_others(data, plain, tmp_path, capsys):
     run = shutil.copytree(plain[0], tmp_path / "run")
+    (run / "inputs.json").unlink()  # Without it, the edit counts.
     (run / "config.yaml").write_text(
         (run / "config.yaml").read_text().replace("steps: 150", "steps: 1")
     )

@@ -82,7 +82,11 @@ def assert_same(run, other):
 
 def test_a_run_holds_what_the_docs_list(trainer, whole):
     names = {"config.yaml", "dataset.json", "metrics.csv", "result.json"}
-    assert {path.name for path in whole.iterdir()} == names | {"checkpoints", "tensorboard"}
+    assert {path.name for path in whole.iterdir()} == names | {
+        "checkpoints",
+        "tensorboard",
+        "inputs.json",
+    }
     result = json.loads((whole / "result.json").read_text())
     assert (result["format_version"], result["mode"]) == (1, trainer.mode)
     rows = oracle.rows(whole)
@@ -97,7 +101,7 @@ def test_a_run_holds_what_the_docs_list(trainer, whole):
 
 @pytest.mark.exhaustive(but=["central"])
 def test_its_own_config_repeats_a_run_even_in_an_object_store(trainer, whole):
-    output = f"ram://{uuid.uuid4().hex}/run"
+    output = f"memory://{uuid.uuid4().hex}/run"
     trainer.module.train(whole / "config.yaml", trainer.data, output)
     assert_same(output, whole)
 
@@ -138,13 +142,13 @@ def test_other_settings_are_refused_unless_overwriting(trainer, whole, run):
 
 
 def test_a_second_trainer_is_kept_out(trainer, run):
-    with RunFolder(run).claim(overwrite=False), pytest.raises(InputError, match="Another trainer"):
+    with RunFolder(run).lock(), pytest.raises(InputError, match="Another command"):
         trainer.train(run)
 
 
 def test_a_users_own_files_are_not_overwritten(trainer, tmp_path):
     (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(InputError, match="not a run's"):
+    with pytest.raises(InputError, match="is not part of a run"):
         trainer.train(tmp_path, overwrite=True)
     assert (tmp_path / "config.yaml").read_text() == "mine"
 
@@ -162,7 +166,7 @@ def test_kills_and_a_sigterm_lose_at_most_one_interval_and_change_nothing(traine
             while len(killed.read_metrics()) < goal and child.poll() is None:
                 time.sleep(0.01)
             assert killed.is_live()
-            with pytest.raises(InputError, match="Another trainer"), killed.claim(overwrite=True):
+            with pytest.raises(InputError, match="Another command"), killed.lock():
                 pass
             time.sleep(rng.random() / 100)
         finally:

@@ -19,6 +19,7 @@ from pipeline.errors import InputError
 from training import served
 from training.checkpoints import Checkpoints
 from training.experiment import Experiment
+from training.inputs import Inputs
 from training.run_folder import RunFolder
 from training.table_files import chunks
 from training.table_files.dump import dump_tables
@@ -64,7 +65,7 @@ def experiment(data):
 def make_run(folder, experiment, **sections):
     rng, like = np.random.default_rng(0), experiment.task.initial_weights()
     weights = {name: rng.normal(size=x.shape).astype("f") for name, x in like.items()}
-    RunFolder(folder).begin({"model": MODEL, **sections}, experiment.reader.manifest)
+    RunFolder(folder).begin(Inputs.of({"model": MODEL, **sections}), experiment.reader.manifest)
     Checkpoints(f"{folder}/checkpoints").save(3, {"weights": weights})
     return weights
 
@@ -259,7 +260,7 @@ def test_a_dynamic_table_in_both_directions(make_dataset, experiment, tmp_path):
     # As after a race between workers: the later of a key's two rows counts.
     free = task.tables[ITEM].sets.candidates(keys[-2]).numpy()[-1]
     directory[free], table[free], vectors["159"] = 159, [8, 8], [8, 8]
-    RunFolder(tmp_path / "run").begin({"model": MODEL}, dynamic.reader.manifest)
+    RunFolder(tmp_path / "run").begin(Inputs.of({"model": MODEL}), dynamic.reader.manifest)
     weights |= {ITEM: table, task.directories[ITEM]: directory}
     Checkpoints(f"{tmp_path}/run/checkpoints").save(3, {"weights": weights})
     assert dump_tables(tmp_path / "run", tmp_path, shards=2)["item"]["rows"] == 2 + len(values)

@@ -17,6 +17,7 @@ from training.checkpoints import Checkpoints
 from training.control import warm_start
 from training.control.config import WarmStart
 from training.experiment import Experiment
+from training.inputs import Inputs
 from training.run_folder import RunFolder
 
 RENAMED = """
@@ -41,7 +42,9 @@ def make_source(folder, data, model=oracle.MODEL, **sections):
     rng = np.random.default_rng(0)
     shapes = {name: x.shape for name, x in experiment.task.initial_weights().items()}
     weights = {name: rng.normal(size=shape).astype("f") for name, shape in shapes.items()}
-    RunFolder(folder).begin({"model": model, **sections}, experiment.reader.manifest)
+    RunFolder(folder).begin(
+        Inputs.of({"model": experiment.model.as_config(), **sections}), experiment.reader.manifest
+    )
     Checkpoints(f"{folder}/checkpoints").save(3, {"weights": weights})
     return weights
 

@@ -1,12 +1,29 @@
-"""Traces a window of central steps for TensorBoard."""
+"""Traces steps or rounds for TensorBoard."""
 
 import contextlib
 import logging
-from collections.abc import Sequence
+import pathlib
+import posixpath
+import tempfile
+from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
+from training.run_folder import PROFILE, RunFolder
+
 log = logging.getLogger("fedbeam")
+
+
+@contextlib.contextmanager
+def profiling(logs: str) -> Iterator[None]:
+    """Traces the block into `logs`, a run's folder for TensorBoard."""
+    run, top = posixpath.split(logs)
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
+        with tf.profiler.experimental.Profile(scratch):
+            yield
+        for path in pathlib.Path(scratch).rglob("*.xplane.pb"):
+            name = path.relative_to(scratch).as_posix().removesuffix(".xplane.pb") + PROFILE
+            RunFolder(run).write(f"{top}/{name}", path.read_bytes())
 
 
 class Profiler:
@@ -26,7 +43,7 @@ class Profiler:
             self.close()
         elif done >= self._after and self._trace is None:
             self._trace = contextlib.ExitStack()
-            self._trace.enter_context(tf.profiler.experimental.Profile(self._folder))
+            self._trace.enter_context(profiling(self._folder))
 
     def close(self) -> None:
         trace, self._trace = self._trace, None

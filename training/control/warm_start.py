@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 
 from models.freezing import matching
 from models.task import Task
+from pipeline import storage
 from pipeline.errors import InputError, suggest
 from pipeline.manifest import Manifest
-from training import files, served, trees
+from training import served, trees
 from training.control import encodings, id_uses
 from training.control.config import WarmStart
 from training.run_folder import RunFolder
@@ -28,10 +28,11 @@ def load(
     """Assigns the variables of the task's model. Returns the content of `warm_start.json`."""
     settings, key = WarmStart.model_validate(config[mode]["warm_start"]), f"{mode}.warm_start"
     try:
-        if _place(settings.run) == _place(output):
+        if storage.resolve(settings.run) == storage.resolve(output):
             raise InputError("it is this run's own output. Choose another output.")
         run = RunFolder(settings.run)
         old, old_config = run.read_manifest(), run.read_config()
+        was_finished = run.read_result() is not None
         step, source = served.of_run(run.path)
     except InputError as error:
         raise InputError(f"{key}.run: {error}") from None
@@ -77,6 +78,7 @@ def load(
         "format_version": FORMAT_VERSION,
         "run": run.path,
         "step": step,
+        "was_finished": was_finished,
         "weights_sha256": trees.sha256(source),
         "loaded": loaded,
         "rows_by_value": rows,
@@ -164,10 +166,6 @@ def _tell(mode: str, report: Mapping[str, Any]) -> None:
             "may score worse at first.",
             *(mode, _some(report["rescaled"])),
         )
-
-
-def _place(path: str) -> str:
-    return os.path.realpath(path) if files.is_local(path) else path.rstrip("/")
 
 
 def _some(names: Collection[str], most: int = 12) -> str:

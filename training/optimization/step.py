@@ -88,6 +88,7 @@ class Step:
         moved["optimizer"], weights = self.optimizer.apply(
             state["optimizer"], weights, self._main(summed), step
         )
+        moved["optimizer"] = self.optimizer.average(moved["optimizer"], untrained)
         moved["weights"] = weights | untrained
         if _SCALE in state:
             # One replica's overflow is in the sum, so all of them skip the same steps.
@@ -122,7 +123,11 @@ class Step:
         return {"optimizer": self.optimizer, **({_EMBEDDING: own.inner} if own else {})}
 
     def _started(self, weights: Weights) -> Tree:
-        state = {"weights": weights, "optimizer": self.optimizer.initialize(self._main(weights))}
+        untrained = {name: weights[name] for name in self.task.untrained if name in weights}
+        optimizer = self.optimizer.average(
+            self.optimizer.initialize(self._main(weights)), untrained
+        )
+        state = {"weights": weights, "optimizer": optimizer}
         if own := self.plan.optimizer:
             state[_EMBEDDING], state["weights"] = own.initialize(weights)
         return state

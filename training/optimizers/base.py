@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from pipeline.schema import NonNegative, Positive, Switch
 from training import trees
+from training.checkpoints import AVERAGE
 from training.optimizers.lookahead import Lookahead
 from training.optimizers.plateau import Plateau
 from training.schedules import RateSchedule
-from training.served import AVERAGE
 from training.trees import Tree
 
 Slots = dict[str, tf.Tensor]
@@ -100,8 +100,22 @@ class Optimizer:
         if self.lookahead:
             state["slow"], moved = self.lookahead.apply(state["slow"], moved, step)
         if self.moving_average:
-            state[AVERAGE] = _averaged(state[AVERAGE], moved, self.moving_average, step)
+            state = self.average(state, moved)
         return state, weights | moved
+
+    def average(self, state: Tree, latest: Tree) -> Tree:
+        """The state with these values of its step in their moving averages, if it keeps any.
+
+        A trainer calls this for what no gradient moves. Averaged weights need averaged batch-norm
+        statistics, as the latest describe the activations of other weights.
+        """
+        if not self.moving_average:
+            return state
+        latest = {name: value for name, value in latest.items() if value.dtype.is_floating}
+        before = {name: value for name, value in state[AVERAGE].items() if name in latest}
+        if before:
+            latest = _averaged(before, latest, self.moving_average, state["step"])
+        return {**state, AVERAGE: state[AVERAGE] | latest}
 
     def _clipped(self, gradients: Tree) -> Tree:
         if most := self.clipvalue:

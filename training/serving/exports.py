@@ -6,26 +6,22 @@ Only weights and encoders go in. A run's config and checkpoints may hold its pri
 import logging
 import os
 import pathlib
-import posixpath
 import tempfile
 from typing import Any, Literal
 
 import tensorflow as tf
 
-from pipeline.blocks import input_errors
+from models.task import Weights
 from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError, suggest
-from training import files, trees
-from training.serving import documents, saved_model, tflite
+from training import trees
+from training.serving import saved_model, tflite
+from training.serving.export_folder import PREPROCESS, TFLITE, ExportFolder
 from training.serving.trained import Trained
 
 log = logging.getLogger("fedbeam")
 
 FORMATS = ("saved_model", "tflite")
-ABOUT, TFLITE, PREPROCESS = "export.json", "model.tflite", "preprocess"
-#: What a loader looks for. They are written last and removed first.
-_MODELS = ("saved_model.pb", TFLITE)
-_OURS = (*_MODELS, "variables", "assets", "fingerprint.pb", PREPROCESS)
 
 
 def export(
@@ -44,12 +40,11 @@ def export(
         data: For TFLite: a prepared dataset, on which to measure what conversion costs.
         new_client: For a run with personal variables: use their initial values.
     """
-    output = os.fspath(output)
     if format not in FORMATS:
         raise InputError(f"--format: unknown format '{format}'. {suggest(format, FORMATS)}")
     if format != "tflite" and (quantize or data is not None):
         raise InputError(f"--{'quantize' if quantize else 'data'} needs --format tflite.")
-    _check_output(output)
+    (folder := ExportFolder(output)).check()
     trained = Trained.open(run, new_client=new_client)
     trained.task.require(format, f"--format {format}")
     (step, weights), inputs = trained.weights(), trained.raw_inputs()
@@ -67,13 +62,13 @@ def export(
         log.warning("The export takes features as %s left them.", " and ".join(steps))
     about = {"format": format, **trained.origin(step), "weights_sha256": trees.sha256(weights)}
     described = _describe_inputs(trained, inputs)
-    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch, input_errors():
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
         draft = pathlib.Path(scratch)
         if format == "tflite":
-            source, batches = _examples(trained, data)
             lite = tflite.LiteModel(trained, weights, inputs.names, quantize=quantize)
-            measured = {"on": source, **tflite.measure(trained, weights, lite, batches)}
-            about |= {"quantized": quantize, "bytes": len(lite.content), "measured": measured}
+            about |= {"quantized": quantize, "bytes": len(lite.content)}
+            if data is not None:
+                about["measured"] = _measure(trained, weights, lite, data)
             for feature, encoder in trained.preprocessor.features.items():
                 name = inputs.names[feature]
                 described[name]["encoded"] = _form(lite.specs[name]) | encoder.describe()
@@ -83,19 +78,18 @@ def export(
             saved_model.save_model(trained.task, weights, inputs, scratch)
         outputs = trained.task.head.describe()
         about |= {"missing": inputs.markers, "outputs": outputs, "inputs": described}
-        return _publish(draft, output, about)
+        return folder.publish(draft, about)
 
 
-def _examples(
-    trained: Trained, data: str | os.PathLike[str] | None
-) -> tuple[str, tf.data.Dataset | None]:
-    """What a conversion is measured on."""
-    if data is None:
-        return "random inputs", None
+def _measure(
+    trained: Trained, weights: Weights, lite: tflite.LiteModel, data: str | os.PathLike[str]
+) -> dict[str, Any]:
     reader = trained.reader(data)
     splits = reader.manifest.splits
     split = next(name for name in ("test", "validation", "train") if splits[name].examples)
-    return split, reader.batches(split, batch_size=trained.batch_size)
+    with reader.unchanged():
+        batches = reader.batches(split, batch_size=trained.batch_size)
+        return {"on": split, **tflite.measure(trained, weights, lite, batches)}
 
 
 def _describe_inputs(trained: Trained, inputs: RawInputs) -> dict[str, dict[str, Any]]:
@@ -108,25 +102,3 @@ def _describe_inputs(trained: Trained, inputs: RawInputs) -> dict[str, dict[str,
 
 def _form(spec: tf.TensorSpec) -> dict[str, Any]:
     return {"dtype": spec.dtype.name, "shape": spec.shape.as_list()}
-
-
-def _check_output(output: str) -> None:
-    if tf.io.gfile.exists(output) and not tf.io.gfile.isdir(output):
-        raise InputError(f"{output} is a file. The output must be a folder.")
-    names = files.names_in(output)
-    taken = [name for name in (*_OURS, ABOUT) if name in names]
-    if taken and b'"weights_sha256"' not in (files.read(posixpath.join(output, ABOUT)) or b""):
-        raise InputError(
-            f"{output} holds a {taken[0]} that fedbeam did not export. Choose another."
-        )
-
-
-def _publish(draft: pathlib.Path, output: str, about: dict[str, Any]) -> dict[str, Any]:
-    """`export.json` goes first, so that a rerun knows a half-written folder as its own."""
-    for name in _OURS:
-        files.remove(posixpath.join(output, name))
-    about = documents.write(posixpath.join(output, ABOUT), about)
-    names = [path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()]
-    for name in sorted(names, key=lambda name: name in _MODELS):
-        files.write_atomic(posixpath.join(output, name), (draft / name).read_bytes())
-    return about

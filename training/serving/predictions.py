@@ -4,6 +4,7 @@ import csv
 import io
 import logging
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from models.joining import JoiningHead
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows, Piece
+from pipeline.outputs import create_file, starts_with
 from pipeline.spreadsheet import as_text
 from training.serving.trained import Trained
 
@@ -56,10 +58,16 @@ def predict(
     predictor = (_JoiningPredictor if joins else _Predictor)(trained)
     paths = [input] if isinstance(input, str | os.PathLike) else input
     pieces = NewRows(trained.manifest, [os.fspath(path) for path in paths], overrides)
-    kept = [*pieces.paths, *(source.path for source in trained.manifest.sources)]
+    output = os.fspath(output)
+    sources = [*pieces.paths, *(source.path for source in trained.manifest.sources)]
+    if storage.resolve(output) in map(storage.resolve, sources):
+        raise InputError(f"--output: {output} holds input rows, which would be lost. Name another.")
     rows, unpredicted, first, last_line = 0, 0, "", time.monotonic()
     names: list[str] = []
-    with storage.create(_destination(os.fspath(output), kept)) as file:
+    # A user's own notes beside earlier predictions make the file theirs.
+    header = re.escape(_as_csv([map(as_text, predictor.columns)]).rstrip())
+    is_ours = starts_with(rb"(%s|prediction(,probability)?,reason)(,file)?\n" % header)
+    with create_file(output, "a file of predictions", is_ours) as file:
         for piece in pieces:
             columns = predictor(piece)
             if not names:
@@ -94,6 +102,7 @@ class _Predictor:
             autograph=False,
         )
         self._kinds = {name: values.dtype for name, values in self._blank().items()}
+        self.columns = [*self._kinds, "reason"]
 
     def __call__(self, piece: Piece) -> dict[str, np.ndarray]:
         """The output's columns. A row with a reason has None or NaN in the model's."""
@@ -149,15 +158,6 @@ class _JoiningPredictor(_Predictor):
 
 def _end_to_end(*arrays: Any) -> np.ndarray:
     return np.concatenate(arrays)
-
-
-def _destination(output: str, kept: Iterable[str]) -> str:
-    target = os.path.realpath(output) if storage.is_local(output) else output
-    if output.endswith("/") or (os.path.exists(output) and not os.path.isfile(output)):
-        raise InputError(f"--output: {output} is not a plain file. Name one, such as out.csv.")
-    if any(target in (path, os.path.realpath(path)) for path in kept):
-        raise InputError(f"--output: {output} holds input rows, which would be lost. Name another.")
-    return target
 
 
 def _cells(values: np.ndarray) -> Any:

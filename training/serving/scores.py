@@ -10,22 +10,19 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from models.attacks.config import Robustness
 from models.task import Task, Weights
-from pipeline import dataset, schema
+from pipeline import dataset, schema, storage
 from pipeline.blocks import input_errors
 from pipeline.config import ConfigLike
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
 from pipeline.preprocess import Batch
-from training import files, run_folder, served, strategies, trees
+from training import run_folder, served, strategies, trees
 from training.checkpoints import Checkpoints, DamagedCheckpointError
 from training.evaluation import Evaluator
 from training.robustness.audit import Audit
 from training.run_folder import RunFolder
-from training.serving import documents
 from training.serving.trained import Trained
 from training.serving.untrained import write_untrained
 
@@ -34,6 +31,8 @@ log = logging.getLogger("fedbeam")
 POLL_SECONDS = 1.0
 #: How long a watcher waits for a run to begin, and for a trainer to take up an unfinished one.
 START_SECONDS, RESTART_SECONDS = 120.0, 15.0
+#: Goes up when a metric is worked out anew, so that no stored score is taken for the new one.
+_METHOD = 2
 
 Scores = dict[str, Any]
 
@@ -81,8 +80,8 @@ def _watch(folder: RunFolder, follower: "_Follower") -> None:
     log.info("evaluate: following %s until it ends.", folder.path)
     last_alive = time.monotonic()
     while True:
-        live, begun = folder.is_live(), tf.io.gfile.exists(folder / run_folder.CONFIG)
-        if not live and tf.io.gfile.exists(folder / run_folder.RESULT):
+        live, begun = folder.is_live(), storage.exists(folder / run_folder.CONFIG)
+        if not live and storage.exists(folder / run_folder.RESULT):
             return
         if live or (live is None and begun):
             last_alive = time.monotonic()
@@ -90,7 +89,7 @@ def _watch(folder: RunFolder, follower: "_Follower") -> None:
             follower.catch_up()
         idle = time.monotonic() - last_alive
         if idle > (RESTART_SECONDS if begun else START_SECONDS) and not folder.is_live():
-            if begun and not tf.io.gfile.exists(folder / run_folder.RESULT):
+            if begun and not storage.exists(folder / run_folder.RESULT):
                 log.warning("%s is unfinished, and no trainer is writing to it.", folder.path)
             return
         _pause()
@@ -121,7 +120,7 @@ class _Follower:
     def catch_up(self, *, again: bool = False) -> None:
         present = self._checkpoints()
         # Starting again with --overwrite clears what was written.
-        self.found = {step: x for step, x in self.found.items() if tf.io.gfile.exists(x[0])}
+        self.found = {step: x for step, x in self.found.items() if storage.exists(x[0])}
         self._seen = set() if again else self._seen & present.keys() & {*self.found, *self._damaged}
         if again and not present:
             self._current()  # It may be no run at all.
@@ -144,7 +143,7 @@ class _Follower:
             try:
                 trained = Trained.open(self._folder.path, new_client=self._new_client)
             except InputError:
-                if self._scorer and not tf.io.gfile.exists(self._folder / run_folder.CONFIG):
+                if self._scorer and not storage.exists(self._folder / run_folder.CONFIG):
                     return self._scorer  # The folder is being cleared.
                 raise
             robustness = _robustness(trained, self._robustness)
@@ -156,8 +155,7 @@ class _Follower:
         present: dict[int, Checkpoints] = {}
         for name in (run_folder.BEST, run_folder.CHECKPOINTS):
             checkpoints = Checkpoints(self._folder / name)
-            with contextlib.suppress(tf.errors.NotFoundError):
-                present |= dict.fromkeys(checkpoints.steps(), checkpoints)
+            present |= dict.fromkeys(checkpoints.steps(), checkpoints)
         return present
 
 
@@ -170,13 +168,14 @@ class _Scorer:
         robustness: Robustness | None,
     ) -> None:
         self._trained, self._split, reader = trained, split, trained.reader(data)
+        self._reader = reader
         strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "central"))
         self._evaluator = Evaluator(_detailed(trained.task), reader, strategy, trained.batch_size)
         theirs, ours = _digest(reader.manifest), _digest(trained.manifest)
         name = split if theirs == ours else f"{split}-{theirs[:8]}"
         self._folder = f"{run_folder.EVALUATIONS}/{name}"
         model = json.dumps(trained.config["model"], sort_keys=True)
-        self._setup = hashlib.sha256(f"{theirs}{ours}{model}".encode()).hexdigest()
+        self._setup = hashlib.sha256(f"{theirs}{ours}{model}{_METHOD}".encode()).hexdigest()
         seed = trained.config["seed"]
         self._audit = robustness and Audit(robustness, trained.task, reader, seed, "robustness")
         self._attacks = robustness and robustness.model_dump(mode="json", exclude_none=True)
@@ -192,9 +191,10 @@ class _Scorer:
     def __call__(self, step: int, arrays: Weights) -> tuple[str, Scores]:
         """The path and the content of a checkpoint's JSON, which may be there already."""
         trained, task = self._trained, self._trained.task
-        path = trained.folder / f"{self._folder}/{step:010d}.json"
+        name = f"{self._folder}/{step:010d}.json"
+        path = trained.folder / name
         header = {
-            "format_version": documents.FORMAT_VERSION,
+            "format_version": run_folder.FORMAT_VERSION,
             **trained.origin(step),
             "split": self._split,
             "weights_sha256": trees.sha256(arrays),
@@ -202,17 +202,19 @@ class _Scorer:
             **({"robustness": self._attacks} if self._attacks else {}),
         }
         with contextlib.suppress(ValueError, AttributeError):
-            done = json.loads(files.read(path) or b"")
+            done = json.loads(storage.read_if_present(path) or b"")
             is_same = header.items() <= done.items() and done.get("robustness") == self._attacks
             if is_same and "metrics" in done:
                 return path, done
         weights = trained.fitting(arrays)
-        sums = self._evaluator.sums(weights, self._split)
-        metrics = task.metrics(sums) | task.head.details(sums)
-        if self._audit:
-            metrics |= self._audit(weights, [self._split]).entries[self._split]
+        with self._reader.unchanged():
+            sums = self._evaluator.sums(weights, self._split)
+            metrics = task.metrics(sums) | task.head.details(sums)
+            if self._audit:
+                metrics |= self._audit(weights, [self._split]).entries[self._split]
+        scores = trained.folder.write_versioned(name, {**header, "metrics": metrics})
         log.info("evaluate: wrote %s, with a loss of %.4g.", path, metrics["loss"])
-        return path, documents.write(path, {**header, "metrics": metrics})
+        return path, scores
 
 
 def _robustness(trained: Trained, given: Mapping[str, Any]) -> Robustness | None:

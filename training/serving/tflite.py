@@ -13,13 +13,11 @@ import numpy as np
 import tensorflow as tf
 
 from models.task import Weights
-from pipeline.encoders.base import MISSING_ID
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
 from training.serving.trained import Trained
 
 OUTPUT = "outputs"
-_RANDOM_EXAMPLES = 1024
 
 
 class LiteModel:
@@ -99,39 +97,23 @@ def _quiet() -> Iterator[None]:
 
 
 def measure(
-    trained: Trained, weights: Weights, lite: LiteModel, batches: Iterable[Batch] | None
+    trained: Trained, weights: Weights, lite: LiteModel, batches: Iterable[Batch]
 ) -> dict[str, Any]:
-    """How far the converted model is from the run's: on `batches`, or else on random inputs."""
+    """How far the converted model is from the run's on `batches`."""
     task = trained.task
     original = tf.function(lambda x: task.outputs(weights, x), autograph=False)
     examples, same, largest = 0, 0, 0.0
     totals: dict[str, Any] = collections.defaultdict(lambda: collections.defaultdict(float))
-    for batch in _random_batches(trained) if batches is None else batches:
+    for batch in batches:
         before, after = original(batch.features), lite(batch.features)
         examples += len(before)
         largest = float(np.maximum(largest, np.abs(after - before).max()))
         one, other = (task.head.decode(each)["prediction"] for each in (before, after))
         same += int(np.sum(one == other))
-        for side, model in () if batches is None else (("original", original), ("tflite", lite)):
+        for side, model in (("original", original), ("tflite", lite)):
             for name, value in task.sums_by(model, batch).items():
                 totals[side][name] += np.asarray(value, np.float64)
     found: dict[str, Any] = {"examples": examples, "largest_output_change": largest}
     if task.head.classes:
         found["same_predictions"] = same / examples
     return found | {side: task.metrics(sums) for side, sums in totals.items()}
-
-
-def _random_batches(trained: Trained) -> Iterator[Batch]:
-    """Ids and pixels are uniform, and numbers normal, as if standardized. Texts vary in length."""
-    rng, size = np.random.default_rng(0), min(trained.batch_size, _RANDOM_EXAMPLES)
-    for _ in range(_RANDOM_EXAMPLES // size):
-        features = {}
-        for name, encoder in trained.preprocessor.features.items():
-            shape, dtype = (size, *encoder.spec.shape), encoder.spec.dtype
-            ids = getattr(encoder, "size", 256)
-            values = rng.integers(ids, size=shape) if dtype.is_integer else rng.normal(size=shape)
-            if trained.manifest.features[name].type == "text":
-                lengths = rng.integers(shape[1] + 1, size=(size, 1))
-                values[np.arange(shape[1]) >= lengths] = MISSING_ID
-            features[name] = tf.constant(values.astype(dtype.as_numpy_dtype))
-        yield Batch(features, None, None)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from models.building import build_task
 from models.config import model_config
 from models.task import Task, Weights
-from pipeline import dataset
+from pipeline import dataset, storage
 from pipeline.config import load_config
 from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError
@@ -20,7 +20,7 @@ from pipeline.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 from pipeline.reader import Reader
 from training import served
-from training.run_folder import CONFIG, RunFolder
+from training.run_folder import CONFIG, DATASET, RunFolder
 
 _BATCH_BYTES = 32 << 20
 
@@ -40,7 +40,7 @@ class Trained:
         """With None for `new_client`, the caller itself leaves out any personal variables."""
         folder = RunFolder(run)
         for mode in ("central", "federated"):
-            if not tf.io.gfile.exists(folder / CONFIG) and tf.io.gfile.isdir(folder / mode):
+            if not storage.exists(folder / DATASET) and storage.is_folder(folder / mode):
                 raise InputError(
                     f"{folder.path} is not a run, but holds one. Give {folder / mode}."
                 )
@@ -57,7 +57,8 @@ class Trained:
             )
         config = dataclasses.replace(load_config(values), origin=folder / CONFIG)
         preprocessor = Preprocessor(manifest)
-        task = build_task(model_config(config), manifest, preprocessor, config.seed)
+        with folder.own_code({"model": values["model"]}):
+            task = build_task(model_config(config), manifest, preprocessor, config.seed)
         return cls(folder, values, manifest, preprocessor, task)
 
     @property

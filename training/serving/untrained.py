@@ -7,6 +7,7 @@ from pipeline.errors import InputError
 from training import run_folder
 from training.checkpoints import Checkpoints
 from training.experiment import Experiment
+from training.inputs import Inputs
 from training.run_folder import RunFolder
 
 #: Few examples, as a pretrained model is large.
@@ -20,7 +21,8 @@ def write_untrained(
     experiment, folder = Experiment.open(load_config(config), data), RunFolder(run)
     manifest, model = experiment.reader.manifest, experiment.model.as_config()
     values = {"seed": experiment.seed, "data": manifest.config, "model": model, "central": _SECTION}
-    with folder.claim(overwrite=False):
+    with folder.lock():
+        folder.check()
         try:
             folder.check_same(values, manifest, free=())
         except InputError:
@@ -28,6 +30,6 @@ def write_untrained(
                 f"--config: {folder.path} holds another run. Name a new folder with --run, or "
                 "leave out --config to score that run."
             ) from None
-        folder.begin(values, manifest)
+        folder.begin(Inputs.of(values), manifest)
         state = {"weights": experiment.task.initial_weights()}
         Checkpoints(folder / run_folder.CHECKPOINTS).save(0, state)

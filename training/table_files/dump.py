@@ -2,14 +2,14 @@
 
 import logging
 import os
-import posixpath
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from models.freezing import matching
-from pipeline import storage
+from pipeline import outputs, storage
 from pipeline.errors import InputError
 from training.serving.trained import Trained
 from training.table_files import chunks, naming, parquet
@@ -41,8 +41,7 @@ def dump_tables(
     origin = trained.origin(step)
     personal = matching(origin.pop("untrained_variables", []), weights, "--run")
     chosen = _chosen(trained, [tables] if isinstance(tables, str) else tables, personal)
-    folders = [posixpath.join(os.fspath(output), table.layer.name) for table in chosen]
-    old = [_earlier_shards(folder) for folder in folders]
+    (dump := _Dump(output, [table.layer.name for table in chosen])).check()
     values = [np.asarray(weights[table.variable], np.float32) for table in chosen]
     if not all(np.isfinite(each).all() for each in values):
         raise InputError(
@@ -50,14 +49,17 @@ def dump_tables(
             "Train again with a lower learning rate."
         )
     written = {}
-    for table, folder, earlier, vectors in zip(chosen, folders, old, values, strict=True):
+    for table, vectors in zip(chosen, values, strict=True):
         directory = trained.task.directories.get(table.variable)
         keys = keys_of(table, weights[directory] if directory else None)
         about = {"table": table.name, "features": table.features, **keys.about, **origin}
-        storage.delete(earlier)  # First, so that a dump that is cut short lacks a shard.
-        rows = _write(folder, keys, vectors, shards, about | {"geometry": table.layer.geometry})
-        shape = {"rows": rows, "width": table.layer.width}
-        written[table.name] = {"folder": folder, **shape, "kind": keys.kind}
+        about["geometry"], name = table.layer.geometry, table.layer.name
+        dump.remove(name)  # First, so that a dump that is cut short lacks a shard.
+        shape = {
+            "rows": dump.write_table(name, keys, vectors, shards, about),
+            "width": table.layer.width,
+        }
+        written[table.name] = {"folder": dump / name, **shape, "kind": keys.kind}
     return written
 
 
@@ -79,22 +81,34 @@ def _chosen(trained: Trained, names: Sequence[str], personal: set[str]) -> list[
     return shared
 
 
-def _earlier_shards(folder: str) -> list[str]:
-    for path in (posixpath.dirname(folder), folder):
-        if storage.is_local(path) and os.path.isfile(path):
-            raise InputError(f"{path} is a file. The output must be a folder.")
-    names = list(storage.listing(folder)) if storage.is_folder(folder) else []
-    for name in names:
-        if not naming.SHARD.fullmatch(name):
-            raise InputError(f"{folder} holds {name}, which is no shard. Choose another output.")
-    return [posixpath.join(folder, name) for name in names]
+class _Dump(outputs.Output):
+    what = "a dump of tables"
 
+    def __init__(self, path: str | os.PathLike[str], tables: Sequence[str]) -> None:
+        super().__init__(path)
+        self._tables = tables
 
-def _write(folder: str, keys: Keys, vectors: np.ndarray, shards: int, about: dict[str, Any]) -> int:
-    live, width = keys.live(), vectors.shape[1]
-    size = chunks.rows_per_chunk(width)
-    for shard, rows in enumerate(np.array_split(live, shards)):
-        pieces = (rows[start : start + size] for start in range(0, len(rows), size))
-        path = posixpath.join(folder, naming.shard_name(shard, shards))
-        parquet.write(path, ((keys.of(some), vectors[some]) for some in pieces), width, about)
-    return len(live)
+    def files(self) -> Mapping[str, outputs.Proof]:
+        return {f"{re.escape(t)}/{naming.SHARD.pattern}": parquet.is_ours for t in self._tables}
+
+    def check(self) -> None:
+        """A table's folder holds nothing else, as `load_tables` reads all that is in it."""
+        super().check()
+        for folder in filter(storage.is_folder, (self / table for table in self._tables)):
+            for name in storage.listing(folder):
+                if not naming.SHARD.fullmatch(name):
+                    raise InputError(
+                        f"{folder} holds {name}, which is no shard. Choose another output."
+                    )
+
+    def write_table(
+        self, table: str, keys: Keys, vectors: np.ndarray, shards: int, about: dict[str, Any]
+    ) -> int:
+        live, width = keys.live(), vectors.shape[1]
+        size = chunks.rows_per_chunk(width)
+        for shard, rows in enumerate(np.array_split(live, shards)):
+            pieces = (rows[start : start + size] for start in range(0, len(rows), size))
+            groups = ((keys.of(some), vectors[some]) for some in pieces)
+            with self.create(f"{table}/{naming.shard_name(shard, shards)}") as file:
+                parquet.write(file, groups, width, about)
+        return len(live)

@@ -1,8 +1,9 @@
 """Parquet files with the columns `key` and `vector` and, in ours, `kind`."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +23,20 @@ def is_parquet(path: str) -> bool:
     return storage.read_range(path, 0, 5) == b"PAR1\x15"
 
 
+def is_ours(path: str) -> bool:
+    with (
+        contextlib.suppress(InputError, pa.ArrowException, OSError),
+        storage.open_binary(path) as file,
+    ):
+        return _ABOUT in (pq.read_schema(file).metadata or {})
+    return False
+
+
 def write(
-    path: str, rows: Iterable[tuple[pa.Table, np.ndarray]], width: int, about: Mapping[str, Any]
+    file: BinaryIO,
+    rows: Iterable[tuple[pa.Table, np.ndarray]],
+    width: int,
+    about: Mapping[str, Any],
 ) -> None:
     """Each of `rows` is a row group: its columns `key` and `kind`, and its vectors."""
     vector = pa.list_(pa.float32(), width)
@@ -32,7 +45,7 @@ def write(
         {_ABOUT: json.dumps({"format_version": FORMAT_VERSION, **about})},
     )
     options = {"use_dictionary": ["kind"], "write_page_checksum": True}
-    with storage.create(path) as file, pq.ParquetWriter(file, schema, **options) as writer:
+    with pq.ParquetWriter(file, schema, **options) as writer:
         for keys, vectors in rows:
             lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), width)
             writer.write_table(pa.table([keys["key"], lists, keys["kind"]], schema=schema))

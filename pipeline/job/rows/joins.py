@@ -17,6 +17,7 @@ from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.rows.loaded import Loaded
 from pipeline.sections.join import Join
 from pipeline.sources.base import Column, Input
+from pipeline.sources.linked import Linked, noting
 from pipeline.sources.table import Table
 
 #: Of one side table: its files as stored, and its needed columns in memory.
@@ -48,6 +49,7 @@ class _Contents:
     duplicates: int
     rejected: int
     warnings: list[str]
+    linked: list[Linked]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +164,7 @@ def _too_large(name: str, cause: str) -> InputError:
 def _load(
     name: str, join: Join, table: Table, inputs: list[Input], key: list[Column], max_rejected: float
 ) -> _Contents:
-    with blaming(name):
+    with blaming(name), noting(*(path for input in inputs for path in input.paths)) as linked:
         columns, rejected, first = _read(name, table, inputs)
     keys, where = _keys([columns[column] for column in key]), f"data.join.{name}"
     warnings = []
@@ -191,7 +193,7 @@ def _load(
         )
     if len(chosen) < len(keys):
         keys, columns = keys.take(chosen), {c: v.take(chosen) for c, v in columns.items()}
-    return _Contents(keys, columns, duplicates, rejected, warnings)
+    return _Contents(keys, columns, duplicates, rejected, warnings, linked)
 
 
 def _read(name: str, table: Table, inputs: list[Input]) -> tuple[dict[Column, pa.Array], int, str]:

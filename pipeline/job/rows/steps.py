@@ -5,10 +5,11 @@ import functools
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline import plugins, storage
+from pipeline import neighbours, plugins, storage
 from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
 from pipeline.job.rows import joins, transform
@@ -19,6 +20,7 @@ from pipeline.job.rows.joins import SideTable
 from pipeline.job.rows.loaded import Loaded
 from pipeline.manifest import CLIENT_ID, SourceFile
 from pipeline.sections.client import ClientByColumn
+from pipeline.source_files import fingerprint
 from pipeline.sources import base, kinds
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.table import SAMPLE_VALUES, Table
@@ -26,12 +28,18 @@ from pipeline.sources.table import SAMPLE_VALUES, Table
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """What a job does to the source's rows before it filters them, and the `files` this takes."""
+    """What a job does to the source's rows before it filters them.
+
+    Attributes:
+        files: Those that the config names for this.
+        imports: The modules that the transform imports from its folder.
+    """
 
     sides: Sequence[SideTable] = ()
     transformer: transform.Transformer | None = None
     exclusions: Exclusions | None = None
     files: Sequence[SourceFile] = ()
+    imports: Sequence[SourceFile] = ()
 
     def apply(self, rows: Rows, most_bytes: int, tally: Tally) -> Iterator[Batch]:
         """The rows with every column that the config names, in batches that are not empty."""
@@ -78,6 +86,8 @@ def paths(config: DataConfig) -> list[str]:
 def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[Table, Steps]:
     """The source with the columns that it must provide, and the steps that provide the rest."""
     files = list(map(fingerprint, paths(config)))
+    modules = neighbours.of(Path(config.transform.path)) if config.transform else []
+    imports = [fingerprint(str(module)) for module in modules]
     wanted, steps = config.columns(), Steps()
     if config.transform:
         table, steps = _open_transformed(config, inputs, wanted)
@@ -89,11 +99,7 @@ def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[Table, Steps
         client = config.client.column if isinstance(config.client, ClientByColumn) else CLIENT_ID
         exclusions = Exclusions.open(config.exclude_clients, client)
         steps = dataclasses.replace(steps, exclusions=exclusions)
-    return table, dataclasses.replace(steps, files=files)
-
-
-def fingerprint(path: str) -> SourceFile:
-    return SourceFile(path=path, size=storage.size(path), sha256=storage.sha256(path))
+    return table, dataclasses.replace(steps, files=files, imports=imports)
 
 
 def _open_joined(

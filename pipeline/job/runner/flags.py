@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from pipeline.errors import InputError, suggest
@@ -29,11 +28,8 @@ def runner_name(flags: Sequence[str]) -> str:
 
 
 def parse(flags: Sequence[str]) -> PipelineOptions:
-    """The options, which from now on also hold for URLs: they may carry credentials."""
     _check(flags)
-    options = PipelineOptions(list(flags))
-    FileSystems.set_options(options)
-    return options
+    return PipelineOptions(list(flags))
 
 
 def _check(flags: Sequence[str]) -> None:

@@ -60,8 +60,7 @@ class Local(Runner):
         if count == 1:
             yield
             return
-        has_urls = not all(map(storage.is_local, [*sources, output]))
-        with Pool(count, self.flags if has_urls else ()) as self._pool:
+        with Pool(count) as self._pool:
             yield
 
     def run(self, pipeline: "beam.Pipeline") -> None:

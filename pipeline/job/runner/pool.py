@@ -14,7 +14,7 @@ import signal
 import subprocess
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, Self
 
 from pipeline.errors import InputError
@@ -25,7 +25,7 @@ log = logging.getLogger("fedbeam")
 
 _START = (
     "import sys; sys.path[:] = {path!r}; "
-    "from pipeline.job.runner.worker import serve; serve({socket}, {flags!r})"
+    "from pipeline.job.runner.worker import serve; serve({socket})"
 )
 _VARIABLES = {
     # There is a process for each core, so Arrow and NumPy need no threads of theirs.
@@ -39,18 +39,14 @@ _POOLS: dict[str, "Pool"] = {}
 
 
 class Pool:
-    """Starts `size` processes without waiting for them. Leaving its block ends them at once.
+    """Starts `size` processes without waiting for them. Leaving its block ends them at once."""
 
-    Args:
-        flags: Beam's, if the workers need them to open URLs.
-    """
-
-    def __init__(self, size: int, flags: Sequence[str] = ()) -> None:
+    def __init__(self, size: int) -> None:
         self.size = size
         #: What closed the pool, if a task's crash did.
         self.failure: Exception | None = None
         self._name = uuid.uuid4().hex
-        self._processes = [_Process(flags) for _ in range(size)]
+        self._processes = [_Process() for _ in range(size)]
         self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
         for process in self._processes:
             self._idle.put(process)
@@ -95,11 +91,11 @@ def _run(name: str, task: Task, job: Job, key: Key, inbox: list[Any]) -> Iterato
 
 
 class _Process:
-    def __init__(self, flags: Sequence[str]) -> None:
+    def __init__(self) -> None:
         self._socket, theirs = multiprocessing.Pipe()
         with theirs:
             path = list(map(str, sys.path))
-            code = _START.format(path=path, socket=theirs.fileno(), flags=list(flags))
+            code = _START.format(path=path, socket=theirs.fileno())
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", code],
                 stdin=subprocess.DEVNULL,

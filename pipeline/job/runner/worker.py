@@ -1,4 +1,4 @@
-"""A process of the local pool. It runs one task at a time, and imports Beam only to open a URL."""
+"""A process of the local pool. It runs one task at a time, and does not import Beam."""
 
 import dataclasses
 import logging
@@ -7,7 +7,6 @@ import pickle
 import queue
 import threading
 import traceback
-from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -30,7 +29,7 @@ class Reply:
     crash: Exception | None = None
 
 
-def serve(descriptor: int, flags: Sequence[str]) -> NoReturn:
+def serve(descriptor: int) -> NoReturn:
     os.set_inheritable(descriptor, False)  # Or a task's own child could hide our end.
     driver = Connection(descriptor)
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -41,11 +40,6 @@ def serve(descriptor: int, flags: Sequence[str]) -> NoReturn:
     # The driver is still importing Beam, so there is time for this now.
     from pipeline.job.stages import finish  # noqa: F401
 
-    if flags:
-        from apache_beam.io.filesystems import FileSystems
-        from apache_beam.options.pipeline_options import PipelineOptions
-
-        FileSystems.set_options(PipelineOptions(list(flags)))
     while True:
         reply = Reply()
         log.handlers = [_Recorder(reply)]

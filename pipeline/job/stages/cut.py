@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from pipeline.job.messages import Job, Key, Message, Stage
-from pipeline.job.rows.steps import fingerprint
 from pipeline.manifest import SourceFile
+from pipeline.source_files import fingerprint
 from pipeline.sources.base import Input
 
 

@@ -41,6 +41,7 @@ class Census:
     rejected: int
     counters: dict[str, int]
     types: dict[str, pa.DataType]
+    linked_sha256: str | None
     warnings: list[str]
     buckets: list[int] = dataclasses.field(default_factory=list)
 

@@ -47,8 +47,11 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
     if label and label.type == "number":
         label = label.model_copy(update={"statistics": features.pop(label.column).statistics})
     warnings = [*census.warnings, *dealt.warnings]
+    mean_weight = None
     if weight := config.weight_column():
-        warnings += example_weights.review(weight.name, features.pop(weight.name))
+        weights = features.pop(weight.name)
+        mean_weight = example_weights.mean(weight.name, weights)
+        warnings += example_weights.review(weight.name, weights)
     expanded = sum((shard.counts for shard in shards), Counter[str]())
     if lost := expanded[counters.IN_NO_WINDOW]:
         warnings.append(
@@ -58,6 +61,8 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
     manifest = Manifest(
         config=config.model_dump(mode="json"),
         sources=census.sources,
+        imports=list(job.steps.imports),
+        linked_sha256=census.linked_sha256,
         splits=splits,
         rows_read=census.rows_read,
         rejected=census.rejected,
@@ -66,6 +71,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         features=features,
         label=label,
         example_weight=config.example_weight,
+        example_weight_mean=mean_weight,
         warnings=[*warnings, *_warnings(job, dealt, splits, features)],
     )
     job.layout.write(layout.DRAFT_MANIFEST, manifest.to_json().encode())

@@ -1,6 +1,8 @@
 """A barrier: accounts for every row, numbers the rows, and sends them on to be split."""
 
 import dataclasses
+import itertools
+import json
 import logging
 import math
 from collections import Counter
@@ -8,7 +10,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from pipeline import counters
+from pipeline import counters, source_files
 from pipeline.errors import InputError
 from pipeline.job import layout, parts
 from pipeline.job.messages import Job, Key, Message, Stage
@@ -48,6 +50,7 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Messag
         rejected=sum(piece.rejected for piece in pieces),
         counters=counters.dropped(tally.counts) | {name: tally.counts[name] for name in others},
         types=_common_types([piece for piece in pieces if piece.parts]),
+        linked_sha256=_keep_linked(job, pieces),
         warnings=warnings,
     )
     if not job.config.goes_by_client:
@@ -80,6 +83,18 @@ def _keep_rejected(job: Job, pieces: list[Piece]) -> list[str]:
             "Mend the rows or the config, or raise data.max_rejected."
         )
     return [f"{found}. {example} All are in {layout.REJECTED}."]
+
+
+def _keep_linked(job: Job, pieces: list[Piece]) -> str | None:
+    """Lists the files that cells name, and returns their checksum."""
+    lists = [piece.linked for piece in pieces if piece.linked]
+    joined = [file for side in job.steps.sides for file in side.contents.get().linked]
+    if not (lists or joined):
+        return None
+    own = (file for spill in lists for file in json.loads(spill.read()))
+    with job.layout.create(source_files.LINKED) as file:
+        table = pieces[0].input.paths[0]
+        return source_files.write_linked(file, itertools.chain(own, joined), table)
 
 
 def _empty_train(pieces: list[Piece]) -> InputError:

@@ -19,6 +19,7 @@ from pipeline.job.stages.cut import Origin
 from pipeline.manifest import CLIENT_ID
 from pipeline.sections.client import ClientByColumn, OwnClients
 from pipeline.sources.base import Column, Input, Rejected
+from pipeline.sources.linked import noting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Piece:
         tally: A filtered row is under the counter of the first condition that it failed.
         types: Each feature's type as the source gave it.
         rejections: The rejected rows, as JSON lines.
+        linked: The files that its cells name, as a JSON list.
     """
 
     input: Input
@@ -40,26 +42,28 @@ class Piece:
     first_rejected: Rejected | None
     types: dict[str, pa.DataType]
     rejections: Spill
+    linked: Spill | None
 
 
 def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message | Count]:
     ((origin, description),) = inbox
     config, input = job.config, origin.input
-    rows = job.table.read(description)
-    rejected = sorted(rows.rejected, key=lambda row: row.line)
     tally = Tally(Counter(dict.fromkeys(_counter_names(config), 0)))
     written, types = [], {}
-    with spills.writing(job.layout.scratch("read", *key)) as spill:
+    with spills.writing(job.layout.scratch("read", *key)) as spill, noting(*input.paths) as linked:
+        rows = job.table.read(description)
+        rejected = sorted(rows.rejected, key=lambda row: row.line)
         for batch in job.steps.apply(rows, job.shard_bytes // 2, tally):
             if batch := batch.filter(_passes(job, batch, origin, tally)):
                 table = _table(config, batch, origin)
                 written.append(parts.write(spill, config, table, input.split))
                 types = {n: batch.columns[c].type for n, c in config.feature_columns().items()}
         rejections = spill.add(_json_lines(input, rejected))
+        links = spill.add(json.dumps(linked).encode()) if linked else None
     first = rejected[0] if rejected else None
     yield Message(
         Stage.PLAN,
-        Piece(input, rows.count, written, tally, len(rejected), first, types, rejections),
+        Piece(input, rows.count, written, tally, len(rejected), first, types, rejections, links),
     )
     yield Count("rows_read", rows.count)
     yield Count("examples", sum(part.examples for part in written))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from pipeline import storage
 from pipeline.errors import InputError
+from pipeline.sources import linked
 from pipeline.sources.base import Column
 from pipeline.sources.kinds import Sample, Spelling, image_cells, pixels
 from pipeline.sources.kinds.pixels import Shape, Unreadable
@@ -150,12 +151,12 @@ class _InCell(io.BytesIO):
 def _visit(cells: pa.Array, work: Callable[[int, BinaryIO], None]) -> dict[int, str]:
     """Calls `work` with each row that has an image, and its bytes. Returns why rows failed."""
     data, is_path, _ = (field.to_pylist() for field in cells.flatten())
-    failures = {}
+    failures, notes = {}, linked.NOTES.get()
 
     def attempt(row: int) -> None:
         name = os.fsdecode(data[row]) if is_path[row] else "the cell"
         try:
-            with _open(name) if is_path[row] else _InCell(data[row]) as file:
+            with _open(name, notes) if is_path[row] else _InCell(data[row]) as file:
                 work(row, file)
         except Unreadable as fault:
             failures[row] = f"{_shown(name)} {fault}"
@@ -170,18 +171,22 @@ def _visit(cells: pa.Array, work: Callable[[int, BinaryIO], None]) -> dict[int, 
     return failures
 
 
-def _open(path: str) -> BinaryIO:
+def _open(path: str, notes: linked.Notes | None) -> BinaryIO:
     if storage.is_local(path):
         # A table that was made on Windows parts its folders with backslashes.
-        found = next(filter(os.path.isfile, (path, path.replace("\\", "/"))), None)
-        if not found:
-            raise Unreadable("is not a file" if os.path.exists(path) else "does not exist")
-        path = found
+        path = next(filter(os.path.isfile, (path, path.replace("\\", "/"))), path)
+    file = None
     try:
-        return storage.open_binary(path)
+        if storage.is_local(path) and not os.path.isfile(path):
+            raise Unreadable("is not a file" if os.path.exists(path) else "does not exist")
+        file = storage.open_binary(path)
+        return file
     except InputError as error:
         cause = str(error).removeprefix(f"{path}: ").removeprefix("cannot read it: ")
         raise Unreadable(f"cannot be read: {cause.rstrip('.')}") from None
+    finally:
+        if notes:
+            notes.add(path, file)
 
 
 def _shown(name: str) -> str:

@@ -131,7 +131,7 @@ def test_a_failing_process_fails_the_job(prepare_visits, probe, tmp_path, name, 
     probe(name, Stage.GATHER)
     with pytest.raises(error, match=message):
         prepare_visits(TWO, output=tmp_path / "out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == [".fedbeam"]
+    assert not (tmp_path / "out").exists()
 
 
 #: As a user would write it, with no main guard. Its job stops for good while it writes the shards.

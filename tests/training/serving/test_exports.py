@@ -9,10 +9,10 @@ import tensorflow as tf
 
 import federated.run
 from launch.cli import dispatch
+from pipeline import storage
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.run import prepare
-from training import files
 from training.run import train
 from training.serving import evaluate, export, predict
 
@@ -45,10 +45,12 @@ def expected(mixed, tmp_path_factory, read_csv):
     return [r["prediction"].lstrip("'") for r in rows], [float(r["probability"]) for r in rows]
 
 
-def test_a_saved_model_takes_every_type_as_columns_or_examples(mixed, expected):
-    about = export(mixed.run, "ram://exports/mixed")
+def test_a_saved_model_takes_every_type_as_columns_or_examples(mixed, expected, tmp_path):
+    about = export(mixed.run, "memory://exports/mixed")
+    for name in about["files"]:
+        storage.write(f"{tmp_path}/{name}", storage.read(f"memory://exports/mixed/{name}"))
     assert {"size__m__", "Count", "count_", "class_", "shopId"} < about["inputs"].keys()
-    model = tf.saved_model.load("ram://exports/mixed")
+    model = tf.saved_model.load(str(tmp_path))
     found = model.signatures["serving_default"](**tensors(mixed, about))
     assert [label.decode() for label in found["prediction"].numpy()] == expected[0]
     np.testing.assert_allclose(found["probability"], expected[1], atol=1e-5)
@@ -113,8 +115,7 @@ def test_tflite_can_be_fed_from_what_is_beside_it_and_its_loss_is_measured(
         return lite(**inputs)["outputs"]
 
     plain = export(mixed.run, tmp_path, format="tflite")
-    assert plain["measured"]["on"] == "random inputs" and "tflite" not in plain["measured"]
-    assert plain["measured"]["largest_output_change"] < 1e-5
+    assert "measured" not in plain
     encode = tf.saved_model.load(str(tmp_path / "preprocess")).signatures["serving_default"]
     inputs = {name: x.numpy() for name, x in encode(**tensors(mixed, plain)).items()}
     exact = outputs(inputs)
@@ -130,8 +131,10 @@ def test_tflite_can_be_fed_from_what_is_beside_it_and_its_loss_is_measured(
     }
     assert inputs["class_"].tolist() == [ids.get(v.strip(), 0) for v in mixed.columns["class"]]
 
-    flags = [f"--run={mixed.run}", f"--output={tmp_path}", f"--data={mixed.data}"]
-    assert dispatch(["export", *flags, "--format=tflite", "--quantize"]) == 0
+    flags = [f"--run={mixed.run}", f"--output={tmp_path}", "--format=tflite", "--quantize"]
+    assert dispatch(["export", *flags]) == 0
+    assert not re.search(r"%|move by", capsys.readouterr().out)
+    assert dispatch(["export", *flags, f"--data={mixed.data}"]) == 0
     assert re.search(r"On 70 test examples, outputs move by", capsys.readouterr().out)
     small = json.loads((tmp_path / "export.json").read_text())
     measured, rough = small["measured"], outputs(inputs)
@@ -163,6 +166,7 @@ def test_a_recurrent_model_converts_for_one_example_a_call(mixed, tmp_path):
     assert about["measured"]["tflite"] == pytest.approx(result["test"], rel=1e-5)
 
     (tmp_path / "own.py").write_text(RECURRENT.format(units=3))
+    (tmp_path / "run/inputs.json").unlink()  # It holds the code as it was.
     with pytest.raises(InputError, match="Undo the change to the model"):
         export(tmp_path / "run", tmp_path / "lite")
 
@@ -171,7 +175,7 @@ def test_what_cannot_work_is_refused_and_no_file_is_lost(mixed, tmp_path):
     with pytest.raises(InputError, match="--quantize needs --format tflite"):
         export(mixed.run, tmp_path, quantize=True)
     (tmp_path / "saved_model.pb").write_text("mine")
-    with pytest.raises(InputError, match="did not export"):
+    with pytest.raises(InputError, match="is not part of an export"):
         export(mixed.run, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
@@ -199,6 +203,6 @@ def test_a_private_run_with_personal_variables(table, tmp_path, read_csv):
 
     leaves = np.load(next(run.glob("checkpoints/*/arrays.npz")))
     (key,) = (leaves[name].tobytes() for name in leaves if "key" in name or "secret" in name)
-    content = b"".join(files.read(str(p)) for p in (tmp_path / "model").rglob("*") if p.is_file())
+    content = b"".join(p.read_bytes() for p in (tmp_path / "model").rglob("*") if p.is_file())
     assert leaves["weights/output/kernel"].tobytes() in content
     assert key not in content and b"918273645" not in content

@@ -5,11 +5,12 @@ from pathlib import Path
 import pytest
 
 from launch.cli import dispatch
+from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.run import prepare
-from training import files
 from training.checkpoints import Checkpoints
 from training.evaluation import Evaluator
+from training.inputs import Inputs
 from training.run_folder import RunFolder
 from training.serving import evaluate, scores
 
@@ -66,16 +67,18 @@ def test_watching_follows_a_run_through_deletion_and_overwriting(
 
     def trainer():
         """Goes on to its next `yield` whenever the watcher sleeps."""
-        with folder.claim(overwrite=True):
+        with folder.lock():
+            folder.remove()
             yield
-            folder.begin(config, manifest)
+            folder.begin(Inputs.of(config), manifest)
             for step in (1, 2, 3):
                 checkpoints.save(step, leaves[10])
             yield
             yield
             assert len(scored) == 2
-        with folder.claim(overwrite=True):
-            folder.begin(config, manifest)
+        with folder.lock():
+            folder.remove()
+            folder.begin(Inputs.of(config), manifest)
             checkpoints.save(3, leaves[20])  # The same step of another run, between two looks.
             checkpoints.save(4, leaves[30])
             yield
@@ -100,9 +103,9 @@ def test_watching_ends_when_the_trainer_has_died(mixed, run, monkeypatch, caplog
 
 
 def test_another_dataset_is_encoded_as_the_runs_own(mixed, table, tmp_path):
-    run = "ram://scores/run"
+    run = "memory://scores/run"
     for path in filter(Path.is_file, mixed.run.rglob("*")):
-        files.write_atomic(f"{run}/{path.relative_to(mixed.run)}", path.read_bytes())
+        storage.write(f"{run}/{path.relative_to(mixed.run)}", path.read_bytes())
     data = mixed.config["data"]
     source = data["source"] | {"files": {"train": str(mixed.test)}}  # So its statistics differ.
     prepare({"data": data | {"source": source}}, tmp_path / "other")

@@ -173,7 +173,7 @@ def test_it_learns_resumes_exactly_and_serves(clicks, tmp_path):
     assert model and answers["prediction"].numpy()[:4].tolist() == [b"True"] * 2 + [b"False"] * 2
     np.testing.assert_allclose(answers["probability"], predicted, atol=1e-5)
     assert predicted[4] == predicted[5] != predicted[6]
-    lite = serving.export(tmp_path / "run", tmp_path / "lite", format="tflite")
+    lite = serving.export(tmp_path / "run", tmp_path / "lite", format="tflite", data=clicks)
     assert lite["measured"]["largest_output_change"] < 1e-3
 
 

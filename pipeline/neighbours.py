@@ -1,7 +1,4 @@
-"""Finds the modules that a user's file imports from its own folder, so that they can travel too.
-
-`python -m launch.cloud.neighbours FILE FOLDER` packs them as a wheel.
-"""
+"""Finds the modules that a user's file imports from its own folder."""
 
 import ast
 import os
@@ -10,10 +7,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from launch.cloud import wheel
-
-_NAME, _VERSION = "fedbeam_neighbours", "0"
-WHEEL = wheel.file_name(_NAME, _VERSION)
+from fedbeam_guard import PACKAGES
 
 
 def of(file: Path) -> list[Path]:
@@ -21,7 +15,7 @@ def of(file: Path) -> list[Path]:
     folder = file.parent
     # A user's folder comes last on the path, so whatever is installed wins over it.
     installed = [entry for entry in sys.path if os.path.abspath(entry) != str(folder)]
-    seen = {*sys.stdlib_module_names, *wheel.PACKAGES, "fedbeam_guard"}
+    seen = {*sys.stdlib_module_names, *PACKAGES, "fedbeam_guard"}
     found, unread = [], [file]
     while unread:
         for name in set(_imported(unread.pop())) - seen:
@@ -44,12 +38,3 @@ def _imported(file: Path) -> Iterator[str]:
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module.partition(".")[0]
-
-
-def pack(file: Path, folder: Path) -> Path:
-    files = {path.relative_to(file.parent).as_posix(): path for path in of(file)}
-    return wheel.write(folder, _NAME, _VERSION, files)
-
-
-if __name__ == "__main__":
-    pack(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,64 @@
+"""Files by path or URL, always as raw bytes. Nothing here needs TensorFlow or Beam.
+
+`disk` and `buckets` offer the same few calls, and the rest is written once on top of them. What a
+command may replace or delete is for `pipeline.outputs` to say.
+"""
+
+from pipeline.storage.files import (
+    appending,
+    create,
+    delete,
+    entries,
+    exists,
+    is_file,
+    is_folder,
+    is_local,
+    kind,
+    move,
+    open_binary,
+    read,
+    read_if_present,
+    read_range,
+    resolve,
+    status,
+    statuses,
+    walk,
+    write,
+)
+from pipeline.storage.folders import is_litter, listing, match, sha256, size, stamp
+from pipeline.storage.gunzip import is_gzip, open_decompressed
+from pipeline.storage.listings import DRAFT, Entry, Kind, Status
+
+__all__ = [
+    "DRAFT",
+    "Entry",
+    "Kind",
+    "Status",
+    "appending",
+    "create",
+    "delete",
+    "entries",
+    "exists",
+    "is_file",
+    "is_folder",
+    "is_gzip",
+    "is_litter",
+    "is_local",
+    "kind",
+    "listing",
+    "match",
+    "move",
+    "open_binary",
+    "open_decompressed",
+    "read",
+    "read_if_present",
+    "read_range",
+    "resolve",
+    "sha256",
+    "size",
+    "stamp",
+    "status",
+    "statuses",
+    "walk",
+    "write",
+]

@@ -1,0 +1,137 @@
+"""One call on one file or folder, wherever it lies."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO
+
+from pipeline.errors import InputError, StoreError
+from pipeline.storage import disk
+from pipeline.storage.listings import Entry, Kind, Status
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def resolve(path: str) -> str:
+    """The one spelling of a place, beyond any links."""
+    return os.path.realpath(path) if is_local(path) else path.rstrip("/")
+
+
+def place_of(path: str) -> Any:
+    """The module that serves `path`."""
+    if is_local(path):
+        return disk
+    from pipeline.storage import buckets  # Only a URL pays for obstore's import.
+
+    return buckets
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """A file that cannot be read is wrong input. A store that does not answer is not."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except OSError as error:
+        cause = str(error.strerror or error).rstrip(".")
+        raise InputError(f"{path}: cannot read it: {cause}.") from None
+
+
+def exists(path: str) -> bool:
+    return place_of(path).exists(path)
+
+
+def is_file(path: str) -> bool:
+    return place_of(path).is_file(path)
+
+
+def is_folder(path: str) -> bool:
+    return place_of(path).is_folder(path)
+
+
+def kind(path: str) -> Kind | None:
+    """What stands at `path`, if anything. It follows no link."""
+    return place_of(path).kind(path)
+
+
+def status(path: str) -> Status:
+    with reading(path):
+        return place_of(path).status(path)
+
+
+def entries(folder: str) -> list[Entry]:
+    """What a folder holds, sorted; nothing if there is no such folder."""
+    with reading(folder):
+        return sorted(place_of(folder).entries(folder))
+
+
+def statuses(url: str) -> dict[str, Status]:
+    """Every object under a folder of an object store, by its name there."""
+    with reading(url):
+        return dict(place_of(url).statuses(url))
+
+
+def walk(folder: str) -> Iterator[str]:
+    """Every file under `folder`, in any order."""
+    return place_of(folder).walk(folder)
+
+
+def open_binary(path: str) -> BinaryIO:
+    """The file's bytes as they are stored, seekable."""
+    with reading(path):
+        return place_of(path).open_binary(path)
+
+
+def read(path: str) -> bytes:
+    with reading(path):
+        return place_of(path).read(path)
+
+
+def read_if_present(path: str) -> bytes | None:
+    with reading(path), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return place_of(path).read(path)
+    return None
+
+
+def read_range(path: str, offset: int, size: int) -> bytes:
+    """`size` bytes from `offset`; fewer only where the file ends."""
+    with reading(path):
+        return place_of(path).read_range(path, offset, size)
+
+
+def create(
+    path: str, *, staging: str | None = None, replace: bool = True, sync: bool = False
+) -> AbstractContextManager[BinaryIO]:
+    """Opens a file that appears at `path` whole or not at all.
+
+    Args:
+        staging: The folder on disk in which it is until then, if not its own.
+        replace: Without it, a file that is there by then stays, and FileExistsError is raised.
+        sync: Whether it must also outlast a power cut.
+    """
+    return place_of(path).create(path, staging=staging, replace=replace, sync=sync)
+
+
+def write(path: str, data: bytes | memoryview) -> None:
+    with create(path) as file:
+        file.write(data)
+
+
+def appending(path: str) -> AbstractContextManager[Callable[[bytes], None]]:
+    """Yields a function that adds to the end of an existing file, for any reader to see at once."""
+    return place_of(path).appending(path)
+
+
+def move(source: str, target: str) -> None:
+    """Within one disk or bucket."""
+    place_of(source).move(source, target)
+
+
+def delete(paths: Sequence[str]) -> None:
+    """Deletes files, all on one disk or in one bucket. There is no call that deletes a folder."""
+    if paths:
+        place_of(paths[0]).delete(paths)

@@ -1,0 +1,60 @@
+"""An export's folder. `export.json` lists its files, and the next export replaces only those."""
+
+import contextlib
+import functools
+import json
+import pathlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pipeline import outputs, storage
+from training.run_folder import versioned
+
+ABOUT, TFLITE, PREPROCESS = "export.json", "model.tflite", "preprocess"
+#: What a loader looks for. They are written last and removed first.
+_MODELS = ("saved_model.pb", TFLITE)
+_SAVED_MODEL = (
+    *("saved_model.pb", "fingerprint.pb"),
+    *("variables/variables.index", "variables/variables.data-00000-of-00001"),
+)
+#: By format, the files of an export from before `export.json` listed them.
+_UNLISTED = {
+    "saved_model": _SAVED_MODEL,
+    "tflite": (TFLITE, *(f"{PREPROCESS}/{name}" for name in _SAVED_MODEL)),
+}
+_is_about = outputs.starts_with(rb'\s*\{\s*"format_version":.*"weights_sha256"')
+
+
+class ExportFolder(outputs.Output):
+    what, marks = "an export", (ABOUT,)
+
+    def files(self) -> Mapping[str, outputs.Proof]:
+        listed: dict[str, str | None] = {}
+        if storage.is_file(self / ABOUT) and _is_about(self / ABOUT):
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                about = json.loads(storage.read(self / ABOUT))
+                listed |= about.get("files") or dict.fromkeys(_UNLISTED[about["format"]])
+        names = sorted(listed, key=lambda name: name not in _MODELS)
+        proofs = {re.escape(name): functools.partial(_has_sha256, listed[name]) for name in names}
+        return {**proofs, re.escape(ABOUT): _is_about}
+
+    def publish(self, draft: pathlib.Path, about: dict[str, Any]) -> dict[str, Any]:
+        """Puts the files under `draft` in place of an earlier export's. Returns `export.json`."""
+        paths = sorted(path for path in draft.rglob("*") if path.is_file())
+        files = {path.relative_to(draft).as_posix(): storage.sha256(str(path)) for path in paths}
+        with self.lock():
+            self.check()
+            for name in files:
+                self.check_free(name)
+            self.delete([name for name in self.written() if name != ABOUT])
+            # It goes first, so that a rerun knows a half-written folder as its own.
+            about, content = versioned({**about, "files": files})
+            self.write(ABOUT, content)
+            for name in sorted(files, key=lambda name: name in _MODELS):
+                self.write(name, (draft / name).read_bytes())
+        return about
+
+
+def _has_sha256(sha256: str | None, path: str) -> bool:
+    return sha256 is None or storage.sha256(path) == sha256
