@@ -1,10 +1,11 @@
 """Times FedAvg on TensorFlow Federated: `python fedavg.py JOB.json EXAMPLES.npz RESULT.json`.
 
-This runs in TFF's own environment and imports nothing of fedbeam's.
+This runs in TFF's own environment. Of fedbeam it takes only what keeps TFF off the network.
 """
 
 import dataclasses
 import json
+import runpy
 import sys
 import time
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ import tensorflow_federated as tff
 
 Job = Mapping[str, Any]
 Examples = Mapping[str, np.ndarray]
+_WORKER = Path(__file__).resolve().parents[3] / "federated/engines/tff/worker.py"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,6 +105,7 @@ def client_dataset(
 
 def train(setup: Setup, job: Job, examples: Examples) -> tuple[list[float], float]:
     """The seconds of each round, and the test accuracy after the last."""
+    runpy.run_path(str(_WORKER))["keep_private"]()
     tff.backends.native.set_sync_local_cpp_execution_context(max_concurrent_computation_calls=-1)
     tf.keras.utils.set_random_seed(job["seed"])
     rng = np.random.default_rng(job["seed"])

@@ -15,7 +15,6 @@ import runpy
 import socket
 import sys
 import tempfile
-import threading
 import time
 import traceback
 from collections.abc import Iterator, Mapping
@@ -26,7 +25,6 @@ from typing import Any
 import numpy as np
 
 try:
-    import psutil  # type: ignore[import-untyped]
     import tensorflow as tf
     import tensorflow_federated as tff
     import tree
@@ -253,22 +251,16 @@ class Rounds:
 
 @functools.cache
 def start_runtime() -> None:
-    """Starts TFF's worker, and dies with it: TFF itself would start it again for ever."""
+    """Starts TFF's worker, with which this process ends."""
     if not FOUND.startswith("has tensorflow-federated 0.87."):
         raise RefusalError(
             f"federated.engine: {sys.executable} {FOUND}, and version 0.87 is needed. Point "
             "FEDBEAM_TFF_PYTHON at an environment that has it, or unset that."
         )
-    # The usual local runtime, which in this form also does the arithmetic of secure sums.
-    tff.backends.test.set_sync_test_cpp_execution_context()
-    tff.tensorflow.computation(lambda: tf.constant(0))()
-
-    def watch(worker: Any) -> None:
-        print(f"Its worker_binary ended with status {int(worker.wait() or 0)}.", file=sys.stderr)
-        os._exit(1)
-
-    for worker in psutil.Process().children():
-        threading.Thread(target=watch, args=[worker], daemon=True).start()
+    with refusing("federated.engine", "TFF's worker cannot be started on a private socket"):
+        runpy.run_path(str(Path(__file__).with_name("worker.py")))["keep_private"]()
+        # The usual local runtime, which in this form also does the arithmetic of secure sums.
+        tff.backends.test.set_sync_test_cpp_execution_context()
 
 
 def serve(stream: io.BufferedIOBase) -> None:

@@ -72,8 +72,6 @@ class Link:
         self._connection, theirs = socket.socketpair()
         self._stack.enter_context(self._connection)
         self._output = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        # Its runtime is the CPU's, and is reached over loopback, where no proxy belongs.
-        variables = {"CUDA_VISIBLE_DEVICES": "", "no_grpc_proxy": "localhost"}
         with theirs:
             self._process = self._stack.enter_context(
                 processes.guarded(
@@ -81,7 +79,7 @@ class Link:
                     pass_fds=[theirs.fileno()],
                     stdout=self._output,
                     stderr=self._output,
-                    env={**os.environ, **variables},
+                    env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},  # Its runtime is the CPU's.
                 )
             )
 

@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 
 from federated.engines.tff import engine, environment
@@ -14,9 +16,18 @@ def tff_python():
 
 
 @pytest.fixture(scope="module")
-def one_child(tff_python):
+def childs_tmpdir(tmp_path_factory):
+    """Longer than a socket's address can be."""
+    return tmp_path_factory.mktemp("long" * 30)
+
+
+@pytest.fixture(scope="module")
+def one_child(tff_python, childs_tmpdir):
     """Gives every run of a module the same TFF process, as each takes seconds to start."""
-    link = Link(max_restarts=0)
+    tempfile.gettempdir()  # Settles our own.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(childs_tmpdir))
+        link = Link(max_restarts=0)
 
     class Shared:
         build, ask = link.build, link.ask

@@ -13,6 +13,7 @@ from pipeline.run import prepare
 from tests import oracle
 from tests.conftest import ROOT
 from tests.federated.trials import config, named, sgd
+from tests.listeners import listening
 
 pytestmark = pytest.mark.usefixtures("one_child")
 
@@ -152,6 +153,13 @@ def broken(model):
 
 def no_process(model):
     return model
+
+def own_context(model):
+    import tensorflow_federated as tff
+
+    context = tff.backends.native.create_sync_local_cpp_execution_context()
+    with tff.framework.get_context_stack().install(context):
+        raise ValueError(tff.tensorflow.computation(lambda: 6 * 7)())
 """
 
 
@@ -186,6 +194,14 @@ def test_a_fault_in_a_users_function_is_named(name, keys, message, table, tmp_pa
     (tmp_path / "own.py").write_text(OWN)
     with pytest.raises(InputError, match=message):
         on("tff", config(algorithm=f"{tmp_path}/own.py:{name}", **keys), table, tmp_path / "run")
+
+
+def test_no_worker_has_a_port_or_leaves_a_file(one_child, childs_tmpdir, table, tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    with pytest.raises(InputError, match="ValueError: 42"):
+        on("tff", config(algorithm=f"{tmp_path}/own.py:own_context"), table, tmp_path / "run")
+    assert listening(one_child._process.pid) == set()
+    assert not list(childs_tmpdir.glob("tmp*"))  # AutoGraph's files have other names.
 
 
 def test_what_tff_cannot_build_is_refused(table, tmp_path, monkeypatch):
