@@ -1,11 +1,14 @@
 """The cluster that the environment variable `TF_CONFIG` describes."""
 
+import ipaddress
 import json
 import os
 import re
+import socket
 from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
+from training import loopback
 
 _JOBS = ("chief", "worker", "ps")
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
@@ -30,6 +33,12 @@ class Cluster(NamedTuple):
     @property
     def rank(self) -> int:
         return self.addresses.index(self.jobs[self.job][self.task])
+
+    def loopback_host(self) -> loopback.Host | None:
+        """Where this process is called, if the whole cluster is on loopback."""
+        if all(map(_loopback_host, self.addresses)):
+            return _loopback_host(self.addresses[self.rank])
+        return None
 
 
 def implied_strategy() -> str | None:
@@ -86,6 +95,21 @@ def _parse(config: Any, *, with_servers: bool) -> Cluster:
     if len(set(cluster.addresses)) < len(cluster.addresses):
         raise ValueError("its cluster lists an address twice")
     return cluster
+
+
+def _loopback_host(address: str) -> loopback.Host | None:
+    try:
+        found = socket.getaddrinfo(address.rpartition(":")[0].strip("[]"), None)
+    except (OSError, UnicodeError):  # Such as the name of a machine that is yet to start.
+        return None
+    hosts = [ipaddress.ip_address(entry[4][0]) for entry in found]
+    hosts = [getattr(host, "ipv4_mapped", None) or host for host in hosts]
+    if not all(host.is_loopback or host.is_unspecified for host in hosts):
+        return None
+    host = min(hosts, key=lambda host: host.version)
+    if host.is_unspecified:  # A call to 0.0.0.0 or :: goes to loopback.
+        return ipaddress.ip_address("127.0.0.1" if host.version == 4 else "::1")
+    return host
 
 
 def _is_address(value: object) -> bool:

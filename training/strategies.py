@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from pipeline.errors import InputError
-from training import tpu, trees
+from training import local_server, tpu, trees
 from training.cluster import Cluster, read_cluster
 from training.team import Team
 
@@ -101,8 +101,10 @@ def _serve(key: str, cluster: Cluster) -> NoReturn:
 
 @contextlib.contextmanager
 def _joining(key: str, cluster: Cluster) -> Iterator[None]:
+    host = cluster.loopback_host()
     try:
-        yield
+        with local_server.listening_on(host, key) if host else contextlib.nullcontext():
+            yield
     except RuntimeError as error:
         raise InputError(
             f"{key}.strategy: TensorFlow has already started in this process, so it can no longer "
