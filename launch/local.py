@@ -11,8 +11,10 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from federated.config import FederatedConfig
+from launch.confinement import confined
 from launch.processes import Group
 from pipeline import command
 from pipeline.config import load_config
@@ -54,7 +56,10 @@ def run_cluster(
         args = [sys.executable, *args]
     cluster = _addresses({"chief": min(ps, 1), "worker": workers, "ps": ps})
     tasks = [(job, index) for job in cluster for index in range(len(cluster[job]))]
-    with Group() as group, _hearing_signals(group):
+    ports = {int(address.rpartition(":")[2]) for job in cluster for address in cluster[job]}
+    # Our trainers keep to loopback by themselves, which asks less of the system.
+    starting = ThreadPoolExecutor(1) if are_flags else confined(ports)
+    with Group() as group, _hearing_signals(group), starting as starter:
         for job, index in tasks:
             label = job if job == "chief" else f"{job} {index}"
             env = os.environ | {
@@ -68,7 +73,7 @@ def run_cluster(
             # All of a trainer's workers print the chief's result.
             output = "ours" if not group.processes else "dropped" if are_flags else "labelled"
             try:
-                group.start(label, args, env, output)
+                starter.submit(group.start, label, args, env, output).result()
             except (FileNotFoundError, PermissionError) as error:
                 raise InputError(
                     f"Cannot run '{args[0]}': {error.strerror}. After -- give the trainer's flags, "

@@ -2,14 +2,16 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from launch import local
+from launch import confinement, local
 from pipeline.errors import InputError
+from tests.listeners import listening
 
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
@@ -36,6 +38,48 @@ def test_each_process_has_its_task_and_its_label(capsys):
     second = json.loads(lines[2].removeprefix("[worker 1] "))
     assert second == first | {"task": {"type": "worker", "index": 1}}
     assert len(set(first["cluster"]["worker"])) == 2
+
+
+@pytest.mark.parametrize("family", ["AF_INET", "AF_INET6"])
+def test_a_whole_command_and_its_children_get_loopback_on_the_clusters_ports(family):
+    if family == "AF_INET6" and not socket.has_dualstack_ipv6():
+        pytest.skip("needs IPv6")
+    server = f"""
+import socket, sys, time
+server, client = socket.socket(socket.{family}), socket.socket()
+server.bind(("", int(sys.argv[1]))); server.listen()
+client.bind(("", 0)); client.connect(("127.0.0.1", int(sys.argv[2])))  # As to an object store.
+other = socket.socket(); other.bind(("", 0))
+client.sendall(other.getsockname()[0].encode()); time.sleep(600)
+"""
+    with socket.create_server(("127.0.0.1", 0)) as store:
+        store.settimeout(60)
+        body = f"""
+port = config["cluster"]["worker"][0].partition(":")[2]
+subprocess.run([sys.executable, "-I", "-c", {server!r}, port, "{store.getsockname()[1]}"])
+"""
+        command = [sys.executable, "-m", "launch.local", "--workers=1", "--", *script(body)]
+        with subprocess.Popen(command) as launcher:
+            try:
+                with store.accept()[0] as connection:
+                    assert connection.recv(16) == b"0.0.0.0"
+                assert listening(launcher.pid) == {"127.0.0.1"}
+            finally:
+                launcher.kill()
+
+
+def _deny(*_):
+    raise PermissionError("not allowed")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("_MACHINES", {}), ("_FLAG_NEW_LISTENER", 1 << 30), ("_narrow", _deny)]
+)
+def test_a_whole_command_that_cannot_be_confined_is_not_run(name, value, tmp_path, monkeypatch):
+    monkeypatch.setattr(confinement, name, value)
+    with pytest.raises(InputError, match=r"would listen on every interface .* the trainer's flags"):
+        local.run_cluster(["touch", str(tmp_path / "ran")], workers=1)
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize(
