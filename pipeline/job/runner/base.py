@@ -17,10 +17,11 @@ class Runner:
         self.flags = list(flags)
 
     def check_flags(self) -> None:
-        from pipeline.job.runner import flags
+        from pipeline.job.runner import flags, listeners
 
-        self._beam_runner()  # First, because importing a runner defines its flags.
+        runner = self._beam_runner()  # First, because importing a runner defines its flags.
         self.options = flags.parse(self.flags)
+        listeners.keep_local(runner, self.options)
 
     @contextlib.contextmanager
     def workers(self, sources: Sequence[str], output: str) -> Iterator[None]:
