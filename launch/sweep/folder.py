@@ -17,6 +17,12 @@ DATA, RUNS = "data", "runs"
 
 _NAME = "([0-9a-f]{10}|base)"
 _SETTING, _SEED = f"(central|federated)-{_NAME}", r"seed-\d+"
+_is_job = outputs.starts_with(rb"folder: .*\norigin: ")
+
+
+def _is_beside_a_job(path: str) -> bool:
+    job = f"{path.rpartition('.')[0]}.yaml"
+    return storage.is_file(job) and _is_job(job)
 
 
 class SweepFolder(outputs.Output):
@@ -27,7 +33,8 @@ class SweepFolder(outputs.Output):
             re.escape(REPORT): is_report,
             re.escape(SUMMARY): outputs.starts_with(rb"trainer,[^\n]*best,runs,failed"),
             re.escape(TRIALS): outputs.starts_with(rb"trainer,[^\n]*run,error"),
-            rf"{RUNS}/{_SETTING}/{_SEED}\.(yaml|log|done)": outputs.by_name,
+            rf"{RUNS}/{_SETTING}/{_SEED}\.(log|done)": _is_beside_a_job,
+            rf"{RUNS}/{_SETTING}/{_SEED}\.yaml": _is_job,
             re.escape(RESULT): outputs.starts_with(
                 rb'\s*\{\s*"format_version":\s*\d+\s*(\}|,\s*"metric")'
             ),

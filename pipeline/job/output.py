@@ -16,6 +16,7 @@ from pipeline.manifest import MANIFEST, SPLITS, Manifest, is_manifest
 MARKER = ".fedbeam"
 #: Where a job works while the dataset that it is to replace stays whole.
 _NEXT = "_next"
+_FOLDERS = (*SPLITS, "index", "clients", "rejected", layout.SCRATCH)
 _LITTER = (".DS_Store", "Thumbs.db")
 
 
@@ -122,8 +123,10 @@ class DatasetFolder(outputs.Output):
     def _clear(self, top: str, spare: str = "") -> None:
         kept = (MARKER, os.path.join(top, spare))
         self.delete([name for name in self.written(*[top] * bool(top)) if name not in kept])
-        folders = ("", *SPLITS, layout.SCRATCH)
-        self.prune(filter(None, (os.path.join(top, folder) for folder in folders)))
+        # A write that failed has left its folder.
+        tops = (os.path.join(self.path, top, name) for name in _FOLDERS)
+        made = (parent for each in tops if not os.path.islink(each) for parent, *_ in os.walk(each))
+        self.prune([*(parent.removeprefix(self / "") for parent in made), _NEXT])
 
     def _replace_with_next(self) -> None:
         new = self.written(_NEXT)

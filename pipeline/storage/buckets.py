@@ -60,7 +60,7 @@ def _request(url: str) -> Iterator[tuple[obstore.store.ObjectStore, str]]:
 
 
 def _cause(error: Exception) -> str:
-    return " ".join(str(error).partition("\n\nDebug source")[0].split())
+    return " ".join(str(error).partition("\n\nDebug source")[0].split()).rstrip(":")
 
 
 def _status(found: "ObjectMeta") -> Status:

@@ -49,4 +49,7 @@ def _save(
         "serving_default": from_columns.get_concrete_function(**inputs.specs),
         "examples": from_examples.get_concrete_function(records),
     }
-    tf.saved_model.save(module, folder, signatures)
+    try:
+        tf.saved_model.save(module, folder, signatures)
+    except tf.errors.ResourceExhaustedError as error:
+        raise OSError(f"{folder}: {error.message.rpartition('; ')[2]}") from error
