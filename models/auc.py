@@ -1,27 +1,83 @@
-"""The area under the ROC curve, from histograms that can be summed over batches and replicas."""
+"""The area under the ROC curve, from counts that can be summed over batches, replicas and clients.
 
-import math
+Any fixed bins tie the scores that lie close together. So a score's 32 bits are a path in a tree
+whose leaves are single floats. The first level is counted exactly, and each further one in a
+count-min sketch. Only nodes that hold many pairs of a positive and a negative need to be opened,
+and those are the ones that a sketch counts well.
+"""
+
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from keras import ops
 
-# Bins are even in asinh(logit): 0.0006 wide around 0, and still apart at logits in the hundreds,
-# where bins of probability would all be one.
-_BINS = 1 << 15
-_LIMIT = math.asinh(1e4)
+_TOP_BITS, _BITS, _LEVELS = 12, 4, 5
+_TOP, _CHILDREN = 1 << _TOP_BITS, 1 << _BITS
+#: A level has a table with each of these numbers of rows, and a node's children are in the row of
+#: its number modulo that. They are coprime, so nodes that meet in one table part in the others.
+_ROWS = np.array([97, 127, 149, 179])
+#: A node with a smaller share of all pairs counts as a tie. That bounds a level's work to
+#: share ** -0.5 nodes, and what it leaves undecided to share ** 0.5 of the pairs.
+_NEGLIGIBLE = 1e-7
+
+# For each table, from the top: the low bits that it ignores, its cells, and its first cell's place.
+_SHIFTS = np.repeat(_BITS * np.arange(_LEVELS, -1, -1), [1, *[len(_ROWS)] * _LEVELS])
+_SIZES = np.array([_TOP, *np.tile(_CHILDREN * _ROWS, _LEVELS)])
+_STARTS = np.cumsum(_SIZES) - _SIZES
+_CELLS = int(_SIZES.sum())
 
 
-def histogram(positive: Any, logits: Any, weights: Any) -> Any:
-    """The weight in each bin of score: first for the negatives, then for the positives."""
-    place = (ops.arcsinh(logits) / _LIMIT + 1.0) * (_BINS / 2)
-    bins = ops.cast(ops.clip(ops.where(ops.isnan(place), 0.0, place), 0, _BINS - 1), "int32")
-    return ops.segment_sum(weights, bins + _BINS * ops.cast(positive, "int32"), 2 * _BINS)
+def histogram(positive: Any, scores: Any, weights: Any) -> Any:
+    """The weight in each cell of the tables: first for the negatives, then for the positives."""
+    shifts, sizes, starts = (each.astype(np.int32) for each in (_SHIFTS, _SIZES, _STARTS))
+    cells = starts + ops.right_shift(_keys(scores)[:, None], shifts) % sizes
+    cells += _CELLS * ops.cast(positive, "int32")[:, None]
+    return ops.segment_sum(ops.repeat(weights, len(sizes)), ops.reshape(cells, [-1]), 2 * _CELLS)
 
 
 def area(counts: np.ndarray) -> float | None:
     """The chance that a positive outscores a negative; None unless there are both."""
-    negatives, positives = counts.reshape(2, _BINS)
-    pairs = negatives.sum() * positives.sum()
-    outscored = np.cumsum(negatives) - negatives / 2  # A tie counts half.
-    return float(positives @ outscored / pairs) if pairs else None
+    rows = np.reshape(counts, (2, -1, _CHILDREN))
+    nodes = np.arange(-_TOP // 2, _TOP // 2)
+    masses = np.roll(rows.reshape(2, -1)[:, :_TOP], _TOP // 2, axis=1).astype(np.float64)
+    pairs = masses.sum(axis=1).prod()
+    if not pairs:
+        return None
+    lead = _lead(masses)
+    for first_rows in _STARTS[1:].reshape(_LEVELS, -1, 1) // _CHILDREN:
+        (mixed,) = np.nonzero(masses[0] * masses[1] > _NEGLIGIBLE * pairs)
+        if not len(mixed):
+            break
+        nodes = nodes[mixed, None]
+        most = rows[:, first_rows + nodes.T % _ROWS[:, None]].min(axis=1)
+        children = _projected(most, masses[:, mixed, None])
+        lead += _lead(children)
+        nodes, masses = (_CHILDREN * nodes + np.arange(_CHILDREN)).ravel(), children.reshape(2, -1)
+    return float(np.clip((1 + lead / pairs) / 2, 0, 1))
+
+
+def _keys(scores: Any) -> Any:
+    """Whole numbers in the order of the scores. Both zeros get 0, and NaN that of -inf."""
+    scores = ops.cast(scores, "float32")
+    bits = tf.bitcast(ops.where(ops.isnan(scores), -np.inf, scores), tf.int32)
+    magnitudes = ops.bitwise_and(bits, 0x7FFFFFFF)
+    return ops.where(bits < 0, -magnitudes, magnitudes)
+
+
+def _lead(masses: np.ndarray) -> float:
+    """Between siblings, along the last axis: the pairs in the right order, less the others."""
+    negatives, positives = masses
+    below = np.cumsum(negatives, axis=-1)
+    return float(np.sum(positives * (2 * below - negatives - below[..., -1:])))
+
+
+def _projected(most: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The nearest counts that are not negative and add up to `totals` along the last axis.
+
+    Other nodes in a row add about as much to each of its cells. To take the same amount off each
+    keeps a cluster's shape, which scaling would flatten.
+    """
+    largest = np.cumsum(np.sort(most)[..., ::-1], axis=-1)
+    excess = np.max((largest - totals) / np.arange(1, _CHILDREN + 1), axis=-1, keepdims=True)
+    return np.maximum(most - excess, 0)

@@ -108,8 +108,8 @@ class _ErrorHead(Head):
 
     def sums(self, labels: Any, outputs: Any, weights: Any) -> dict[str, Any]:
         sums = {"squared": ops.sum(weights * outputs[:, 0])}
-        if self._has_anomalies:  # Small errors would share a few bins; their logarithms do not.
-            sums["scores"] = auc.histogram(labels > 0.5, ops.log(outputs[:, 0]), weights)
+        if self._has_anomalies:
+            sums["scores"] = auc.histogram(labels > 0.5, outputs[:, 0], weights)
         return sums
 
     def metrics(self, sums: Sums, examples: float) -> dict[str, float]:
