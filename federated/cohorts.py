@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from federated import columns
 from federated.config import FederatedConfig
 from federated.local_batches import LocalBatches
 from federated.sampling import Cohort, Sampler, Visit
@@ -51,7 +52,8 @@ class Cohorts:
             "faulty": settings.faults,
         }
         metrics = {f"{name}_clients": count for name, count in counts.items() if shown[name]}
-        return Cohort(round, visits, {**metrics, **self.sampler.metrics(round)})
+        own = {columns.of_sampler(name): x for name, x in self.sampler.metrics(round).items()}
+        return Cohort(round, visits, {**metrics, **own})
 
     @functools.cached_property
     def _client(self) -> Callable[[int], Client]:

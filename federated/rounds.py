@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from federated import columns
 from federated.cohorts import Cohorts
 from federated.engines import Engine, Outcome
 from federated.memories import Memories
@@ -78,7 +79,7 @@ class RoundTrainer(Trainer):
             for client_id, memory in outcome.memories.items():
                 self._memories[client_id] = memory
         metrics = {**outcome.metrics, **self._cohort(stop).metrics, **self._rates(state, stop)}
-        return state | outcome.state, metrics
+        return state | outcome.state, columns.shortened(metrics)
 
     def evaluated(self, state: Tree, row: Row) -> Tree:
         if not self._server_optimizer.plateau:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from models import freezing, tables
+from models import freezing, naming, tables
 from models.heads import Head, Sums
 from models.media import Findings, Media
 from models.recipe import Recipe
@@ -146,19 +146,19 @@ class Task:
     def sums_by(self, model: Callable[[dict[str, Any]], Any], batch: Batch) -> dict[str, Any]:
         """As `metric_sums`, for any function from features to outputs, such as an export."""
         outputs = model(batch.features)
-        return {
+        sums = {
             "examples": ops.sum(batch.weight),
             "loss": ops.sum(batch.weight * self.head.loss(batch.label, outputs)),
-            **self.head.sums(batch.label, outputs, batch.weight),
         }
+        own = self.head.sums(batch.label, outputs, batch.weight)
+        return sums | {f"head/{name}" if name in sums else name: x for name, x in own.items()}
 
     def metrics(self, sums: Sums) -> dict[str, float]:
         examples = float(sums["examples"])
-        return {
-            "examples": round(examples),
-            "loss": float(sums["loss"]) / examples,
-            **self.head.metrics(sums, examples),
-        }
+        found = {"examples": round(examples), "loss": float(sums["loss"]) / examples}
+        # The head finds its sums under the names that it gave them.
+        hidden = {name: sums[f"head/{name}"] for name in found if f"head/{name}" in sums}
+        return found | naming.apart(self.head.metrics({**sums, **hidden}, examples), found)
 
     def _perturbed(self, weights: Weights, batch: Batch, seed: Any) -> Batch:
         """The adversary meets the step's own dropout and augmentation, and changes no state."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import tensorflow as tf
 
+from federated import columns
 from federated.aggregators.base import Aggregator, CohortCombiner, Combiner, Passed, Stage, Wire
 from federated.aggregators.mean import Mean
 from pipeline.errors import InputError
@@ -67,13 +68,13 @@ class Chain:
     def finish_stages(
         self, state: Tree, drawn: Tree, tallies: Tree, clients: tf.Tensor
     ) -> tuple[Tree, Tree]:
-        """The next state, and the stages' metrics."""
+        """The next state, and the stages' metrics, each under its stage's place."""
         following, given = dict(state), self.with_drawn(state, drawn)
         metrics: Tree = {}
         for key, stage in self._stages.items():
             new, own = stage.finish(given[key], tallies[key], clients)
             following[key] = trees.select(new, list(state[key]))
-            metrics |= own
+            metrics |= {columns.of_stage(key, name): value for name, value in own.items()}
         return following, metrics
 
     @property

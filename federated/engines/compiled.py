@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import tensorflow as tf
 
 from federated.aggregators.chain import Chain
@@ -21,11 +22,15 @@ from federated.engines.tracing import compile_when_called
 from federated.sampling import Cohort
 from federated.tables.layout import RowTables
 from federated.tables.memories import RowMemories
+from pipeline.errors import InputError
 from training import trees
 from training.trees import Tree
 
 if TYPE_CHECKING:
     from federated.engines.native.exchange import NativeExchange
+
+#: What the chain, privacy and the controller keep in a checkpoint beside the algorithm's state.
+_TAKEN = ("aggregator", "privacy", "_controller", "_best")
 
 
 class CompiledEngine:
@@ -53,6 +58,7 @@ class CompiledEngine:
         self._network = network
         self._algorithm, self._chain, self._simulation = algorithm, chain, simulation
         self._replicas, packing, server = replicas, simulation.data.packing, algorithm.initialize()
+        _check_state(server)
         loss_type = tf.float32 if replicas and replicas.on_tpu else tf.float64
         make_work = functools.partial(
             ClientWork, algorithm, chain, packing, faults, loss_type=loss_type
@@ -135,6 +141,18 @@ class CompiledEngine:
             )
 
         return run
+
+
+def _check_state(server: Tree) -> None:
+    taken = [key for key in _TAKEN if key in server]
+    round = np.asarray(server.get("round", 0))
+    if round.shape or round.dtype != np.int64:
+        taken.append("round")
+    if taken:
+        raise InputError(
+            f"federated.algorithm: `initialize` uses the key '{taken[0]}' of the server's state, "
+            "which is fedbeam's own. Choose another name."
+        )
 
 
 def _in_order(own: Own, cohort: Cohort) -> Own:

@@ -85,7 +85,7 @@ class ServerStep:
             "nonfinite_clients": clients - round(found.pop("kept")),
             "examples": round(examples),
             "train/loss": loss / examples if examples else math.nan,
-            **{name: round(x) if name.endswith("_clients") else x for name, x in found.items()},
+            **{name: int(x) if _is_count(name, x) else x for name, x in found.items()},
         }
 
     def _finish(self, state: Tree, drawn: Tree, collected: Collected) -> tuple[Tree, tf.Tensor]:
@@ -117,4 +117,9 @@ class ServerStep:
         }
         self._tallied = list(tally)  # One tensor, because each one that is fetched has a cost.
         stacked = tf.stack([tf.cast(value, tf.float64) for value in tally.values()])
-        return {**algorithm.end_round(new), "aggregator": aggregator}, stacked
+        engines = {"round": state["round"], "aggregator": aggregator}
+        return algorithm.end_round(new) | engines, stacked
+
+
+def _is_count(name: str, value: float) -> bool:
+    return name.endswith("_clients") and value.is_integer()

@@ -17,6 +17,7 @@ from federated.evaluation.local_program import Training
 from federated.evaluation.seen import Seen
 from federated.evaluation.summary import Metrics, summarize
 from federated.personal import Personalized
+from models import naming
 from pipeline.clients import Client
 from training import served, trees
 from training.evaluation import Evaluator
@@ -75,7 +76,8 @@ class _ClientScorer:
         scores = task.metrics(total) if personal else self._pooled(state, split)
         if not self._settings.client_eval:
             return scores
-        return scores | self._by_group(metrics, seen.by(int(state["round"])))
+        groups = self._by_group(metrics, seen.by(int(state["round"])))
+        return naming.apart(scores, groups) | groups
 
     def _choose(self, split: str) -> tuple[dict[str, Client], Seen]:
         """The clients that are reported on, which are the same in every round."""

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from models import naming
+
 Metrics = Mapping[str, float]
 
+_COUNTS = ("clients", "nonfinite_clients", "improved_clients")
 _HIGHER_IS_BETTER = {
     **dict.fromkeys(("accuracy", "auc"), True),
     **dict.fromkeys(("loss", "rmse", "mae", "perplexity", "bigram_perplexity"), False),
@@ -18,6 +21,7 @@ def summarize(clients: Sequence[Metrics]) -> dict[str, Any]:
     """Every client counts alike, whatever its size."""
     if not clients:
         return {"clients": 0}
+    clients = [naming.apart(client, _COUNTS) for client in clients]
     summary: dict[str, Any] = {
         "clients": len(clients),
         "nonfinite_clients": sum(not math.isfinite(client["loss"]) for client in clients),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from federated import columns
 from federated.aggregators import AGGREGATORS
 from federated.aggregators.base import CohortCombiner, Wire
 from federated.aggregators.chain import COMBINER, Chain
@@ -97,7 +98,8 @@ def test_stages_equal_their_papers_over_rounds(choices):
         memories = [each.memory for each in passed]
         tallies = trees.map_leaves(lambda *x: sum(x), *(each.tallies for each in passed))
         state, found = chain.finish_stages(state, {}, tallies, tf.constant(5.0))
-        assert {name: float(x) for name, x in found.items()} == pytest.approx(metrics, 1e-5)
+        row = columns.shortened({name: float(x) for name, x in found.items()})
+        assert row == pytest.approx(metrics, 1e-5)
 
 
 @pytest.mark.parametrize("name", ["clipping", "zeroing"])
