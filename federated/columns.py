@@ -1,5 +1,6 @@
 """Names the columns of a round's row, so that no plug-in's number takes the place of another."""
 
+import functools
 from collections.abc import Mapping
 
 # The controller adds these later, and some only to the rows that it evaluates.
@@ -20,12 +21,17 @@ def shortened(row: Mapping[str, float]) -> dict[str, float]:
 
     Of several stages the last one gets it, which under privacy is the clip of the guarantee.
     """
-    names: dict[str, str] = {}
-    for column in reversed(list(row)):
+    return dict(zip(_shortest(tuple(row)), row.values(), strict=True))
+
+
+@functools.lru_cache
+def _shortest(columns: tuple[str, ...]) -> list[str]:
+    names: list[str] = []
+    for column in reversed(columns):
         name = _bare(column)
-        is_taken = name in row or name in names.values() or name in _CONTROLLERS
-        names[column] = column if is_taken or name.startswith(_GROUPS) else name
-    return {names[column]: value for column, value in row.items()}
+        is_taken = name in (*columns, *names, *_CONTROLLERS) or name.startswith(_GROUPS)
+        names.append(column if is_taken else name)
+    return names[::-1]
 
 
 def _bare(column: str) -> str:

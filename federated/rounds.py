@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from federated import columns
 from federated.cohorts import Cohorts
+from federated.divergence import LostUpdates
 from federated.engines import Engine, Outcome
 from federated.memories import Memories
 from federated.privacy.budget import Budget
@@ -57,6 +58,10 @@ class RoundTrainer(Trainer):
         self._budget, self._profile_folder = budget, profile_folder
         self._client_optimizer, self._server_optimizer = client_optimizer, server_optimizer
         self._result, self._warned = result, False
+        is_still = not (client_optimizer.learning_rate and server_optimizer.learning_rate)
+        self.guard = LostUpdates(
+            self._settings, self._cohort, len(cohorts.clients), is_still=is_still
+        )
 
     def initialize(self) -> Tree:
         state = self._engine.initialize()

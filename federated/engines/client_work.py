@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -11,6 +11,7 @@ from federated.aggregators.base import StreamingCombiner
 from federated.aggregators.chain import COMBINER, Chain
 from federated.algorithms.fedavg import PLAIN, FedAvg
 from federated.config import Faults
+from federated.divergence import exploded
 from federated.engines.chunks import Chunk, Segment
 from federated.packing import Packing
 from federated.tables import layout
@@ -21,6 +22,18 @@ from training import gradients, trees
 from training.trees import Tree
 
 _Step = Callable[[Tree, Batch, tf.Tensor, tf.Tensor], Tree]
+
+
+class Counts(NamedTuple):
+    """Of clients: those that are finite, whose update is zero, and that are not lost.
+
+    They are summed as one vector, because each tensor adds to the time of a fast round.
+    """
+
+    kept: Any
+    zero: Any
+    sound: Any
+    sound_examples: Any
 
 
 class ClientWork:
@@ -60,12 +73,12 @@ class ClientWork:
         self.given = {"memory": self.memory, "rows": [leaf.value for leaf in self.rows]}
         self.traffic = Traffic(algorithm.downloaded(self._message), update, chain, self.tables)
 
-    @property
+    @functools.cached_property
     def bytes_down(self) -> int:
         """What one client receives, if every table goes whole."""
         return self.traffic.down({})
 
-    @property
+    @functools.cached_property
     def bytes_up(self) -> int:
         return self.traffic.up({})
 
@@ -117,7 +130,8 @@ class ClientWork:
 
     def _start(self, message: Tree) -> Tree:
         zero = tf.zeros([], self._loss_type)
-        return {"local": self.algorithm.client_start(message), "loss": zero, "examples": zero}
+        local = self.algorithm.client_start(message)
+        return {"local": local, "loss": zero, "examples": zero, "first_loss": zero}
 
     def _run_phase(self, message: Tree, client: Tree, chunk: Chunk, segment: Segment) -> Tree:
         def prepare(step: Any, client: Tree, batch: Batch, seed: tf.Tensor, _: tf.Tensor) -> Tree:
@@ -125,10 +139,12 @@ class ClientWork:
 
         def train(client: Tree, batch: Batch, seed: tf.Tensor, count: tf.Tensor) -> Tree:
             local, loss = self.algorithm.client_step(message, client["local"], batch, seed)
+            loss, count = tf.cast(loss, self._loss_type), tf.cast(count, self._loss_type)
             return {
                 "local": local,
-                "loss": client["loss"] + tf.cast(loss, self._loss_type),
-                "examples": client["examples"] + tf.cast(count, self._loss_type),
+                "loss": client["loss"] + loss,
+                "examples": client["examples"] + count,
+                "first_loss": tf.where(client["examples"] > 0, client["first_loss"], loss / count),
             }
 
         steps: list[_Step] = [*(functools.partial(prepare, p.step) for p in self.phases), train]
@@ -156,12 +172,15 @@ class ClientWork:
         norm, weight = trees.norm(update), combiner.weight(tf.cast(segment.examples, tf.float32))
         seed = tf.stack([segment.seed_high, segment.seed_low])
         passed = chain.apply(state["aggregator"], memory["chain"], update, seed)
+        passed_norm = trees.norm(passed.update) if chain.stages else norm
+        is_lost = exploded(client["loss"], client["examples"], client["first_loss"])
+        is_lost |= (norm > 0) & (passed_norm == 0)
+        counts = Counts(1, norm == 0, ~is_lost, tf.where(is_lost, 0, segment.examples))
         sums = {
             "weight": weight,
             "tallies": passed.tallies,
             PLAIN: trees.scale(whole.get(PLAIN, {}), weight),
-            "kept": tf.ones([]),
-            "zero": tf.cast(norm == 0, tf.float32),
+            "counts": tf.stack([tf.cast(count, self._loss_type) for count in counts]),
             "examples": client["examples"],
             "loss": client["loss"],
         }
@@ -181,9 +200,7 @@ class ClientWork:
             own["memory"] = trees.ravel({"algorithm": remembered, "chain": passed.memory})
 
         # A client that diverged adds nothing, and forgets this round.
-        checked = [norm, client["loss"], *tf.nest.flatten(sums[PLAIN])]
-        if chain.stages:
-            checked.append(trees.norm(passed.update))
+        checked = [norm, passed_norm, client["loss"], *tf.nest.flatten(sums[PLAIN])]
         kept = tf.reduce_all([tf.reduce_all(tf.math.is_finite(x)) for x in checked])
         sums = trees.map_leaves(lambda x: tf.where(kept, x, tf.zeros([], x.dtype)), sums)
         return sums, own | {"kept": kept} if own else {}

@@ -11,6 +11,7 @@ import tensorflow as tf
 from federated.aggregators.base import CohortCombiner, StreamingCombiner
 from federated.aggregators.chain import COMBINER, Chain
 from federated.algorithms.fedavg import PLAIN, FedAvg
+from federated.engines.client_work import Counts
 from federated.engines.exchange import Simulation
 from federated.engines.tracing import compile_once, compile_when_called
 from federated.sampling import Cohort
@@ -80,9 +81,12 @@ class ServerStep:
         state, tally = self._compiled(state, drawn, self._aggregation.collect(sums, own))
         found = dict(zip(self._tallied, tally.numpy().tolist(), strict=True))
         clients, examples, loss = len(cohort.visits), found.pop("examples"), found.pop("loss")
+        held = sum(visit.client.examples for visit in cohort.visits)
         return state, {
             "clients": clients,
             "nonfinite_clients": clients - round(found.pop("kept")),
+            "lost_clients": clients - round(found.pop("sound")),
+            "lost_examples": max(held - round(found.pop("sound_examples")), 0),
             "examples": round(examples),
             "train/loss": loss / examples if examples else math.nan,
             **{name: int(x) if _is_count(name, x) else x for name, x in found.items()},
@@ -92,6 +96,7 @@ class ServerStep:
         algorithm, chain, simulation = self._algorithm, self._chain, self._simulation
         own = chain.with_drawn(state["aggregator"], drawn)
         update, sums = self._aggregation.finish(own, collected)
+        counts = Counts(*tf.unstack(sums["counts"]))
         server = {key: part for key, part in state.items() if key != "aggregator"}
         if chain.combiner.needs_no_clients:  # Who came is then not to be told.
             turnout = tf.constant(simulation.cohort_size / simulation.population)
@@ -101,18 +106,19 @@ class ServerStep:
             turnout = sums["weight"] / (simulation.population * usual)
             # With no update, momentum alone must not move the model.
             new = tf.cond(
-                sums["kept"] > 0,
+                counts.kept > 0,
                 lambda: algorithm.server_update(server, update, turnout),
                 lambda: server,
             )
         aggregator, metrics = chain.finish_stages(
-            state["aggregator"], drawn, sums["tallies"], sums["kept"]
+            state["aggregator"], drawn, sums["tallies"], tf.cast(counts.kept, tf.float32)
         )
         moved = trees.subtract(*(algorithm.trainable(side["weights"]) for side in (new, state)))
         tally = {
-            **trees.select(sums, ["kept", "examples", "loss"]),
+            **trees.select(sums, ["examples", "loss"]),
+            **trees.select(counts._asdict(), ["kept", "sound", "sound_examples"]),
             "model_delta_l2_norm": trees.norm(moved),
-            "zero_clients": sums["zero"],
+            "zero_clients": counts.zero,
             **metrics,
         }
         self._tallied = list(tally)  # One tensor, because each one that is fetched has a cost.

@@ -47,7 +47,7 @@ def test_two_replicas_equal_numpy_with_clients_that_span_chunks(table, tmp_path,
 @pytest.mark.parametrize(
     ("keys", "cohorts"),
     [
-        ({"algorithm": "scaffold", "aggregator": ["top_k", "median"]}, {5}),
+        ({"algorithm": "scaffold", "aggregator": [{"name": "top_k", "share": 0.5}, "median"]}, {5}),
         ({"algorithm": "mime", "aggregator": "secure_sum"}, {5}),
         (
             {

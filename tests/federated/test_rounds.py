@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -62,11 +61,10 @@ def test_chosen_rounds_are_profiled(table, tmp_path):
 
 def test_clients_that_diverge_are_counted_and_left_out(table, tmp_path, caplog):
     settings = config(client_optimizer={"learning_rate": 1e30}, batch_size=1)
-    train(settings, table, tmp_path)
+    with pytest.raises(InputError, match="diverged by round 3"):
+        train(settings, table, tmp_path)
     assert [row["nonfinite_clients"] for row in oracle.rows(tmp_path)] == [3, 3, 3]
-    np.testing.assert_array_equal(
-        oracle.final_weights(tmp_path), oracle.initial_weights(settings, table)
-    )
+    assert [row["model_delta_l2_norm"] for row in oracle.rows(tmp_path)] == [0, 0, 0]
     assert caplog.text.count("diverged") == 1
 
 

@@ -1,8 +1,9 @@
 """Tells a run that has diverged from one that only met a hard batch or an odd client."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,10 +12,27 @@ from training.writers import Row
 
 
 class Divergence(NamedTuple):
-    """Its `cause` in words, and whether the state before the row `was_bad` already."""
+    """Why a run must stop.
+
+    Attributes:
+        was_bad: Whether the state before the row was bad already.
+        good_until: The last step whose checkpoints are worth keeping, if not all are.
+        remedy: What to change, if it is not just any learning rate.
+    """
 
     cause: str
     was_bad: bool = False
+    good_until: int | None = None
+    verb: str = "diverged"
+    remedy: str | None = None
+
+
+class RowGuard(Protocol):
+    """A trainer's own guard. It is given every row in order, on a resume the earlier ones first."""
+
+    def add(self, row: Row) -> None: ...
+
+    def check(self, *, is_last: bool) -> Divergence | None: ...
 
 
 class Guard:
@@ -35,12 +53,14 @@ class Guard:
         usual = 1 if is_first else self.lowest
         if not loss <= self._growth * max(1, usual):
             # A skipped step or a clipped client can have any loss, so the weights get a hearing.
-            earlier = self._loss_of(before())
-            bound = self._growth * max(1, earlier if is_first else usual)
+            earlier = functools.cache(lambda: self._loss_of(before()))
+            usual = earlier() if is_first else usual
+            bound = self._growth * max(1, usual)
             if not self._loss_of(after) <= bound:
                 beyond = f", beyond the {bound:.3g} that max_loss_growth allows"
                 cause = f"the loss is {loss:.3g}{beyond if math.isfinite(loss) else ''}"
-                return Divergence(cause, was_bad=not earlier <= bound)
+                return Divergence(cause, was_bad=not earlier() <= bound)
+            loss = min(loss, usual)  # An odd client's loss in the first row must not set the bound.
         self.lowest = min(self.lowest, loss)
         return None
 

@@ -73,6 +73,9 @@ class Loop:
         run, schedule = self._run, self._schedule
         rows = [row for row in run.folder.read_metrics() if row.get(schedule.unit, 0) <= self.done]
         self.seconds = sum(row.get("seconds", 0) for row in rows)
+        if own := self._trainer.guard:
+            for kept in rows:
+                own.add(kept)
         if self._best:
             self._best.rewind(self.done, schedule.total)
         if sigterm.came:
@@ -89,6 +92,7 @@ class Loop:
                     row = self._evaluate(row)
                 media = run.task.media(served.of_state(self.state)) if is_scored else {}
                 write(row, media)  # Before the checkpoint, so that it never lacks its rows.
+                self._check_own(row)
                 if is_scored:
                     self._keep_if_best(row)
                 is_terminated = self._trainer.is_terminated() or sigterm.came
@@ -163,17 +167,29 @@ class Loop:
         split = "validation" if self._run.manifest.splits["validation"].examples else "train"
         return self._run.evaluate(state, split)["loss"]
 
+    def _check_own(self, row: writers.Row) -> None:
+        if own := self._trainer.guard:
+            own.add(row)
+            if found := own.check(is_last=self._is_over):
+                self._diverged(found)
+
     def _check_weights(self) -> None:
         if found := check_weights(self.state):
             self._diverged(found)
 
     def _diverged(self, found: Divergence) -> NoReturn:
+        if found.good_until is not None:  # Or they would be served as a trained model.
+            if self._best:
+                self._best.rewind(found.good_until, self._schedule.total)
+            for step in self._checkpoints.steps():
+                if step > found.good_until:
+                    self._checkpoints.remove(step)
         steps = self._checkpoints.steps()
         kept = f" The last good checkpoint is {self._checkpoints.path(steps[-1])}." if steps else ""
         rates = _RATES[self._run.mode]
         if getattr(self._run.settings, "embedding_optimizer", None):
             rates += " or that of embedding_optimizer"
         raise InputError(
-            f"Training diverged by {self._schedule.unit} {self.done:,}: {found.cause}.{kept} "
-            f"Lower {rates}, and start again with --overwrite."
+            f"Training {found.verb} by {self._schedule.unit} {self.done:,}: {found.cause}.{kept} "
+            f"{found.remedy or f'Lower {rates}'}, and start again with --overwrite."
         )

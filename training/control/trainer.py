@@ -4,6 +4,7 @@ from typing import Any
 
 from training import trees, writers
 from training.checkpoints import Attachment
+from training.control.guard import RowGuard
 
 
 class Trainer:
@@ -11,6 +12,8 @@ class Trainer:
 
     #: What checkpoints hold beside the state.
     attachment: Attachment | None = None
+    #: Finds the failures that neither the loss nor the weights show.
+    guard: RowGuard | None = None
 
     def initialize(self) -> trees.Tree:
         """The first state, with the weights that the task's model has at this moment."""

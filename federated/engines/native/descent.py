@@ -15,10 +15,10 @@ from federated.engines.native.pointers import Pointer, Room, at, located, native
 
 #: How many tables of offsets a pass needs.
 TABLES = 6
-#: The columns of the scores: the sum of a client's losses, its examples, and of a summed update
-#: its norm and its weight in the total, which is 0 if it diverged.
-SCORES = 4
-LOSS, EXAMPLES, NORM, WEIGHT = range(SCORES)
+#: The columns of the scores: the sum of a client's losses, its examples, its first batch's mean
+#: loss, and of a summed update its norm and its weight in the total, which is 0 if it diverged.
+SCORES = 5
+LOSS, EXAMPLES, FIRST_LOSS, NORM, WEIGHT = range(SCORES)
 
 
 class Facts(NamedTuple):
@@ -118,6 +118,8 @@ def descent(has_blocks: bool) -> Callable[..., None]:
                     elif has_blocks:
                         convolution.forward(room, layers[n], layers[n + 1], count)
                 score[LOSS] += _score(room, top, fixed, work, rows, count, rate)
+                if not score[EXAMPLES]:
+                    score[FIRST_LOSS] = score[LOSS] / count
                 score[EXAMPLES] += count
                 for n in range(last - 1, -1, -1):
                     if n >= fixed.blocks:

@@ -12,11 +12,12 @@ import tensorflow as tf
 from federated import faults
 from federated.aggregators.mean import Mean
 from federated.algorithms.fedavg import PLAIN
+from federated.divergence import exploded
 from federated.engines.chunks import Ends, Segment
-from federated.engines.client_work import ClientWork, rows_for
+from federated.engines.client_work import ClientWork, Counts, rows_for
 from federated.engines.exchange import CHUNK_BYTES, Simulation
 from federated.engines.lanes import Own, Program
-from federated.engines.native.descent import EXAMPLES, LOSS, NORM, SCORES, WEIGHT
+from federated.engines.native.descent import EXAMPLES, FIRST_LOSS, LOSS, NORM, SCORES, WEIGHT
 from federated.engines.native.learner import Broadcast, Learner, Lesson
 from federated.engines.native.network import Network
 from federated.engines.tracing import compile_once, specs_of
@@ -68,21 +69,24 @@ class _Averaging(NativeExchange):
         broadcast, mean = self._broadcast(state, round), self._work.chain.combiner
         assert isinstance(mean, Mean)
 
-        def run_lane(some: Sequence[Visit]) -> tuple[np.ndarray, np.ndarray]:
+        def run_lane(some: Sequence[Visit]) -> tuple[np.ndarray, np.ndarray, list[int]]:
             lessons = self._lessons(some, by_examples=mean.weighting == "examples")
             learnt = self._learner.train(broadcast, lessons, len(some), summed=True)
-            return learnt.scores, learnt.total
+            return learnt.scores, learnt.total, [visit.client.examples for visit in some]
 
-        scores, (total, *others) = zip(*self._simulation.lanes.each(run_lane, visits), strict=True)
+        found = self._simulation.lanes.each(run_lane, visits)
+        scores, (total, *others), sizes = zip(*found, strict=True)
         for other in others:
             total += other
-        kept = np.concatenate(scores)
-        kept = kept[kept[:, WEIGHT] > 0]
+        every = np.concatenate(scores)
+        is_kept = every[:, WEIGHT] > 0
+        is_sound = is_kept & ~exploded(every[:, LOSS], every[:, EXAMPLES], every[:, FIRST_LOSS])
+        kept, sound = every[is_kept], np.concatenate(sizes)[is_sound]
+        counts = Counts(len(kept), np.count_nonzero(kept[:, NORM] == 0), len(sound), sound.sum())
         sums = {
             "total": {"delta": self._learner.unpadded(total)},
             "weight": np.float32(kept[:, WEIGHT].sum()),
-            "kept": np.float32(len(kept)),
-            "zero": np.float32(np.count_nonzero(kept[:, NORM] == 0)),
+            "counts": np.array(counts, np.float64),
             "examples": kept[:, EXAMPLES].sum(),
             "loss": kept[:, LOSS].sum(),
             "tallies": {},
@@ -159,6 +163,7 @@ class _HandingOn(NativeExchange):
             local = {"weights": trees.unravel(state["weights"], trained.weights[number])}
             scores = trained.scores[number]
             client = {"local": local, "loss": scores[LOSS], "examples": scores[EXAMPLES]}
+            client["first_loss"] = scores[FIRST_LOSS]
             added, found = work.end(state, message, memory, client, segment)
             rows = {key: each.write(number, found[key]) for key, each in rows.items()}
             return number + 1, trees.add(sums, added), rows

@@ -146,7 +146,7 @@ def test_rounds_equal_numpy_with_uneven_clients_weighing_alike(
 @pytest.mark.exhaustive(but=["a larger update", "NaN in training"])
 def test_nothing_but_a_clipped_update_reaches_the_model(table, tmp_path, own, keys, scale):
     keys = {key: x.format(own=own) if isinstance(x, str) else x for key, x in keys.items()}
-    result = train(config(**keys), table, tmp_path)
+    result = train(config(max_loss_growth=None, **keys), table, tmp_path)
     assert_weights(tmp_path, numpy_rounds(table, POISSON, scale=scale))
     assert result["privacy"]["epsilon"] == POISSON.epsilon(NOISE, 6, 1e-5)
 

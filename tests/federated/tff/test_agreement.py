@@ -63,7 +63,7 @@ def assert_agree(settings, data, folder, *absent):
     )
     np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-5)
     for row, expected in zip(rows, our_rows, strict=True):
-        for column in ("zero_clients", *absent):
+        for column in ("zero_clients", "lost_clients", "lost_examples", *absent):
             del expected[column]
         assert row == pytest.approx(expected, rel=1e-3)
         assert row["model_delta_l2_norm"] > 1e-3
@@ -112,7 +112,8 @@ def test_quantization_errs_by_less_than_a_level(table, tmp_path):
 @pytest.mark.exhaustive
 def test_a_round_with_no_clients_gets_the_stated_noise(table, tmp_path):
     privacy = {"noise_multiplier": 2, "clip": "adaptive"}
-    settings = {**config(rounds=2, dropout=1.0, privacy=privacy), "model": named("mlp", hidden=600)}
+    settings = config(rounds=2, dropout=1.0, privacy=privacy, max_loss_growth=None)
+    settings["model"] = named("mlp", hidden=600)
     noised, (row, last) = on("tff", settings, table, tmp_path)
     assert row["clients"] == 0
     assert row["clipping_norm"] == pytest.approx(0.1) != last["clipping_norm"]

@@ -1,0 +1,149 @@
+"""Stops a run that its clients no longer train.
+
+The guard of the loss cannot see this. An update that is left out, zeroed or clipped does the
+weights no harm, so their loss stays about that of a guess.
+"""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from federated.config import FederatedConfig
+from federated.sampling import Cohort, Visit
+from training.control.guard import Divergence
+from training.writers import Row
+
+_EXPLOSION = 1000
+#: A window has at least so many of both, so that a few odd clients in a row do not fill it.
+_ROUNDS, _UPDATES = 5, 20
+_LOWER_RATE = "Lower federated.client_optimizer.learning_rate"
+
+
+def exploded(loss: Any, examples: Any, first: Any) -> Any:
+    """Whether a summed loss is far above the `first` mean loss, which counts as 1 at least.
+
+    It takes numbers, arrays or tensors. A loss that is NaN is for the caller to check.
+    """
+    bound = _EXPLOSION * examples
+    return (loss > bound) & (loss > bound * abs(first))
+
+
+class LostUpdates:
+    """Judges the latest rounds by their rows, so a resumed run needs no state to go on.
+
+    Args:
+        population: How many clients there are.
+        is_still: Whether a learning rate of 0 asks for a model that does not move.
+    """
+
+    def __init__(
+        self,
+        settings: FederatedConfig,
+        cohort: Callable[[int], Cohort],
+        population: int,
+        *,
+        is_still: bool,
+    ) -> None:
+        self._settings, self._cohort = settings, cohort
+        self._population, self._is_still = population, is_still
+        self._window: collections.deque[Row] = collections.deque()
+        self._visits: dict[int, Sequence[Visit]] = {}
+        #: The last round, and the updates in the window and how many of them were lost.
+        self._round = self._updates = self._lost = 0
+        self._is_first_window, self._is_trained, self._saw_faults = True, False, False
+        #: The round in which a faulty client may have spoilt the model for all the others.
+        self._spoilt: int | None = None
+
+    def add(self, row: Row) -> None:
+        if row["round"] != self._round + 1:  # The rows between were deleted, and may have trained.
+            self._is_first_window, self._is_trained = False, True
+        self._round = int(row["round"])
+        if not row["clients"]:
+            return
+        is_applied = row["clients"] > _lost(row) and (row["model_delta_l2_norm"] or self._is_still)
+        self._is_trained |= bool(is_applied)
+        self._saw_faults |= bool(row.get("faulty_clients"))
+        if self._saw_faults and row["model_delta_l2_norm"]:
+            self._spoilt = self._spoilt or self._round
+        self._window.append(row)
+        self._count(row, 1)
+        while (
+            len(self._window) > _ROUNDS and self._updates - self._window[0]["clients"] >= _UPDATES
+        ):
+            oldest = self._window.popleft()
+            self._count(oldest, -1)
+            self._visits.pop(int(oldest["round"]), None)
+            self._is_first_window = False
+
+    def check(self, *, is_last: bool) -> Divergence | None:
+        settings = self._settings
+        if settings.max_loss_growth is not None and self._spoilt in (None, self._round):
+            # Kept while they are at hand: fedbuff's clock goes back only by starting anew.
+            if visits := self._cohort(self._round).visits:
+                self._visits[self._round] = visits
+            is_full = len(self._window) >= _ROUNDS and self._updates >= _UPDATES
+            if (
+                self._lost
+                and (is_full or is_last or self._spoilt)
+                and (found := self._mostly_lost())
+            ):
+                return found
+        is_exempt = self._saw_faults or (settings.privacy and settings.max_loss_growth is None)
+        return self._untrained() if is_last and not (self._is_trained or is_exempt) else None
+
+    def _count(self, row: Row, sign: int) -> None:
+        self._updates += sign * int(row["clients"])
+        self._lost += sign * _lost(row)
+
+    def _mostly_lost(self) -> Divergence | None:
+        rows, lost = self._window, self._lost
+        for round in sorted({int(row["round"]) for row in rows} - self._visits.keys()):
+            self._visits[round] = self._cohort(round).visits  # Those from before a resume.
+        visits = [visit for each in self._visits.values() for visit in each]
+        examples = sum(row.get("lost_examples", 0) for row in rows)
+        cause = f"{lost:,} of the last {len(visits):,} updates"
+        if not self._is_most(lost, visits, lambda visit: 1):
+            # Under privacy no client may count for more than another.
+            if self._settings.privacy or not self._is_most(examples, visits, _examples):
+                return None
+            cause += f", with {examples / sum(map(_examples, visits)):.0%} of the examples,"
+        good_until = None
+        if not self._is_trained:
+            good_until = 0
+        elif self._is_first_window:
+            good_until = int(next(row["round"] for row in rows if _lost(row))) - 1
+        return self._diverged(cause, good_until)
+
+    def _is_most(self, lost: float, visits: Sequence[Visit], size: Callable[[Visit], int]) -> bool:
+        """Whether as much is `lost` as is left, beyond what faults and one odd client explain."""
+        honest: collections.Counter[str] = collections.Counter()
+        for visit in visits:
+            honest[visit.client.id] += 0 if visit.faulty else size(visit)
+        total = sum(map(size, visits))
+        odd = max(honest.values()) if self._population > 1 else 0
+        return lost - (total - honest.total()) - odd >= max(total - lost, 1)
+
+    def _untrained(self) -> Divergence:
+        if self._window and self._lost == self._updates:
+            return self._diverged("all the updates", good_until=0)
+        cause = "no client sent an update"
+        remedy = "Lower federated.dropout or stragglers, or raise clients_per_round or rounds"
+        if self._window:
+            cause = "no round changed the model"
+            remedy = "Raise the learning rates, or make federated.aggregator less coarse"
+        return Divergence(cause, verb="failed", remedy=remedy, good_until=0)
+
+    def _diverged(self, updates: str, good_until: int | None) -> Divergence:
+        cause, remedy = f"{updates} came from clients whose training diverged", _LOWER_RATE
+        if any(x for row in self._window for name, x in row.items() if "zeroed_clients" in name):
+            cause += ", or were zeroed"
+            remedy += " or raise the norm of zeroing"
+        return Divergence(cause, remedy=remedy, good_until=good_until)
+
+
+def _lost(row: Row) -> int:
+    return int(row.get("lost_clients", row["nonfinite_clients"]))
+
+
+def _examples(visit: Visit) -> int:
+    return visit.client.examples
