@@ -158,7 +158,10 @@ class Task:
         found = {"examples": round(examples), "loss": float(sums["loss"]) / examples}
         # The head finds its sums under the names that it gave them.
         hidden = {name: sums[f"head/{name}"] for name in found if f"head/{name}" in sums}
-        return found | naming.apart(self.head.metrics({**sums, **hidden}, examples), found)
+        own = self.head.metrics({**sums, **hidden}, examples)
+        if np.isnan(found["loss"]):  # Outputs of NaN still pick a class, and are right by chance.
+            own = {name: np.nan if isinstance(x, float) else x for name, x in own.items()}
+        return found | naming.apart(own, found)
 
     def _perturbed(self, weights: Weights, batch: Batch, seed: Any) -> Batch:
         """The adversary meets the step's own dropout and augmentation, and changes no state."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from federated.client_data import Rows
 from federated.config import FederatedConfig
+from federated.divergence import exploded
 from federated.engines.chunks import Work
 from federated.engines.exchange import Simulation
 from federated.evaluation import support
@@ -77,8 +78,7 @@ class SampleScorer:
             for member in self.sample.members(self.simulation.data):
                 trials.append(self._try(start, member, stops))
                 progress.update(len(trials))
-        together = np.sum([trial.losses for trial in trials], axis=0)
-        best = [_least(t.losses if t.checked >= _ENOUGH_TO_CHOOSE else together) for t in trials]
+        best = _best_stops(trials)
         kept = (trial.sums[place] for trial, place in zip(trials, best, strict=True))
         lengths = {"most_steps": steps, "steps": [stops[place] for place in best]}
         return sample_scores(self.task, kept) | lengths
@@ -121,6 +121,18 @@ class SampleScorer:
 
 def _batches(windows: Iterable[Rows], batch_size: int) -> int:
     return sum(-(-len(rows[0]) // batch_size) for rows in windows)
+
+
+def _best_stops(trials: Sequence[_Trial]) -> list[int]:
+    """A client that diverged has no say in the others' stop, and takes none where it had."""
+    losses, checked = np.array([t.losses for t in trials]), np.array([[t.checked] for t in trials])
+    scored = np.array([[sums["loss"] for sums in trial.sums] for trial in trials])
+    is_finite = np.isfinite(losses) & np.isfinite(scored)
+    lowest = np.min(losses / np.maximum(checked, 1), where=is_finite & (checked > 0), initial=1e30)
+    is_sound = is_finite & ~exploded(losses, checked, lowest)
+    together = losses[is_sound.all(axis=1)].sum(axis=0)
+    shared = np.where(is_sound, together, np.inf)
+    return list(map(_least, np.where(checked >= _ENOUGH_TO_CHOOSE, losses, shared)))
 
 
 def _least(losses: np.ndarray) -> int:

@@ -28,12 +28,17 @@ def summarize(clients: Sequence[Metrics]) -> dict[str, Any]:
         "examples": sum(client["examples"] for client in clients),
     }
     for name in dict.fromkeys(name for client in clients for name in client if name != "examples"):
-        values = [client[name] for client in clients if name in client]
+        values = [_score(client, name) for client in clients if name in client]
         rises = "hit_rate_" in name or "ndcg_" in name or name == "window_accuracy"
         summary[name] = _spread(np.array(values), rises or _HIGHER_IS_BETTER.get(name))
         if len(values) < len(clients):  # A client with one class has no AUC.
             summary[name]["clients"] = len(values)
     return summary
+
+
+def _score(client: Metrics, name: str) -> float:
+    """A model that diverged is still right by chance."""
+    return client[name] if math.isfinite(client["loss"]) else math.nan
 
 
 def _spread(values: np.ndarray, higher_is_better: bool | None) -> dict[str, float]:

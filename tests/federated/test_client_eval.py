@@ -149,17 +149,24 @@ def test_fine_tuning_that_diverges_is_counted_and_leaves_valid_json(table, tmp_p
     train(config(client_eval={"fine_tune": fine_tune}), table, tmp_path)
     found = json.loads((tmp_path / "result.json").read_text(), parse_constant=pytest.fail)["test"]
     assert found["fine_tuned"]["seen"]["loss"]["mean"] is None
+    assert found["fine_tuned"]["seen"]["accuracy"]["mean"] is None
     assert found["fine_tuned"]["seen"]["nonfinite_clients"] > 0
     assert found["seen"]["nonfinite_clients"] == found["unseen"]["nonfinite_clients"] == 0
 
 
 def test_a_summary_ranks_a_diverged_client_last_and_knows_what_it_cannot_rank():
     clients = [{"examples": 1, "loss": float(n), "mine": float(n)} for n in range(11)]
-    clients[0] |= {"loss": math.nan, "auc": 0.75}
+    clients[0] |= {"loss": math.nan}
+    clients[1] |= {"auc": 0.75}
     found = summarize(clients)
     assert found["loss"] == {"mean": math.inf, "median": 6, "worst_tenth": math.inf}
     assert found["auc"] == {"mean": 0.75, "median": 0.75, "worst_tenth": 0.75, "clients": 1}
-    assert found["mine"] == {"mean": 5, "median": 5, "lowest_tenth": 0.5, "highest_tenth": 9.5}
+    assert found["mine"] == {
+        "mean": math.inf,
+        "median": 6,
+        "lowest_tenth": 1.5,
+        "highest_tenth": math.inf,
+    }
 
 
 @pytest.mark.parametrize(

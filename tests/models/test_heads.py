@@ -7,6 +7,7 @@ import tensorflow as tf
 from models import losses
 from models.heads import ClassHead
 from pipeline.manifest import LabelInfo
+from pipeline.preprocess import Batch
 
 
 @pytest.fixture
@@ -157,3 +158,11 @@ def test_thousands_of_classes_do_not_cost_their_square():
     assert found["confusion"]["labels"] == [*names[-100:], None]
     assert [row[-2:] for row in found["confusion"]["counts"][-2:]] == [[1, 0], [1, 1]]
     assert found["recall"] == pytest.approx(2 / 3)
+
+
+def test_outputs_of_nan_are_not_right_by_chance(make_task):
+    task = make_task("linear", "binary")[0]
+    batch = Batch({}, tf.constant([0.0, 0.0, 1.0]), tf.ones(3))
+    sums = task.sums_by(lambda _: tf.fill([3, 1], np.nan), batch)
+    found = task.metrics(tf.nest.map_structure(np.asarray, sums))
+    assert np.isnan([found[name] for name in ("loss", "accuracy", "auc")]).all()
