@@ -13,7 +13,7 @@ from federated.sampling import Cohort, Visit
 from training.control.guard import Divergence
 from training.writers import Row
 
-_EXPLOSION = 1000
+EXPLOSION = 1000
 #: A window has at least so many of both, so that a few odd clients in a row do not fill it.
 _ROUNDS, _UPDATES = 5, 20
 _LOWER_RATE = "Lower federated.client_optimizer.learning_rate"
@@ -24,7 +24,7 @@ def exploded(loss: Any, examples: Any, first: Any) -> Any:
 
     It takes numbers, arrays or tensors. A loss that is NaN is for the caller to check.
     """
-    bound = _EXPLOSION * examples
+    bound = EXPLOSION * examples
     return (loss > bound) & (loss > bound * abs(first))
 
 

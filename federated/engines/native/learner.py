@@ -75,7 +75,7 @@ class Learner:
     def padded(self, weights: Weights) -> np.ndarray:
         padded = _aligned(self._layout.weights)
         for name, cells in self._layout.cells(padded).items():
-            cells[...] = np.reshape(weights[name], cells.shape)
+            cells[...] = np.asarray(weights[name]).reshape(cells.shape)
         return padded
 
     def unpadded(self, padded: np.ndarray) -> dict[str, np.ndarray]:
