@@ -65,7 +65,7 @@ class _Leader(Trainer):
 
     def __init__(self, team: Team, trainer: Trainer) -> None:
         self._team, self._trainer, self._began = team, trainer, False
-        self.attachment = trainer.attachment
+        self.attachment, self.guard = trainer.attachment, trainer.guard
 
     def initialize(self) -> trees.Tree:
         return self._trainer.initialize()

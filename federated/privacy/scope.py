@@ -43,6 +43,8 @@ def not_covered(
         found.append(f"whatever the vectors hold that were loaded for {named}")
     if settings.watched:
         found.append("the choice of the best and the last round, by exact validation scores")
+    if settings.max_loss_growth is not None:
+        found.append("whether and when the run stops because most clients' updates are lost")
     if settings.loss_growth:
         found.append("whether and when max_loss_growth stops the run, by the clients' exact losses")
     return [

@@ -121,6 +121,11 @@ def test_all_end_together_when_the_run_is_done_or_refused(pair, table):
         assert all("Another trainer is writing" in error for error in pair.end(2, 2)[1])
 
 
+def test_all_stop_when_the_clients_diverge(pair):
+    pair.start(config(client_optimizer={"learning_rate": 1e30}, batch_size=1))
+    assert all("Training diverged by round 4" in error for error in pair.end(2, 2)[1])
+
+
 def _tf_config(cluster, job="worker", index=0):
     return json.dumps({"cluster": cluster, "task": {"type": job, "index": index}})
 

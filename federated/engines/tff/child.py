@@ -64,11 +64,15 @@ def wrap_model(graph: Any, plan: Plan, weights: tuple[tuple[Any, ...], ...]) -> 
         return collections.OrderedDict.fromkeys(plan["sums"], tf.constant(0.0, tf.float64))
 
     def add_batch(sums: Any, labels: Any, batch_output: Any, sample_weight: Any = None) -> Any:
-        _, loss, examples, failed = sums.values()
+        _, loss, examples, failed, first, *_ = sums.values()
         total = tf.cast(batch_output.predictions[1], tf.float64)
         failed = tf.where(tf.math.is_finite(total), failed, 1.0)
         counted = 1 - failed, loss + total, examples + tf.cast(labels, tf.float64)
-        values = [*(tf.where(failed > 0, tf.zeros_like(x), x) for x in counted), failed]
+        first = tf.where(examples > 0, first, total / tf.cast(labels, tf.float64))
+        kept, loss, examples = (tf.where(failed > 0, tf.zeros_like(x), x) for x in counted)
+        bound = plan["explosion"] * examples * tf.maximum(tf.abs(first), 1)
+        sound = kept * tf.cast(loss <= bound, tf.float64)
+        values = kept, loss, examples, failed, first, sound, sound * examples
         return collections.OrderedDict(zip(sums, values, strict=True))
 
     x = tuple(tf.TensorSpec(shape, dtype) for shape, dtype in plan["batch"])

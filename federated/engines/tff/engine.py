@@ -10,6 +10,7 @@ import tensorflow as tf
 from federated.aggregators.chain import Chain
 from federated.algorithms.fedavg import FedAvg
 from federated.config import FederatedConfig
+from federated.divergence import EXPLOSION
 from federated.engines import Outcome
 from federated.engines.client_work import ClientWork
 from federated.engines.exchange import Simulation
@@ -21,7 +22,10 @@ from training import trees
 from training.trees import Tree
 
 #: What the wrapped model sums over a cohort, in this order. TFF nests them among its own metrics.
-_SUMS = ("fedbeam_clients", "fedbeam_loss", "fedbeam_examples", "fedbeam_failed")
+_SUMS = (
+    *("fedbeam_clients", "fedbeam_loss", "fedbeam_examples", "fedbeam_failed"),
+    *("fedbeam_first_loss", "fedbeam_sound", "fedbeam_sound_examples"),
+)
 #: Our columns, by the last part of the path to TFF's measurement.
 _COLUMNS = {
     "zeroed_count": "zeroed_clients",
@@ -72,9 +76,11 @@ class TffEngine:
         assert self._link is not None
         new = {**state, "round": tf.constant(cohort.round, tf.int64)}
         facts: Mapping[str, Any] = {"seconds": 0.0, "metrics": {}}
+        trained = 0
         if cohort.visits or self._settings.privacy:  # Noise is added even if nobody came.
             given = {"weights": state["weights"], "tff": state["tff"] | self._rates(cohort.round)}
             arrays = trees.flatten(given) | self._batches(cohort)
+            trained = int(arrays["batches/0"].sum())
             steps = [visit.steps for visit in cohort.visits]
             facts, answer = self._link.ask(Message({"steps": steps}, arrays))
             like = trees.select(state, ["weights", "tff"])
@@ -90,6 +96,7 @@ class TffEngine:
         if self._settings.privacy:
             found = _under_privacy(found, state["tff"])
         metrics = self._metrics(len(cohort.visits), found, float(trees.norm(moved)))
+        metrics |= _lost(cohort, found, trained, metrics)
         return Outcome(new, {**metrics, "tff_seconds": round(facts["seconds"], 6)}, {})
 
     def _check(self, most_examples: int) -> None:
@@ -122,6 +129,7 @@ class TffEngine:
             "weights": [task.trainable, task.frozen],
             "batch": [(spec.shape.as_list(), spec.dtype.name) for spec in self._specs],
             "sums": _SUMS,
+            "explosion": EXPLOSION,
         }
         arrays = trees.flatten({"weights": task.initial_weights(), "graph": files})
         reply = link.build(Message(facts, arrays))
@@ -169,7 +177,7 @@ class TffEngine:
     def _metrics(self, clients: int, found: Mapping[str, float], moved: float) -> dict[str, float]:
         by_name = {path.rpartition("/")[2]: value for path, value in found.items()}
         # A process of the user's own need not report the model's sums.
-        kept, loss, examples, _ = (by_name.get(name, 0) for name in _SUMS)
+        kept, loss, examples, *_ = (by_name.get(name, 0) for name in _SUMS)
         metrics = {
             "clients": clients,
             "nonfinite_clients": clients - round(kept) if _SUMS[0] in by_name else 0,
@@ -183,6 +191,18 @@ class TffEngine:
             if theirs in by_name:
                 metrics[ours] = round(by_name[theirs]) if "count" in theirs else by_name[theirs]
         return metrics | {name: clients * size for name, size in self._bytes.items()}
+
+
+def _lost(
+    cohort: Cohort, found: Mapping[str, float], trained: int, metrics: Mapping[str, float]
+) -> dict[str, float]:
+    """TFF tells how many updates it zeroed but not whose, so those add no examples."""
+    by_name = {path.rpartition("/")[2]: value for path, value in found.items()}
+    clients, held = len(cohort.visits), sum(client.examples for client in cohort.clients)
+    diverged = clients - round(by_name.get("fedbeam_sound", clients))
+    unused = metrics["nonfinite_clients"] + metrics.get("zeroed_clients", 0)
+    share = 1 - by_name.get("fedbeam_sound_examples", trained) / trained if trained else 0
+    return {"lost_clients": max(diverged, unused), "lost_examples": round(share * held)}
 
 
 def _under_privacy(found: Mapping[str, float], state: Tree) -> dict[str, float]:

@@ -63,7 +63,9 @@ def assert_agree(settings, data, folder, *absent):
     )
     np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-5)
     for row, expected in zip(rows, our_rows, strict=True):
-        for column in ("zero_clients", "lost_clients", "lost_examples", *absent):
+        if row.get("zeroed_clients"):
+            del row["lost_examples"], expected["lost_examples"]
+        for column in ("zero_clients", *absent):
             del expected[column]
         assert row == pytest.approx(expected, rel=1e-3)
         assert row["model_delta_l2_norm"] > 1e-3
@@ -77,6 +79,17 @@ def test_the_engines_agree(case, table, tmp_path):
         assert 0 < sum(row[column] for row in rows) < 15
     if case == "mimelite":
         assert rows[0]["client_learning_rate"] > rows[2]["client_learning_rate"] > 0
+
+
+@pytest.mark.parametrize("rate", [30, 1e30], ids=["exploding", "not finite"])
+@pytest.mark.exhaustive(but=["exploding"])
+def test_the_engines_stop_alike_when_clients_diverge(table, tmp_path, rate):
+    clipping = [named("clipping", norm=0.01)]
+    settings = config(rounds=2, batch_size=1, client_optimizer=sgd(rate), aggregator=clipping)
+    settings["model"] = named("mlp", hidden=[32, 32], activation="elu")
+    for engine in ("compiled", "tff"):
+        with pytest.raises(InputError, match="diverged by round 2: 10 of the last 10 updates"):
+            on(engine, settings, table, tmp_path / engine)
 
 
 def test_the_engines_agree_on_a_cnn_with_dropout(tmp_path):
