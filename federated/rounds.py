@@ -18,6 +18,7 @@ from federated.memories import Memories
 from federated.privacy.budget import Budget
 from federated.sampling import Cohort
 from pipeline.errors import InputError
+from training.control.profiler import profiling
 from training.controller import Trainer
 from training.optimizers import Optimizer
 from training.trees import Tree
@@ -74,7 +75,7 @@ class RoundTrainer(Trainer):
     def advance(self, state: Tree, start: int, stop: int) -> tuple[Tree, dict[str, float]]:
         assert stop == start + 1, "each round has a row of its own"
         profiled = stop in self._settings.profile_rounds
-        profile = tf.profiler.experimental.Profile(self._profile_folder) if profiled else None
+        profile = profiling(self._profile_folder) if profiled else None
         with profile or contextlib.nullcontext():
             outcome = self._with_retries({k: v for k, v in state.items() if k != _PRIVACY}, stop)
         self._check(stop, outcome.metrics)

@@ -40,7 +40,7 @@ def add_common_flags(parser: argparse.ArgumentParser) -> None:
         help="change one config key, as in federated.rounds=20; repeatable, VALUE is YAML",
     )
     parser.add_argument(
-        "--overwrite", action="store_true", help="start again, replacing what the output holds"
+        "--overwrite", action="store_true", help="start again, replacing what fedbeam wrote there"
     )
     parser.add_argument(
         "--verbose", action="store_true", help="show TensorFlow's and Beam's logs, and tracebacks"

@@ -16,9 +16,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from models import naming
 from models.task import Task
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError
+from pipeline.manifest import SPLITS
 from pipeline.reader import Reader
 from training import run_folder, served, summaries, trees
 from training.checkpoints import folder_name
@@ -34,6 +36,9 @@ from training.table_files.load import load_tables
 __all__ = ["Controller", "Schedule", "Trainer"]
 
 log = logging.getLogger("fedbeam")
+
+#: Keys of a result that readers act on, though not every run has them.
+_RESERVED = ("format_version", "figures", "privacy", "best", "stopped_early")
 
 
 class _Start(NamedTuple):
@@ -179,8 +184,11 @@ class Controller(Request):
     def _with_findings(self, result: dict[str, Any], state: trees.Tree) -> dict[str, Any]:
         for find in (self.task.findings, *self.task.audits):
             entries, figures = find(served.of_state(state))
-            for name, value in entries.items():
-                result[name] = result[name] | value if name in result else value
+            splits = {name: own for name, own in entries.items() if name in result.keys() & SPLITS}
+            for name, own in splits.items():
+                result[name] |= naming.apart(own, result[name])
+            others = {name: value for name, value in entries.items() if name not in splits}
+            result |= naming.apart(others, {*result, *_RESERVED})
             for name, image in figures.items():
                 path = f"{run_folder.FIGURES}/{name}.png"
                 self.folder.write(path, summaries.png(image))

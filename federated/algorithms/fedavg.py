@@ -55,7 +55,8 @@ class FedAvg:
     def initialize(self) -> Tree:
         """The server's first state. The engine counts its `round` up before each round."""
         weights = self.task.initial_weights()
-        optimizer = self.server_optimizer.initialize(self.trainable(weights))
+        untrained = trees.select(weights, self.task.untrained)
+        optimizer = self.server_optimizer.initialize(self.trainable(weights), untrained)
         return {"round": tf.zeros([], tf.int64), "weights": weights, "optimizer": optimizer}
 
     def initial_memory(self) -> Tree:

@@ -100,14 +100,14 @@ class ServerStep:
         server = {key: part for key, part in state.items() if key != "aggregator"}
         if chain.combiner.needs_no_clients:  # Who came is then not to be told.
             turnout = tf.constant(simulation.cohort_size / simulation.population)
-            new = algorithm.server_update(server, update, turnout)
+            new = self._updated(server, update, turnout)
         else:
             usual = chain.combiner.weight(tf.constant(simulation.mean_examples))
             turnout = sums["weight"] / (simulation.population * usual)
             # With no update, momentum alone must not move the model.
             new = tf.cond(
                 counts.kept > 0,
-                lambda: algorithm.server_update(server, update, turnout),
+                lambda: self._updated(server, update, turnout),
                 lambda: server,
             )
         aggregator, metrics = chain.finish_stages(
@@ -125,6 +125,14 @@ class ServerStep:
         stacked = tf.stack([tf.cast(value, tf.float64) for value in tally.values()])
         engines = {"round": state["round"], "aggregator": aggregator}
         return algorithm.end_round(new) | engines, stacked
+
+    def _updated(self, server: Tree, update: Tree, turnout: tf.Tensor) -> Tree:
+        algorithm = self._algorithm
+        new = algorithm.server_update(server, update, turnout)
+        if not algorithm.server_optimizer.moving_average:
+            return new
+        untrained = trees.select(new["weights"], algorithm.task.untrained)
+        return {**new, "optimizer": algorithm.server_optimizer.average(new["optimizer"], untrained)}
 
 
 def _is_count(name: str, value: float) -> bool:

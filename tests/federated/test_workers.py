@@ -118,7 +118,7 @@ def test_all_end_together_when_the_run_is_done_or_refused(pair, table):
     assert [json.loads(out) for out in pair.end(0, 0)[0]] == [result] * 2
     with pair.run.lock():
         pair.start(config())
-        assert all("Another trainer is writing" in error for error in pair.end(2, 2)[1])
+        assert all("Another command is writing" in error for error in pair.end(2, 2)[1])
 
 
 def test_all_stop_when_the_clients_diverge(pair):

@@ -1,5 +1,6 @@
 """Every command that has an output spares what it did not write, and a refusal changes nothing."""
 
+import json
 import random
 import shutil
 from pathlib import Path
@@ -26,7 +27,8 @@ from models.task import Task
 
 class Drawing(Task):
     def findings(self, weights):
-        return Findings(figures={"own": Image(np.zeros((2, 2, 1)))})
+        entries = {"test": {"loss": -1}, "checkpoint": "mine"}
+        return Findings(entries, {"own": Image(np.zeros((2, 2, 1)))})
 
 def build(spec):
     outputs = keras.layers.Dense(spec.outputs)(spec.embed("item", 2))
@@ -137,6 +139,12 @@ def test_foreign_files_and_links_stay_whole(project, name, tmp_path, pytestconfi
             plant(out, each, outside, rng, link=is_used or rng.random() < 0.4)
         attempt(out, overwrite=is_used or rng.random() < 0.5)
     assert "refused" in ends
+
+
+def test_a_tasks_findings_replace_nothing_in_the_result(project):
+    result = json.loads((project / "run/result.json").read_text())
+    assert (result["own_checkpoint"], result["test"]["own_loss"]) == ("mine", -1)
+    assert result["checkpoint"].startswith("best/") and result["test"]["loss"] > 0
 
 
 def test_raw_data_called_dataset_json_makes_no_run(project, tmp_path):

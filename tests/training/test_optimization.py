@@ -12,6 +12,7 @@ from pipeline.reader import Reader
 from tests import oracle
 from training import gradients, served, trees
 from training import run as central
+from training.checkpoints import Checkpoints
 from training.config import CentralConfig
 from training.experiment import Experiment
 from training.optimization import loss_scale
@@ -235,6 +236,43 @@ def test_a_plateau_and_an_average_steer_a_run_and_survive_a_resume(table, tmp_pa
         oracle.losses(w, x, y).mean() for w in (average, oracle.final_weights(tmp_path / "a"))
     ]
     assert [result["test"]["loss"] == pytest.approx(s, rel=1e-5) for s in scores] == [True, False]
+
+
+@pytest.mark.parametrize("mode", ["central", "federated"])
+def test_batch_norm_statistics_are_averaged_with_the_weights(table, net, tmp_path, mode):
+    optimizer = {"name": "sgd", "learning_rate": 1, "moving_average": 0.7}
+    if mode == "central":
+        keys = {"steps": 4, "steps_per_checkpoint": 1, "optimizer": optimizer, "batch_size": 16}
+    else:
+        keys = {"rounds": 4, "rounds_per_checkpoint": 1, "server_optimizer": optimizer}
+        keys["clients_per_round"] = 2
+    config = {"model": net(norm=True), mode: keys | {"xla": False, "keep_checkpoints": 4}}
+    {"central": central, "federated": federated}[mode].train(config, table, tmp_path)
+    each = [Checkpoints(f"{tmp_path}/checkpoints").load(step) for step in (4, 3, 2, 1)]
+    weights = served.of_run(str(tmp_path))[1]
+    assert "norm/moving_variance" in weights
+    for name, value in weights.items():
+        latest = [leaves[f"weights/{name}"] for leaves in each]
+        np.testing.assert_allclose(value, np.average(latest, 0, 0.7 ** np.arange(4)), atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["central", "federated"])
+def test_the_scale_of_example_weights_changes_nothing(make_dataset, tmp_path, mode):
+    rng, found = np.random.default_rng(0), []
+    x, weights = rng.normal(size=(3, 120)), rng.lognormal(size=120)
+    columns = {**dict(zip("abc", x, strict=True)), "kind": x.argmax(axis=0), "user": "pqr" * 40}
+    keys = {"label": {"column": "kind"}, "client": {"column": "user"}, "example_weight": "w"}
+    length = {"steps": 5} if mode == "central" else {"rounds": 3, "clients_per_round": 2}
+    config = {"model": oracle.MODEL, mode: length | {"xla": False}}
+    for scale in (1 / weights.sum(), 3e4):
+        cells = ["" if n % 9 == 0 else scale * w for n, w in enumerate(weights)]
+        data = make_dataset(
+            columns | {"w": cells}, features=dict.fromkeys("abc", "numeric"), **keys
+        )
+        run = tmp_path / str(scale)
+        {"central": central, "federated": federated}[mode].train(config, data, run)
+        found.append(oracle.final_weights(run))
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_lookahead_is_refused_where_steps_are_asynchronous(table):

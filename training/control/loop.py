@@ -53,19 +53,13 @@ class Loop:
         found = self._checkpoints.restore(self._with_control(self._trainer.initialize()))
         if found is None:
             return False
-        unit, total = self._schedule.unit, self._schedule.total
-        if found.step > total:
-            raise InputError(
-                f"{self._run.folder.path} has already trained for {found.step} {unit}s, and "
-                f"the config asks for {total}. Choose another output, or pass --overwrite."
-            )
         self.done, self.state = found
         control = self.state.pop(_CONTROL)
         self._guard.lowest = float(control["lowest_loss"])
         self._patience.record = float(control["record"])
         self._patience.waited = int(control["waited"])
         self._trainer.restored(self.state)
-        log.info("%s: resuming after %s %d.", self._run.mode, unit, self.done)
+        log.info("%s: resuming after %s %d.", self._run.mode, self._schedule.unit, self.done)
         return True
 
     def train(self, sigterm: Sigterm) -> None:
@@ -91,6 +85,7 @@ class Loop:
                 if is_scored:
                     row = self._evaluate(row)
                 media = run.task.media(served.of_state(self.state)) if is_scored else {}
+                run.reader.check_unchanged()
                 write(row, media)  # Before the checkpoint, so that it never lacks its rows.
                 self._check_own(row)
                 if is_scored:

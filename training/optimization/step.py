@@ -124,9 +124,7 @@ class Step:
 
     def _started(self, weights: Weights) -> Tree:
         untrained = {name: weights[name] for name in self.task.untrained if name in weights}
-        optimizer = self.optimizer.average(
-            self.optimizer.initialize(self._main(weights)), untrained
-        )
+        optimizer = self.optimizer.initialize(self._main(weights), untrained)
         state = {"weights": weights, "optimizer": optimizer}
         if own := self.plan.optimizer:
             state[_EMBEDDING], state["weights"] = own.initialize(weights)

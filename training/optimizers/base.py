@@ -55,7 +55,8 @@ class Optimizer:
         """`step` counts from 1."""
         raise NotImplementedError
 
-    def initialize(self, weights: Tree) -> Tree:
+    def initialize(self, weights: Tree, untrained: Tree | None = None) -> Tree:
+        """Of the `untrained` weights it keeps only a moving average; see `average`."""
         slots = {name: self.slots(value) for name, value in weights.items()}
         state = {"step": tf.zeros([], tf.int64), "slots": slots}
         if self.plateau:
@@ -63,7 +64,8 @@ class Optimizer:
         if self.lookahead:
             state["slow"] = dict(weights)
         if self.moving_average:
-            state[AVERAGE] = dict(weights)
+            statistics = {name: x for name, x in (untrained or {}).items() if x.dtype.is_floating}
+            state[AVERAGE] = weights | statistics
         return state
 
     def evaluated(self, state: Tree, row: Mapping[str, float]) -> Tree:
@@ -111,11 +113,10 @@ class Optimizer:
         """
         if not self.moving_average:
             return state
-        latest = {name: value for name, value in latest.items() if value.dtype.is_floating}
-        before = {name: value for name, value in state[AVERAGE].items() if name in latest}
-        if before:
-            latest = _averaged(before, latest, self.moving_average, state["step"])
-        return {**state, AVERAGE: state[AVERAGE] | latest}
+        latest = {name: value for name, value in latest.items() if name in state[AVERAGE]}
+        before = trees.select(state[AVERAGE], list(latest))
+        after = _averaged(before, latest, self.moving_average, state["step"])
+        return {**state, AVERAGE: state[AVERAGE] | after}
 
     def _clipped(self, gradients: Tree) -> Tree:
         if most := self.clipvalue:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from models import naming
 from models.attacks.config import Robustness
 from models.task import Task, Weights
 from pipeline import dataset, schema, storage
@@ -209,7 +210,8 @@ class _Scorer:
         weights = trained.fitting(arrays)
         with self._reader.unchanged():
             sums = self._evaluator.sums(weights, self._split)
-            metrics = task.metrics(sums) | task.head.details(sums)
+            metrics = task.metrics(sums)
+            metrics |= naming.apart(task.head.details(sums), metrics)
             if self._audit:
                 metrics |= self._audit(weights, [self._split]).entries[self._split]
         scores = trained.folder.write_versioned(name, {**header, "metrics": metrics})

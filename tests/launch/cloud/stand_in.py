@@ -205,7 +205,7 @@ class Python(Program):
         section = {"training.run": "central", "federated.run": "federated"}[self.words[2]]
         arguments = [*map(self.local, self.arguments), f"--set={section}.strategy=one_device"]
         site = Path(self.flags["config"]).with_name("venv") / "site"
-        env = {"PYTHONPATH": str(site), "PATH": os.defpath}
+        env = {"PYTHONPATH": str(site), "PATH": os.defpath, "GOOGLE_SERVICE_ACCOUNT": os.devnull}
         return subprocess.call([python, *arguments, *flags], env=env)
 
     def end(self, by="SERVICE"):
