@@ -77,8 +77,7 @@ def run_sections(
     for name, trainer in trainers.items():
         trainer.check(config)
         report.check_output(os.path.join(output, report.REPORT))
-        if overwrite or not RunFolder(folders[name]).is_ours():
-            RunFolder(folders[name]).check()
+        RunFolder(folders[name]).check_early(overwrite=overwrite)
 
     in_cluster = bool(os.environ.get("TF_CONFIG"))
     with pipeline.run.preparing(config, data, overwrite=overwrite, beam_args=beam_args) as prepared:

@@ -57,7 +57,7 @@ class Output:
     what: ClassVar[str]
     #: The names of which one must be ours for any file in the folder to be. Write one first.
     marks: ClassVar[Sequence[str]] = ()
-    #: The patterns that users' own files may match too. They are in the way only of a write.
+    #: The patterns that users' own files may match too. Such a file is only not replaced.
     shared: ClassVar[Sequence[str]] = ()
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -75,14 +75,14 @@ class Output:
         present = (mark for mark in self.marks if storage.is_file(self / mark))
         return not self.marks or any(self._is_proved(mark, rules) for mark in present)
 
-    def check(self) -> None:
-        """Refuses if anything stands where the command may write."""
+    def check(self, *tops: str) -> None:
+        """Refuses if anything stands where the command may write: under `tops`, or else at all."""
         if not self.path:
             raise InputError("--output is empty. Name a folder.")
         if storage.is_local(self.path) and storage.kind(self.path) and not os.path.isdir(self.path):
             raise InputError(f"{self.path} is a file. The output must be a folder.")
         is_ours = self.is_ours()
-        for name, kind, rules in self._scan(()):
+        for name, kind, rules in self._scan(tops):
             if kind != "file" or not rules:
                 raise self._in_the_way(name, kind)
             is_own = is_ours and self._is_proved(name, rules)
@@ -95,7 +95,7 @@ class Output:
             return []
         order = [rule.parts for rule in self._rules()]
         found = [
-            (-1 if _is_draft(name) else order.index(rules[0].parts), name)
+            (len(order) if _is_draft(name) else order.index(rules[0].parts), name)
             for name, kind, rules in self._scan(tops)
             if kind == "file" and rules and self._is_proved(name, rules)
         ]
@@ -201,7 +201,7 @@ class Output:
                     yield from visit(f"{name}/", deeper)
                 elif kind == "file" and own:
                     yield name, kind, own
-                elif not all(rule.is_shared for rule in fitting):
+                elif deeper or not all(rule.is_shared for rule in own):
                     yield name, kind, []
 
         return visit("", self._rules())

@@ -190,8 +190,7 @@ class Controller(Request):
             others = {name: value for name, value in entries.items() if name not in splits}
             result |= naming.apart(others, {*result, *_RESERVED})
             for name, image in figures.items():
-                path = f"{run_folder.FIGURES}/{name}.png"
-                self.folder.write(path, summaries.png(image))
+                path = self.folder.write_figure(name, summaries.png(image))
                 result.setdefault("figures", []).append(path)
         return result
 

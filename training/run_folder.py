@@ -33,7 +33,7 @@ _PROFILE = rf"{TENSORBOARD}/plugins/profile/.+/.+{re.escape(PROFILE)}"
 
 
 class RunFolder(outputs.Output):
-    what, marks, shared = "a run", (DATASET,), (_FIGURE, _EVALUATION, _PROFILE)
+    what, marks, shared = "a run", (DATASET,), (_FIGURE,)
 
     def files(self) -> Mapping[str, outputs.Proof]:
         """A half-cleared run must look neither finished nor foreign, so the result goes first."""
@@ -110,6 +110,19 @@ class RunFolder(outputs.Output):
         self.write(DATASET, manifest.to_json().encode())
         self.write(INPUTS, inputs.to_json())
         self.write(CONFIG, config_yaml.dump(inputs.config).encode())
+
+    def write_figure(self, name: str, png: bytes) -> str:
+        """Returns its path in the run. Its name shows too late to refuse, so it gives way."""
+        path = f"{FIGURES}/{name}.png"
+        while storage.kind(self / path):
+            path = f"{path.removesuffix('.png')}_.png"
+        self.write(path, png)
+        return path
+
+    def check_early(self, *, overwrite: bool) -> None:
+        """Refuses what it can before there is a dataset. A run that is done needs no writing."""
+        if overwrite or not self.is_ours():
+            self.check()
 
     def is_live(self) -> bool | None:
         """Whether a trainer holds the folder. None where there are no locks to tell by."""

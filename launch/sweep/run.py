@@ -77,11 +77,14 @@ def _get_ready(
 
     Every refusal comes before anything in the folder is replaced.
     """
+    from training.run_folder import RESULT, RunFolder
+
     folder.check()
     earlier = folder.read_result()
     for trial in planned:
         folder.check_folder(trial.data)
         folder.check_folder(trial.run)
+        RunFolder(folder / trial.run).check_early(overwrite=overwrite)
     due: list[Trial] = []
     places, causes = {}, {}
     with contextlib.ExitStack() as replacing:
@@ -108,11 +111,8 @@ def _get_ready(
         log.warning("sweep: the trials on %s are left out: %s", folder / data, cause)
     if overwrite:
         folder.clear(keeping=places)
-    if (
-        overwrite
-        or not earlier
-        or any(storage.exists(folder / f"{run}/result.json") for run in runs)
-    ):
+    changes_a_result = any(storage.exists(folder / f"{run}/{RESULT}") for run in runs)
+    if overwrite or changes_a_result or not earlier:
         folder.begin()
     failures = {trial.run: causes[trial.data] for trial in planned if trial.data in causes}
     return [trial for trial in planned if trial.run in runs], failures

@@ -51,9 +51,9 @@ class DatasetFolder(outputs.Output):
             return None
         return Manifest.from_json(storage.read(path), path)
 
-    def check(self) -> None:
+    def check(self, *tops: str) -> None:
         """Unlike other outputs, a new dataset shares its folder with nothing."""
-        super().check()
+        super().check(*tops)
         for path in () if self.is_ours() else storage.walk(self.path):
             if os.path.basename(path) not in _LITTER:
                 raise InputError(

@@ -147,6 +147,13 @@ def test_a_tasks_findings_replace_nothing_in_the_result(project):
     assert result["checkpoint"].startswith("best/") and result["test"]["loss"] > 0
 
 
+def test_a_figure_gives_way_to_the_users_own(project, tmp_path):
+    plant(tmp_path, "figures/own.png", None, None, link=False)
+    for _ in range(2):
+        assert commands(project)["central"](tmp_path, True)["figures"] == ["figures/own_.png"]
+    assert theirs(tmp_path).keys() == {"figures/own.png"}
+
+
 def test_raw_data_called_dataset_json_makes_no_run(project, tmp_path):
     for name in ("dataset.json", "figures/plot.png", "checkpoints/bert.pt"):
         plant(tmp_path, name, None, None, link=False)

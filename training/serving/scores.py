@@ -61,9 +61,9 @@ def evaluate(
     """
     if not dataset.split_of(dataset.read_manifest(data), split).examples:
         raise InputError(f"The {split} split of {os.fspath(data)} is empty. Give another --split.")
+    (folder := RunFolder(run)).check(run_folder.EVALUATIONS)
     if config is not None:
         write_untrained(config, data, run)
-    folder = RunFolder(run)
     given = {"attacks": attacks, "examples": attack_examples}
     robustness = {key: value for key, value in given.items() if value is not None}
     follower = _Follower(folder, data, split, new_client, robustness)

@@ -91,9 +91,9 @@ class _Dump(outputs.Output):
     def files(self) -> Mapping[str, outputs.Proof]:
         return {f"{re.escape(t)}/{naming.SHARD.pattern}": parquet.is_ours for t in self._tables}
 
-    def check(self) -> None:
+    def check(self, *tops: str) -> None:
         """A table's folder holds nothing else, as `load_tables` reads all that is in it."""
-        super().check()
+        super().check(*tops)
         for folder in filter(storage.is_folder, (self / table for table in self._tables)):
             for name in storage.listing(folder):
                 if not naming.SHARD.fullmatch(name):
