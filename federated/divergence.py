@@ -107,12 +107,15 @@ class LostUpdates:
             if self._settings.privacy or not self._is_most(examples, visits, _examples):
                 return None
             cause += f", with {examples / sum(map(_examples, visits)):.0%} of the examples,"
-        good_until = None
+        return self._diverged(cause, self.good_until(self._round))
+
+    def good_until(self, done: int) -> int | None:
+        if self._round < done - 1:  # The rows between were deleted, and may have trained.
+            return None
         if not self._is_trained:
-            good_until = 0
-        elif self._is_first_window:
-            good_until = int(next(row["round"] for row in rows if _lost(row))) - 1
-        return self._diverged(cause, good_until)
+            return 0
+        lossy = (int(row["round"]) - 1 for row in self._window if _lost(row))
+        return next(lossy, None) if self._is_first_window else None
 
     def _is_most(self, lost: float, visits: Sequence[Visit], size: Callable[[Visit], int]) -> bool:
         """Whether as much is `lost` as is left, beyond what faults and one odd client explain."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from federated.config import FederatedConfig
 from models.config import model_config
+from pipeline import user_code
 from pipeline.command import launch, start_tensorflow, unlogged
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
@@ -78,6 +79,7 @@ def check_cohort(size: int, clients: int, data: str | os.PathLike[str]) -> None:
         )
 
 
+@user_code.frozen()
 def train(
     config: ConfigLike,
     data: str | os.PathLike[str],

@@ -2,10 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from launch import report
+from pipeline import outputs, user_code
 from pipeline.command import start_tensorflow
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
@@ -32,6 +34,15 @@ class Outcome:
     report: str | None
 
 
+class _Experiment(outputs.Output):
+    """Its dataset and its runs are outputs of their own."""
+
+    what = "an experiment"
+
+    def files(self) -> Mapping[str, outputs.Proof]:
+        return {re.escape(report.REPORT): report.is_report}
+
+
 def run_experiment(
     config: ConfigLike,
     output: str | os.PathLike[str],
@@ -53,6 +64,7 @@ def run_experiment(
     return with_report(outcome, output)
 
 
+@user_code.frozen()
 def run_sections(
     config: Config, output: str, *, overwrite: bool, beam_args: Sequence[str] = ()
 ) -> Outcome:
@@ -76,7 +88,7 @@ def run_sections(
     folders = {name: os.path.join(output, name) for name in trainers}
     for name, trainer in trainers.items():
         trainer.check(config)
-        report.check_output(os.path.join(output, report.REPORT))
+        _Experiment(output).check()
         RunFolder(folders[name]).check_early(overwrite=overwrite)
 
     in_cluster = bool(os.environ.get("TF_CONFIG"))
@@ -85,12 +97,16 @@ def run_sections(
             federated.run.check(config, prepared.folder)
         asked = {n: t.request(config, prepared.manifest, folders[n]) for n, t in trainers.items()}
         due = [name for name in trainers if not asked[name].check_output(overwrite=overwrite)]
+        if len(asked) == 2 and "central" in due and not overwrite:
+            asked["federated"].check_follows(asked["central"])
         # The first trainer is its own trial, unless an old dataset is about to go.
         for name in due if prepared.folder != data else due[1:]:
             # A cluster or a TPU can be joined only before TensorFlow's first operation.
             if not in_cluster and not any(map(_is_for_tpu, asked.values())):
                 with trainers[name].rehearsal(config, prepared.folder) as controller:
-                    controller.rehearse()
+                    controller.rehearse(
+                        load=asked[name].can_load(asked.values(), overwrite=overwrite)
+                    )
     manifest = prepared.manifest
     if not trainers:
         return Outcome(data, manifest, results={}, report=None)

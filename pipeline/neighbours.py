@@ -9,12 +9,14 @@ from pathlib import Path
 
 from fedbeam_guard import PACKAGES
 
+_INSTALLED = ("site-packages", "dist-packages")
+
 
 def of(file: Path) -> list[Path]:
     """The files that its import statements reach, directly or not. A package goes whole."""
     folder = file.parent
-    # A user's folder comes last on the path, so whatever is installed wins over it.
-    installed = [entry for entry in sys.path if os.path.abspath(entry) != str(folder)]
+    # Whatever is installed wins over a user's module of its name.
+    installed = [entry for entry in sys.path if os.path.basename(entry) in _INSTALLED]
     seen = {*sys.stdlib_module_names, *PACKAGES, "fedbeam_guard"}
     found, unread = [], [file]
     while unread:

@@ -4,31 +4,18 @@ A plug-in is a function or class. Its keyword-only parameters are its config key
 annotations are their schema, so a plug-in is one file whether it is ours or a user's.
 """
 
-import contextlib
-import contextvars
 import dataclasses
-import functools
-import hashlib
 import importlib
 import inspect
-import os
-import sys
 import traceback
-import types
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic
 
-from pipeline import neighbours, schema
+from pipeline import schema
 from pipeline.errors import InputError, suggest
-
-_STORED: contextvars.ContextVar[Mapping[str, bytes]] = contextvars.ContextVar(
-    "stored", default=types.MappingProxyType({})
-)
-#: The content of each neighbour of a user's file, when that was last loaded.
-_IMPORTED: dict[str, bytes] = {}
+from pipeline.user_code import Code, execute
 
 
 class Choice(schema.Section):
@@ -129,21 +116,12 @@ def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return parameters
 
 
-def read_user_file(path: str, key: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError as error:
-        raise InputError(f"{key}: cannot read {path}: {error.strerror}.") from None
-
-
-def load_user_code(reference: str, key: str, source: bytes | None = None) -> Callable[..., Any]:
-    """The function or class that `file.py:name` refers to. With its `source`, it needs no file."""
+def load_user_code(reference: str, key: str, code: Code | None = None) -> Callable[..., Any]:
+    """The function or class that `file.py:name` refers to. With its `code`, it needs no file."""
     path, _, name = reference.rpartition(":")
-    if source is None:
-        source = _STORED.get().get(path) or read_user_file(path, key)
+    code = code or Code.read(path, key)
     try:
-        module = _execute(path, source, _fresh_neighbours(path))
+        module = execute(code)
     except Exception as error:
         raise user_code_error(error, path, key) from error
     callables = {found: value for found, value in vars(module).items() if callable(value)}
@@ -151,39 +129,6 @@ def load_user_code(reference: str, key: str, source: bytes | None = None) -> Cal
         public = [found for found in callables if not found.startswith("_")]
         raise InputError(f"{key}: {path} defines no function '{name}'. {suggest(name, public)}")
     return callables[name]
-
-
-@contextlib.contextmanager
-def stored_files(sources: Mapping[str, bytes]) -> Iterator[None]:
-    """In the block, these stand for the users' files of those paths, whatever those now hold."""
-    token = _STORED.set(sources)
-    try:
-        yield
-    finally:
-        _STORED.reset(token)
-
-
-def _fresh_neighbours(path: str) -> tuple[bytes, ...]:
-    """The content of the modules beside it that it imports. Python would not read an edit anew."""
-    now = {str(file): file.read_bytes() for file in neighbours.of(Path(path))}
-    if any(_IMPORTED.get(file, content) != content for file, content in now.items()):
-        for name, module in list(sys.modules.items()):
-            if inspect.getattr_static(module, "__file__", None) in now:
-                del sys.modules[name]
-    _IMPORTED.update(now)
-    return tuple(now.values())
-
-
-@functools.cache
-def _execute(path: str, source: bytes, imported: tuple[bytes, ...]) -> types.ModuleType:
-    # A name of our own making, because the file may well be called models.py.
-    module = types.ModuleType(f"fedbeam_user_{hashlib.sha256(path.encode()).hexdigest()[:12]}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module
-    if (folder := os.path.dirname(path)) not in sys.path:
-        sys.path.append(folder)  # Last, so that it can import its neighbours but hides nothing.
-    exec(compile(source, path, "exec"), vars(module))
-    return module
 
 
 def user_code_error(error: BaseException, path: str, key: str) -> InputError:

@@ -84,11 +84,11 @@ class Controller(Request):
                 result = self._result(loop)
             return folder.write_result(result)
 
-    def rehearse(self) -> None:
-        """Raises what a new run would before it trains, but reads no other run and writes none."""
+    def rehearse(self, *, load: bool) -> None:
+        """Raises what a new run would before it trains. With `load`, of its first weights too."""
         with input_errors():
             self._check()
-            self._first_state()
+            self._start() if load else self._first_state()
 
     def metric_names(self) -> Iterator[str]:
         """Those that a result will have for validation, first the ones that cost less to find."""

@@ -1,22 +1,16 @@
 """`inputs.json`: what a run was trained from beside its dataset, so that a change is noticed."""
 
-import ast
-import contextlib
-import logging
 import os
-import posixpath
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import pydantic
 
-from pipeline import checked_json, neighbours, plugins, storage
+from pipeline import checked_json, storage
 from pipeline.errors import InputError
 from pipeline.manifest import SourceFile, check_format_version
 from pipeline.source_files import fingerprint, has_changed
-
-log = logging.getLogger("fedbeam")
+from pipeline.user_code import Code
 
 FORMAT_VERSION = 1
 
@@ -39,7 +33,7 @@ class Inputs(pydantic.BaseModel):
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
-        code = {key: _read_code(path) for key, path in _user_files(config).items()}
+        code = {key: Code.read(path, key).texts() for key, path in _user_files(config).items()}
         found = _weight_files(config).items()
         files = {key: list(map(fingerprint, paths)) for key, paths in found}
         return cls(config=config, code=code, files=files)
@@ -56,38 +50,32 @@ class Inputs(pydantic.BaseModel):
     def to_json(self) -> bytes:
         return checked_json.dumps(self.model_dump())
 
-    def settings(self, edited: Mapping[str, Any]) -> dict[str, Any]:
-        """The `config`, but with each file where an `edited` copy of it says that it has moved."""
-        return _moved(self.config, edited)
-
     def changes(self, config: Mapping[str, Any]) -> Iterator[str]:
         """The files that the same settings would now read otherwise, of those that are here."""
-        for key, path in _user_files(config).items():
-            yield from _edited(path, self.code.get(key, {}))
+        for path, code in self.code_in(config).items():
+            yield from code.differences(Code.read(path, "code"))
         for key, paths in _weight_files(config).items():
             before = self.files.get(key, [])
             if paths and len(paths) != len(before):
                 yield f"the list of files for {key}"
             yield from (p for f, p in zip(before, paths, strict=False) if has_changed(f, p))
 
-    @contextlib.contextmanager
-    def own_code(self, config: Mapping[str, Any], run: str) -> Iterator[None]:
-        """In the block, the users' files in `config` load as they were when `run` was trained."""
-        stored = {}
-        for key, path in _user_files(config).items():
-            if not (code := self.code.get(key)):
-                continue
-            edited = list(_edited(path, code))
-            if modules := [each for each in edited if each != path]:
-                raise InputError(
-                    f"{modules[0]} has changed since {run} was trained, or is gone. Put it back "
-                    "as that run's inputs.json has it, or train again."
-                )
-            if edited:
-                log.info("%s is no longer as it was, so the copy in %s is used.", path, run)
-            stored[path] = _as_bytes(next(iter(code.values())))
-        with plugins.stored_files(stored):
-            yield
+    def code_in(self, config: Mapping[str, Any]) -> dict[str, Code]:
+        """The users' files that `config` names as the run was trained with them, by path."""
+        named = ((key, path) for key, path in _user_files(config).items() if key in self.code)
+        return {path: Code.from_texts(path, self.code[key]) for key, path in named}
+
+
+def moved(value: Any, other: Any, within: str = "") -> Any:
+    """A config, with each path where `other` has a file of that name. Only names with `within`."""
+    if isinstance(value, dict) and isinstance(other, dict):
+        return {key: moved(each, other.get(key), within) for key, each in value.items()}
+    if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
+        return [moved(*pair, within) for pair in zip(value, other, strict=True)]
+    if not (isinstance(value, str) and isinstance(other, str) and os.path.isabs(value)):
+        return value
+    name = os.path.basename(value)
+    return other if name == os.path.basename(other) and within in name else value
 
 
 def _user_files(values: Any, key: str = "") -> dict[str, str]:
@@ -112,38 +100,3 @@ def _weight_files(config: Mapping[str, Any]) -> dict[str, list[str]]:
             matches = (storage.match(each) or [each] * storage.is_folder(each) for each in patterns)
             found[f"{mode}.load_tables.{table}"] = [path for some in matches for path in some]
     return found
-
-
-def _read_code(path: str) -> dict[str, str]:
-    file = Path(path)
-    names = (each.relative_to(file.parent).as_posix() for each in (file, *neighbours.of(file)))
-    return {n: storage.read(f"{file.parent}/{n}").decode(errors="surrogateescape") for n in names}
-
-
-def _as_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _edited(path: str, code: Mapping[str, str]) -> Iterator[str]:
-    """The files of `code` that now differ by more than comments and layout, or are gone."""
-    for name, text in code.items():
-        file = posixpath.join(posixpath.dirname(path), name)
-        now = storage.read_if_present(file)
-        if now is None or _syntax(now) != _syntax(_as_bytes(text)):
-            yield file
-
-
-def _syntax(source: bytes) -> str | bytes:
-    try:
-        return ast.dump(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return source
-
-
-def _moved(value: Any, edited: Any) -> Any:
-    if isinstance(value, dict) and isinstance(edited, dict):
-        return {key: _moved(each, edited.get(key)) for key, each in value.items()}
-    if isinstance(value, list) and isinstance(edited, list) and len(value) == len(edited):
-        return list(map(_moved, value, edited))
-    are_paths = isinstance(value, str) and isinstance(edited, str) and os.path.isabs(value)
-    return edited if are_paths and os.path.basename(value) == os.path.basename(edited) else value

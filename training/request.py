@@ -1,7 +1,7 @@
 """A run as its config asks for it, held against what the output holds. It takes no model."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from models.config import model_config
@@ -44,6 +44,26 @@ class Request:
             return result
         folder.check()
         return None
+
+    def can_load(self, others: Iterable["Request"], *, overwrite: bool) -> bool:
+        """Whether it will load first weights that need not wait for one of the `others`."""
+        if not overwrite and Checkpoints(self.folder / CHECKPOINTS).steps():
+            return False
+        return not any(map(self._starts_from, others))
+
+    def check_follows(self, source: "Request") -> None:
+        """Refuses now what `check_output` would, once `source` had trained on."""
+        result, unit = source.folder.read_result(), source.schedule.unit
+        trains_on = result and result[f"{unit}s"] != source.schedule.total
+        if trains_on and self._starts_from(source) and storage.exists(self.folder / WARM_START):
+            raise InputError(
+                f"{self.folder.path} started from {source.folder.path}, which would now train on. "
+                f"Delete {self.folder.path} to have it start again from there, or pass --overwrite."
+            )
+
+    def _starts_from(self, other: "Request") -> bool:
+        start = self.settings.warm_start
+        return bool(start and storage.resolve(start.run) == storage.resolve(other.folder.path))
 
     def _free_keys(self) -> list[str]:
         """Where evaluations steer a run, their schedule is no longer mere reporting."""

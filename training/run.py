@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from models.config import model_config
+from pipeline import user_code
 from pipeline.command import launch, start_tensorflow, unlogged
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
@@ -72,6 +73,7 @@ def _optimizer(config: Config, settings: CentralConfig, replicas: int) -> Plugin
     return OPTIMIZERS.bind(settings.optimizer, "central.optimizer")
 
 
+@user_code.frozen()
 def train(
     config: ConfigLike,
     data: str | os.PathLike[str],

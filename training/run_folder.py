@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pipeline import config_yaml, dataset, outputs, storage
+from pipeline import config_yaml, dataset, outputs, storage, user_code
 from pipeline.config import describe_differences, differences
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest, check_format_version, is_manifest
 from training import checkpoints, summaries, writers
-from training.inputs import Inputs
+from training.inputs import Inputs, moved
 
 FORMAT_VERSION = 1
 
@@ -62,17 +62,16 @@ class RunFolder(outputs.Output):
         values = config_yaml.parse(self._require(CONFIG).decode(errors="replace"), self / CONFIG)
         if not isinstance(values, dict):
             raise InputError(f"{self / CONFIG} is damaged. Start again with --overwrite.")
-        return inputs.settings(values) if (inputs := self.read_inputs()) else values
+        return moved(inputs.config, values) if (inputs := self.read_inputs()) else values
 
     def read_inputs(self) -> Inputs | None:
         """None for a run from before they were recorded."""
         content = storage.read_if_present(self / INPUTS)
         return None if content is None else Inputs.from_json(content, self / INPUTS)
 
-    def own_code(self, config: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:
-        """In the block, the users' files that `config` names load as they were in training."""
-        inputs = self.read_inputs()
-        return inputs.own_code(config, self.path) if inputs else contextlib.nullcontext()
+    def read_code(self, config: Mapping[str, Any]) -> dict[str, user_code.Code]:
+        """The users' files that `config` names as they were in training, by path."""
+        return inputs.code_in(config) if (inputs := self.read_inputs()) else {}
 
     def read_manifest(self) -> Manifest:
         return Manifest.from_json(self._require(DATASET), self / DATASET)
@@ -132,7 +131,9 @@ class RunFolder(outputs.Output):
         """Refuses a run of other settings, data or code. Keys in `free` may differ."""
         if not any(storage.exists(self / name) for name in (CONFIG, METRICS, RESULT)):
             return  # It was stopped as it began.
-        old = self.read_config()
+        old, inputs = self.read_config(), self.read_inputs()
+        if inputs:  # Code is known by its text, so its file may move.
+            old = moved(old, config, within=".py:")
         if other := sorted(old.keys() - config.keys()):
             raise InputError(f"{self.path} holds a {other[0]} run. {REMEDY}")
         within = tuple(f"{key}." for key in free)  # A free section's own keys are free too.
@@ -147,7 +148,7 @@ class RunFolder(outputs.Output):
         if found:
             changes = describe_differences(found)
             raise InputError(f"{self.path} holds a run with other settings: {changes}. {REMEDY}")
-        for file in inputs.changes(config) if (inputs := self.read_inputs()) else ():
+        for file in inputs.changes(config) if inputs else ():
             raise InputError(f"{self.path} was trained before {file} changed. {REMEDY}")
 
     def _require(self, name: str) -> bytes:

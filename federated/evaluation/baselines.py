@@ -22,6 +22,7 @@ from federated.evaluation.trivial import trivial_scores
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
 from models.task import Weights
+from pipeline import user_code
 from pipeline.command import unlogged
 from pipeline.config import Config
 from pipeline.errors import InputError
@@ -47,7 +48,7 @@ def score_baselines(folder: RunFolder, data: str, alone: TrainAlone | None) -> d
     Args:
         alone: How clients train alone, which only a federated run's can. None leaves that out.
     """
-    with folder.own_code(values := folder.read_config()):
+    with user_code.frozen(folder.read_code(values := folder.read_config())):
         return _score(folder, values, data, alone)
 
 

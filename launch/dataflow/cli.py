@@ -48,8 +48,6 @@ def _script(job: Job, flags: argparse.Namespace) -> str:
     steps = [["cd", os.getcwd()]]  # Where the paths among the flags start.
     if job.target:
         steps.append(shell.python("launch.cloud.wheel", job.target, _WORK))
-    if job.transform:
-        steps.append(shell.python("launch.cloud.neighbours_wheel", str(job.transform), _WORK))
     own = [f"--config={flags.config}", f"--output={job.output}"]
     own += [f"--set={override}" for override in flags.overrides]
     own += [f"--{switch}" for switch in ("overwrite", "verbose") if vars(flags)[switch]]

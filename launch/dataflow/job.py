@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
-from launch.cloud import names, neighbours_wheel, wheel
-from pipeline import neighbours, storage
+from launch.cloud import names, wheel
+from pipeline import storage
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
-from pipeline.plugins import read_user_file
 from pipeline.run import prepare
+from pipeline.user_code import Code
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +24,11 @@ class Job:
     Attributes:
         flags: Beam's, but for those of the wheels.
         target: Which wheel of fedbeam the workers need, unless their image holds it.
-        transform: The user's file, if the workers need modules from beside it.
     """
 
     output: str
     flags: list[str]
     target: wheel.Target | None
-    transform: Path | None
 
     @classmethod
     def plan(
@@ -67,22 +65,17 @@ class Job:
         words += beam_args
         dataflow.check_options(flags.parse(words).get_all_options())
 
-        transform = None
         if data.transform:
-            read_user_file(data.transform.path, "data.transform")
-            transform = Path(data.transform.path)
+            Code.read(data.transform.path, "data.transform")
         sources = [data.source, *(join.source for join in (data.join or {}).values())]
         has_tfds = any(source.format == "tfds" for source in sources)
         target: wheel.Target = "dataflow-tfds" if has_tfds else "dataflow"
-        has_neighbours = transform and neighbours.of(transform)
-        return cls(output, words, None if image else target, transform if has_neighbours else None)
+        return cls(output, words, None if image else target)
 
     @property
     def wheels(self) -> list[str]:
         """Their file names."""
-        return [wheel.file_name()] * bool(self.target) + [neighbours_wheel.WHEEL] * bool(
-            self.transform
-        )
+        return [wheel.file_name()] * bool(self.target)
 
 
 def prepare_on_dataflow(
@@ -100,8 +93,6 @@ def prepare_on_dataflow(
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as folder:
         if job.target:
             wheel.build(job.target, Path(folder))
-        if job.transform:
-            neighbours_wheel.pack(job.transform, Path(folder))
         packages = [f"--extra_package={os.path.join(folder, name)}" for name in job.wheels]
         return prepare(config, job.output, overwrite=overwrite, beam_args=job.flags + packages)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from launch.experiment import Outcome, run_sections, with_report
+from pipeline import user_code
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
 
@@ -18,6 +19,7 @@ PRIVATE = Path(__file__).with_name("private.yaml")
 DEFAULT_OUTPUT = "fedbeam-demo"
 
 
+@user_code.frozen()
 def run_demo(
     output: str | os.PathLike[str] = DEFAULT_OUTPUT,
     *,

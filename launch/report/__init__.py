@@ -34,7 +34,7 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
         from launch.report.measuring import add_baselines
 
         add_baselines(list(found), os.fspath(data))
-    page = render([folders.read_run(path, name) for path, name in found.items()])
+    page = render(folders.read_runs(found))
     with outputs.create_file(output, _WHAT, is_report) as file:
         file.write(page.encode(errors="backslashreplace"))
 

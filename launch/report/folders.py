@@ -1,8 +1,10 @@
 """Finds the runs in the folders that a report is given, names them, and reads them."""
 
+import collections
+import dataclasses
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from launch.report.runs import Run
@@ -34,6 +36,33 @@ def short_names(paths: Sequence[str]) -> list[str]:
         if len(set(names)) == len(names):
             break
     return names
+
+
+def read_runs(names: Mapping[str, str]) -> list[Run]:
+    """By their folders. Where runs had other code in one file, their configs say so."""
+    runs = [read_run(path, name) for path, name in names.items()]
+    versions: dict[str, list[Any]] = collections.defaultdict(list)
+    numbers: list[dict[str, int]] = []
+    for folder, run in zip(names, runs, strict=True):
+        numbers.append({})
+        for path, code in RunFolder(folder).read_code(run.config).items():
+            if (syntax := code.syntax()) not in versions[path]:
+                versions[path].append(syntax)
+            numbers[-1][path] = versions[path].index(syntax) + 1
+    edited = ({path: n for path, n in own.items() if len(versions[path]) > 1} for own in numbers)
+    return [
+        dataclasses.replace(run, config=_with_versions(run.config, own))
+        for run, own in zip(runs, edited, strict=True)
+    ]
+
+
+def _with_versions(value: Any, numbers: Mapping[str, int]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_versions(each, numbers) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_versions(each, numbers) for each in value]
+    number = isinstance(value, str) and numbers.get(value.rpartition(":")[0])
+    return f"{value} (version {number})" if number else value
 
 
 def read_run(path: str, name: str) -> Run:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import logging
 import os
 import subprocess
@@ -14,7 +15,7 @@ from typing import IO
 
 from launch.sweep.folder import SweepFolder
 from launch.sweep.trials import Trial
-from pipeline import config_yaml, processes
+from pipeline import config_yaml, processes, user_code
 from pipeline.job.runner.local import cores
 
 log = logging.getLogger("fedbeam")
@@ -77,9 +78,13 @@ def metric_names(trials: Sequence[Trial], data: Mapping[str, str], wanted: str) 
 
 
 def _job_text(trial: Trial) -> bytes:
+    """The sweep has checked the data and read the code, so no later edit reaches a trial."""
     config = trial.config
     place = {"folder": config.folder or os.getcwd(), "origin": config.origin}
-    return config_yaml.dump({**place, **config.values}).encode()
+    with user_code.frozen() as read:
+        code = {path: each.texts() for path, each in read.items()}
+    values = {key: value for key, value in config.values.items() if key != "data"}
+    return config_yaml.dump({**place, **values, "code": json.dumps(code)}).encode()
 
 
 def _worker(

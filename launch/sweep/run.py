@@ -13,7 +13,7 @@ from launch.sweep import pool, space, summary, trials
 from launch.sweep.folder import SweepFolder
 from launch.sweep.summary import Sweep
 from launch.sweep.trials import Trial
-from pipeline import storage
+from pipeline import storage, user_code
 from pipeline.command import start_tensorflow
 from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
@@ -22,6 +22,7 @@ from pipeline.run import Prepared
 log = logging.getLogger("fedbeam")
 
 
+@user_code.frozen()
 def run_sweep(
     config: ConfigLike,
     output: str | os.PathLike[str],

@@ -5,7 +5,8 @@ one job after the other, until it comes to NAME.
 """
 
 import contextlib
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -14,6 +15,7 @@ import training.run
 from pipeline import command, config_yaml
 from pipeline.config import Config
 from pipeline.errors import InputError
+from pipeline.user_code import Code, frozen
 
 
 def main(argv: Sequence[str]) -> int:
@@ -22,26 +24,31 @@ def main(argv: Sequence[str]) -> int:
 
 
 def _train(job: str, data: str, run: str) -> None:
-    trainer, config = _read(job)
-    trainer.train(config, data, run)
+    with _opening(job) as (trainer, config):
+        trainer.train(config, data, run)
 
 
 def _list_metrics(wanted: str, file: str, *jobs: str) -> None:
     with open(file, "w", encoding="utf-8") as names:
         for job, data in zip(jobs[::2], jobs[1::2], strict=True):
-            trainer, config = _read(job)
-            # Its trial will fail for the same reason, and say it.
-            with contextlib.suppress(InputError), trainer.rehearsal(config, data) as controller:
+            with (
+                contextlib.suppress(InputError),  # Its trial will fail for that reason, and say it.
+                _opening(job) as (trainer, config),
+                trainer.rehearsal(config, data) as controller,
+            ):
                 for name in controller.metric_names():
                     print(name, file=names)
                     if name == wanted:
                         return
 
 
-def _read(job: str) -> tuple[ModuleType, Config]:
+@contextlib.contextmanager
+def _opening(job: str) -> Iterator[tuple[ModuleType, Config]]:
     values = config_yaml.parse(Path(job).read_text(encoding="utf-8"), job)
     folder, origin = values.pop("folder"), values.pop("origin")
-    return training.run if "central" in values else federated.run, Config(values, folder, origin)
+    code = json.loads(values.pop("code")).items()
+    with frozen({path: Code.from_texts(path, texts) for path, texts in code}):
+        yield training.run if "central" in values else federated.run, Config(values, folder, origin)
 
 
 if __name__ == "__main__":

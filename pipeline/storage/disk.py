@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -64,6 +65,8 @@ def create(path: str, *, staging: str | None, replace: bool, sync: bool) -> Iter
             for each in {staging or folder, folder}:
                 os.makedirs(each, exist_ok=True)
             with open(draft, "xb") as file:
+                with contextlib.suppress(OSError):  # A file that was kept private stays so.
+                    shutil.copymode(path, draft)
                 yield file
                 if sync:
                     file.flush()

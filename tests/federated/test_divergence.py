@@ -123,6 +123,15 @@ def test_a_late_divergence_spares_the_checkpoint_and_stops_a_resumed_run_alike(l
     trials.assert_same(tmp_path / "resumed", tmp_path / "alone")
 
 
+def test_no_checkpoint_of_exploded_clients_stays_when_the_loss_tells_first(table, tmp_path):
+    keys = {"algorithm": "fedbuff", "rounds_per_checkpoint": 1, "clients_per_round": 2}
+    settings = config(sgd(1e9), batch_size=8, xla=False, evaluate_on=[], **keys)
+    with pytest.raises(InputError, match="the loss is") as caught:
+        train(settings | {"model": oracle.MODEL}, table, tmp_path)
+    assert "last good" not in str(caught.value)
+    assert_nothing_to_serve(tmp_path)
+
+
 def test_rounds_by_rows_stop_too(line, tmp_path):
     (tmp_path / "rows.py").write_text(
         "import keras\n"

@@ -181,6 +181,21 @@ def test_predictions_that_a_user_has_added_to_are_theirs(project, tmp_path):
         predict(project / "run", project / "rows.csv", output)
 
 
+def test_an_export_that_fails_leaves_the_one_before(project, tmp_path, monkeypatch):
+    export(project / "run", tmp_path, format="tflite")
+    before, read = contents(tmp_path), Path.read_bytes
+
+    def fail_late(path):
+        if path.name == "variables.index":
+            raise OSError("No space left on device")
+        return read(path)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(Path, "read_bytes", fail_late)
+        export(project / "run", tmp_path)
+    assert before.items() <= contents(tmp_path).items()
+
+
 def test_a_users_own_conversion_stays_in_an_export(project, tmp_path):
     export(project / "run", tmp_path)
     plant(tmp_path, "model.tflite", None, None, link=False)
@@ -198,6 +213,7 @@ def test_a_users_own_conversion_stays_in_an_export(project, tmp_path):
         (["central.steps=3", "federated.batch_size=7"], False, "batch_size"),
         (["data.split.test=0.3", "federated.clients_per_round=9"], True, "out/data. Set it to 4"),
         (["data.features={user: categorical}"], True, "item"),
+        (["data.split.test=0.3", "federated.warm_start=nowhere"], True, "nowhere is not a run"),
     ],
 )
 def test_fedbeam_run_refuses_before_any_stage_changes(

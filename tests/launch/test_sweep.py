@@ -195,6 +195,20 @@ def test_what_would_spoil_trials_is_refused_before_any(config, tmp_path, grid, m
     assert not (tmp_path / "out" / "runs").exists()
 
 
+def test_an_edit_during_a_sweep_reaches_no_trial(config, tmp_path, monkeypatch):
+    own, start = tmp_path / "own.py", pool._Job.start
+    own.write_text("from models.linear import build\n")
+
+    def edit_and_start(job):
+        own.write_text("raise ValueError\n")
+        (tmp_path / "rows.csv").write_text("x,y\n")
+        start(job)
+
+    monkeypatch.setattr(pool._Job, "start", edit_and_start)
+    sweep = run_sweep(load_config(config, ["model=own.py:build"]), tmp_path / "out")
+    assert len(sweep.best["central"].runs) == 1
+
+
 def test_a_folder_of_other_data_is_left_alone(config, tmp_path):
     (tmp_path / "data/base").mkdir(parents=True)
     (tmp_path / "data/base/rows.csv").write_text("mine")

@@ -1,5 +1,6 @@
 """A result, and whatever is served from it, describes what ran."""
 
+import importlib
 import random
 import shutil
 import sys
@@ -10,6 +11,7 @@ from PIL import Image
 
 import federated.run
 import training.run
+from launch.report import write_report
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
 from pipeline.manifest import Manifest
@@ -112,13 +114,33 @@ def test_an_edited_model_is_not_done_and_the_run_still_serves_its_own(project):
 
 
 def test_an_edited_module_beside_the_model_is_noticed_and_read_anew(project):
+    importlib.import_module("freshness_widths")  # As a notebook would have.
     project.train()
+    before = project.predictions()
     edit(project.folder / "freshness_widths.py", "3", "10")
-    for command in (project.train, project.predictions):
-        with pytest.raises(InputError, match=r"freshness_widths\.py (has )?changed"):
-            command()
+    with pytest.raises(InputError, match=r"freshness_widths\.py changed"):
+        project.train()
+    assert project.predictions() == before
     project.train(overwrite=True)
     assert served.of_run(str(project.run))[1]["dense/kernel"].shape == (1, 10)
+
+
+def test_a_project_that_has_moved_trains_on_and_a_copy_has_its_own_modules(project):
+    project.train()
+    copy = Project(shutil.copytree(project.folder, project.folder / "copy"))
+    assert copy.train("central.steps=5")["steps"] == 5
+    edit(copy.folder / "freshness_widths.py", "3", "10")
+    copy.train(overwrite=True)
+    assert served.of_run(str(copy.run))[1]["dense/kernel"].shape == (1, 10)
+
+
+def test_the_report_tells_versions_of_a_model_apart(project):
+    project.train()
+    first = shutil.move(project.run, project.folder / "first")
+    edit(project.folder / "own.py", "relu", "tanh")
+    project.train("seed=1")
+    write_report([first, project.run], page := project.folder / "report.html")
+    assert "own.py:build (version 2)" in page.read_text() and "2 seeds" not in page.read_text()
 
 
 def test_an_edited_algorithm_or_aggregator_is_not_done_nor_is_a_new_client_eval(project):

@@ -34,6 +34,9 @@ class RowGuard(Protocol):
 
     def check(self, *, is_last: bool) -> Divergence | None: ...
 
+    def good_until(self, done: int) -> int | None:
+        """As in `Divergence`, for a run that has diverged by step `done`."""
+
 
 class Guard:
     """Bounds the loss by `growth` times the lowest so far, which counts as 1 at least.
@@ -56,7 +59,8 @@ class Guard:
             earlier = functools.cache(lambda: self._loss_of(before()))
             usual = earlier() if is_first else usual
             bound = self._growth * max(1, usual)
-            if not self._loss_of(after) <= bound:
+            if not (later := self._loss_of(after)) <= bound:
+                loss = later if loss <= bound else loss
                 beyond = f", beyond the {bound:.3g} that max_loss_growth allows"
                 cause = f"the loss is {loss:.3g}{beyond if math.isfinite(loss) else ''}"
                 return Divergence(cause, was_bad=not earlier() <= bound)

@@ -173,11 +173,14 @@ class Loop:
             self._diverged(found)
 
     def _diverged(self, found: Divergence) -> NoReturn:
-        if found.good_until is not None:  # Or they would be served as a trained model.
+        good_until, own = found.good_until, self._trainer.guard
+        if good_until is None and own:  # The loss may have told of it first.
+            good_until = own.good_until(self.done)
+        if good_until is not None:  # Or they would be served as a trained model.
             if self._best:
-                self._best.rewind(found.good_until, self._schedule.total)
+                self._best.rewind(good_until, self._schedule.total)
             for step in self._checkpoints.steps():
-                if step > found.good_until:
+                if step > good_until:
                     self._checkpoints.remove(step)
         steps = self._checkpoints.steps()
         kept = f" The last good checkpoint is {self._checkpoints.path(steps[-1])}." if steps else ""

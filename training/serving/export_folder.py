@@ -47,12 +47,16 @@ class ExportFolder(outputs.Output):
             self.check()
             for name in files:
                 self.check_free(name)
-            self.delete([name for name in self.written() if name != ABOUT])
-            # It goes first, so that a rerun knows a half-written folder as its own.
+            old = [name for name in self.written() if name != ABOUT]
             about, content = versioned({**about, "files": files})
-            self.write(ABOUT, content)
-            for name in sorted(files, key=lambda name: name in _MODELS):
-                self.write(name, (draft / name).read_bytes())
+            # All are whole before the old ones go. They then appear in the reverse order:
+            # `export.json` first, so that a rerun knows a half-written folder as its own.
+            with contextlib.ExitStack() as drafts:
+                for name in (*sorted(files, key=lambda name: name not in _MODELS), ABOUT):
+                    file = drafts.enter_context(self.create(name))
+                    file.write(content if name == ABOUT else (draft / name).read_bytes())
+                    file.flush()
+                self.delete(old)
         return about
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from models.building import build_task
 from models.config import model_config
 from models.task import Task, Weights
-from pipeline import dataset, storage
+from pipeline import dataset, storage, user_code
 from pipeline.config import load_config
 from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError
@@ -57,7 +57,7 @@ class Trained:
             )
         config = dataclasses.replace(load_config(values), origin=folder / CONFIG)
         preprocessor = Preprocessor(manifest)
-        with folder.own_code({"model": values["model"]}):
+        with user_code.frozen(folder.read_code(values)):
             task = build_task(model_config(config), manifest, preprocessor, config.seed)
         return cls(folder, values, manifest, preprocessor, task)
 

@@ -2,6 +2,7 @@
 
 import os
 
+from pipeline import user_code
 from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
 from training import run_folder
@@ -14,6 +15,7 @@ from training.run_folder import RunFolder
 _SECTION = {"steps": 0, "eval_batch_size": 32}
 
 
+@user_code.frozen()
 def write_untrained(
     config: ConfigLike, data: str | os.PathLike[str], run: str | os.PathLike[str]
 ) -> None:

@@ -14,7 +14,8 @@ from federated.config import AlgorithmChoice, FederatedConfig
 from federated.parts import Parts
 from federated.privacy.budget import Budget
 from pipeline.errors import InputError
-from pipeline.plugins import Plugin, read_user_file
+from pipeline.plugins import Plugin
+from pipeline.user_code import Code
 
 Plan = dict[str, Any]
 
@@ -97,7 +98,7 @@ def _check_keys(settings: FederatedConfig) -> None:
     if settings.faults and settings.faults.type == "scaled_updates":
         refuse("faults.type", "TFF's clients cannot scale their updates", "Use flipped_labels")
     if is_own(settings):
-        read_user_file(name.rpartition(":")[0], "federated.algorithm")
+        Code.read(name.rpartition(":")[0], "federated.algorithm")
     elif name not in _ALGORITHMS:
         Parts.of(settings)  # A mistyped name gets its own message.
         refuse("algorithm", f"TFF has no {name}", f"Choose from {', '.join(_ALGORITHMS)}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline import neighbours, plugins, storage
+from pipeline import neighbours, storage
 from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
 from pipeline.job.rows import joins, transform
@@ -24,6 +24,7 @@ from pipeline.source_files import fingerprint
 from pipeline.sources import base, kinds
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.table import SAMPLE_VALUES, Table
+from pipeline.user_code import Code
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _open_transformed(
 ) -> tuple[Table, Steps]:
     keys = config.transform
     assert keys is not None
-    code = transform.Code(keys, plugins.read_user_file(keys.path, transform.KEY))
+    code = transform.Function(keys, Code.read(keys.path, transform.KEY))
     function = Loaded(transform.KEY, code.bind)
     function.get()
     catalog = Catalog(config, inputs)

@@ -21,6 +21,7 @@ from pipeline.sections.transform import Transform
 from pipeline.sources import kinds
 from pipeline.sources.base import Column, Spare
 from pipeline.sources.names import loose
+from pipeline.user_code import Code
 
 KEY = "data.transform"
 #: The column by which a row is known again when the function returns it.
@@ -58,15 +59,15 @@ def plan(
 
 
 @dataclasses.dataclass(frozen=True)
-class Code:
-    """The function as the text of its file, which is how it reaches a worker."""
+class Function:
+    """The function as the text of its files, which is how it reaches a worker."""
 
     keys: Transform
-    source: bytes
+    code: Code
 
     def bind(self) -> plugins.Plugin:
         options = dict(self.keys.model_extra or {})
-        target = plugins.load_user_code(self.keys.name, KEY, self.source)
+        target = plugins.load_user_code(self.keys.name, KEY, self.code)
         plugin = plugins.with_options(self.keys.name, target, options, KEY)
         if _arguments(plugin) not in (1, 2):
             raise InputError(

@@ -64,18 +64,6 @@ def test_an_image_replaces_the_wheel(launch, submitted):
     assert (submitted["files"], submitted["sdk_location"]) == (set(), "container")
 
 
-def test_what_a_transform_imports_from_its_folder_travels(launch, submitted, tmp_path, monkeypatch):
-    (tmp_path / "elsewhere/own_words").mkdir(parents=True)  # No module, though it has the name.
-    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
-    (tmp_path / "clean.py").write_text("import own_rules\ndef clean(row):\n    return row")
-    (tmp_path / "own_rules.py").write_text("from own_words import WORDS")
-    (tmp_path / "own_words.py").write_text("WORDS = []")
-    (tmp_path / "unused.py").touch()
-    assert launch(transform="clean.py:clean") == 0
-    top = {name for name in submitted["files"] if "/" not in name}
-    assert top == {"fedbeam_guard.py", "own_rules.py", "own_words.py"}
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
