@@ -107,7 +107,7 @@ class LostUpdates:
             if self._settings.privacy or not self._is_most(examples, visits, _examples):
                 return None
             cause += f", with {examples / sum(map(_examples, visits)):.0%} of the examples,"
-        return self._diverged(cause, self.good_until(self._round))
+        return self._diverged(cause)
 
     def good_until(self, done: int) -> int | None:
         if self._round < done - 1:  # The rows between were deleted, and may have trained.
@@ -128,20 +128,20 @@ class LostUpdates:
 
     def _untrained(self) -> Divergence:
         if self._window and self._lost == self._updates:
-            return self._diverged("all the updates", good_until=0)
+            return self._diverged("all the updates")
         cause = "no client sent an update"
         remedy = "Lower federated.dropout or stragglers, or raise clients_per_round or rounds"
         if self._window:
             cause = "no round changed the model"
             remedy = "Raise the learning rates, or make federated.aggregator less coarse"
-        return Divergence(cause, verb="failed", remedy=remedy, good_until=0)
+        return Divergence(cause, verb="failed", remedy=remedy)
 
-    def _diverged(self, updates: str, good_until: int | None) -> Divergence:
+    def _diverged(self, updates: str) -> Divergence:
         cause, remedy = f"{updates} came from clients whose training diverged", _LOWER_RATE
         if any(x for row in self._window for name, x in row.items() if "zeroed_clients" in name):
             cause += ", or were zeroed"
             remedy += " or raise the norm of zeroing"
-        return Divergence(cause, remedy=remedy, good_until=good_until)
+        return Divergence(cause, remedy=remedy)
 
 
 def _lost(row: Row) -> int:

@@ -1,5 +1,6 @@
 """`manifest.json`: what a prepared dataset holds. Without it the dataset does not exist."""
 
+import json
 from typing import Any, Literal
 
 import pydantic
@@ -212,6 +213,16 @@ class Manifest(_Entry):
                 f"{path} is damaged, or not fedbeam's. Copy it again, or start again with "
                 "--overwrite."
             ) from None
+
+
+def load_versioned(content: bytes, newest: int, path: str, damaged: str) -> dict[str, Any]:
+    """A JSON object with a `format_version`. Anything else gets the message `damaged`."""
+    try:
+        values = json.loads(content)
+        check_format_version(values["format_version"], newest, path)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(damaged) from None
+    return values
 
 
 def check_format_version(found: int, newest: int, path: str) -> None:

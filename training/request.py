@@ -12,7 +12,7 @@ from pipeline.manifest import Manifest
 from training.checkpoints import Checkpoints
 from training.config import TrainerConfig
 from training.control.schedule import Schedule
-from training.run_folder import CHECKPOINTS, REMEDY, RESULT, WARM_START, RunFolder
+from training.run_folder import CHECKPOINTS, REMEDY, WARM_START, RunFolder
 
 #: Keys that change no weight, but the scores in a result. The last checkpoint is scored anew.
 _SCORING_KEYS = ("robustness", "client_eval")
@@ -78,7 +78,7 @@ class Request:
         if not (start and start.get("was_finished") and self.settings.warm_start):
             return
         source = RunFolder(self.settings.warm_start.run)
-        now = storage.exists(source / RESULT) and source.read_result()
+        now = source.read_result()
         if now and now["weights_sha256"] != start["weights_sha256"]:
             raise InputError(
                 f"{self.folder.path} started from other weights than {source.path} has now. "

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline import config_yaml, dataset, outputs, storage, user_code
 from pipeline.config import describe_differences, differences
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest, check_format_version, is_manifest
+from pipeline.manifest import Manifest, is_manifest, load_versioned
 from training import checkpoints, summaries, writers
 from training.inputs import Inputs, moved
 
@@ -87,15 +87,10 @@ class RunFolder(outputs.Output):
         return self.write_versioned(RESULT, result)
 
     def read_versioned(self, name: str) -> dict[str, Any] | None:
-        content = storage.read_if_present(self / name)
-        if content is None:
+        if (content := storage.read_if_present(path := self / name)) is None:
             return None
-        try:
-            found = json.loads(content)
-            check_format_version(found["format_version"], FORMAT_VERSION, self / name)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self / name} is damaged. Delete it, and run again.") from None
-        return found
+        damaged = f"{path} is damaged. Delete it, and run again."
+        return load_versioned(content, FORMAT_VERSION, path, damaged)
 
     def write_versioned(self, name: str, content: dict[str, Any]) -> dict[str, Any]:
         """Returns what a reader will find."""

@@ -39,8 +39,8 @@ class _Project(NamedTuple):
     files: list[str]
 
 
-def file_name(name: str = "fedbeam", version: str = "") -> str:
-    return f"{name}-{version or _project().version}-py3-none-any.whl"
+def file_name() -> str:
+    return f"fedbeam-{_project().version}-py3-none-any.whl"
 
 
 def build(target: Target, folder: Path) -> Path:
@@ -63,17 +63,15 @@ def build(target: Target, folder: Path) -> Path:
         *(f"Provides-Extra: {each}" for each in extras),
     ]
     files = {name: ROOT / name for name in project.files}
-    return write(folder, "fedbeam", project.version, files, fields)
+    return _write(folder / file_name(), project.version, files, fields)
 
 
-def write(
-    folder: Path, name: str, version: str, files: Mapping[str, Path], fields: Iterable[str] = ()
-) -> Path:
-    """Writes any wheel of pure Python. The same files always give the same bytes."""
-    info = f"{name}-{version}.dist-info"
+def _write(path: Path, version: str, files: Mapping[str, Path], fields: Iterable[str]) -> Path:
+    """The same files always give the same bytes."""
+    info = f"fedbeam-{version}.dist-info"
     contents = {inside: files[inside].read_bytes() for inside in sorted(files)}
     about = {
-        "METADATA": ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *fields],
+        "METADATA": ["Metadata-Version: 2.1", "Name: fedbeam", f"Version: {version}", *fields],
         "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
     }
     for title, lines in about.items():
@@ -83,7 +81,6 @@ def write(
     csv.writer(record, lineterminator="\n").writerows([*rows, (f"{info}/RECORD", "", "")])
     contents[f"{info}/RECORD"] = record.getvalue().encode()
 
-    path = folder / file_name(name, version)
     with zipfile.ZipFile(path, "w") as archive:
         for inside, content in contents.items():
             entry = zipfile.ZipInfo(inside)

@@ -23,7 +23,9 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
     output = os.fspath(output)
     if not runs:
         raise InputError("a report needs at least one run.")
-    check_output(output)
+    if not output.lower().endswith((".html", ".htm")) or os.path.isdir(output):
+        raise InputError(f"{output}: the report is one HTML file. Give a name like report.html.")
+    outputs.check_file(output, _WHAT, is_report)
 
     start_tensorflow()
     from launch.report import folders
@@ -37,9 +39,3 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
     page = render(folders.read_runs(found))
     with outputs.create_file(output, _WHAT, is_report) as file:
         file.write(page.encode(errors="backslashreplace"))
-
-
-def check_output(output: str) -> None:
-    if not output.lower().endswith((".html", ".htm")) or os.path.isdir(output):
-        raise InputError(f"{output}: the report is one HTML file. Give a name like report.html.")
-    outputs.check_file(output, _WHAT, is_report)

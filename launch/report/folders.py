@@ -19,7 +19,7 @@ def find_runs(paths: Sequence[str]) -> dict[str, str]:
     """Each run's name by its folder, in order. A run that is given twice counts once."""
     found: dict[str, str] = {}
     for path in paths:
-        path = path.rstrip("/") if "://" in path else os.path.abspath(path)
+        path = os.path.abspath(path) if storage.is_local(path) else path.rstrip("/")
         for run, alias in _runs_in(path).items():
             # Two sweeps, or a sweep and a folder in it, must not end with one name.
             found.setdefault(run, run if alias in found.values() else alias)

@@ -7,9 +7,8 @@ from typing import Any
 
 from launch.report import REPORT, is_report
 from pipeline import outputs, storage
-from pipeline.errors import InputError
 from pipeline.job.output import DatasetFolder
-from pipeline.manifest import check_format_version
+from pipeline.manifest import load_versioned
 
 FORMAT_VERSION = 1
 RESULT, SUMMARY, TRIALS = "sweep.json", "summary.csv", "trials.csv"
@@ -44,12 +43,8 @@ class SweepFolder(outputs.Output):
         """That of `sweep.json`. It names the `best` once the sweep has finished."""
         if (content := storage.read_if_present(path := self / RESULT)) is None:
             return None
-        try:
-            result = json.loads(content)
-            check_format_version(result["format_version"], FORMAT_VERSION, path)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged. Delete it, and sweep again.") from None
-        return result
+        damaged = f"{path} is damaged. Delete it, and sweep again."
+        return load_versioned(content, FORMAT_VERSION, path, damaged)
 
     def write_result(self, **content: Any) -> None:
         result = {"format_version": FORMAT_VERSION, **content}

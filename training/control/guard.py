@@ -16,13 +16,11 @@ class Divergence(NamedTuple):
 
     Attributes:
         was_bad: Whether the state before the row was bad already.
-        good_until: The last step whose checkpoints are worth keeping, if not all are.
         remedy: What to change, if it is not just any learning rate.
     """
 
     cause: str
     was_bad: bool = False
-    good_until: int | None = None
     verb: str = "diverged"
     remedy: str | None = None
 
@@ -35,7 +33,7 @@ class RowGuard(Protocol):
     def check(self, *, is_last: bool) -> Divergence | None: ...
 
     def good_until(self, done: int) -> int | None:
-        """As in `Divergence`, for a run that has diverged by step `done`."""
+        """The last step whose checkpoints should stay after a stop at `done`, if not all."""
 
 
 class Guard:

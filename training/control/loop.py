@@ -173,9 +173,8 @@ class Loop:
             self._diverged(found)
 
     def _diverged(self, found: Divergence) -> NoReturn:
-        good_until, own = found.good_until, self._trainer.guard
-        if good_until is None and own:  # The loss may have told of it first.
-            good_until = own.good_until(self.done)
+        own = self._trainer.guard
+        good_until = own.good_until(self.done) if own else None
         if good_until is not None:  # Or they would be served as a trained model.
             if self._best:
                 self._best.rewind(good_until, self._schedule.total)

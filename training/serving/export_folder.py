@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import pathlib
 import re
 from collections.abc import Mapping
@@ -29,6 +30,11 @@ _is_about = outputs.starts_with(rb'\s*\{\s*"format_version":.*"weights_sha256"')
 class ExportFolder(outputs.Output):
     what, marks = "an export", (ABOUT,)
 
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        # Each check asks again, and a model's variables may take gigabytes.
+        self._sha256 = functools.cache(lambda file, _stamp: storage.sha256(file))
+
     def files(self) -> Mapping[str, outputs.Proof]:
         listed: dict[str, str | None] = {}
         if storage.is_file(self / ABOUT) and _is_about(self / ABOUT):
@@ -36,7 +42,9 @@ class ExportFolder(outputs.Output):
                 about = json.loads(storage.read(self / ABOUT))
                 listed |= about.get("files") or dict.fromkeys(_UNLISTED[about["format"]])
         names = sorted(listed, key=lambda name: name not in _MODELS)
-        proofs = {re.escape(name): functools.partial(_has_sha256, listed[name]) for name in names}
+        proofs = {
+            re.escape(name): functools.partial(self._has_sha256, listed[name]) for name in names
+        }
         return {**proofs, re.escape(ABOUT): _is_about}
 
     def publish(self, draft: pathlib.Path, about: dict[str, Any]) -> dict[str, Any]:
@@ -59,6 +67,5 @@ class ExportFolder(outputs.Output):
                 self.delete(old)
         return about
 
-
-def _has_sha256(sha256: str | None, path: str) -> bool:
-    return sha256 is None or storage.sha256(path) == sha256
+    def _has_sha256(self, sha256: str | None, path: str) -> bool:
+        return sha256 is None or self._sha256(path, storage.stamp(path)) == sha256

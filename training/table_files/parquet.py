@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import check_format_version
+from pipeline.manifest import load_versioned
 from training.table_files import chunks
 
 FORMAT_VERSION = 1
@@ -74,12 +74,8 @@ def read(path: str, width: int) -> Iterator[chunks.Chunk]:
 def _about(path: str, schema: pa.Schema) -> dict[str, Any]:
     if (content := (schema.metadata or {}).get(_ABOUT)) is None:
         return {}
-    try:
-        about = json.loads(content)
-        check_format_version(about["format_version"], FORMAT_VERSION, path)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path}: its `fedbeam` metadata is damaged. Remove that.") from None
-    return about
+    damaged = f"{path}: its `fedbeam` metadata is damaged. Remove that."
+    return load_versioned(content, FORMAT_VERSION, path, damaged)
 
 
 def _columns(path: str, schema: pa.Schema) -> list[str]:
