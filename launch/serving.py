@@ -60,12 +60,20 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
     )
     predict.add_argument("--output", required=True, metavar="FILE.csv", help="the file to write")
     predict.add_argument(
+        "--keep",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        action="extend",
+        default=[],
+        metavar="COL,...",
+        help="columns of the input to copy beside the predictions, such as an id",
+    )
+    predict.add_argument(
         "--set",
         action="append",
         default=[],
         dest="overrides",
         metavar="KEY=VALUE",
-        help="read the input another way, as in data.source.format=jsonl; repeatable",
+        help="read the input another way, as in data.source.encoding=cp1251; repeatable",
     )
 
     export.add_argument("--output", required=True, metavar="DIR", help="the folder to write")
@@ -128,7 +136,7 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
-    options = {"overrides": args.overrides, "new_client": args.new_client}
+    options = {"overrides": args.overrides, "new_client": args.new_client, "keep": args.keep}
     rows, unpredicted = _serving().predict(args.run, args.input, args.output, **options)
     gaps = f", {unpredicted:,} without one" if unpredicted else ""
     print(f"Predictions: {args.output} ({terminal.plural(rows, 'row')}{gaps})")

@@ -1,7 +1,6 @@
 """`data.filters`: named conditions that a row must meet."""
 
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -9,31 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from pipeline import schema
+from pipeline import schema, spellings
 from pipeline.sources.base import Column
 
 #: Cell values, as a config lists them.
 Values = Annotated[schema.OneOrMore[schema.Text], pydantic.Field(min_length=1)]
-
-_BOOLEANS = ("True", "False")
-
-
-def spellings(values: Iterable[str]) -> list[str]:
-    """The cells that `values` stand for.
-
-    YAML forgets the case in which `true` was written, and no editor shows whether an accent is a
-    character of its own.
-    """
-    cells = []
-    for value in values:
-        cells += [value, unicodedata.normalize("NFC", value), unicodedata.normalize("NFD", value)]
-        if value in _BOOLEANS:
-            cells += [value.lower(), value.upper()]
-    return list(dict.fromkeys(cells))
-
-
-def is_among(column: pa.Array, values: Iterable[str]) -> pa.Array:
-    return pc.is_in(column, pa.array(spellings(values), column.type))
 
 
 class Filter(schema.Section):
@@ -48,6 +27,8 @@ class Filter(schema.Section):
         drop: Values that do not.
         missing: What becomes of a row that lacks the value. Unless this is given, it fails `min`,
             `max` and `keep`, and passes `drop`.
+        exact: Whether `A`, `01` and `1.0` are other values than a listed `a` or `1`. If absent,
+            the job stops where it meets one.
     """
 
     name: Annotated[schema.Text, pydantic.Field(min_length=1)]
@@ -57,6 +38,7 @@ class Filter(schema.Section):
     keep: Values | None = None
     drop: Values | None = None
     missing: Literal["keep", "drop"] | None = None
+    exact: bool | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_conditions(self) -> Self:
@@ -86,8 +68,15 @@ class Filter(schema.Section):
         if self.max is not None:
             meets = pc.and_(meets, pc.less_equal(columns[number], self.max))
         if self.keep:
-            meets = pc.and_(meets, is_among(columns[text], self.keep))
+            meets = pc.and_(meets, self._among(columns[text], "keep"))
         if self.drop:
-            meets = pc.and_not(meets, is_among(columns[text], self.drop))
+            meets = pc.and_not(meets, self._among(columns[text], "drop"))
         missing = self.missing or ("drop" if self._is_bounded or self.keep else "keep")
         return np.asarray(pc.if_else(present, meets, missing == "keep"))
+
+    def _among(self, cells: pa.Array, key: str) -> pa.Array:
+        values = pa.array(spellings.meant_by(getattr(self, key)))
+        known = spellings.meant_by([*(self.keep or ()), *(self.drop or ())])
+        where = f"data.filters: `{key}` of '{self.name}'"
+        named = spellings.Named(values, where, self.exact, "that filter's `exact`", known)
+        return named.find(cells).is_valid()

@@ -1,6 +1,5 @@
 """`data.label`: how the label is read and stored, and what its values must look like."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Literal, Self
@@ -10,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from pipeline import schema
+from pipeline import schema, spellings
 from pipeline.errors import InputError
 from pipeline.features import public
-from pipeline.filters import Values, is_among, spellings
+from pipeline.filters import Values
 from pipeline.manifest import LabelInfo
 from pipeline.sources.base import Column
 
@@ -35,6 +34,8 @@ class Label(public.Scaling):
         positive: For `binary`: the values that are positive.
         map: Replaces spellings before anything else looks at the label.
         vocabulary: Every value that it may have, in the order of the model's outputs.
+        exact: Whether `A`, `01` and `1.0` are other values than an `a` or `1` that `positive` or
+            `map` names. If absent, the job stops where it meets one.
     """
 
     column: schema.Text
@@ -43,6 +44,7 @@ class Label(public.Scaling):
     positive: Values | None = None
     map: dict[schema.Text, schema.Text] = pydantic.Field(default_factory=dict)
     vocabulary: public.Listed | None = None
+    exact: bool | None = None
 
     @pydantic.model_validator(mode="after")
     def _check_keys(self) -> Self:
@@ -73,7 +75,12 @@ class Label(public.Scaling):
 
     @property
     def source_column(self) -> Column:
-        return Column(self.column, "text" if self.is_text else "number", "data.label.column")
+        if not self.is_text:
+            return Column(self.column, "number", "data.label.column")
+        has_space = " " in (*self.map, *(self.positive or ()), *(self.vocabulary or ()))
+        is_open = self.type == "class" and not self.vocabulary
+        verbatim = has_space or (None if is_open else False)
+        return Column(self.column, "text", "data.label.column", verbatim=verbatim)
 
     def store(self, column: pa.Array) -> pa.Array:
         if not self.is_text:
@@ -81,9 +88,30 @@ class Label(public.Scaling):
         if not self.map:
             return column
         # A key that is spelt just like the cell wins over one that only stands for it.
-        new = {cell: to for old, to in self.map.items() for cell in spellings([old])} | self.map
-        places = pc.index_in(column, pa.array(new, column.type))
-        return pc.coalesce(pa.array(new.values(), column.type).take(places), column)
+        new = {cell: to for old, to in self.map.items() for cell in spellings.meant_by([old])}
+        new |= self.map
+        targets = spellings.canonical(pa.array(new.values()), verbatim=True)
+        places = self._named("map", list(new), targets.to_pylist()).find(column)
+        return pc.coalesce(targets.take(places), column)
+
+    def _named(self, key: str, values: list[str], distinct: Collection[str]) -> spellings.Named:
+        known = [*distinct, *self._classes]
+        return spellings.Named(
+            pa.array(values), f"data.label.{key}", self.exact, "data.label.exact", known
+        )
+
+    @property
+    def _classes(self) -> list[str]:
+        """The given `vocabulary`, spelt as cells are."""
+        given = pa.array(self.vocabulary or [], pa.string())
+        return spellings.canonical(given, verbatim=True).to_pylist()
+
+    def _is_positive(self, stored: pa.Array) -> pa.Array:
+        if not self.positive:
+            return pc.is_in(pc.utf8_lower(stored), pa.array(_PLAIN_BINARY.values()))
+        return (
+            self._named("positive", spellings.meant_by(self.positive), ()).find(stored).is_valid()
+        )
 
     def classes(self, stored: pa.Array) -> pa.Array:
         """Each example's class by name; "0" and "1" for a binary label."""
@@ -92,10 +120,8 @@ class Label(public.Scaling):
         if self.above is not None:
             with np.errstate(over="ignore"):
                 positive = pc.greater(stored, np.float32(self.above))
-        elif self.positive:
-            positive = is_among(stored, self.positive)
         else:
-            positive = is_among(pc.utf8_lower(stored), _PLAIN_BINARY.values())
+            positive = self._is_positive(stored)
         return pc.if_else(positive, "1", "0")
 
     def tally(self, stored: pa.Array) -> Counter[str]:
@@ -115,10 +141,10 @@ class Label(public.Scaling):
             return info.model_copy(update={"mean": self.mean, "std": self.std})
         if self.above is not None:
             return info.model_copy(update={"counts": [train["0"], train["1"]]})
-        vocabulary = self.vocabulary or sorted(train)
+        vocabulary = self._classes or sorted(train)
         if self.vocabulary:
             self._check_listed(everywhere)
-            everywhere = Counter(self.vocabulary)
+            everywhere = Counter(vocabulary)
         counts, positive = [train[value] for value in vocabulary], None
         if self.type == "binary":
             positive = self._positive_spellings(everywhere)
@@ -139,7 +165,7 @@ class Label(public.Scaling):
         warnings = []
         if info.counts and np.count_nonzero(info.counts) == 1:
             warnings.append(f"The train split has a single class of '{self.column}'.")
-        if self.is_text and (twins := _same_number(tallies["train"])):
+        if self.type == "class" and self.exact is None and (twins := _twins(tallies["train"])):
             warnings.append(
                 f"The labels {twins[0]!r} and {twins[1]!r} count as two values of '{self.column}'. "
                 "If they are one, join them with data.label.map."
@@ -169,13 +195,15 @@ class Label(public.Scaling):
 
     def _positive_spellings(self, seen: Counter[str]) -> list[str]:
         if self.positive:
+            cells = pa.array(sorted(seen), pa.string())
+            positive = cells.filter(self._is_positive(cells))
             for value in self.positive:
-                if seen.keys().isdisjoint(spellings([value])):
+                if spellings.rough(pa.array([value]))[0] not in spellings.rough(positive):
                     raise InputError(
                         f"data.label.positive: '{value}' never occurs in '{self.column}'. "
                         f"Choose from: {_list(seen)}."
                     )
-            return [value for value in dict.fromkeys(spellings(self.positive)) if value in seen]
+            return positive.to_pylist()
         plain = {*_PLAIN_BINARY, *_PLAIN_BINARY.values()}
         if any(value.lower() not in plain for value in seen):
             raise InputError(
@@ -186,7 +214,7 @@ class Label(public.Scaling):
         return positive or [_PLAIN_BINARY[min(seen).lower()]]
 
     def _check_listed(self, seen: Counter[str]) -> None:
-        listed = set(self.vocabulary or ())
+        listed = set(self._classes)
         self._check_size(len(listed))
         if others := Counter({value: n for value, n in seen.items() if value not in listed}):
             raise InputError(
@@ -202,10 +230,14 @@ class Label(public.Scaling):
             )
 
 
-def _same_number(labels: Collection[str]) -> tuple[str, str] | None:
-    """Two labels that differ only in the zeros after a decimal point, as `1` and `1.0` do."""
-    matches = (re.fullmatch(r"(-?\d+)\.0+", label) for label in sorted(labels))
-    return next(((m[1], m[0]) for m in matches if m and m[1] in labels), None)
+def _twins(labels: Collection[str]) -> tuple[str, str] | None:
+    """Two labels that may be one in two spellings, as `1` and `1.0`, or `Yes` and `yes`."""
+    words = [label for label in sorted(labels) if len(label) > 1 or label.isdigit()]
+    firsts: dict[str, str] = {}
+    for label, rough in zip(words, spellings.rough(pa.array(words, pa.string())), strict=True):
+        if (first := firsts.setdefault(rough.as_py(), label)) != label:
+            return first, label
+    return None
 
 
 def _list(tally: Counter[str], most: int = 10) -> str:

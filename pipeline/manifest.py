@@ -152,6 +152,20 @@ class Split(_Entry):
     client_groups: list[ClientGroup | None] = []
 
 
+class Dialect(_Entry):
+    """How delimited text was written. None is what the file did not show.
+
+    Attributes:
+        quote: Empty where quotes were ordinary characters.
+        bare_na: Whether an NA without quotes was a missing value, as R writes one.
+    """
+
+    delimiter: str | None = None
+    quote: str | None = None
+    decimal: Literal[".", ","] | None = None
+    bare_na: bool | None = None
+
+
 class SourceFile(_Entry):
     """While its `stamp` stays the same, it need not be read to know that it is unchanged."""
 
@@ -159,6 +173,7 @@ class SourceFile(_Entry):
     size: int
     sha256: str
     stamp: str | None = None
+    dialect: Dialect | None = None
 
 
 class Manifest(_Entry):
@@ -168,6 +183,8 @@ class Manifest(_Entry):
         config: The validated `data` section, every default spelt out.
         imports: The modules that the transform imports from its folder.
         linked_sha256: One checksum of the files that cells name, such as images.
+        text_form: `NFC` if text has one spelling, as `pipeline.spellings` gives it. Without it,
+            text is as it was typed.
         counters: Filtered rows by filter name, `missing_label` and `missing_client`.
         example_weight: The column that holds each example's weight in training, as a float.
         example_weight_mean: The mean of those in train, to which each is relative.
@@ -178,6 +195,7 @@ class Manifest(_Entry):
     sources: list[SourceFile]
     imports: list[SourceFile] = []
     linked_sha256: str | None = None
+    text_form: Literal["NFC"] | None = None
     splits: dict[str, Split]
     rows_read: int
     rejected: int

@@ -27,8 +27,8 @@ ROOT = Path(fedbeam_guard.__file__).resolve().parent
 TPU_TENSORFLOW = "2.20.0"
 #: All that Beam's workers import, but for the `tfds` source.
 _FOR_WORKERS = (
-    *("absl-py", "apache-beam", "google-crc32c", "numpy", "obstore", "pillow"),
-    *("pyarrow", "pydantic", "pyyaml", "tqdm"),
+    *("absl-py", "apache-beam", "chardet", "google-crc32c", "numpy", "obstore", "pillow"),
+    *("pyarrow", "pydantic", "python-calamine", "pyyaml", "tqdm"),
 )
 
 

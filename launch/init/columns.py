@@ -2,11 +2,11 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from launch.init.excerpt import Excerpt
+from launch.init.excerpt import Read
 from pipeline.errors import InputError
 from pipeline.sources.base import Column, Kind
 from pipeline.sources.names import loose
@@ -28,16 +28,16 @@ def shared_names(by_path: dict[str, list[str]]) -> tuple[list[str], dict[str, st
     return [name for name in first if name not in faults], faults
 
 
-def compound(excerpt: Excerpt, names: Sequence[str]) -> dict[str, tuple[Kind, pa.Array] | None]:
+def compound(
+    read: Callable[[Sequence[Column]], Read], names: Sequence[str]
+) -> dict[str, tuple[Kind, pa.Array] | None]:
     """The columns that are not single values, with their kind and first cells; None if no kind."""
-    if excerpt.source.format in ("csv", "text"):
-        return {}
-    most = excerpt.read([]).rejected_share + _REJECTED
+    most = read([]).rejected_share + _REJECTED
 
     def attempt(group: Sequence[str], kind: Kind) -> dict[str, pa.Array] | None:
         with contextlib.suppress(InputError):
-            read = excerpt.read([Column(name, kind) for name in group])
-            return read.columns if read.rejected_share <= most else None
+            found = read([Column(name, kind) for name in group])
+            return found.columns if found.rejected_share <= most else None
         return None
 
     def search(group: Sequence[str]) -> dict[str, tuple[Kind, pa.Array] | None]:
@@ -46,7 +46,7 @@ def compound(excerpt: Excerpt, names: Sequence[str]) -> dict[str, tuple[Kind, pa
             return {}
         if len(group) > 1:
             return search(group[: len(group) // 2]) | search(group[len(group) // 2 :])
-        found = ((kind, read[group[0]]) for kind in _OTHER_KINDS if (read := attempt(group, kind)))
+        found = ((kind, own[group[0]]) for kind in _OTHER_KINDS if (own := attempt(group, kind)))
         return {group[0]: next(found, None)}
 
     return search(names)

@@ -1,6 +1,7 @@
 """Guesses what type of feature a column is, or why it should be none."""
 
 import dataclasses
+import math
 import os
 from typing import Any
 
@@ -18,6 +19,7 @@ from pipeline.sources.base import Column, Kind
 
 #: A larger image is scaled to this, which keeps the first model small.
 _IMAGE_SIDE = 64
+_FEWEST_PIXELS = 20 * 20
 _TRIAL_VALUES = 2000
 _ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "rowid", "userid", "unnamed"}
 _CODE_WORDS = {"code", "zip", "zipcode", "postcode", "phone"}
@@ -70,6 +72,9 @@ def of_values(profile: Profile, folder: str, is_whole: bool) -> Choice:
 
 def of_compound(kind: Kind, cells: pa.Array) -> Choice:
     """For the lists and images of a format that has types."""
+    if kind == "numbers" and is_picture(kind, cells):
+        side = math.isqrt(cells.type.list_size)
+        return Choice("image", f"{side}x{side} numbers that look like pixels", {"size": [side] * 2})
     if kind == "numbers":
         return Choice("vector", plural(cells.type.list_size, "number"))
     if kind == "texts":
@@ -79,6 +84,17 @@ def of_compound(kind: Kind, cells: pa.Array) -> Choice:
     scale = _IMAGE_SIDE / max(height, width)
     size = {"size": [max(round(side * scale), 1) for side in (height, width)]} if scale < 1 else {}
     return Choice("image", f"most are {height}x{width} pixels", size)
+
+
+def is_picture(kind: Kind, cells: pa.Array) -> bool:
+    """Whether it holds images, or lists as long as a square has pixels, with pixels' values."""
+    if kind != "numbers":
+        return kind == "image_shape"
+    length, numbers = cells.type.list_size, cells.flatten().to_numpy()
+    if length < _FEWEST_PIXELS or math.isqrt(length) ** 2 != length or not len(numbers):
+        return False
+    most = 255 if (numbers % 1 == 0).all() else 1
+    return bool(numbers.min() >= 0 and 0.9 * most <= numbers.max() <= most)
 
 
 def names_things(profile: Profile) -> bool:

@@ -7,9 +7,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from launch.init import document, files, questions, sources, survey, training
+from launch.init import document, questions, sources, survey, training
 from launch.init.document import Noted
-from launch.init.excerpt import Excerpt
+from launch.init.excerpt import read_start
 from launch.init.label import guess_label
 from launch.init.selection import select_features
 from launch.init.survey import Survey
@@ -18,6 +18,7 @@ from pipeline import config_yaml
 from pipeline.config import load_config
 from pipeline.data_config import data_config
 from pipeline.errors import InputError
+from pipeline.sources.files import absolute
 
 log = logging.getLogger("fedbeam")
 
@@ -57,9 +58,8 @@ def guess_config(
     Raises:
         InputError: The files cannot be read, or lack a column that was named.
     """
-    patterns = [
-        files.absolute(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)
-    ]
+    # A config's paths start at its file, and where that will be saved is unknown.
+    patterns = list(map(absolute, [paths] if isinstance(paths, str | os.PathLike) else paths))
     if not patterns:
         raise InputError("There are no files to guess from. Name at least one.")
     try:
@@ -77,8 +77,8 @@ def _guess(
 ) -> Guess:
     given = _source_keys(overrides) | ({"columns": [c.strip() for c in columns]} if columns else {})
     source = sources.guess_source(patterns, given)
-    if rows := sources.guess_columns(source, {name for name in (label, client) if name}):
-        source["columns"] = _number_columns(rows, {"--label": label, "--client": client})
+    if row := sources.first_row(source, {name for name in (label, client) if name}):
+        source["columns"] = _number_columns(row, {"--label": label, "--client": client})
     usual = {"images": "label", "idx": "label", "leaf": "y"}.get(source["format"])
     client = client or ("user" if source["format"] == "leaf" else None)
     found = survey.take_survey(source, label or usual, client)
@@ -86,7 +86,7 @@ def _guess(
     warnings: list[str] = []
     is_questions = source["format"] == "squad" and not label
     values = (questions.compose if is_questions else _compose)(found, source, warnings)
-    if rows:
+    if row:
         values["data"]["source"]["columns"] = Noted(source["columns"], "the files have no header")
     _try_out(found, values, warnings)
     warnings = list(map(visible, warnings))
@@ -111,11 +111,11 @@ def _source_keys(overrides: Sequence[str]) -> dict[str, Any]:
     return dict(load_config({"data": {"source": {}}}, overrides).values["data"]["source"])
 
 
-def _number_columns(rows: list[list[str]], named: dict[str, str | None]) -> list[str]:
-    names = [f"column_{place}" for place in range(1, len(rows[0]) + 1)]
+def _number_columns(row: Sequence[str], named: dict[str, str | None]) -> list[str]:
+    names = [f"column_{place}" for place in range(1, len(row) + 1)]
     for flag, name in named.items():
         if name and name not in names:
-            cells = zip(names[:30], rows[0], strict=False)
+            cells = zip(names[:30], row, strict=False)
             first = ", ".join(f"{column} is {shorten(cell, 20)!r}" for column, cell in cells)
             raise InputError(
                 f"{flag}: there is no column '{name}', as the first row looks like data: {first}. "
@@ -138,8 +138,7 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
 
     label_type = None
     if found.label:
-        truth = found.profiles[found.label]
-        label = guess_label(truth, found.held_out, are_folders=source["format"] == "images")
+        label = guess_label(found, source["format"])
         data["label"] = Noted(label.keys, label.note)
         if label.absent:
             data["filters"] = [{"name": "no_label", "column": found.label, "drop": label.absent}]
@@ -177,11 +176,10 @@ def _try_out(found: Survey, values: dict[str, Any], warnings: list[str]) -> None
     text = "\n".join(document.render(values))
     data = data_config(load_config(config_yaml.parse(text, "the guess")))
     columns = [column for column in data.columns() if column.kind != "image"]
-    with Excerpt(data.source, found.inputs, survey.train_bytes(data.source)) as excerpt:
-        try:
-            read = excerpt.read(columns)
-        except InputError as error:
-            raise InputError(f"{error} To init, give it as --set KEY=VALUE.") from None
+    try:
+        read = read_start(data.source, found.inputs, columns, survey.train_bytes(data.source))
+    except InputError as error:
+        raise InputError(f"{error} To init, give it as --set KEY=VALUE.") from None
     if not read.rejected:
         return
     path, first = read.rejected[0]

@@ -1,17 +1,20 @@
 """Guesses `data.label`, and checks the held-out files' labels against it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from launch.init.features import names_things
+from launch.init.features import is_picture, names_things
 from launch.init.files import words
 from launch.init.profile import Profile
+from launch.init.survey import Survey
 from pipeline.errors import InputError
 
 #: Whole numbers with more values than this are a quantity, unless the column's name says otherwise.
 _MOST_NUMBERED_CLASSES = 20
+_MOST_COMPARED = 1000
 _CLASS_WORDS = {"label", "class", "category", "digit"}
 _QUANTITY_WORDS = {"rating", "score", "stars", "count", "price", "amount", "age"}
 _BINARY = ({"0", "1"}, {"0.0", "1.0"}, {"false", "true"}, {"no", "yes"})
@@ -27,11 +30,13 @@ class LabelGuess:
     warnings: list[str]
 
 
-def guess_label(train: Profile, held_out: dict[str, Profile], are_folders: bool) -> LabelGuess:
-    name = train.name
+def guess_label(found: Survey, format: str) -> LabelGuess:
+    assert found.label
+    name, train, held_out = found.label, found.profiles[found.label], found.held_out
+    are_classes = format == "images" or found.has_classes
     if not train.present:
         raise InputError(f"--label: '{name}' has no value in the first rows. Name another column.")
-    if not are_folders and _is_quantity(train):
+    if not are_classes and _is_quantity(train, found):
         note = f"{train.describe_range()}; for yes or no, write type: binary and above: NUMBER"
         return LabelGuess({"column": name, "type": "number"}, note, [], [])
 
@@ -57,19 +62,41 @@ def guess_label(train: Profile, held_out: dict[str, Profile], are_folders: bool)
                 f"Every {split} label is '{only}'. If it is a placeholder, drop {split}."
             )
     note = train.describe()
-    if train.is_number and len(classes) > 2 and not are_folders:
+    if train.is_number and len(classes) > 2 and not are_classes:
         note += "; if they are a quantity, write type: number"
     return LabelGuess(keys, note, absent, warnings)
 
 
-def _is_quantity(label: Profile) -> bool:
+def _is_quantity(label: Profile, found: Survey) -> bool:
     distinct, named = len(np.unique(label.finite)), set(words(label.name))
     if not label.is_number or distinct <= 2 or names_things(label):
         return False
     if not label.is_whole or named & _QUANTITY_WORDS:
         return True
     many = distinct > min(_MOST_NUMBERED_CLASSES, label.present / 2)
-    return many and not named & _CLASS_WORDS
+    if not many or named & _CLASS_WORDS:
+        return False
+    # Classes are numbered from 0 or 1, with few gaps.
+    if not (0 <= label.finite.min() <= 1 and label.finite.max() < 1.25 * distinct):
+        return True
+    has_pictures = any(is_picture(*each) for each in found.compound.values())
+    others = [each for each in found.profiles.values() if each is not label and each.is_number]
+    return not (has_pictures or _has_no_order(label, others))
+
+
+def _has_no_order(label: Profile, columns: Sequence[Profile]) -> bool:
+    """Whether the columns tell the label's values apart, and neighbours no less than others."""
+    has_label = np.isfinite(truth := label.row_numbers())
+    _, groups, sizes = np.unique(truth[has_label], return_inverse=True, return_counts=True)
+    steps, spreads = 0.0, 0.0
+    for column in columns[:_MOST_COMPARED]:
+        x = np.nan_to_num(column.row_numbers()[has_label])
+        means = np.bincount(groups, x) / sizes
+        # Chance alone gives the means a spread of about 1 in these units.
+        if x.var() and (sizes * (means - x.mean()) ** 2).mean() > 3 * x.var():
+            steps += np.square(np.diff(means)).mean() / 2 / x.var()
+            spreads += means.var() / x.var()
+    return steps > 0.7 * spreads
 
 
 def _not_numbers(label: Profile) -> list[str]:
@@ -87,7 +114,8 @@ def _respellings(train: Profile, held_out: list[Profile]) -> dict[str, str]:
         for place in np.argsort(-profile.counts, kind="stable").tolist():
             value = values[place]
             is_number = by_number and np.isfinite(profile.numbers[place])
-            key = profile.numbers[place] if is_number else value.casefold().rstrip(". ")
+            plain = value if train.are_characters else value.casefold().rstrip(". ")
+            key = profile.numbers[place] if is_number else plain
             if profile is train:
                 usual.setdefault(key, value)
             # Within train, `a` and `A` may well be two classes.

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from launch.terminal import plural, shorten
 from pipeline.sources import values
+from pipeline.sources.kinds.scalars import are_characters
+from pipeline.sources.values import MARKERS, DecimalMark
 
-#: What people write for a number that they lack, beside what every source knows.
-MARKERS = ("?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*", "n.a.", "missing")
 #: A column of numbers may have this share of other cells. Their rows will be rejected.
 _STRAYS = 0.005
 
@@ -26,9 +26,11 @@ class Profile:
         codes: Each row's place in `values`; -1 where it has no value.
     """
 
-    def __init__(self, name: str, cells: pa.Array, missing: Sequence[str] = ()) -> None:
-        self.name = name
-        encoded = values.convert(cells, "text", missing=missing).values.dictionary_encode()
+    def __init__(
+        self, name: str, cells: pa.Array, missing: Sequence[str] = (), decimal: DecimalMark = "."
+    ) -> None:
+        self.name, self._decimal = name, decimal
+        encoded = values.verbatim(cells, missing).dictionary_encode()
         self.values = encoded.dictionary
         self.codes = encoded.indices.fill_null(-1).to_numpy()
         self.counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))
@@ -38,12 +40,7 @@ class Profile:
     def _as_numbers(self) -> values.Converted:
         # Explaining why every cell of a long text is no number would take most of the time.
         cells = pc.utf8_slice_codeunits(self.values, 0, 50)
-        point = values.convert(cells, "number")
-        if not point.failures or not self.share(","):
-            return point
-        return min(
-            point, values.convert(cells, "number", decimal=","), key=lambda c: len(c.failures)
-        )
+        return values.convert(cells, "number", decimal=self._decimal, either_mark=True)
 
     @functools.cached_property
     def numbers(self) -> np.ndarray:
@@ -73,6 +70,10 @@ class Profile:
         """Whether it is digits that are no quantity: `007`, or more than a float64 holds."""
         return self.is_whole and self.share(r"^0\d+$|^\d{16,}$") > 0.01
 
+    @functools.cached_property
+    def are_characters(self) -> bool:
+        return len(self.values) < 100_000 and are_characters(self.values)
+
     def row_numbers(self) -> np.ndarray:
         return np.append(self.numbers, np.nan)[self.codes]
 
@@ -91,16 +92,26 @@ class Profile:
         return f"{self.finite.min():.7g} to {self.finite.max():.7g}"
 
 
-def missing_markers(profiles: Iterable[Profile]) -> list[str]:
-    """`?` wherever it is, and the one or two words that keep a column from being numbers."""
+def missing_markers(profiles: Collection[Profile], vital: Collection[str | None]) -> list[str]:
+    """`?` wherever it is, and the one or two words that keep a column from being numbers.
+
+    A marker holds for every column, so none may be a value in a column of text: not a word in any,
+    and not a mark such as `-` in the `vital` ones, whose rows would be lost.
+    """
     found: set[str] = set()
+    texts = [each for each in profiles if len(each.words) > 2 or not len(each.finite)]
     for profile in profiles:
         if profile.share(r"^\?$"):
             found.add("?")
-        if len(profile.words) > 2 or not len(profile.finite):
+        if profile in texts:
             continue
         for word in profile.values.take(pa.array(profile.words, pa.int64())).to_pylist():
             is_typo = profile.is_number or re.search(r"\d|(?i:inf)", word)
             if word.lower() in MARKERS or (len(profile.finite) >= 10 and not is_typo):
                 found.add(word)
+    for text in texts:
+        held = set(text.values.filter(pc.is_in(text.values, pa.array(found, pa.string()))).tolist())
+        if text.name in vital or len(held - {"?"}) > 1:
+            found -= held if text.are_characters else held - {"?"}
+        found -= {word for word in held if word.lower() not in MARKERS}
     return sorted(found)

@@ -33,6 +33,9 @@ def _choose(found: Survey, format: str) -> dict[str, Choice]:
             choice = Choice("categorical", "").leave_out(found.faults[name])
         elif name in found.compound:
             choice = features.of_compound(*found.compound[name])
+        elif _precedes_label(found, name):
+            keys = {"tokenizer": "character", "lowercase": False}
+            choice = Choice("text", "the characters before the label", keys)
         elif format == "text":
             choice = Choice("text", found.profiles[name].describe())
         else:
@@ -41,6 +44,12 @@ def _choose(found: Survey, format: str) -> dict[str, Choice]:
             choice = choice.leave_out(f"may be the client: give --client {CLIENT_ID}")
         choices[name] = choice
     return choices
+
+
+def _precedes_label(found: Survey, name: str) -> bool:
+    """Whether it is a stretch of text, and the label the character that comes next."""
+    is_next = found.label and found.profiles[found.label].are_characters
+    return bool(is_next) and found.profiles[name].share(r"\S \S.* \S") > 0.9
 
 
 def _mark_leaks(found: Survey, choices: dict[str, Choice], is_number: bool) -> None:

@@ -1,12 +1,13 @@
 """Values that a config gives in place of the train split's, so that none of them is private."""
 
-import re
 from collections import Counter
 from typing import Annotated, Any, Self
 
 import pydantic
 
 from pipeline import hub, schema
+from pipeline.errors import InputError
+from pipeline.sources.encoding import read_text
 
 MAX_FILE_BYTES = 64 << 20
 
@@ -53,28 +54,17 @@ def _lines(value: str, info: pydantic.ValidationInfo) -> list[str]:
     """The values become part of the config, so a changed file is a changed config."""
     path = schema.resolve_path(value, info)
     try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ValueError(
-            f"cannot read {path}: {error.strerror}. Give a list, or a local file of a value a line"
-        ) from None
-    if len(content) > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is above the limit of {MAX_FILE_BYTES >> 20} MiB. Shorten it")
-    try:
-        text = content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8. Save it as that") from None
-    lines = re.split("\r\n|\r|\n", text.rstrip("\r\n"))
+        lines = read_text(path, None, MAX_FILE_BYTES).rstrip("\n").split("\n")
+    except InputError as error:
+        cause = str(error).partition(" Set data.source")[0].rstrip(".")
+        raise ValueError(f"{cause}. Give a list, or a file in UTF-8 with a value a line") from None
     if tabbed := next((line for line in lines if "\t" in line.strip()), None):
         raise ValueError(f"{path} has several columns, as in {tabbed[:60]!r}. Keep only the values")
     return lines
 
 
 def _check_values(values: list[str]) -> list[str]:
-    values = [value.strip() for value in values]
+    values = [value if value == " " else value.strip() for value in values]
     if not values or "" in values:
         raise ValueError("give at least one value, and no empty one")
     ((value, count),) = Counter(values).most_common(1)

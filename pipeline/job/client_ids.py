@@ -1,12 +1,13 @@
 """The ids of clients that are files, and the keys of a column of ids."""
 
 import posixpath
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline import indexes
+from pipeline import indexes, storage
 from pipeline.sources.base import Input
 
 
@@ -23,10 +24,11 @@ def of_inputs(inputs: Sequence[Input]) -> dict[int, str]:
 
 
 def _distinct_names(paths: list[str]) -> list[str]:
-    paths = [f"/{path}" for path in paths]  # A URL too is then an absolute path.
+    # A URL too is then an absolute path. macOS writes accents apart from their letters.
+    paths = [unicodedata.normalize("NFC", f"/{path}") for path in paths]
     shared = posixpath.commonpath([posixpath.dirname(path) for path in paths])
     tails = [posixpath.relpath(path, shared) for path in paths]
-    stems = [posixpath.splitext(tail.removesuffix(".gz"))[0] for tail in tails]
+    stems = [posixpath.splitext(storage.SUFFIX.sub("", tail))[0] for tail in tails]
     folders = list(map(posixpath.dirname, tails))
     choices = (list(map(posixpath.basename, stems)), folders, stems)
     return next((ids for ids in choices if all(ids) and len(set(ids)) == len(ids)), tails)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,21 +36,32 @@ class Piece:
         records: Some rows' places, and their serialized examples, in order. A place repeats
             where its row makes several.
         reasons: For each row, why it is unreadable; else what can keep it out of `records`.
-        files: Each row's file, where the input is a folder.
+        lines: Each row's line in its file. In a binary file, its number.
+        files: Each row's file, where the input is a folder or several files.
+        kept: The cells of the columns to keep, by name.
     """
 
     records: Iterator[tuple[np.ndarray, pa.Array]]
     reasons: np.ndarray
+    lines: np.ndarray
     files: list[str] | None
+    kept: dict[str, np.ndarray]
 
 
 class NewRows:
     """The files at `paths`, with the joins and the transform of a dataset, but no filters."""
 
-    def __init__(self, manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        paths: Sequence[str],
+        overrides: Sequence[str],
+        keep: Sequence[str] = (),
+    ) -> None:
         with _advising(manifest):
-            self._settings, self._inputs = narrow(manifest, paths, overrides)
-            self._table, self._steps = steps.open_rows(self._settings, self._inputs)
+            self._settings, self._inputs = narrow(manifest, paths, overrides, keep)
+            table, self._steps = steps.open_rows(self._settings, self._inputs)
+            self._table = table.keeping(self._inputs, self._settings.kept)
         self._manifest, self._tally, self._unseen = manifest, Tally(), Unseen(manifest)
         known = {source.sha256 for source in manifest.sources}
         is_chosen = any(each.strip().startswith("data.transform") for each in overrides)
@@ -77,7 +89,7 @@ class NewRows:
                     pieces = list(self._table.cut(input, f"{scratch}/"))
                 for piece in pieces:
                     yield self._read(input, piece)
-        if warning := self._unseen.warning():
+        for warning in self._unseen.warnings():
             log.warning("%s", warning)
         for side in self._steps.sides:
             unmatched = self._tally.counts[f"join/{side.name}/unmatched"]
@@ -88,7 +100,8 @@ class NewRows:
                 )
 
     def _read(self, input: Input, piece: Any) -> Piece:
-        rows = self._table.read(piece)
+        with _advising(self._manifest):
+            rows = self._table.read(piece)
         causes = [
             f"has no match in data.join.{side.name}"
             for side in self._steps.sides
@@ -100,10 +113,13 @@ class NewRows:
         where = f"{input.paths[0]}, " if len(self._inputs) > 1 else ""
         reasons[np.setdiff1d(np.arange(rows.count), rows.numbers)] = [
             row.reason if files else f"{where}line {row.line}: {row.reason}"
-            # The lines of a folder's files start again with each.
-            for row in (rows.rejected if files else sorted(rows.rejected, key=lambda r: r.line))
+            for row in rows.rejected
         ]
-        return Piece(self._records(rows), reasons, files)
+        if where and not files:
+            files = [input.paths[0]] * rows.count
+        lines = np.fromiter(map(rows.line, range(rows.count)), np.int64, rows.count)
+        kept = self._table.copy(piece, self._settings.kept, rows.count)
+        return Piece(self._records(rows), reasons, lines, files, kept)
 
     def _records(self, rows: Rows) -> Iterator[tuple[np.ndarray, pa.Array]]:
         with _advising(self._manifest):
@@ -139,6 +155,6 @@ def _advising(manifest: Manifest) -> Iterator[None]:
                     f"a column '{name}' with its client's earlier values of '{history['column']}', "
                     f"oldest first, as in a{HISTORY_SEPARATOR}b{HISTORY_SEPARATOR}c."
                 ) from None
-        if "data.source." in message and "--set" not in message:
+        if re.search(r"data\.(source|join)\.", message) and "--set" not in message:
             message += " For predict, give a key with --set KEY=VALUE."
         raise InputError(message) from error

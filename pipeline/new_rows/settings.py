@@ -1,8 +1,7 @@
 """Narrows a dataset's `data` section to what a model's inputs need of new files."""
 
 import dataclasses
-import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from pipeline import schema
@@ -12,49 +11,60 @@ from pipeline.errors import InputError
 from pipeline.job.rows import joins
 from pipeline.job.rows.catalog import Catalog
 from pipeline.manifest import FeatureInfo, Manifest
+from pipeline.new_rows import delimited
 from pipeline.sections.join import Join
-from pipeline.sources import SOURCES
-from pipeline.sources.base import Column, Input
+from pipeline.sources import SOURCES, files
+from pipeline.sources.base import Column, Input, Spare
 from pipeline.sources.csv import CsvSource
+from pipeline.sources.formats import format_of
 from pipeline.sources.names import loose
-
-log = logging.getLogger("fedbeam")
 
 #: What may differ from the dataset: how files are read, but not what a model makes of them.
 _SECTIONS, _FEATURE_KEYS = ("source", "join", "transform"), ("format", "separator", "root")
 HISTORY_SEPARATOR = "|"
+#: A run that read one of these reads any of them.
+_TABLES = ("csv", "xlsx", "jsonl", "parquet")
 
 
 class Settings(DataConfig):
-    """A `data` section that asks only for `wanted`, and for the `spare` that a transform gets."""
+    """A `data` section that asks for `wanted`, the `spare` that a transform gets, and `kept`."""
 
     wanted: dict[str, Any]
     spare: Sequence[Any] = ()
+    kept: Sequence[Any] = ()
 
     def columns(self) -> list[Column]:
         return list(dict.fromkeys([*self.wanted.values(), *self.spare]))
 
 
 def narrow(
-    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]
+    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str], keep: Sequence[str]
 ) -> tuple[Settings, list[Input]]:
-    config = _with_files(manifest, paths, overrides)
+    config, given = _with_files(manifest, paths, overrides)
+    config = _serving(config, manifest, given)
     inputs = config.source.inputs()
-    config = _without_absent_label(config, inputs[0])
+    if isinstance(config.source, CsvSource):
+        own = {key.removeprefix("data.source.") for key in given}
+        source = delimited.for_new_rows(config, manifest.label, inputs[0], own)
+        config = config.model_copy(update={"source": source})
     wanted = {n: _settled(c, manifest.features[n]) for n, c in config.feature_columns().items()}
     for name in config.history or ():
         wanted[name] = Column(name, "texts", f"data.history.{name}", separator=HISTORY_SEPARATOR)
     keys: dict[str, Any] = {**dict(config), "exclude_clients": None, "wanted": wanted}
+    keys["kept"] = [Spare(name, "text", "--keep") for name in keep]
     if config.transform:
         keys["spare"] = _spare(config, Catalog(config, inputs))
     if config.join and not (config.transform and config.transform.columns is None):
-        given = config.transform.columns or () if config.transform else ()
-        used = [*wanted.values(), *(Column(name, "text") for name in given)]
+        taken = config.transform.columns or () if config.transform else ()
+        used = [*wanted.values(), *(Column(name, "text") for name in taken)]
         keys["join"] = _needed_joins(config, Catalog(config, inputs), used)
     return Settings.model_construct(**keys), inputs
 
 
-def _with_files(manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]) -> DataConfig:
+def _with_files(
+    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]
+) -> tuple[DataConfig, set[str]]:
+    """The config for the new files, and the keys that the user has set."""
     before = {"data": manifest.config}
     after = load_config(before, overrides).values
     for key in differences(before, after):
@@ -70,11 +80,28 @@ def _with_files(manifest: Manifest, paths: Sequence[str], overrides: Sequence[st
     old, keys = manifest.config["source"], after["data"]["source"]
     if not isinstance(keys, dict) or "format" not in keys:
         raise InputError("--set data.source: set one key at a time, as in data.source.format=csv.")
+    given = {override.partition("=")[0].strip() for override in overrides}
+    if keys["format"] in _TABLES and "data.source.format" not in given and paths:
+        found = format_of(files.find(files.absolute(paths[0]), "--input")[0], keys.get("encoding"))
+        keys = {**keys, "format": found if found in _TABLES else "csv"}
     kind = SOURCES.find(str(keys["format"]), "data.source.format")
     # Another format takes over the keys that it knows, such as `missing`.
     keys = {k: v for k, v in keys.items() if k in kind.model_fields or (k, v) not in old.items()}
     data = {**after["data"], "source": kind.reading(keys, paths)}
-    return schema.validate(DataConfig, data, "data")
+    return schema.validate(DataConfig, data, "data"), given
+
+
+def _serving(config: DataConfig, manifest: Manifest, given: Collection[str]) -> DataConfig:
+    """A model that has never seen a row without a match in a side table cannot answer for one."""
+    as_typed, joins = manifest.text_form is None, {}
+    for name, join in (config.join or {}).items():
+        keys: dict[str, Any] = {"source": join.source.serving(None, as_typed)}
+        has_seen = manifest.counters.get(f"join/{name}/unmatched")
+        if join.unmatched == "keep" and not (has_seen or f"data.join.{name}.unmatched" in given):
+            keys["unmatched"] = "drop"
+        joins[name] = join.model_copy(update=keys | ({"exact": True} if as_typed else {}))
+    source = config.source.serving(delimited.trained_dialect(manifest), as_typed)
+    return config.model_copy(update={"source": source, "join": joins or None})
 
 
 def _settled(column: Column, info: FeatureInfo) -> Column:
@@ -86,27 +113,6 @@ def _settled(column: Column, info: FeatureInfo) -> Column:
         shape=(len(info.means),) if info.means else info.shape,
         is_settled=True,
     )
-
-
-def _without_absent_label(config: DataConfig, first: Input) -> DataConfig:
-    """Where `columns` names a file's columns, and it has one fewer, takes that for the label."""
-    source = config.source
-    if not (isinstance(source, CsvSource) and source.columns and config.label):
-        return config
-    rest = [name for name in source.columns if loose(name) != loose(config.label.column)]
-    for each in (source, source.model_copy(update={"columns": rest})):
-        try:
-            each.check(first, [])
-        except InputError:
-            continue
-        if each is not source:
-            log.warning(
-                "%s has one column fewer than data.source.columns, which is taken to be the label "
-                "'%s'. If it is another, name the columns with --set data.source.columns=[...].",
-                *(first.paths[0], config.label.column),
-            )
-        return config.model_copy(update={"source": each})
-    return config
 
 
 def _spare(config: DataConfig, catalog: Catalog) -> list[Column]:

@@ -1,10 +1,12 @@
-"""Counts the categories that a model does not know, as another spelling gives no other sign."""
+"""Counts the values that a model has not seen, as another spelling gives no other sign."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline import spellings
 from pipeline.manifest import Manifest
 
 _SHOWN_FEATURES = 5
@@ -21,22 +23,37 @@ class Unseen:
         }
         self._counts, self._totals = Counter[str](), Counter[str]()
         self._firsts: dict[str, str] = {}
+        self._rows = 0
+        #: The features that train nearly always had, while no new row has had them.
+        few = manifest.splits["train"].examples / 2
+        self._empty = [name for name, info in manifest.features.items() if info.missing < few]
 
     def add(self, examples: pa.StructArray) -> None:
+        self._rows += len(examples)
+        self._empty = [n for n in self._empty if examples.field(n).null_count == len(examples)]
         for name, known in self._known.items():
             values = examples.field(name)
             values = (values.flatten() if pa.types.is_nested(values.type) else values).drop_null()
             self._totals[name] += len(values)
             if len(new := values.filter(pc.invert(pc.is_in(values, known)))):
                 self._counts[name] += len(new)
-                self._firsts.setdefault(name, new[0].as_py())
+                if name not in self._firsts:
+                    self._firsts[name] = _show(new[:1], known)
 
-    def warning(self) -> str | None:
+    def warnings(self) -> Iterator[str]:
         names = sorted(self._counts, key=lambda name: -self._counts[name] / self._totals[name])
         found = "; ".join(
-            f"{self._counts[n]:,} of {self._totals[n]:,} in '{n}', such as {self._firsts[n][:60]!r}"
+            f"{self._counts[n]:,} of {self._totals[n]:,} in '{n}', such as {self._firsts[n]}"
             for n in names[:_SHOWN_FEATURES]
         )
-        return (
-            f"Values outside the run's vocabularies count as unknown: {found}." if found else None
-        )
+        if found:
+            yield f"Values outside the run's vocabularies count as unknown: {found}."
+        if self._rows > 1 and self._empty:
+            empty = ", ".join(f"'{name}'" for name in self._empty[:_SHOWN_FEATURES])
+            yield f"No row has a value in {empty}, which most of train's rows had."
+
+
+def _show(value: pa.Array, known: pa.Array) -> str:
+    near = known.filter(pc.is_in(spellings.rough(known), spellings.rough(value)))
+    twin = f", which train spells {near[0].as_py()[:60]!r}" if len(near) else ""
+    return f"{value[0].as_py()[:60]!r}{twin}"

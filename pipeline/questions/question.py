@@ -56,7 +56,7 @@ class Question:
     def as_cell(self) -> str:
         answers = [{"text": text, "answer_start": start} for text, start in self.answers]
         keys = {"id": self.id, "question": self.text, "answers": answers, "context": self.context}
-        return json.dumps(keys, ensure_ascii=False)
+        return json.dumps(keys)  # In ASCII, so that no respelling moves an answer.
 
 
 def _answer(keys: Any, context: str) -> Answer:

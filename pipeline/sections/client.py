@@ -6,6 +6,7 @@ import pydantic
 
 from pipeline import schema
 from pipeline.sources.base import Column
+from pipeline.sources.encoding import Encoding
 
 
 class OwnClients(schema.Section):
@@ -59,19 +60,13 @@ class ExcludeClients(schema.Section):
         file: Its path.
         column: Where the ids are, if the file is a table that calls them otherwise than the data.
         encoding: Any Python codec. Detected if absent.
+        exact: Whether `A`, `01` and `1.0` are other clients than a listed `a` or `1`. If absent,
+            the job stops where it meets one.
     """
 
     short_key = "file"
 
     file: schema.Path
     column: schema.Text | None = None
-    encoding: str | None = None
-
-    @pydantic.field_validator("encoding")
-    @classmethod
-    def _check_encoding(cls, encoding: str | None) -> str | None:
-        try:
-            "".encode(encoding or "utf-8")
-        except (LookupError, ValueError):
-            raise ValueError(f"unknown encoding {encoding!r}. Try utf-8 or cp1252") from None
-        return encoding
+    encoding: Encoding | None = None
+    exact: bool | None = None

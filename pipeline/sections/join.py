@@ -21,6 +21,8 @@ class Join(schema.Section):
         prefix: Goes before the names of the side table's columns.
         unmatched: What becomes of a row whose key the side table lacks.
         duplicates: Which side row counts, where several have one key.
+        exact: Whether `A` and `01` are other keys than the side table's `a` and `1`. If absent,
+            the job stops where it meets one.
     """
 
     source: AnySource
@@ -29,6 +31,7 @@ class Join(schema.Section):
     prefix: schema.Text = ""
     unmatched: Literal["keep", "drop", "refuse"] = "keep"
     duplicates: Literal["refuse", "first", "last"] = "refuse"
+    exact: bool | None = None
 
     @pydantic.model_validator(mode="wrap")
     @classmethod

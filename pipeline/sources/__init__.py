@@ -15,5 +15,6 @@ SOURCES = Registry(
         "text": "pipeline.sources.text:TextSource",
         "tfds": "pipeline.sources.tfds:TfdsSource",
         "tfrecord": "pipeline.sources.tfrecord:TfrecordSource",
+        "xlsx": "pipeline.sources.csv:CsvSource",
     },
 )

@@ -1,13 +1,16 @@
 """What a source provides: inputs, cut into pieces, each read into Arrow columns."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pydantic
 
 from pipeline import schema
+from pipeline.errors import InputError
+from pipeline.manifest import Dialect
 
 #: About how much of an input one piece holds, and so what a worker has in memory at once.
 PIECE_BYTES = 8 << 20
@@ -25,7 +28,7 @@ class Column:
     """A column that the job needs. One name may be asked for as several kinds.
 
     The kinds arrive as these Arrow types, with null for a missing value:
-        text: string, as typed but for outer spaces.
+        text: string, in the one spelling of `pipeline.spellings.canonical`.
         number: float64, finite also as a float32.
         integer: int64.
         time: int64, in seconds since 1970 UTC.
@@ -41,6 +44,7 @@ class Column:
         format: How a time is written.
         shape: Of a list of numbers or an image. None, here or within, is left to the data.
         root: Where an image's relative path starts, if not beside the table.
+        verbatim: Whether text keeps its outer spaces. None leaves it to the data.
         is_settled: Whether an earlier dataset has decided all this, so that nothing is guessed.
     """
 
@@ -51,6 +55,7 @@ class Column:
     format: str | None = None
     shape: tuple[int | None, ...] | None = None
     root: str | None = None
+    verbatim: bool | None = False
     is_settled: bool = dataclasses.field(default=False, compare=False)
 
 
@@ -76,6 +81,10 @@ class Input:
     paths: tuple[str, ...]
 
 
+class NoRows(InputError):
+    """A file has no data rows."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Rejected:
     """An unreadable row. `line` counts from 1 in the file; in a binary file it counts rows."""
@@ -92,12 +101,14 @@ class Rows:
     Attributes:
         columns: The values of the readable rows.
         numbers: Each readable row's place among the piece's data rows, from 0.
-        rejected: The other data rows.
+        rejected: The other data rows, in order.
+        line: Gives the line of the data row at a place, as `Rejected` counts it.
     """
 
     columns: dict[Column, pa.Array]
     numbers: np.ndarray
     rejected: list[Rejected]
+    line: Callable[[int], int]
 
     @property
     def count(self) -> int:
@@ -115,10 +126,23 @@ class Source(schema.Section):
 
     format: str
 
+    #: Whether numbers are written out, so that a file may spell 1 as 1.0.
+    spells_numbers: ClassVar[bool] = False
+    #: For rows to predict on: how train's files were written, as far as they agree.
+    _trained: Dialect | None = pydantic.PrivateAttr(None)
+    #: For a run that learnt its text as it was typed, a bare NA and all.
+    _as_typed: bool = pydantic.PrivateAttr(False)
+
     @classmethod
     def reading(cls, keys: Mapping[str, Any], paths: Sequence[str]) -> Self:
         """The source with these `keys`, but for new rows at `paths`, in place of a dataset's."""
         return schema.validate(cls, {**keys, "files": paths}, "data.source")
+
+    def serving(self, trained: Dialect | None, as_typed: bool) -> Self:
+        """The source for a trained model: of rows to predict on, or with None of a side table."""
+        source = self.model_copy()
+        source._trained, source._as_typed = trained, as_typed
+        return source
 
     @property
     def has_splits(self) -> bool:
@@ -144,6 +168,20 @@ class Source(schema.Section):
         paths start with `scratch`.
         """
         raise NotImplementedError
+
+    def cut_start(
+        self, input: Input, columns: Sequence[Column], scratch: str, size: int
+    ) -> Iterator[Any]:
+        """As `cut`, for a caller that stops early: about `size` bytes a piece, read on demand."""
+        return self.cut(input, columns, scratch)
+
+    def declares_classes(self, input: Input, name: str) -> bool:
+        """Whether the input says of a column that its values stand for classes."""
+        return False
+
+    def dialect_of(self, piece: Any) -> Dialect | None:
+        """How the piece's file is written, where the format leaves that open."""
+        return None
 
     def read(self, piece: Any, columns: Sequence[Column]) -> Rows:
         raise NotImplementedError

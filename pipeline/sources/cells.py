@@ -34,7 +34,7 @@ class RowBuilder:
     def add_groups(self, column: Column, groups: Sequence[Group]) -> None:
         """Rejects the rows of a type that cannot hold the column. Those in no group lack it."""
         parts: list[pa.Array] = []
-        places = np.full(self._count, -1)
+        places = np.full(self._count, -1, np.int32)
         for rows, cells in groups:
             try:
                 values = self._convert(column, rows, cells)
@@ -42,17 +42,18 @@ class RowBuilder:
                 for row in rows:
                     self.reject(row, str(error).removeprefix(f"{column.key}: "))
             else:
+                if len(rows) == self._count:
+                    self._columns[column] = values
+                    return
                 places[rows] = sum(map(len, parts)) + np.arange(len(rows))
                 parts.append(values)
         if not parts:
             self.add(column, pa.nulls(self._count, pa.string()))
-        elif len(parts[0]) == self._count:
-            self._columns[column] = parts[0]
         else:
             self._columns[column] = pa.concat_arrays(parts).take(pa.array(places, mask=places < 0))
 
     def finish(self, line: Callable[[int], int], text: Callable[[int], str]) -> Rows:
-        """`line` and `text` describe a rejected row, given its place in the piece."""
+        """`line` and `text` describe a row, given its place in the piece."""
         readable = np.ones(self._count, bool)
         readable[list(self._faults)] = False
         columns = self._columns
@@ -62,7 +63,7 @@ class RowBuilder:
             Rejected(int(line(row)), reason, text(row)[:_SHOWN_CHARACTERS].replace("\0", "\ufffd"))
             for row, reason in sorted(self._faults.items())
         ]
-        return Rows(columns, np.flatnonzero(readable), rejected)
+        return Rows(columns, np.flatnonzero(readable), rejected, line)
 
     def _convert(self, column: Column, rows: np.ndarray, cells: pa.Array) -> pa.Array:
         converted = kinds.convert(cells, column, self._spelling)

@@ -1,42 +1,37 @@
-"""Opens a file as a stream in which line ends, quotes and delimiters are ASCII bytes.
-
-UTF-8 and Windows-1252 already are such streams, so the choice between them can wait until the
-whole file has been seen. Any other encoding is known from the start, and is transcoded to UTF-8.
-"""
+"""Reads a text file as a stream of UTF-8, whatever its encoding."""
 
 import codecs
 import contextlib
-import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from typing import IO, Annotated
 
-import numpy as np
 import pydantic
 
 from pipeline import storage
 from pipeline.errors import InputError
 
-_CHUNK_BYTES = 1 << 16
-_MARKS = {  # UTF-32 comes first, as its mark starts with that of UTF-16.
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_BLOCK_BYTES = 1 << 20
+_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+#: Nearly any bytes pass for Windows-1252. These are UTF-8 beside a stray byte, or another script.
+_NOT_WESTERN = re.compile(
+    rb"[\xc2-\xc5\xce-\xd1\xd8\xd9][\x80-\xbf]|[\xe1-\xe3\xef\xf0][\x80-\xbf]{2}"
+    rb"|[\xc0-\xff]{4}|[\x80-\xff]{6}"
+)
 _OTHER_FORMATS = {
-    rb"PK\x03\x04": "an Excel workbook or a zip archive. Save the sheet as CSV, or unpack it",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook. Set data.source.format to xlsx",
     rb"PAR1\x15": "a Parquet file. Set data.source.format to parquet",
     rb"%PDF-": "a PDF document. Export the table as CSV",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with something other than gzip. Unpack it",
+    rb"(?s).{257}ustar": "a tar archive. Unpack it",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch its content with `git lfs pull`",
 }
-_CONTROL = re.compile(rb"[\x00\x02-\x08\x0e-\x19]")
+#: The reason for a row in which `Text` has put a NUL.
+NOT_TEXT = "has a NUL, or a byte that is not text in its encoding (data.source.encoding)"
 
 #: By a pattern for a file's start: what the file is, and what to do about it.
 _Formats = Mapping[bytes, str]
+
+codecs.register_error("nul", lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def _known(encoding: str) -> str:
@@ -51,52 +46,39 @@ def _known(encoding: str) -> str:
 Encoding = Annotated[str, pydantic.AfterValidator(_known)]
 
 
+def detect(data: bytes) -> str | None:
+    """Which of the encodings that need no key `data` has. None if it is not text."""
+    if data.isascii() and 0 not in data:  # Spares most files the library's start.
+        return "ascii"
+    import chardet
+
+    found = chardet.detect(data, include_encodings=_DETECTED, max_bytes=len(data))["encoding"]
+    return found and codecs.lookup(found).name
+
+
 class Text:
-    """A file's text after its byte-order mark.
+    """A file's text after its byte-order mark, with a NUL for each byte that is not text.
 
     Attributes:
-        offset: Where the stream starts in the stored file; None if the two differ in their bytes.
-        position: How much of the stream has been read.
-        is_utf8: Whether the stream is known to be UTF-8.
+        position: How much of the text has been read.
     """
 
-    def __init__(
-        self, path: str, stream: IO[bytes], encoding: str | None, what: str, others: _Formats
-    ) -> None:
-        self.path = path
-        self._stream = stream
-        start = self._stream.read(_CHUNK_BYTES)
-        mark = next((mark for mark in _MARKS if start.startswith(mark)), b"")
-        unmarked = _unmarked_utf16(start)
-        named = codecs.lookup(encoding).name.removesuffix("-sig") if encoding else None
-        if named == "utf-16":  # This name leaves the byte order open.
-            named = unmarked or "utf-16-le"
-        self._encoding = _MARKS.get(mark) or named or unmarked
-        self.is_utf8 = self._encoding is not None
-        self._decoder = None
-        if self._encoding and self._encoding != "utf-8":
-            self._decoder = codecs.getincrementaldecoder(self._encoding)()
-        stored = not self._decoder and not storage.is_gzip(path)
-        self.offset = len(mark) if stored else None
-        self.position = 0
-        self._lines = 0
-        self._ready = bytearray()
-        for pattern, other in {**_OTHER_FORMATS, **others}.items():
-            if re.match(pattern, start):
-                raise InputError(f"{path} is not {what}: it is {other}.")
-        self._take_in(start[len(mark) :])
-        if len(_CONTROL.findall(self._ready)) > 2 + len(self._ready) // 25:
-            raise InputError(
-                f"{path} is not {what}: it holds binary data. "
-                "Check data.source.format, and data.source.encoding if it is text after all."
-            )
+    def __init__(self, path: str, stream: IO[bytes], encoding: str | None, in_place: bool) -> None:
+        self.path, self.position = path, 0
+        self._blocks = _blocks(stream)
+        self._ready, self._lines = bytearray(), 1
+        first = next(self._blocks, b"")
+        found = detect(first) or ""
+        # A byte-order mark, or the zeros of UTF-16, show the encoding of the whole file.
+        encoding = found if found.startswith("utf-") and found != "utf-8" else encoding
+        self._decoder = codecs.getincrementaldecoder(encoding)("nul") if encoding else None
+        self._mark = len(codecs.BOM_UTF8) * (found == "utf-8-sig")
+        self._unchanged, self._is_changed = 0, not in_place
+        self._take_in(first, self._mark)
 
     def peek(self, size: int) -> bytes:
-        while len(self._ready) < size:
-            chunk = self._stream.read(max(size - len(self._ready), _CHUNK_BYTES))
-            self._take_in(chunk)
-            if not chunk:
-                break
+        while len(self._ready) < size and (block := next(self._blocks, None)):
+            self._take_in(block)
         return bytes(memoryview(self._ready)[:size])
 
     def read(self, size: int) -> bytes:
@@ -106,20 +88,37 @@ class Text:
         self.position += len(data)
         return data
 
-    def _take_in(self, chunk: bytes) -> None:
+    def offset_of(self, position: int, size: int) -> int | None:
+        """Where the file itself holds this part of the text, if it does."""
+        return self._mark + position if position + size <= self._unchanged else None
+
+    def _take_in(self, block: bytes, mark: int = 0) -> None:
+        text = self._decode(block)
+        self._is_changed |= text != block[mark:]
+        self._unchanged += 0 if self._is_changed else len(text)
+        self._lines += text.count(b"\n")
+        self._ready += text
+
+    def _decode(self, block: bytes) -> bytes:
         if self._decoder:
-            try:
-                text = self._decoder.decode(chunk, final=not chunk)
-            except UnicodeDecodeError as error:
-                before = error.object[: error.start].decode(str(self._encoding), "replace")
-                line = self._lines + before.count("\n") + 1
-                raise InputError(
-                    f"{self.path}, line {line}: {error.object[error.start : error.end]!r} is not "
-                    f"{self._encoding} text. Set data.source.encoding to the file's encoding."
-                ) from None
-            self._lines += text.count("\n")
-            chunk = text.encode(errors="surrogatepass")
-        self._ready += chunk
+            return self._decoder.decode(block).encode(errors="replace")
+        if (found := detect(block)) == "ascii":
+            return block
+        if found not in ("utf-8", "utf-8-sig", "cp1252"):
+            raise InputError(
+                f"{self.path} is not text: it holds binary data. Check data.source.format, and "
+                "data.source.encoding if it is text after all."
+            )
+        is_western = found == "cp1252" and not _NOT_WESTERN.search(block)
+        try:
+            return block.decode("cp1252" if is_western else "utf-8").encode()
+        except UnicodeDecodeError as error:
+            line = self._lines + block.count(b"\n", 0, error.start)
+            raise InputError(
+                f"{self.path}, line {line}: {block[error.start :][:12]!r} is neither UTF-8 nor "
+                "Windows-1252 text. Set data.source.encoding to the file's, such as cp1251 or gbk. "
+                "With utf-8, only the rows that have such bytes are rejected."
+            ) from None
 
 
 @contextlib.contextmanager
@@ -128,78 +127,32 @@ def open_text(
 ) -> Iterator[Text]:
     """Opens a file that should hold `what`, and refuses binary formats and the `others`."""
     with storage.open_decompressed(path) as stream:
-        yield Text(path, stream, encoding, what, others or {})
+        start = stream.read(1 << 12)
+    for pattern, other in {**_OTHER_FORMATS, **(others or {})}.items():
+        if re.match(pattern, start):
+            raise InputError(f"{path} is not {what}: it is {other}.")
+    with storage.open_decompressed(path) as stream:
+        yield Text(path, stream, encoding, storage.is_seekable(path))
 
 
-def _unmarked_utf16(start: bytes) -> str | None:
-    """In UTF-16 every other byte of ASCII text is zero."""
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 8 + 1 and min(even, odd) <= max(even, odd) / 10:
-        name = "utf-16-be" if even > odd else "utf-16-le"
-        text = start.decode(name, "replace")
-        if ("\n" in text or "\r" in text) and not _CONTROL.search(text.encode()):
-            return name
-    return None
+def read_text(path: str, encoding: str | None, most: int) -> str:
+    """A whole file of at most `most` bytes, with its lines ending in LF."""
+    with open_text(path, encoding) as text:
+        data = text.read(most + 1)
+    if len(data) > most:
+        raise InputError(f"{path} is longer than the limit of {most >> 20} MiB. Shorten it.")
+    if 0 in data:
+        line = data.count(b"\n", 0, data.index(0)) + 1
+        raise InputError(f"{path}, line {line} {NOT_TEXT}.")
+    return data.decode().replace("\r\n", "\n").replace("\r", "\n")
 
 
-@dataclasses.dataclass
-class EncodingEvidence:
-    """What the bytes above 127 say about a file, added up over its pieces."""
-
-    valid: int = 0
-    invalid: int = 0
-    crowded: int = 0
-    undefined: bool = False
-    example: str = ""
-
-    def add(self, data: bytes, first_line: int) -> None:
-        if data.isascii():
-            return
-        array = np.frombuffer(data, np.uint8)
-        try:
-            data.decode()
-        except UnicodeDecodeError as error:
-            if not self.example:
-                line = first_line + len(data[: error.start + 1].splitlines()) - 1
-                self.example = f"line {line}: {data[error.start : error.start + 12]!r}"
-            kept = np.frombuffer(data.decode(errors="ignore").encode(), np.uint8)
-        else:
-            kept = array
-        self.valid += int(np.count_nonzero(kept >= 0xC0))
-        if len(kept) < len(array):
-            self.invalid += len(array) - len(kept)
-            high = array >= 0x80
-            self.crowded += int(np.count_nonzero(high[3:] & high[2:-1] & high[1:-2] & high[:-3]))
-            self.undefined |= any(byte in data for byte in b"\x81\x8d\x8f\x90\x9d")
-
-    def verdict(self, path: str) -> str:
-        """The file's encoding. In UTF-8, rows with other bytes are then rejected one by one."""
-        # Western text is seldom valid UTF-8 by chance, and seldom has four such bytes in a row.
-        foreign = self.crowded * 8 > self.invalid
-        if not self.invalid or self.valid * (1 if foreign else 20) >= self.invalid:
-            return "utf-8"
-        if foreign or self.undefined:
-            raise InputError(
-                f"{path}, {self.example} is neither UTF-8 nor Windows-1252 text. Set "
-                "data.source.encoding to the file's encoding, such as cp1251, shift_jis or gbk."
-            )
-        return "cp1252"
-
-
-def readable(data: bytes) -> str:
-    """Text from bytes whose encoding is still open."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
-
-
-def to_utf8(data: bytes, encoding: str) -> bytes:
-    """Valid UTF-8, with a NUL in place of each byte that is not text in `encoding`."""
-    if data.isascii():
-        return data
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        return re.sub("[\udc80-\udcff]", "\0", data.decode(encoding, "surrogateescape")).encode()
-    return data if encoding == "utf-8" else text.encode()
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Blocks of about one size, none of which ends within a character of UTF-8."""
+    rest = b""
+    while len(block := rest + stream.read(_BLOCK_BYTES)) >= _BLOCK_BYTES:
+        end = next((at for at in range(-1, -5, -1) if not 0x80 <= block[at] < 0xC0), -1)
+        yield block[:end]
+        rest = block[end:]
+    if block:
+        yield block

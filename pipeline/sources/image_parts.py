@@ -5,6 +5,7 @@ are spilled in parts. A task then decodes one part, and the source need know not
 """
 
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -69,7 +70,7 @@ def read(source: Source, part: Part, columns: Sequence[Column]) -> Rows:
     numbers = batch.column(0).to_numpy() - part.numbers.start
     arrays = dict(zip(columns, batch.columns[1:], strict=True))
     readable = np.ones(len(numbers), bool)
-    broken = {}
+    broken: dict[Column, dict[bytes, str]] = {}
     for column, cells in arrays.items():
         if column.kind in images.KINDS:
             decoded = images.decode(cells, column)
@@ -77,20 +78,24 @@ def read(source: Source, part: Part, columns: Sequence[Column]) -> Rows:
             readable[list(decoded.failures)] = False
             failures = decoded.failures.items()
             broken[column] = {cells[row]["data"].as_py(): reason for row, reason in failures}
+    whole = functools.cache(lambda: source.read(part.piece, undecoded(columns, broken)))
+
+    def line(row: int) -> int:
+        return whole().line(part.numbers[row])
+
     if readable.all():
         notes = json.loads(batch.schema.metadata[b"rejected"])
-        return Rows(arrays, numbers, [Rejected(*fields) for fields in notes])
+        return Rows(arrays, numbers, [Rejected(*fields) for fields in notes], line)
     # Only the source knows a row's line and text, and it tells them only of a row that fails.
-    rejected = _by_number(source.read(part.piece, undecoded(columns, broken)))
+    rejected = _by_number(whole())
     arrays = {column: array.filter(readable) for column, array in arrays.items()}
-    return Rows(arrays, numbers[readable], _within(rejected, part))
+    return Rows(arrays, numbers[readable], _within(rejected, part), line)
 
 
 def _by_number(rows: Rows) -> dict[int, Rejected]:
     is_rejected = np.ones(rows.count, bool)
     is_rejected[rows.numbers] = False
-    in_order = sorted(rows.rejected, key=lambda row: row.line)
-    return dict(zip(np.flatnonzero(is_rejected).tolist(), in_order, strict=True))
+    return dict(zip(np.flatnonzero(is_rejected).tolist(), rows.rejected, strict=True))
 
 
 def _within(rejected: Mapping[int, Rejected], part: Part) -> list[Rejected]:

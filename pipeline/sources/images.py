@@ -136,7 +136,7 @@ def _is_image(root: str, name: str) -> bool:
     if os.path.splitext(name)[1].lower() in _SUFFIXES:
         return True
     path = f"{root}/{name}"
-    if storage.is_local(path) and not os.path.isfile(path):
+    if storage.is_local(path) and not storage.is_file(path):
         return False
     try:
         with storage.open_binary(path) as file:

@@ -14,7 +14,7 @@ from pipeline.errors import InputError
 from pipeline.sources import base, spans
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Text, readable
+from pipeline.sources.encoding import Text
 from pipeline.sources.jsonl import brackets, objects
 from pipeline.sources.jsonl.columns import add_columns
 from pipeline.sources.jsonl.keys import JsonKeys
@@ -82,7 +82,7 @@ class LeafSource(JsonKeys):
         with self._open(path) as text:
             line = _skip_to_users(text)
             while data := text.read(len(_USERS.peek(text, _HEAD_BYTES, line))):
-                users = _users(readable(data).encode(), path, line, is_last=False)
+                users = _users(data, path, line, is_last=False)
                 if examples := [example for _, own, _ in users for example in own]:
                     return examples[: base.HEAD_ROWS]
                 line += spans.count_lines(data)
@@ -147,5 +147,5 @@ def _examples(user: str, lists: objects.Object) -> tuple[list[objects.Object], s
 def _malformed(path: str, line: int, found: bytes) -> InputError:
     return InputError(
         f"{path}, line {line}: expected a user's name and its whole object, but found "
-        f"{readable(found.strip()[:60])!r}. Mend it, or copy the file again if it is cut short."
+        f"{spans.shown(found.strip()[:60])!r}. Mend it, or copy the file again if it is cut short."
     )

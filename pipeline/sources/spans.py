@@ -1,32 +1,39 @@
-"""Cuts a text file between records, for formats that need only its encoding to read a part."""
+"""Cuts a text file between records."""
 
 import codecs
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Self
 
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.sources import base
-from pipeline.sources.encoding import EncodingEvidence, Text, to_utf8
-
-NOT_TEXT = "has a NUL or a byte that is not {} (data.source.encoding)"
+from pipeline.sources.encoding import Text
 
 
 @dataclasses.dataclass(frozen=True)
 class Span:
-    """Whole records of the file `path` from `line` on, kept as a byte range of `stored`."""
+    """Whole records of the file `path` from `line` on, kept in UTF-8 as a range of `stored`."""
 
     path: str
     stored: str
     offset: int
     size: int
     line: int
-    encoding: str = "utf-8"
-    is_last: bool = False
+    is_last: bool
+
+    @classmethod
+    def take(cls, text: Text, size: int, line: int, scratch: str) -> Self:
+        """Reads on. It copies the records only if the file does not hold them as they are."""
+        position, data = text.position, text.read(size)
+        stored, offset = text.path, text.offset_of(position, len(data))
+        if offset is None:
+            stored, offset = f"{scratch}-{position}.txt", 0
+            storage.write(stored, data)
+        return cls(text.path, stored, offset, len(data), line, is_last=not text.peek(1))
 
     def load(self) -> bytes:
-        """The text as UTF-8, with a NUL for each byte that is not text."""
-        return to_utf8(storage.read_range(self.stored, self.offset, self.size), self.encoding)
+        return storage.read_range(self.stored, self.offset, self.size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,22 +68,18 @@ class Framing:
         return data
 
 
-def cut(text: Text, framing: Framing, scratch: str, line: int = 1) -> list[Span]:
-    """The rest of the text, from `line` on. Only its end can settle the encoding of all spans."""
-    spans: list[Span] = []
-    evidence = EncodingEvidence()
-    while data := framing.peek(text, base.PIECE_BYTES, line):
-        if text.offset is None:
-            stored, offset = f"{scratch}-{len(spans):06d}.txt", 0
-            storage.write(stored, data)
-        else:
-            stored, offset = text.path, text.offset + text.position
-        spans.append(Span(text.path, stored, offset, len(data), line))
-        if not text.is_utf8:
-            evidence.add(data, line)
-        line += count_lines(text.read(len(data)))
-    encoding = evidence.verdict(text.path)
-    return [dataclasses.replace(s, encoding=encoding, is_last=s is spans[-1]) for s in spans]
+def cut(
+    text: Text, framing: Framing, scratch: str, line: int = 1, size: int | None = None
+) -> Iterator[Span]:
+    """The rest of the text, from `line` on, in spans of about `size` bytes."""
+    while data := framing.peek(text, size or base.PIECE_BYTES, line):
+        yield Span.take(text, len(data), line, scratch)
+        line += count_lines(data)
+
+
+def shown(data: bytes) -> str:
+    """Bytes for a message, which may have been cut within a character."""
+    return data.decode(errors="ignore")
 
 
 def whole_lines(data: bytes) -> int:
@@ -90,15 +93,18 @@ def count_lines(data: bytes) -> int:
     return data.count(b"\n") + lone_returns
 
 
-def filled_lines(
-    data: bytes, path: str, line: int, framing: Framing
-) -> tuple[list[bytes], list[int]]:
-    """The lines that are not blank, trimmed, and their numbers. `data` starts on `line`."""
+def split_lines(data: bytes, path: str, line: int, framing: Framing) -> list[bytes]:
+    """`data` starts on `line`."""
     lines = data.splitlines()
     if max(map(len, lines), default=0) > framing.limit:
         first = next(place for place, text in enumerate(lines) if len(text) > framing.limit)
         raise framing.too_long(path, line + first)
     if codecs.BOM_UTF8 in data:  # Joined files bring their marks along.
         lines = [text.removeprefix(codecs.BOM_UTF8) for text in lines]
-    lines = [text.strip(b" \t\f\x1a") for text in lines]
-    return list(filter(None, lines)), [number for number, text in enumerate(lines, line) if text]
+    return lines
+
+
+def filled(lines: list[bytes], line: int) -> tuple[list[bytes], list[int]]:
+    """Those that are not blank, and their numbers. The first is on `line`."""
+    numbers = [number for number, text in enumerate(lines, line) if text.strip(b" \t\f\x1a")]
+    return [lines[number - line] for number in numbers], numbers

@@ -1,28 +1,53 @@
-"""A source with the columns asked of it, each settled once so that all pieces read alike."""
+"""The one reader of `init`, the job and `predict`: a source with the columns asked of it.
+
+What the config leaves open is settled once, so that all pieces read alike.
+"""
 
 import dataclasses
 import functools
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from pipeline import spellings
 from pipeline.errors import InputError
+from pipeline.manifest import Dialect
 from pipeline.sources import image_parts, kinds
-from pipeline.sources.base import Column, Input, Rejected, Rows, Source
+from pipeline.sources.base import Column, Input, Rejected, Rows, Source, Spare
 from pipeline.sources.kinds import images
 
 #: What the config leaves open is settled by this many values, however the files are cut.
 SAMPLE_VALUES = 10_000
 
+_SAMPLE_BYTES, _GLANCE_BYTES = 1 << 20, 1 << 16
+_MOST_SAMPLED = 32
+
+_T = TypeVar("_T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """The source's `own` piece, and the columns whose whole numbers its file ends in `.0`."""
+
+    own: Any
+    floats: Sequence[Column]
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`settled` maps each column as the config gives it to the column as it is read."""
+    """A source, ready to be cut and read.
+
+    Attributes:
+        settled: Maps each column as the config gives it to the column as it is read.
+        wholes: Columns of text that hold whole numbers, which some files may write as 1.0.
+    """
 
     source: Source
     settled: dict[Column, Column]
+    wholes: Sequence[Column] = ()
 
     @classmethod
     def open(cls, source: Source, inputs: Sequence[Input], columns: Sequence[Column]) -> Self:
@@ -30,65 +55,141 @@ class Table:
         for input in inputs:
             source.check(input, image_parts.undecoded(columns))
         first = functools.cache(functools.partial(sample, source, inputs))
-        return cls(source, {column: kinds.settle(column, first) for column in columns})
+        settled = {column: kinds.settle(column, first) for column in columns}
+        return cls(source, settled, _wholes(source, inputs, list(settled.values())))
 
-    def cut(self, input: Input, scratch: str) -> Iterator[Any]:
-        """The source's pieces. With images, parts of them whose pixels fit in memory."""
+    def cut(self, input: Input, scratch: str, size: int | None = None) -> Iterator[Piece]:
+        """The source's pieces. With images, parts of them whose pixels fit in memory.
+
+        Args:
+            size: For a caller that wants only the input's start: about how much a piece holds.
+        """
         if scratch.startswith(f"{input.paths[0]}/"):
             raise InputError(
                 f"The output is inside {input.paths[0]}, whose files must not change. Give another "
                 "output."
             )
-        columns = self._columns
-        if not any(column.kind in images.KINDS for column in columns):
-            yield from self.source.cut(input, columns, scratch)
-            return
-        pieces = self.source.cut(input, image_parts.undecoded(columns), scratch)
-        for number, piece in enumerate(pieces):
-            yield from image_parts.cut(self.source, piece, columns, f"{scratch}rows-{number}")
+        source, columns = self.source, self._columns
+        endings = _endings(source, input, self.wholes)
+        floats = [column for column, ending in endings.items() if ending]
+        asked = input, image_parts.undecoded(columns), scratch
+        has_images = any(column.kind in images.KINDS for column in columns)
+        for number, own in enumerate(
+            source.cut_start(*asked, size) if size else source.cut(*asked)
+        ):
+            parts = image_parts.cut(source, own, columns, f"{scratch}rows-{number}")
+            yield from (Piece(part, floats) for part in (parts if has_images else [own]))
 
-    def read(self, piece: Any) -> Rows:
+    def read(self, piece: Piece) -> Rows:
         """The piece's rows, under the columns as the config gives them."""
-        if isinstance(piece, image_parts.Part):
-            rows = image_parts.read(self.source, piece, self._columns)
+        if isinstance(piece.own, image_parts.Part):
+            rows = image_parts.read(self.source, piece.own, self._columns)
         else:
-            rows = self.source.read(piece, self._columns)
-        columns = {asked: rows.columns[read] for asked, read in self.settled.items()}
-        return dataclasses.replace(rows, columns=columns)
+            rows = self.source.read(piece.own, self._columns)
+        read = {c: self.canonical(cells, c) for c, cells in rows.columns.items()}
+        read |= {column: spellings.with_ending(read[column], "") for column in piece.floats}
+        return dataclasses.replace(rows, columns={a: read[c] for a, c in self.settled.items()})
 
-    def files_of(self, piece: Any) -> list[str] | None:
-        if not isinstance(piece, image_parts.Part):
-            return self.source.files_of(piece)
-        files = self.source.files_of(piece.piece)
-        return files and files[piece.numbers.start : piece.numbers.stop]
+    def canonical(self, cells: pa.Array, column: Column) -> pa.Array:
+        """Text in its one spelling. A spare column may hold paths, which a disk tells apart."""
+        is_text = column.kind in ("text", "texts") and not isinstance(column, Spare)
+        if not is_text or self.source._as_typed:
+            return cells
+        return spellings.canonical(cells, verbatim=bool(column.verbatim))
+
+    def keeping(self, inputs: Sequence[Input], columns: Sequence[Spare]) -> Self:
+        """The table with further columns, for `copy`."""
+        for input in inputs if columns else ():
+            self.source.check(input, columns)
+        return dataclasses.replace(self, settled=self.settled | {c: c for c in columns})
+
+    def copy(self, piece: Piece, columns: Sequence[Spare], count: int) -> dict[str, np.ndarray]:
+        """Cells as they were typed, for each of the piece's `count` rows, unreadable or not."""
+        copies = {column.name: np.full(count, None) for column in columns}
+        if columns:
+            own, part = _within(piece)
+            source = self.source.model_copy(update={"missing": []})
+            rows = source.read(own, columns)
+            places = rows.numbers - part.start
+            meant = (places >= 0) & (places < count)
+            for column, cells in rows.columns.items():
+                copies[column.name][places[meant]] = cells.to_numpy(zero_copy_only=False)[meant]
+        return copies
+
+    def files_of(self, piece: Piece) -> list[str] | None:
+        own, rows = _within(piece)
+        files = self.source.files_of(own)
+        return files and files[rows]
+
+    def dialect_of(self, piece: Piece) -> Dialect | None:
+        return self.source.dialect_of(_within(piece)[0])
 
     @property
     def _columns(self) -> list[Column]:
         return list(dict.fromkeys(self.settled.values()))
 
 
+def _within(piece: Piece) -> tuple[Any, slice]:
+    """The source's piece, and which of its data rows are meant."""
+    if isinstance(piece.own, image_parts.Part):
+        return piece.own.piece, slice(piece.own.numbers.start, piece.own.numbers.stop)
+    return piece.own, slice(0, None)
+
+
+def spread(inputs: Sequence[_T]) -> list[_T]:
+    """The few that are sampled, evenly spaced."""
+    return list(inputs[:: -(-len(inputs) // _MOST_SAMPLED)])
+
+
+def starts(table: Table, inputs: Sequence[Input], size: int) -> Iterator[tuple[Input, Rows]]:
+    """The inputs' rows, about `size` bytes at a time, and no more than the caller takes."""
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
+        for input in inputs:
+            for piece in table.cut(input, f"{scratch}/{input.rank}-", size):
+                yield input, table.read(piece)
+
+
 def sample(source: Source, inputs: Sequence[Input], column: Column) -> pa.Array:
     """The first values of a column in the inputs that feed train."""
-    table = Table(source, {column: column})
+    train = [input for input in inputs if input.split in (None, "train")]
     parts: list[pa.Array] = []
     rejected: list[tuple[Input, Rejected]] = []
-    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
-        pieces = (
-            (input, piece)
-            for input in inputs
-            if input.split in (None, "train")
-            for piece in table.cut(input, f"{scratch}/{input.rank}-")
-        )
-        for input, piece in pieces:
-            rows = table.read(piece)
-            parts.append(rows.columns[column].drop_null())
-            if column.kind in images.KINDS and not any(map(len, parts)):
-                rejected += ((input, row) for row in rows.rejected)
-            if max(sum(map(len, parts)), len(rejected)) >= SAMPLE_VALUES:
-                break
+    for input, rows in starts(Table(source, {column: column}), train, _SAMPLE_BYTES):
+        parts.append(rows.columns[column].drop_null())
+        if column.kind in images.KINDS and not any(map(len, parts)):
+            rejected += ((input, row) for row in rows.rejected)
+        if max(sum(map(len, parts)), len(rejected)) >= SAMPLE_VALUES:
+            break
+        if column.verbatim and len(parts[-1]):
+            break  # One piece shows whether a label's values are characters.
     if rejected and not any(map(len, parts)):
         raise _no_image(column, *rejected[0])
     return pa.concat_arrays(parts)[:SAMPLE_VALUES] if parts else pa.nulls(0)
+
+
+def _wholes(source: Source, inputs: Sequence[Input], columns: Sequence[Column]) -> list[Column]:
+    """Those in which a file's `1.0` is another file's `1`, as each writes all its values one way.
+
+    Where all files write `1.0`, or one writes both, nothing shows that, and values stay as typed.
+    """
+    left = [c for c in columns if c.kind == "text" and not (c.verbatim or c.is_settled)]
+    if len(inputs) < 2 or not source.spells_numbers:
+        return []
+    plain = set(left if len(inputs) > _MOST_SAMPLED else ())
+    for input in spread(inputs):
+        endings = _endings(source, input, left)
+        left = [column for column in left if endings.get(column, "") is not None]
+        plain |= {column for column, ending in endings.items() if ending == ""}
+    return [column for column in left if column in plain]
+
+
+def _endings(source: Source, input: Input, columns: Sequence[Column]) -> dict[Column, str | None]:
+    """How the input's first rows end whole numbers, in each column that has a value there."""
+    table = Table(source, {column: column for column in columns})
+    for _, rows in starts(table, [input], _GLANCE_BYTES) if columns else ():
+        present = {c: cells for c, cells in rows.columns.items() if cells.null_count < len(cells)}
+        return {column: spellings.ending_of_wholes(cells) for column, cells in present.items()}
+    return {}
 
 
 def _no_image(column: Column, input: Input, row: Rejected) -> InputError:

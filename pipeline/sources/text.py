@@ -4,7 +4,6 @@ import dataclasses
 import glob
 import os
 import posixpath
-import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -15,7 +14,7 @@ from pipeline.errors import InputError
 from pipeline.sources import base, kinds, spans
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Encoding, EncodingEvidence, open_text, to_utf8
+from pipeline.sources.encoding import NOT_TEXT, Encoding, open_text, read_text
 from pipeline.sources.files import FileSource
 from pipeline.sources.names import locate
 from pipeline.sources.spans import Framing, Span
@@ -56,15 +55,20 @@ class TextSource(FileSource):
                 _LINES.peek(text, 1 << 12, 1)
 
     def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+        return self.cut_start(input, columns, scratch, base.PIECE_BYTES)
+
+    def cut_start(
+        self, input: Input, columns: Sequence[Column], scratch: str, size: int
+    ) -> Iterator[_Piece]:
         parts: list[Span | str] = []
         total = 0
         for number, path in enumerate(_files(input.paths[0])):
-            for part, size in self._parts(path, f"{scratch}-{number}"):
-                if parts and total + size > base.PIECE_BYTES:
+            for part, bytes_ in self._parts(path, f"{scratch}-{number}", size):
+                if parts and total + bytes_ > size:
                     yield _Piece(input.paths[0], parts)
                     parts, total = [], 0
                 parts.append(part)
-                total += max(size, _LEAST_BYTES)
+                total += max(bytes_, _LEAST_BYTES)
         yield _Piece(input.paths[0], parts)
 
     def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
@@ -124,40 +128,29 @@ class TextSource(FileSource):
                 )
         return folders
 
-    def _parts(self, path: str, scratch: str) -> list[tuple[Span | str, int]]:
+    def _parts(self, path: str, scratch: str, size: int) -> Iterator[tuple[Span | str, int]]:
         """A file's parts, each with about its size."""
         if self.unit == "document":
-            return [(path, storage.size(path) * (8 if path.endswith(".gz") else 1))]
+            yield path, storage.size(path) * (8 if path.endswith(".gz") else 1)
+            return
         with open_text(path, self.encoding) as text:
-            return [(span, span.size) for span in spans.cut(text, _LINES, scratch)]
+            yield from ((span, span.size) for span in spans.cut(text, _LINES, scratch, size=size))
 
     def _texts(self, part: Span | str) -> tuple[list[bytes], list[int], dict[int, str]]:
-        """A part's rows, their lines, and why some of them are unreadable."""
+        """A part's rows, their lines, and why some are unreadable. Train has no blank rows."""
         if isinstance(part, Span):
-            texts, lines = spans.filled_lines(data := part.load(), part.path, part.line, _LINES)
+            texts = spans.split_lines(data := part.load(), part.path, part.line, _LINES)
+            lines = list(range(part.line, part.line + len(texts)))
+            if self._trained is None:
+                texts, lines = spans.filled(texts, part.line)
             damaged = (row for row, text in enumerate(texts) if 0 in text) if 0 in data else ()
-            return texts, lines, dict.fromkeys(damaged, spans.NOT_TEXT.format(part.encoding))
+            return texts, lines, dict.fromkeys(damaged, NOT_TEXT)
         try:
-            document = self._document(part)
+            document = read_text(part, self.encoding, base.MAX_ROW_BYTES).rstrip("\n\x1a")
         except InputError as error:
             return [b""], [1], {0: str(error).removeprefix(part).lstrip(" ,:")}
-        return ([document], [1], {}) if document else ([], [], {})
-
-    def _document(self, path: str) -> bytes:
-        with open_text(path, self.encoding) as text:
-            data = text.read(base.MAX_ROW_BYTES + 1)
-        if len(data) > base.MAX_ROW_BYTES:
-            raise InputError(
-                f"{path} is longer than the limit of {base.MAX_ROW_BYTES >> 20} MiB. Split it, or "
-                "set data.source.unit to line."
-            )
-        evidence = EncodingEvidence()
-        if not text.is_utf8:
-            evidence.add(data, 1)
-        data = to_utf8(data, encoding := evidence.verdict(path))
-        if 0 in data:
-            raise InputError(f"{path} {spans.NOT_TEXT.format(encoding)}")
-        return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").strip(b" \t\n\f\x1a")
+        is_row = document.strip() or self._trained is not None
+        return ([document.encode()], [1], {}) if is_row else ([], [], {})
 
 
 def _files(path: str) -> Iterator[str]:
@@ -173,8 +166,7 @@ def _cells(name: str, texts: list[bytes], paths: list[str]) -> pa.Array:
     if name == "text":
         return pa.array(texts, pa.string())
     part = _stem if name == "file" else _folder
-    # macOS spells the accents in a name apart from their letters. A name need not be UTF-8.
-    names = {path: os.fsencode(unicodedata.normalize("NFC", part(path))) for path in set(paths)}
+    names = {path: os.fsencode(part(path)) for path in set(paths)}  # It may not be UTF-8.
     return pa.array(map(names.get, paths), pa.binary())
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,10 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline import spellings
+
 DecimalMark = Literal[".", ","]
 
 #: What stands for a missing number, in any case. In a text column these are ordinary values.
 NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
+
+#: What people write for a number that they lack. Only `missing` makes a source take them so.
+MARKERS = ("?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*", "n.a.", "missing")
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
@@ -26,6 +32,8 @@ _RESPELLINGS = (
     ("(?i)^false$", "0"),
     ("\u2212", "-"),
     (r"^\((.+)\)$|^(.+)-$", r"-\1\2"),
+    (r"\pZ?%$", "e-2"),
+    (r"(\.\d+)[dD]([+-]\d+)$", r"\1e\2"),  # As Fortran writes an exponent.
     (rf"^(-?)[{_CURRENCIES}]\pZ?|\pZ?[{_CURRENCIES}]$", r"\1"),
 )
 
@@ -39,23 +47,45 @@ class Converted:
 
 
 def convert(
-    cells: pa.Array, kind: str, *, missing: Sequence[str] = (), decimal: DecimalMark = "."
+    cells: pa.Array,
+    kind: str,
+    *,
+    missing: Sequence[str] = (),
+    decimal: DecimalMark = ".",
+    either_mark: bool = False,
 ) -> Converted:
     """Reads strings as the `kind` of a `Column`: text, number or integer.
 
     Args:
         missing: What stands for no value, beside the empty cell. `-9` covers a number's `-9.0`.
         decimal: The decimal mark. The other mark, a space or an apostrophe may group thousands.
+        either_mark: Whether a cell that is a number only with the other mark is read so.
     """
     text = _trim(cells)
-    text = _without(text, _is_among(text, {"", *(marker.strip() for marker in missing)}))
+    text = _without(text, _is_among(text, _markers(tuple(missing))))
     if kind == "text":
         return Converted(text, {})
 
     read = {"number": _numbers, "integer": _integers}[kind]
     values = read(text, decimal)
+    if either_mark and values.null_count > text.null_count:
+        is_own = _matches(_respell(text), _pattern(decimal))
+        values = pc.coalesce(values, read(_without(text, is_own), "," if decimal == "." else "."))
     failures = _explain(text, values, decimal) if values.null_count > text.null_count else {}
     return Converted(without_markers(values, missing, decimal), failures)
+
+
+def verbatim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Text with its outer spaces. A marker is missing with any, but spaces alone are a value."""
+    markers = pa.array(_markers(tuple(missing)) - {""}, pa.string())
+    return _without(cells, pc.or_(pc.equal(cells, ""), pc.is_in(_trim(cells), markers)))
+
+
+@functools.lru_cache(maxsize=64)
+def _markers(missing: tuple[str, ...]) -> set[str]:
+    """The cells that they stand for. pandas writes -9 as -9.0."""
+    cells = spellings.meant_by(marker.strip() for marker in missing)
+    return {"", *cells, *(f"{cell}.0" for cell in cells if re.match(spellings.WHOLE, cell))}
 
 
 def without_markers(
@@ -84,8 +114,7 @@ def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
 
 
 def _trim(cells: pa.Array) -> pa.Array:
-    data = cells.buffers()[2]
-    if data and np.frombuffer(data, np.uint8).max() < 128:  # Twice as fast.
+    if spellings.is_ascii(cells):  # Twice as fast.
         return pc.ascii_trim(cells, _ASCII_SPACES)
     return pc.utf8_trim_whitespace(cells)
 
@@ -165,8 +194,8 @@ def _explain(text: pa.Array, values: pa.Array, decimal: DecimalMark) -> dict[int
 
 
 def _respell(text: pa.Array) -> pa.Array:
-    """Undoes how accounts, East Asian keyboards and booleans write numbers."""
-    if not _matches(text, f"[({_CURRENCIES}\u2212{_FULL_WIDTH}]|[-eE]$").any():
+    """Undoes how accounts, percentages, East Asian keyboards and booleans write numbers."""
+    if not _matches(text, f"[({_CURRENCIES}\u2212{_FULL_WIDTH}]|[-eE%]$|\\d[dD][+-]").any():
         return text
     # Only these cells are normalized, as that would also make 102 of 10².
     full_width = _matches(text, f"^[ -~{_FULL_WIDTH}]+$")

@@ -1,9 +1,10 @@
 """Files by path or URL, always as raw bytes. Nothing here needs TensorFlow or Beam.
 
-`disk` and `buckets` offer the same few calls, and the rest is written once on top of them. What a
-command may replace or delete is for `pipeline.outputs` to say.
+`disk`, `buckets` and `archives` offer the same few calls, and the rest is written once on top of
+them. What a command may replace or delete is for `pipeline.outputs` to say.
 """
 
+from pipeline.storage.compression import SUFFIX, is_compressed, is_seekable, open_decompressed
 from pipeline.storage.files import (
     appending,
     create,
@@ -26,11 +27,11 @@ from pipeline.storage.files import (
     write,
 )
 from pipeline.storage.folders import is_litter, listing, match, sha256, size, stamp
-from pipeline.storage.gunzip import is_gzip, open_decompressed
 from pipeline.storage.listings import DRAFT, Entry, Kind, Status
 
 __all__ = [
     "DRAFT",
+    "SUFFIX",
     "Entry",
     "Kind",
     "Status",
@@ -39,11 +40,12 @@ __all__ = [
     "delete",
     "entries",
     "exists",
+    "is_compressed",
     "is_file",
     "is_folder",
-    "is_gzip",
     "is_litter",
     "is_local",
+    "is_seekable",
     "kind",
     "listing",
     "match",

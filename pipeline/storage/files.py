@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
 from pipeline.errors import InputError, StoreError
-from pipeline.storage import disk
+from pipeline.storage import archives, disk
 from pipeline.storage.listings import Entry, Kind, Status
 
 
@@ -22,6 +22,8 @@ def resolve(path: str) -> str:
 
 def place_of(path: str) -> Any:
     """The module that serves `path`."""
+    if (inside := archives.INSIDE.fullmatch(path)) and is_file(inside[1]):
+        return archives
     if is_local(path):
         return disk
     from pipeline.storage import buckets  # Only a URL pays for obstore's import.
@@ -50,7 +52,9 @@ def is_file(path: str) -> bool:
 
 
 def is_folder(path: str) -> bool:
-    return place_of(path).is_folder(path)
+    """A zip archive is both a file and a folder."""
+    folder = f"{path}/" if place_of(f"{path}/") is archives else path
+    return place_of(folder).is_folder(folder)
 
 
 def kind(path: str) -> Kind | None:
@@ -66,13 +70,13 @@ def status(path: str) -> Status:
 def entries(folder: str) -> list[Entry]:
     """What a folder holds, sorted; nothing if there is no such folder."""
     with reading(folder):
-        return sorted(place_of(folder).entries(folder))
+        return sorted(place_of(f"{folder}/").entries(folder))
 
 
 def statuses(url: str) -> dict[str, Status]:
-    """Every object under a folder of an object store, by its name there."""
+    """Every object under a folder of an object store or an archive, by its name there."""
     with reading(url):
-        return dict(place_of(url).statuses(url))
+        return dict(place_of(f"{url}/").statuses(url))
 
 
 def walk(folder: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from pipeline.errors import InputError
-from pipeline.storage import files
+from pipeline.storage import disk, files
 from pipeline.storage.files import is_local
 
 _LITTER = (
@@ -34,7 +34,7 @@ def match(pattern: str) -> list[str]:
     """The files that `pattern` matches, sorted. A path that exists is taken literally."""
     if files.exists(pattern):
         return [] if _is_folder_only(pattern) else [pattern]
-    if not is_local(pattern):
+    if files.place_of(pattern) is not disk:
         fixed = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
         return sorted(set(_matches(fixed, pattern[len(fixed) + 1 :].split("/"))))
     root = os.path.dirname(pattern)
@@ -66,7 +66,9 @@ def is_litter(name: str) -> bool:
 
 def listing(folder: str) -> Iterator[str]:
     """The files under `folder` but for litter, relative to it, sorted folder by folder."""
-    return _local_listing(folder, "", frozenset()) if is_local(folder) else iter(_objects(folder))
+    if _is_on_disk(folder):
+        return _local_listing(folder, "", frozenset())
+    return iter(_objects(folder))
 
 
 def _local_listing(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
@@ -82,6 +84,10 @@ def _local_listing(folder: str, prefix: str, above: frozenset[str]) -> Iterator[
             yield from _local_listing(f"{folder}/{name}", f"{prefix}{name}/", above | {real})
         else:
             yield prefix + name
+
+
+def _is_on_disk(folder: str) -> bool:
+    return files.place_of(f"{folder}/") is disk
 
 
 def _objects(folder: str) -> dict[str, files.Status]:
@@ -113,7 +119,9 @@ def _each_file(folder: str, measure: Callable[[str], _T]) -> Iterator[tuple[str,
 
 
 def _statuses(folder: str) -> Iterator[tuple[str, files.Status | None]]:
-    return _each_file(folder, files.status) if is_local(folder) else iter(_objects(folder).items())
+    if _is_on_disk(folder):
+        return _each_file(folder, files.status)
+    return iter(_objects(folder).items())
 
 
 def size(path: str) -> int:

@@ -173,6 +173,111 @@ def test_a_class_is_no_marker(write):
     assert "missing" not in guess.config["data"]["source"]
 
 
+def test_a_stray_word_among_numbers_stays_a_value_in_other_columns(write, rng, tmp_path):
+    towns, postal = rng.choice(["Alton", "Brill"], 30), [*range(4100, 4129), "Alton"]
+    path = write({"town": towns, "postal": postal, "x": rng.random(30), "y": "ab" * 15})
+    manifest = prepare(guess_config(path, label="y", client="town").config, tmp_path / "data")
+    assert (examples(manifest), manifest.splits["train"].clients) == (30, 2)
+
+
+def test_what_r_lacks_is_no_class_and_no_client(rng, tmp_path):
+    cells = zip(
+        rng.choice(['"a"', '"b"', "NA"], 90), rng.choice(['"p"', '"q"', "NA"], 90), strict=True
+    )
+    rows = [f"{user},{rng.integers(9)},{y}" for user, y in cells]
+    (tmp_path / "r.csv").write_text("\n".join(['"user","x","y"', *rows]))
+    guess = guess_config(tmp_path / "r.csv", label="y", client="user")
+    manifest = prepare(guess.config, tmp_path / "data")
+    assert (manifest.label.vocabulary, manifest.splits["train"].clients) == (["p", "q"], 2)
+
+
+def test_percentages_are_numbers(write, rng):
+    columns = {"a": [f"{n % 9}%" for n in range(40)], "b": [f"{x:.2%}" for x in rng.random(40)]}
+    guess = guess_config(write({**columns, "y": "ab" * 20}), label="y")
+    assert types(guess) == {"a": "numeric", "b": "numeric"}
+
+
+@pytest.mark.parametrize("comment", ["# note {}", "#note {}", "# note, number, {}", "% a, b, c"])
+@pytest.mark.parametrize("count", [1, 10, 150])
+def test_the_header_is_below_any_number_of_comments(write, rng, comment, count):
+    path = write({"a": rng.random(40), "b": rng.random(40), "y": "ab" * 20})
+    path.write_text("".join(f"{comment.format(n)}\n" for n in range(count)) + path.read_text())
+    guess = guess_config(path, label="y")
+    assert list(types(guess)) == ["a", "b"] and "the files' 40 rows" in guess.text
+
+
+def test_the_sample_has_the_decimal_mark_that_the_job_finds(write):
+    columns = {"a": [f"{n + 1}.500" for n in range(9)] * 4, "b": ["2,5", "1,25"] * 18}
+    assert "1500 to 9500" in guess_config(write(columns, delimiter="\t")).text
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"data": [{"x": 1, "y": 0}, {"x": 2, "y": 1}]}, "its rows under 'data'"),
+        ({"x": {"0": 1, "1": 2}, "y": {"0": 0, "1": 1}}, "orient='records'"),
+    ],
+)
+def test_json_around_the_rows_gets_the_jobs_message(tmp_path, table, message):
+    (tmp_path / "rows.json").write_text(json.dumps(table))
+    with pytest.raises(InputError, match=message):
+        guess_config(tmp_path / "rows.json", label="y")
+
+
+def leaf(path, users):
+    path.write_text(json.dumps({"users": list(users), "user_data": users}))
+    return path
+
+
+def test_femnists_numbers_are_classes_of_images(rng, tmp_path):
+    users = {u: {"x": rng.random((62, 784)).round(2).tolist(), "y": [*range(62)]} for u in "abcde"}
+    guess = guess_config(leaf(tmp_path / "all.json", users))
+    manifest = prepare(guess.config, tmp_path / "data")
+    assert (len(manifest.label.vocabulary), manifest.features["x"].shape) == (62, (28, 28, 1))
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        {"huggingface": {"info": {"features": {"y": {"names": ["a"], "_type": "ClassLabel"}}}}},
+        {"pandas": {"columns": [{"name": "y", "pandas_type": "categorical"}]}},
+        {},
+    ],
+)
+def test_parquet_may_declare_classes(rng, tmp_path, notes):
+    table = pa.table({"x": rng.random(620), "y": np.arange(620) % 62})
+    notes = {key: json.dumps(value) for key, value in notes.items()}
+    pq.write_table(table.replace_schema_metadata(notes), tmp_path / "rows")
+    label = guess_config(tmp_path / "rows", label="y").config["data"]["label"]
+    assert label["type"] == ("class" if notes else "number")
+
+
+@pytest.mark.parametrize("type", ["class", "number"])
+def test_numbers_whose_order_means_nothing_to_the_features_are_classes(write, rng, type):
+    y = rng.integers(0, 40, 2000)
+    centres = rng.normal(size=(5, 40)) if type == "class" else np.tile(np.arange(40) / 10, (5, 1))
+    columns = {f"x{n}": own[y] + rng.normal(size=len(y)) for n, own in enumerate(centres)}
+    assert (
+        guess_config(write({**columns, "y": y}), label="y").config["data"]["label"]["type"] == type
+    )
+
+
+def test_the_next_character_may_be_a_space(rng, tmp_path):
+    line = "the King is here? and we go - to bed my lord"
+    text = " ".join(rng.choice(line.split(), 600))
+    starts = rng.integers(0, len(text) - 81, 400)
+    rows = {"x": [text[at : at + 80] for at in starts], "y": [text[at + 80] for at in starts]}
+    guess = guess_config(leaf(tmp_path / "all.json", {"ann": rows}))
+    manifest = prepare(guess.config, tmp_path / "data")
+    assert examples(manifest) == 400 and {" ", "?", "-"} <= set(manifest.label.vocabulary)
+    assert manifest.features["x"].tokenizer == "character"
+
+
+def test_a_space_among_a_few_grades_is_no_grade(write, rng, tmp_path):
+    guess = guess_config(write({"x": rng.random(60), "y": "AB " * 20}), label="y")
+    assert prepare(guess.config, tmp_path / "data").label.vocabulary == ["A", "B"]
+
+
 def test_what_is_ambiguous_names_the_key_that_settles_it(write):
     path = write({"n": ["1,234", "5,678"] * 9, "day": ["01/02/2024", "03/04/2024"] * 9})
     with pytest.raises(InputError, match=rf"{path}, line 2: .* data.source.decimal .* --set"):
@@ -260,7 +365,9 @@ def test_only_the_start_of_a_large_file_is_read(tmp_path, monkeypatch, name):
     for size in ("launch.init.survey.CSV_BYTES", "launch.init.survey.OTHER_BYTES"):
         monkeypatch.setattr(size, 20_000)
     monkeypatch.setattr("pipeline.sources.csv.dialect.HEAD_BYTES", 20_000)
-    monkeypatch.setattr("pipeline.sources.csv.source.HEAD_BYTES", 20_000)
+    monkeypatch.setattr("pipeline.sources.jsonl.source._HEAD_BYTES", 20_000)
+    monkeypatch.setattr("pipeline.sources.encoding._BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("pipeline.sources.table._SAMPLE_BYTES", 20_000)
     guess = guess_config(tmp_path / name, label="y")
     assert "the files' first" in guess.text and not guess.warnings
     assert "year" in types(guess)  # It may yet change.
@@ -338,7 +445,7 @@ def test_unreadable_rows_are_warned_of_and_let_pass(write, rng, tmp_path):
         ("rows.csv rows.jsonl", "like jsonl"),
         ("empty.csv", "empty"),
         ("pipe", "is a pipe"),
-        ("book.xlsx", "Excel"),
+        ("book.xlsx", "no workbook"),
         ("other.csv --label v --client u", "No column is left"),
         ("rows.csv --set seed=1", "keys of data.source"),
     ],

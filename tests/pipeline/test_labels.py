@@ -38,7 +38,7 @@ def test_above_is_strict_and_keeps_the_number(labelled):
         (["0", "1", "1.0"], {}, ["1", "1.0"], [1, 2]),
         (["Yes", "no", "FALSE"], {}, ["Yes"], [2, 1]),
         (["no", "no"], {}, ["yes"], [2, 0]),
-        (["spam", "junk", "ham"], {"positive": ["spam", "junk"]}, ["spam", "junk"], [1, 2]),
+        (["spam", "junk", "ham"], {"positive": ["spam", "junk"]}, ["junk", "spam"], [1, 2]),
         (["true", "false"], {"positive": True}, ["true"], [1, 1]),
         (["y", "n"], {"map": {"y": 1, "n": 0}}, ["1"], [1, 1]),
     ],
@@ -52,7 +52,7 @@ def test_binary(labelled, values, keys, positive, counts):
     ("keys", "message"),
     [
         ({}, r"holds 'ham', 'spam'.*data\.label\.positive"),
-        ({"positive": "Spam"}, "'Spam' never occurs.*'ham', 'spam'"),
+        ({"positive": "junk"}, "'junk' never occurs.*'ham', 'spam'"),
     ],
 )
 def test_binary_needs_to_know_what_is_positive(labelled, keys, message):
@@ -63,7 +63,7 @@ def test_binary_needs_to_know_what_is_positive(labelled, keys, message):
 @pytest.mark.parametrize("keys", [{}, {"type": "binary", "positive": "hi"}])
 def test_another_spelling_in_test_is_refused_until_mapped(labelled, keys):
     train, test = ["lo", "hi"] * 5, ["lo.", "hi."] * 5
-    with pytest.raises(InputError, match=r"10 of 10 test.*'hi\.', 'lo\.'.*data\.label\.map"):
+    with pytest.raises(InputError, match=r"'hi\.'.*data\.label\.(map|exact)"):
         labelled(train, test, **keys)
     data = labelled(train, test, map={"lo.": "lo", "hi.": "hi"}, **keys)
     assert set(data.values("test", "y")) == {b"lo", b"hi"}

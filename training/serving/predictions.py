@@ -4,7 +4,6 @@ import csv
 import io
 import logging
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from models.heads import Classifier
 from models.joining import JoiningHead
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows, Piece
-from pipeline.outputs import create_file, starts_with
+from pipeline.outputs import Proof, create_file
 from pipeline.spreadsheet import as_text
 from training.serving.trained import Trained
 
@@ -25,6 +25,9 @@ log = logging.getLogger("fedbeam")
 Path = str | os.PathLike[str]
 #: Some rows, whether the model's outputs for each are finite, and the predictions' columns.
 _Decoded = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]
+
+#: Up to this many classes each get a column.
+MOST_CLASS_COLUMNS = 20
 
 _ROWS_A_WRITE = 8192
 _SECONDS_BETWEEN_LINES = 10
@@ -44,6 +47,7 @@ def predict(
     *,
     overrides: Sequence[str] = (),
     new_client: bool = False,
+    keep: Sequence[str] = (),
 ) -> Predicted:
     """Writes a run's predictions for raw files to a CSV, which appears whole or not at all.
 
@@ -51,23 +55,22 @@ def predict(
         input: Files, patterns or folders, as the run's `data.source` takes them.
         overrides: Spelt as for `--set`, for files that are saved otherwise than the run's.
         new_client: For a run with personal variables: use their initial values.
+        keep: Columns of the input to copy beside the predictions, such as an id.
     """
     trained = Trained.open(run, new_client=new_client)
     trained.task.require("predict", "--run")
     joins = isinstance(trained.task.head, JoiningHead)
     predictor = (_JoiningPredictor if joins else _Predictor)(trained)
     paths = [input] if isinstance(input, str | os.PathLike) else input
-    pieces = NewRows(trained.manifest, [os.fspath(path) for path in paths], overrides)
+    keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    pieces = NewRows(trained.manifest, [os.fspath(path) for path in paths], overrides, keep)
     output = os.fspath(output)
     sources = [*pieces.paths, *(source.path for source in trained.manifest.sources)]
     if storage.resolve(output) in map(storage.resolve, sources):
         raise InputError(f"--output: {output} holds input rows, which would be lost. Name another.")
     rows, unpredicted, first, last_line = 0, 0, "", time.monotonic()
     names: list[str] = []
-    # A user's own notes beside earlier predictions make the file theirs.
-    header = re.escape(_as_csv([map(as_text, predictor.columns)]).rstrip())
-    is_ours = starts_with(rb"(%s|prediction(,probability)?,reason)(,file)?\n" % header)
-    with create_file(output, "a file of predictions", is_ours) as file:
+    with create_file(output, "a file of predictions", _is_ours(predictor.columns, keep)) as file:
         for piece in pieces:
             columns = predictor(piece)
             if not names:
@@ -90,10 +93,26 @@ def predict(
     return Predicted(rows, unpredicted)
 
 
+def _is_ours(columns: Sequence[str], keep: Sequence[str]) -> Proof:
+    """A user's own notes beside earlier predictions make the file theirs."""
+    own = {*map(as_text, columns), *map(as_text, keep), "probability", "file", "line"}
+
+    def proof(path: str) -> bool:
+        head = storage.read_range(path, 0, 1 << 16).partition(b"\n")[0].decode(errors="replace")
+        names = [] if "\r" in head or "\0" in head else next(csv.reader([head]), [])
+        is_known = (name in own or name.startswith(("probability_", "input_")) for name in names)
+        return names[:1] == [as_text(columns[0])] and "reason" in names and all(is_known)
+
+    return proof
+
+
 class _Predictor:
     def __init__(self, trained: Trained) -> None:
         inputs, (_, weights) = trained.raw_inputs(), trained.weights()
         self._head, self._batch_size = trained.task.head, trained.batch_size
+        classes = self._head.classes if isinstance(self._head, Classifier) else ()
+        has_columns = len(classes) <= MOST_CLASS_COLUMNS
+        self._by_class = [f"probability_{name}" for name in classes if has_columns]
         self._outputs = tf.function(
             lambda records: trained.task.outputs(
                 weights, inputs.from_stored(inputs.parse(records))
@@ -102,7 +121,7 @@ class _Predictor:
             autograph=False,
         )
         self._kinds = {name: values.dtype for name, values in self._blank().items()}
-        self.columns = [*self._kinds, "reason"]
+        self.columns = [*(name for name in self._kinds if name not in self._by_class), "reason"]
 
     def __call__(self, piece: Piece) -> dict[str, np.ndarray]:
         """The output's columns. A row with a reason has None or NaN in the model's."""
@@ -119,15 +138,24 @@ class _Predictor:
             for name, values in decoded.items():
                 columns[name][rows[finite]] = values[finite]
         files = {} if piece.files is None else {"file": np.array(piece.files, object)}
-        return {**columns, "reason": reasons, **files}
+        by_class = {name: columns.pop(name) for name in self._by_class}
+        own = {**columns, "reason": reasons, **files, "line": piece.lines, **by_class}
+        return own | {"input_" * (name in own) + name: cells for name, cells in piece.kept.items()}
+
+    def _decode(self, outputs: Any) -> dict[str, np.ndarray]:
+        columns = self._head.decode(outputs)
+        if self._by_class:
+            probabilities = np.asarray(self._head.interpret(outputs)["probabilities"])
+            columns |= dict(zip(self._by_class, probabilities.T, strict=True))
+        return columns
 
     def _blank(self) -> dict[str, np.ndarray]:
         """An example with no values shows the columns, even if no row can be read."""
-        return self._head.decode(self._outputs([b""]))
+        return self._decode(self._outputs([b""]))
 
     def _decoded(self, piece: Piece) -> Iterator[_Decoded]:
         for rows, _, finite, outputs in self._batches(piece):
-            yield rows, finite, self._head.decode(outputs)
+            yield rows, finite, self._decode(outputs)
 
     def _batches(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Any]]:
         """Each record's row, the records, whether their outputs are finite, and those."""
@@ -161,6 +189,8 @@ def _end_to_end(*arrays: Any) -> np.ndarray:
 
 
 def _cells(values: np.ndarray) -> Any:
+    if values.dtype.kind == "i":
+        return values.tolist()
     if values.dtype.kind == "f":
         return np.where(np.isnan(values), "", values.astype(str)).tolist()
     safe = {value: as_text("" if value is None else str(value)) for value in set(values)}

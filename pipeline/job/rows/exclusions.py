@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import counters, storage
+from pipeline import counters, spellings
 from pipeline.errors import InputError
 from pipeline.job.rows.batch import Tally
 from pipeline.job.rows.loaded import Loaded
 from pipeline.sections.client import ExcludeClients
-from pipeline.sources.encoding import EncodingEvidence, open_text
+from pipeline.sources.csv import workbook
+from pipeline.sources.encoding import read_text
 from pipeline.sources.names import loose
 
 MAX_BYTES = 64 << 20
@@ -25,15 +26,16 @@ MAX_BYTES = 64 << 20
 _KEY = "data.exclude_clients"
 _DELIMITERS = "\t;,|"
 _REMARK = re.compile("#|sep=.$")
-_LOOKALIKES = "excluded_client/lookalikes"
+#: What a spreadsheet makes of a long number, whose last digits are then lost.
+_ROUNDED = r"^\d[.,]\d+E\+\d+$"
 
 
 @dataclasses.dataclass(frozen=True)
 class Exclusions:
-    """`listed` has each `id`, and its `rough` spelling."""
+    """The ids that the file at `path` lists."""
 
     path: str
-    listed: Loaded[pa.Table]
+    listed: Loaded[spellings.Named]
 
     @classmethod
     def open(cls, keys: ExcludeClients, client_column: str) -> Self:
@@ -41,76 +43,44 @@ class Exclusions:
         listed.get()
         return cls(keys.file, listed)
 
-    def passes(self, ids: pa.Array, tally: Tally) -> np.ndarray:
-        """Which rows stay. It also counts those that stay and perhaps should not."""
-        listed, rows = self.listed.get(), ids.dictionary_encode()
-        excluded = _among(rows.dictionary, listed["id"])
-        alike = pc.and_not(_among(_rough(rows.dictionary), listed["rough"]), excluded)
-        suspects = ids.filter(alike.take(rows.indices))
-        tally.counts[_LOOKALIKES] += len(suspects)
-        if len(suspects):
-            tally.firsts.setdefault(_LOOKALIKES, suspects[0].as_py()[:60])
-        return ~np.asarray(excluded.take(rows.indices).fill_null(False))
+    def passes(self, ids: pa.Array) -> np.ndarray:
+        """Which rows stay."""
+        return np.asarray(self.listed.get().find(spellings.canonical(ids)).is_null())
 
     def review(self, tally: Tally) -> list[str]:
         """The warnings that the tally of all rows calls for."""
-        ids, warnings = self.listed.get()["id"], []
-        if not len(ids):
-            warnings.append(f"{_KEY}: {self.path} lists no ids, so nobody was left out.")
-        elif not tally.counts[counters.EXCLUDED_CLIENT]:
-            warnings.append(
-                f"{_KEY}: no client has an id from {self.path}, such as {ids[0].as_py()[:60]!r}, "
-                "so nobody was left out."
-            )
-        if count := tally.counts[_LOOKALIKES]:
-            warnings.append(
-                f"{_KEY}: some ids differ from listed ones only in case, leading zeros or a final "
-                f".0, such as {tally.firsts[_LOOKALIKES]!r}. Their rows ({count:,}) were not left "
-                "out. If they are meant, list them as the data has them."
-            )
-        return warnings
+        if not len(ids := self.listed.get().values):
+            return [f"{_KEY}: {self.path} lists no ids, so nobody was left out."]
+        if tally.counts[counters.EXCLUDED_CLIENT]:
+            return []
+        return [
+            f"{_KEY}: no client has an id from {self.path}, such as {ids[0].as_py()[:60]!r}, so "
+            "nobody was left out."
+        ]
 
 
-def _among(few: pa.Array, many: pa.ChunkedArray) -> pa.Array:
-    # The first search spares hashing the whole list for every batch.
-    return pc.is_in(few, many.filter(pc.is_in(many, few)))
-
-
-def _rough(ids: pa.Array) -> pa.Array:
-    """What is left of an id after a spreadsheet has had its way with it."""
-    return pc.replace_substring_regex(pc.utf8_lower(ids), r"^0*(\d+)(\.0+)?$", r"\1")
-
-
-def _load(keys: ExcludeClients, client_column: str) -> pa.Table:
+def _load(keys: ExcludeClients, client_column: str) -> spellings.Named:
     try:
-        cells = _parse(_text(keys), keys, client_column)
-    except csv.Error as error:
-        raise InputError(f"{_KEY}: {keys.file}: {error}. Check its quotes.") from None
-    ids = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
-    ids = ids.filter(pc.not_equal(ids, "")).unique()
-    return pa.table({"id": ids, "rough": _rough(ids)})
-
-
-def _text(keys: ExcludeClients) -> str:
-    try:
-        if not storage.size(keys.file):
-            return ""
-        with open_text(keys.file, keys.encoding) as text:
-            data, encoding = text.read(MAX_BYTES + 1), "utf-8"
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{keys.file} holds more than the limit of {MAX_BYTES >> 20} MiB.")
-        if not text.is_utf8:
-            evidence = EncodingEvidence()
-            evidence.add(data, 1)
-            encoding = evidence.verdict(keys.file)
-        return data.decode(encoding).replace("\ufeff", "")  # Joined files have several marks.
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        cause = f"{keys.file}, line {line} is not {encoding} text. Set {_KEY}.encoding."
+        if workbook.is_workbook(keys.file):
+            text = workbook.as_csv(keys.file, None).decode()
+        else:
+            text = read_text(keys.file, keys.encoding, MAX_BYTES)
     except InputError as error:
         cause = str(error).replace("data.source.encoding", f"{_KEY}.encoding")
-        cause = cause.replace("data.source.format", "the path")
-    raise InputError(f"{_KEY}: {cause}")
+        cause = cause.replace("Choose one with data.source.sheet", "Keep only the one with the ids")
+        raise InputError(f"{_KEY}: {cause.replace('data.source.format', 'the path')}") from None
+    try:
+        cells = _parse(text.replace("\ufeff", ""), keys, client_column)  # Joined files have marks.
+    except csv.Error as error:
+        raise InputError(f"{_KEY}: {keys.file}: {error}. Check its quotes.") from None
+    ids = spellings.canonical(pc.utf8_trim_whitespace(pa.array(cells, pa.string())))
+    ids = ids.filter(pc.not_equal(ids, "")).unique()
+    if not keys.exact and len(rounded := ids.filter(pc.match_substring_regex(ids, _ROUNDED))):
+        raise InputError(
+            f"{_KEY}: {keys.file} lists {rounded[0].as_py()!r}, as a spreadsheet writes a long id "
+            "that it has rounded. Export the ids again, as text."
+        )
+    return spellings.Named(ids, f"{_KEY}: {keys.file}", keys.exact, f"{_KEY}.exact")
 
 
 def _parse(text: str, keys: ExcludeClients, client_column: str) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import counters, storage
+from pipeline import counters, spellings, storage
 from pipeline.errors import InputError
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.rows.loaded import Loaded
@@ -42,9 +42,14 @@ def key_columns(name: str, join: Join) -> list[Column]:
 
 @dataclasses.dataclass(frozen=True)
 class _Contents:
-    """A side table's rows, one a key, and what reading them found."""
+    """A side table's rows, one a key, and what reading them found.
 
-    keys: pa.Array
+    Attributes:
+        endings: For each column of the key, how it ends whole numbers, if it holds only those.
+    """
+
+    keys: spellings.Named
+    endings: list[str | None]
     columns: dict[Column, pa.Array]
     duplicates: int
     rejected: int
@@ -84,13 +89,15 @@ class SideTable:
     def row_bytes(self) -> float:
         """About how much it adds to a row."""
         contents = self.contents.get()
-        return sum(contents.columns[c].nbytes for c in self.columns.values()) / len(contents.keys)
+        size = sum(contents.columns[column].nbytes for column in self.columns.values())
+        return size / len(contents.keys.values)
 
     def extend(self, batch: Batch, tally: Tally) -> Batch:
         """Adds its columns to the rows."""
         contents = self.contents.get()
-        keys = _keys([batch.columns[column] for column in key_columns(self.name, self.join)])
-        places = _find(keys, contents.keys)
+        parts = [batch.columns[column] for column in key_columns(self.name, self.join)]
+        keys = _keys(list(map(spellings.with_ending, parts, contents.endings)))
+        places = contents.keys.find(keys)
         matched = np.asarray(places.is_valid())
         unmatched = len(batch) - int(matched.sum())
         tally.counts[self._counter("matched")] += len(batch) - unmatched
@@ -120,8 +127,7 @@ class SideTable:
         if unmatched and not matched:
             raise InputError(
                 f"{key}: no row has a match. The first row has {first}, and the side table starts "
-                f"with {_show(contents.keys[0])}. Keys match as typed, so 7 is neither 007 nor "
-                f"7.0. Check {key}.column and {key}.key."
+                f"with {_show(contents.keys.values[0])}. Check {key}.column and {key}.key."
             )
         if not unmatched or self.join.unmatched == "drop":
             return contents.warnings
@@ -133,15 +139,6 @@ class SideTable:
 
     def _counter(self, what: str) -> str:
         return f"join/{self.name}/{what}"
-
-
-def _find(keys: pa.Array, among: pa.Array) -> pa.Array:
-    """Each key's place, or null. It hashes the batch's keys, as a side table may have far more."""
-    distinct = keys.dictionary_encode()
-    hits = pc.index_in(among, distinct.dictionary)
-    places = np.full(len(distinct.dictionary), -1)
-    places[hits.drop_null().to_numpy()] = np.flatnonzero(hits.is_valid())
-    return pa.array(places, mask=places < 0).take(distinct.indices)
 
 
 def _keys(parts: list[pa.Array]) -> pa.Array:
@@ -193,7 +190,10 @@ def _load(
         )
     if len(chosen) < len(keys):
         keys, columns = keys.take(chosen), {c: v.take(chosen) for c, v in columns.items()}
-    return _Contents(keys, columns, duplicates, rejected, warnings, linked)
+    named = spellings.Named(keys, f"{where}: the side table", join.exact, f"{where}.exact")
+    is_respelt = not (join.exact or join.source._as_typed)
+    endings = [spellings.ending_of_wholes(columns[c]) if is_respelt else None for c in key]
+    return _Contents(named, endings, columns, duplicates, rejected, warnings, linked)
 
 
 def _read(name: str, table: Table, inputs: list[Input]) -> tuple[dict[Column, pa.Array], int, str]:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from pipeline.sections.client import ClientByColumn
 from pipeline.source_files import fingerprint
 from pipeline.sources import base, kinds
 from pipeline.sources.base import Column, Input, Rows
-from pipeline.sources.table import SAMPLE_VALUES, Table
+from pipeline.sources.table import SAMPLE_VALUES, Table, starts
 from pipeline.user_code import Code
 
 
@@ -146,7 +145,7 @@ def _open_transformed(
 
     def giving(columns: dict[Column, Column]) -> Steps:
         folder = os.path.dirname(inputs[0].paths[0])
-        transformer = transform.Transformer(keys, function, given, columns, folder)
+        transformer = transform.Transformer(keys, function, given, columns, folder, table.canonical)
         return dataclasses.replace(steps, transformer=transformer)
 
     @functools.cache
@@ -160,16 +159,10 @@ def _open_transformed(
 def _sample(table: Table, steps: Steps, inputs: Sequence[Input], column: Column) -> pa.Array:
     """The first values that a transform makes for train, which settle how they all are read."""
     parts: list[pa.Array] = []
-    with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
-        batches = (
-            batch
-            for input in inputs
-            if input.split in (None, "train")
-            for piece in table.cut(input, f"{scratch}/{input.rank}-")
-            for batch in steps.apply(table.read(piece), base.PIECE_BYTES, Tally())
-        )
-        for batch in batches:
-            parts.append(batch.columns[column].drop_null())
-            if sum(map(len, parts)) >= SAMPLE_VALUES:
-                break
+    train = [input for input in inputs if input.split in (None, "train")]
+    for _, rows in starts(table, train, base.PIECE_BYTES):
+        batches = steps.apply(rows, base.PIECE_BYTES, Tally())
+        parts += (batch.columns[column].drop_null() for batch in batches)
+        if sum(map(len, parts)) >= SAMPLE_VALUES:
+            break
     return pa.concat_arrays(parts)[:SAMPLE_VALUES] if parts else pa.nulls(0)

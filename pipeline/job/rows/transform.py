@@ -5,7 +5,7 @@ import inspect
 import math
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,7 @@ class Transformer:
         given: The columns that it gets.
         wanted: Maps each column that the config names to the column as it is read.
         folder: Where a relative path that it returns starts, if the feature has no root.
+        respell: Gives the text that it returns the spelling of text that is read.
     """
 
     keys: Transform
@@ -92,6 +93,7 @@ class Transformer:
     given: Sequence[Column]
     wanted: Mapping[Column, Column]
     folder: str
+    respell: Callable[[pa.Array, Column], pa.Array]
 
     @property
     def row_bytes(self) -> int:
@@ -192,7 +194,7 @@ class Transformer:
                 f"returned a value in '{column.name}' that {column.key} cannot take: "
                 f"{converted.failures[min(converted.failures)]}. Return null, or drop the row."
             )
-        return converted.values
+        return self.respell(converted.values, self.wanted[column])
 
     def _fault(self, what: str) -> InputError:
         return InputError(f"{KEY}: {self.keys.name} {what}")

@@ -26,6 +26,9 @@ class Fingerprint:
 def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
     (origin,) = inbox
     input, scratch = origin.input, job.layout.scratch("cut", *key, "")
+    dialect = None
     for number, piece in enumerate(job.table.cut(input, scratch)):
+        dialect = job.table.dialect_of(piece)
         yield Message(Stage.READ, (origin, piece), (input.rank, number))
-    yield Message(Stage.PLAN, Fingerprint(input, list(map(fingerprint, input.paths))))
+    files = [fingerprint(path).model_copy(update={"dialect": dialect}) for path in input.paths]
+    yield Message(Stage.PLAN, Fingerprint(input, files))

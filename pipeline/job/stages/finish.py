@@ -63,6 +63,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         sources=census.sources,
         imports=list(job.steps.imports),
         linked_sha256=census.linked_sha256,
+        text_form="NFC",
         splits=splits,
         rows_read=census.rows_read,
         rejected=census.rejected,

@@ -53,6 +53,8 @@ def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message
     with spills.writing(job.layout.scratch("read", *key)) as spill, noting(*input.paths) as linked:
         rows = job.table.read(description)
         rejected = sorted(rows.rejected, key=lambda row: row.line)
+        if config.exclude_clients:  # An unreadable row may be that of someone who has opted out.
+            rejected = [dataclasses.replace(row, text="") for row in rejected]
         for batch in job.steps.apply(rows, job.shard_bytes // 2, tally):
             if batch := batch.filter(_passes(job, batch, origin, tally)):
                 table = _table(config, batch, origin)
@@ -89,7 +91,7 @@ def _counter_names(config: DataConfig) -> list[str]:
 def _passes(job: Job, batch: Batch, origin: Origin, tally: Tally) -> np.ndarray:
     config, conditions = job.config, []
     if job.steps.exclusions:
-        stay = job.steps.exclusions.passes(_clients(config, batch, origin), tally)
+        stay = job.steps.exclusions.passes(_clients(config, batch, origin))
         conditions.append((counters.EXCLUDED_CLIENT, stay))
     is_carved = origin.input.split in (None, "train")
     required = [

@@ -11,9 +11,11 @@ from pipeline.sources import values
 from pipeline.sources.base import Column
 from pipeline.sources.csv.records import Records
 from pipeline.sources.csv.rows import Cells, Piece
+from pipeline.sources.spans import Span
 
 _COMMA = re.compile(rb",\d")
 _EITHER_MARK = re.compile(rb"[.,]\d")
+_SAMPLE_BYTES = 1 << 18
 
 
 def may_matter(records: Records) -> bool:
@@ -22,6 +24,28 @@ def may_matter(records: Records) -> bool:
         return bool(len(records.quotes.opens) and records.hidden.any())
     pattern = _EITHER_MARK if records.dialect.delimiter == ";" else _COMMA
     return pattern.search(records.data) is not None
+
+
+def settle(
+    piece: Piece,
+    spans: Sequence[Span],
+    columns: Sequence[Column],
+    trained: values.DecimalMark | None,
+) -> values.DecimalMark | None:
+    """Asks the start of the `spans`, and only if that is not enough all of them.
+
+    Args:
+        trained: For rows to predict on, the mark of train's files.
+    """
+    evidence = DecimalEvidence(columns)
+    if spans:
+        head = Records(spans[0].load()[:_SAMPLE_BYTES], piece.layout.dialect, final=False)
+        evidence.add(piece, head.data)
+    if not evidence.is_clear:
+        evidence = DecimalEvidence(columns)
+        for span in spans:
+            evidence.add(dataclasses.replace(piece, span=span), span.load())
+    return evidence.verdict(piece.span.path, piece.layout.dialect.delimiter, trained)
 
 
 @dataclasses.dataclass
@@ -60,21 +84,28 @@ class DecimalEvidence:
         fewer, more = sorted((self.points, self.commas))
         return more >= 20 * (fewer + 1)
 
-    def verdict(self, path: str, delimiter: str) -> values.DecimalMark:
-        if self.points > self.commas:
-            return "."
+    def verdict(
+        self, path: str, delimiter: str, trained: values.DecimalMark | None
+    ) -> values.DecimalMark | None:
+        """None if a file with semicolons, where either is the custom, shows no mark."""
         # Where points are the custom, one mistyped `1,5` must not make thousands of every `1.234`.
         outvoted = delimiter != ";" and "." in self.examples and 20 * self.commas < self.either_way
-        if self.commas > self.points and not outvoted:
-            return ","
-        doubt = self.examples.get(",")
-        if delimiter == ";" or self.commas:
-            doubt = min(self.examples.values(), default=None)
+        shown: values.DecimalMark | None = None
+        if self.points > self.commas or (self.commas > self.points and not outvoted):
+            shown = "." if self.points > self.commas else ","
+        doubt = min(self.examples.values(), default=None)
+        if trained and (doubt is None or shown in (None, trained)):
+            return shown or trained
+        if shown and not trained:
+            return shown
+        if not (trained or self.commas or delimiter == ";"):
+            doubt = self.examples.get(",")
         if doubt is None:
-            return "."
+            return None if delimiter == ";" else "."
+        cause = "have another mark than train's" if trained else "do not settle it"
         line, text = doubt
         raise InputError(
             f"{path}, line {line}: {text!r} may be {text.replace(',', '.')} or "
-            f"{re.sub('[.,]', '', text)}, and the file's other numbers do not settle it. Set "
+            f"{re.sub('[.,]', '', text)}, and the file's other numbers {cause}. Set "
             'data.source.decimal to the decimal mark, "." or ",".'
         )

@@ -1,6 +1,7 @@
 """Chooses a file's delimiter from its first records."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import re
@@ -9,10 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.errors import InputError
-from pipeline.sources.base import MAX_COLUMNS, MAX_ROW_BYTES
+from pipeline.sources.base import MAX_COLUMNS, MAX_ROW_BYTES, NoRows
 from pipeline.sources.csv.keys import CsvKeys
-from pipeline.sources.csv.records import NO_DELIMITER, Dialect, Records
-from pipeline.sources.encoding import readable
+from pipeline.sources.csv.records import NO_DELIMITER, WHITESPACE, Dialect, Records
 from pipeline.sources.names import loose
 
 #: How much of a file its layout is judged by, at most.
@@ -24,6 +24,9 @@ _FEWEST_RECORDS = 10
 _UNMISTAKABLE = ("\t", "::", "||", "\x01", "\x1f")
 _DELIMITERS = (*_UNMISTAKABLE, ",", ";", "|")
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+#: Or an empty line. `#ff0000,red` is a row.
+_COMMENT = re.compile(rb"(?:[#%](?:[ \t#%][^\r\n]*|[^\r\n,;|\t]*))?(?:\r\n?|\n)")
+NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eEdD][+-]?\d+)?")
 _SEP_LINE = re.compile(rb'(?i)"?sep=([^\r\n"]{1,4}?)"?[,;\t]*(?:\r\n?|\n)')
 
 
@@ -46,15 +49,31 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """The first records that are not blank, as one dialect splits them, below any `sep_line`."""
+    """The first records that are not blank, as one dialect splits them.
+
+    Attributes:
+        above: Any `sep=` line, and the comments that open the file.
+        start, line: Where the lines below those start.
+        comment: The last of the comments, which may be the header, as NumPy writes it.
+    """
 
     dialect: Dialect
     rows: list[Row]
-    sep_line: str = ""
+    above: Sequence[str] = ()
+    start: int = 0
+    line: int = 1
+    comment: Row | None = None
 
     def share_of_width(self, width: int) -> float:
         fitting = sum(row.used <= width <= len(row.cells) for row in self.rows)
         return fitting / len(self.rows)
+
+    def is_even(self) -> bool:
+        """Whether most rows have one number of fields, and more than one."""
+        width = usual_width(self.rows) if self.rows else 0
+        return width > 1 and 3 * sum(len(row.cells) == width for row in self.rows) >= 2 * len(
+            self.rows
+        )
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -67,24 +86,46 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
     start, line = 0, 1
     while line <= keys.skip_lines and start < len(head) and (match := _LINE.match(head, start)):
         start, line = match.end(), line + 1
-    stated, sep_line = keys.delimiter, ""
+    stated, above = keys.delimiter, []
     if match := _SEP_LINE.match(head, start):
-        start, line, stated = match.end(), line + 1, stated or readable(match[1])
-        sep_line = readable(match[0]).strip()
-    top = head[start : start + _SAMPLE_BYTES]
+        start, line, stated = match.end(), line + 1, stated or match[1].decode()
+        above.append(match[0].decode().strip())
+    last = None
+    while len(keys.columns or "") != 1 and (match := _COMMENT.match(head, start)):
+        if not match[0].strip() and not last:
+            break
+        if match[0].strip(b"#% \r\n"):
+            last = start, line
+        above.append(match[0].decode().strip())
+        start, line = match.end(), line + 1
+    first, first_line = last or (start, line)
+    top = head[start : start + _SAMPLE_BYTES] or head[first:start]
     present = [delimiter for delimiter in _DELIMITERS if delimiter.encode() in top]
     samples = [
-        _sample(path, head, start, line, Dialect(delimiter, keys.quote_mark))
-        for delimiter in ([stated] if stated else [NO_DELIMITER, *present])
+        _sample(path, head, first, first_line, Dialect(each, keys.quote_mark, not keys._as_typed))
+        for each in ([stated] if stated else [NO_DELIMITER, *present])
     ]
+    if not stated and len(keys.columns or "") != 1 and not any(map(Sample.is_even, samples)):
+        aligned = dataclasses.replace(samples[0].dialect, delimiter=WHITESPACE)
+        with contextlib.suppress(InputError):  # A long text has too many words.
+            samples += filter(_holds_numbers, [_sample(path, head, first, first_line, aligned)])
     if not all(sample.rows for sample in samples):
         after = " after the lines that data.source.skip_lines skips" if keys.skip_lines else ""
-        raise InputError(f"{path} is empty{after}. Fill it, or leave it out of data.source.files.")
+        raise NoRows(f"{path} is empty{after}. Fill it, or leave it out of data.source.files.")
     if keys.columns:
         best = _by_width(path, samples, len(keys.columns))
     else:
         best = max(samples, key=lambda sample: _header_score(sample, needed))
-    return dataclasses.replace(best, sep_line=sep_line)
+    comment = best.rows[0] if last and best.rows[0].line < line else None
+    return Sample(best.dialect, best.rows[bool(comment) :], above, start, line, comment)
+
+
+def _holds_numbers(sample: Sample) -> bool:
+    """Spaces part words too, so they are a delimiter only between numbers or quoted fields."""
+    rows = sample.rows[-_FEWEST_RECORDS:]
+    words = sum(not NUMBER.fullmatch(cell) for row in rows[1:] for cell in row.cells)
+    quoted = sum(row.text.count('" ') + row.text.endswith('"') for row in rows[1:])
+    return 2 * (words - quoted) < sum(len(row.cells) for row in rows[1:]) and sample.is_even()
 
 
 def too_long(path: str, line: int) -> InputError:
@@ -120,8 +161,9 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> 
     for index, cells in zip(filled.tolist(), records.cells(filled), strict=True):
         if bounds[index + 1] - bounds[index] > MAX_ROW_BYTES:
             raise too_long(path, lines[index])
-        if any(cells):
-            text = readable(records.raw(index)).strip()
+        if any(cells) and cells != ["#"]:
+            text = records.raw(index).decode().strip()
+            cells = cells[1:] if dialect.delimiter == WHITESPACE and text[:2] == "# " else cells
             span = (*bounds[index : index + 2].tolist(), *lines[index : index + 2].tolist())
             rows.append(Row(cells, text, *span))
     return Sample(dialect, rows)
@@ -135,10 +177,13 @@ def _header_score(sample: Sample, needed: Sequence[str]) -> tuple[int, bool, flo
     wanted = {loose(name) for name in needed}
     found = [len(wanted.intersection(map(loose, row.cells))) for row in sample.rows]
     scores = [(0, False, 0.0, 0)]
-    for index in np.flatnonzero(np.equal(found, max(found)))[:_FEWEST_RECORDS]:
+    best = np.flatnonzero(np.equal(found, max(found))).tolist()
+    plain = [index for index in best if not sample.rows[index].text.startswith("#")]
+    for index in {*best[:_FEWEST_RECORDS], *plain[:_FEWEST_RECORDS]}:
         width = sample.rows[index].used
         share = Sample(sample.dialect, sample.rows[index:]).share_of_width(width)
-        splits = len(sample.rows[index].cells) > 1 and (index == 0 or share > 0.5)
+        is_top = index == 0 and not sample.rows[0].text.startswith("#")
+        splits = len(sample.rows[index].cells) > 1 and (is_top or share > 0.5)
         scores.append((found[index], splits, share, -index))
     return max(scores)
 

@@ -4,24 +4,27 @@ import dataclasses
 import itertools
 import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pipeline.errors import InputError
-from pipeline.sources.base import Column
+from pipeline.sources.base import Column, NoRows
 from pipeline.sources.csv import dialect
-from pipeline.sources.csv.dialect import Row, usual_width
+from pipeline.sources.csv.dialect import NUMBER, Row, Sample, usual_width
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.records import Dialect
+from pipeline.sources.files import partitions
 from pipeline.sources.names import locate, loose
-from pipeline.sources.values import NOT_AVAILABLE
+from pipeline.sources.values import MARKERS, NOT_AVAILABLE
 
-_MOST_TITLES = 10
+_MOST_TITLES, _MOST_COMMENTS = 10, 1000
 _TWINS = (
     "Rename one, or skip the header with data.source.skip_lines and give other names in "
     "data.source.columns."
 )
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
-_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_NUMBER_OR_TIME = re.compile(r"[+-]?[.,]?\d[\d.,:/ T-]*([eE][+-]?\d+|Z|%)?")
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_BARE_WORD = re.compile(r"(?<![\w.])(?!(?:NA|NaN|Inf|TRUE|FALSE)\b)[^\W\d]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Layout:
     Attributes:
         names: The header's cells. Those of unnamed columns are empty.
         width: How many fields its rows have, empty ones at the end included.
+        least: How many a row needs. It may leave out the others, which are nearly always empty.
+        folders: The further columns that the names of the file's folders give.
+        first: The cells of the first rows of data.
+        keeps_empty: Whether a row of empty cells is a row, as it is among those to predict on.
         titles: The other lines above the data. They come again where files were joined.
         start: The offset of the data in the text.
         line: The line on which the data starts.
@@ -39,6 +46,10 @@ class Layout:
     dialect: Dialect
     names: tuple[str, ...]
     width: int
+    least: int
+    folders: dict[str, str | None]
+    first: list[list[str]]
+    keeps_empty: bool
     titles: tuple[str, ...]
     start: int
     line: int
@@ -46,33 +57,113 @@ class Layout:
 
 def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]) -> Layout:
     """Reads the layout from `head`, the start of the file, and checks that it has `columns`."""
-    sample = dialect.detect(path, head, keys, [column.name for column in columns])
-    rows = sample.rows
+    folders, is_new = partitions(path), keys._trained is not None
+    own = [column for column in columns if loose(column.name) not in map(loose, folders)]
+    sample = dialect.detect(path, head, keys, [column.name for column in own])
+    rows = _with_commented_header(sample, keys.columns or [column.name for column in own])
+    if not rows:
+        raise NoRows(f"{path} holds only comments. Fill it, or leave it out of data.source.files.")
     if keys.columns:
         names = [name.strip() for name in keys.columns]
-        locate(columns, names, f"{path}: data.source.columns")
+        locate(own, names, f"{path}: data.source.columns")
         header = next((i for i, row in enumerate(rows) if is_header(row.cells, names)), None)
         if header is not None and any(2 * row.used > len(names) for row in rows[:header]):
             header = None  # It came with a file that was joined to this one.
         if header is not None:
             check_order(f"{path}, line {rows[header].line}", rows[header].cells, names)
     else:
-        header = _find_header(path, rows, columns)
+        header = _find_header(path, rows, own)
         names = rows[header].cells
-        locate(columns, names, f"{path}, line {rows[header].line}", _TWINS)
+        if _lacks_row_names(rows[header], rows[header + 1 :]):
+            names = ["", *names]
+        locate(own, names, f"{path}, line {rows[header].line}", _TWINS)
 
-    titles = rows[: _count_titles(rows, len(names)) if header is None else header]
-    data = rows[len(titles) + (header is not None) :]
-    if header is not None and _starts_with_units(data):
-        titles.append(data.pop(0))
-    if not data and len(head) < dialect.HEAD_BYTES:
-        raise InputError(
+    # Among rows to predict on, one that only looks like a title or units must not vanish.
+    count = header if header is not None else 0 if is_new else _count_titles(rows, len(names))
+    titles, data = rows[:count], rows[count + (header is not None) :]
+    has_units = header is not None and not is_new and _starts_with_units(data)
+    titles += [data.pop(0)] if has_units else []
+    if not data and len(head) < dialect.HEAD_BYTES and not is_new:
+        raise NoRows(
             f"{path} has a header but no rows. Fill it, or leave it out of data.source.files."
         )
-    width = _data_width(path, data, names) if data else len(names)
-    start, line = (data[0].start, data[0].line) if data else (rows[-1].end, rows[-1].next_line)
-    above = tuple(filter(None, [sample.sep_line, *(row.text for row in titles)]))
-    return Layout(sample.dialect, tuple(names), width, above, start, line)
+    above = rows[: len(rows) - len(data)]
+    start, line = max([(sample.start, sample.line), *((row.end, row.next_line) for row in above)])
+    bare_na = _quotes_all_text(rows[count:]) or bool(keys._trained and keys._trained.bare_na)
+    return Layout(
+        dataclasses.replace(sample.dialect, bare_na=bare_na and not keys._as_typed),
+        tuple(names),
+        _data_width(path, data, names) if data else len(names),
+        _least_width(data, names),
+        {name: value for name, value in folders.items() if loose(name) not in map(loose, names)},
+        [row.cells for row in data],
+        is_new,
+        tuple(filter(None, [*sample.above[-_MOST_COMMENTS:], *(row.text for row in titles)])),
+        start,
+        line,
+    )
+
+
+def has_header(layout: Layout, named: Collection[str] = ()) -> bool:
+    """Whether what was taken for the header differs from the rows. The user has `named` some."""
+    top = list(layout.names)
+    return _differs(
+        top, [row for row in layout.first if len(row) >= len(top) and row != top], named
+    )
+
+
+def _differs(top: Sequence[str], rows: Sequence[Sequence[str]], named: Collection[str]) -> bool:
+    filled = [cell for cell in top if cell]
+    if len(top) > 2 and filled == list(map(str, range(len(filled)))):
+        return True  # As pandas numbers the columns that have no names.
+    evidence, absent = 0, {"", *NOT_AVAILABLE, *MARKERS}
+    for name, *cells in zip(top, *rows, strict=False):
+        cells = [cell for cell in cells if cell.lower() not in absent]
+        if name.lower() in absent or not cells:
+            continue
+        if name in named and name not in cells:
+            return True
+        if name in cells or _NUMBER_OR_TIME.fullmatch(name):
+            evidence -= 1
+        elif sum(bool(_NUMBER_OR_TIME.fullmatch(cell)) for cell in cells) > 0.9 * len(cells):
+            return True
+        elif 4 * len(set(cells)) <= len(cells):  # The others repeat, and this one does not.
+            evidence += 1
+    return evidence >= 0
+
+
+def _with_commented_header(sample: Sample, names: Sequence[str]) -> list[Row]:
+    """The rows, after the last comment if that names their columns and the first row does not."""
+    comment, rows = sample.comment, sample.rows
+    if not comment or not rows:
+        return rows
+    if names:
+        wanted = set(map(loose, names))
+        above, below = (len(wanted.intersection(map(loose, r.cells))) for r in (comment, rows[0]))
+        return [comment, *rows] if above > below else rows
+    fits = len(comment.cells) == usual_width(rows) > 1 and not any(_shape(comment))
+    is_data = not _differs(rows[0].cells, [row.cells for row in rows[1:]], ())
+    return [comment, *rows] if fits and is_data else rows
+
+
+def _lacks_row_names(header: Row, data: Sequence[Row]) -> bool:
+    """R's write.table starts each row with its name in quotes, and gives that column none."""
+    named = {row.cells[0] for row in data if row.text[0] == '"'}
+    widths = {len(row.cells) for row in data}
+    return header.text[0] == '"' and len(named) == len(data) and widths == {len(header.cells) + 1}
+
+
+def _quotes_all_text(rows: Sequence[Row]) -> bool:
+    """R quotes text that needs no quotes, and so tells the text NA from a missing value."""
+    is_needless = any(field[1:-1].isalnum() for row in rows for field in _QUOTED.findall(row.text))
+    return is_needless and not any(_BARE_WORD.search(_QUOTED.sub("", row.text)) for row in rows)
+
+
+def _least_width(data: Sequence[Row], names: Sequence[str]) -> int:
+    """A spreadsheet leaves out the delimiters before a last column where that is empty for long."""
+    named = max(place for place, name in enumerate(names, 1) if name)
+    used = sorted(row.used for row in data if len(row.cells) >= named)
+    return min(used[len(used) * 9 // 10], named) if used else named
 
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
@@ -97,7 +188,7 @@ def _find_header(path: str, rows: list[Row], columns: Sequence[Column]) -> int:
     used = statistics.median_low(row.used for row in rows)
     header = max(range(len(rows)), key=lambda i: (found[i], rows[i].used >= used))
     row = rows[header]
-    if wanted and not found[header] and any(map(_NUMBER.fullmatch, row.cells)):
+    if wanted and not found[header] and any(map(NUMBER.fullmatch, row.cells)):
         raise InputError(
             f"{path}, line {row.line}: {row.text[:80]!r} looks like data, and no line names the "
             f"column '{columns[0].name}'. If the file has no header, name its {width} columns in "
@@ -129,7 +220,7 @@ def _check_titles(path: str, titles: list[Row], header: Row, data: list[Row]) ->
 
 
 def _shape(row: Row) -> tuple[bool, ...]:
-    return tuple(bool(_NUMBER.fullmatch(cell)) for cell in row.cells)
+    return tuple(bool(NUMBER.fullmatch(cell)) for cell in row.cells)
 
 
 def _starts_with_units(data: list[Row]) -> bool:
@@ -148,7 +239,7 @@ def _starts_with_units(data: list[Row]) -> bool:
 def is_totals(cells: Sequence[str]) -> bool:
     """Whether the cells are the word "Total" and numbers, as in a spreadsheet's last row."""
     label, *sums = [cell for cell in cells if cell] or [""]
-    return bool(_TOTAL.fullmatch(label) and sums and all(map(_NUMBER.fullmatch, sums)))
+    return bool(_TOTAL.fullmatch(label) and sums and all(map(NUMBER.fullmatch, sums)))
 
 
 def _count_titles(rows: list[Row], width: int) -> int:

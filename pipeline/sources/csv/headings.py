@@ -76,7 +76,7 @@ def _like_titles(texts: pa.Array, layout: Layout) -> np.ndarray:
     firsts = [match[1] for title in layout.titles if (match := re.match(r"\W*(\w{3,})", title))]
     if not firsts:
         return np.zeros(len(texts), bool)
-    delimiter = literal(layout.dialect.delimiter.encode())
+    delimiter = literal(layout.dialect.mark)
     word = "|".join(literal(first.encode()) for first in firsts)
     pattern = rf'^("({word}) [^"]*"|({word}) [^{delimiter}]*)({delimiter}\s*)*$'
     return np.asarray(pc.match_substring_regex(texts.view(pa.binary()), pattern))

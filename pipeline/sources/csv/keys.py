@@ -15,12 +15,13 @@ class CsvKeys(FileSource):
 
     Attributes:
         columns: Names for all columns of a file with no header.
-        delimiter: One or more characters, or `tab`. Detected if absent.
+        delimiter: One or more characters, `tab`, or `whitespace`. Detected if absent.
         quote: The character around a cell, or `none` if quotes are ordinary text.
         decimal: The decimal mark. Detected if absent.
         encoding: Any Python codec. Detected if absent.
         missing: Further values that stand for no value.
         skip_lines: Lines to ignore at the top.
+        sheet: In a workbook, the sheet to read, if several have cells.
     """
 
     columns: schema.OneOrMore[schema.Text] | None = None
@@ -30,6 +31,7 @@ class CsvKeys(FileSource):
     encoding: Encoding | None = None
     missing: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
     skip_lines: schema.Whole = 0
+    sheet: schema.Text | None = None
 
     @pydantic.field_validator("delimiter")
     @classmethod

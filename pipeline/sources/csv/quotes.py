@@ -5,6 +5,7 @@ doubled. Any other quote is a stray: an ordinary character, which hides no delim
 """
 
 import dataclasses
+import re
 
 import numpy as np
 
@@ -46,7 +47,7 @@ NO_QUOTES = Quotes(_NOWHERE, _NOWHERE, _NOWHERE, _NOWHERE, conventional=True)
 
 def find_quotes(array: np.ndarray, quote: int, delimiter: bytes, reach: int) -> Quotes:
     """`array` holds whole lines. No quoted field is longer than `reach`."""
-    starts, ends = _runs(array == quote)
+    starts, ends = runs(array == quote)
     left, right = (starts, ends) if b" " in delimiter else _over_spaces(array, starts, ends)
     may_open = (left == 0) | _at_separator(array, left, delimiter, backwards=True)
     may_close = _at_separator(array, right, delimiter, backwards=False)
@@ -80,7 +81,28 @@ def find_quotes(array: np.ndarray, quote: int, delimiter: bytes, reach: int) -> 
     )
 
 
-def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def without_backslashes(data: bytes, quote: bytes, delimiter: bytes, *, final: bool) -> bytes:
+    """Doubles the quotes that Spark and R escape with a backslash. Every offset stays as it is."""
+    if b"\\" not in data or b"\\" + quote not in data:
+        return data
+    mark = re.escape(delimiter)
+    start, end = rb"(?:^|(?<=[\r\n])|(?<=%b))" % mark, rb"(?= *(?:%b|[\r\n]))" % mark
+    # A field that the block's end cuts short must look open, so that it waits for the next block.
+    escaped = rb'"((?:[^"\\]|\\.)*+)(?:(")%b%b)' % (end, b"" if final else rb"|\Z")
+    doubled = rb'"(?:[^"]|"")*+"%b' % end
+
+    def respell(field: re.Match[bytes]) -> bytes:
+        if not field[1] or b"\\" + quote not in field[1]:
+            return field[0]
+        inner = re.sub(rb"\\([\\%b])" % quote, rb"\1", field[1]).replace(quote, quote * 2)
+        return (quote + inner + (field[2] or b"")).ljust(len(field[0]))
+
+    either = rb"(?s)%b(?:%b|%b)" % (start, escaped, doubled)
+    return re.sub(either.replace(b'"', quote), respell, data)
+
+
+def runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each stretch of true values starts, and where it ends."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
     return edges[0::2], edges[1::2]
 
@@ -92,7 +114,7 @@ def _over_spaces(
     before, after = array.take(starts - 1, mode="clip") == 32, array[ends] == 32
     if not (before.any() or after.any()):
         return starts, ends
-    space_starts, space_ends = _runs(array == 32)
+    space_starts, space_ends = runs(array == 32)
     starts, ends = starts.copy(), ends.copy()
     starts[before] = space_starts[np.searchsorted(space_ends, starts[before])]
     ends[after] = space_ends[np.searchsorted(space_starts, ends[after])]

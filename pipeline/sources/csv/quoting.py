@@ -6,7 +6,8 @@ import numpy as np
 
 from pipeline.errors import InputError
 from pipeline.sources.csv.header import Layout
-from pipeline.sources.csv.records import MAX_ROW_BYTES, Records, readable
+from pipeline.sources.csv.records import MAX_ROW_BYTES, Records
+from pipeline.sources.spans import shown
 
 
 @dataclasses.dataclass
@@ -51,15 +52,17 @@ class QuotingEvidence:
         each = self.layout.width - 1
         for record in np.flatnonzero((heights > 1) & (counts >= 2 * each)).tolist():
             lines = [line for line in records.raw(record).splitlines() if line.strip()]
-            delimiter = self.layout.dialect.delimiter.encode()
+            delimiter = self.layout.dialect.mark
             if sum(line.count(delimiter) == each for line in lines) >= 0.75 * len(lines):
                 line = first_line + records.lines[record]
-                self.doubtful = f"line {line}: {readable(lines[0])[:80]!r}"
+                self.doubtful = f"line {line}: {lines[0].decode()[:80]!r}"
                 return
 
-    def verdict(self) -> str:
-        """The file's quote; empty if its quotes are ordinary characters."""
+    def verdict(self, trained: str | None) -> str:
+        """The file's quote; empty if its quotes are ordinary characters. Train's takes no vote."""
         dialect = self.layout.dialect
+        if trained == "":
+            return ""
         # Two stray quotes can pair up by chance. Many pairs and no stray are no chance.
         if self.doubtful and (self.strays or self.multiline < 3):
             raise InputError(
@@ -68,7 +71,8 @@ class QuotingEvidence:
                 "row, or to none if quotes are ordinary characters."
             )
         # Programs that write commas or semicolons have to quote. Others often do not.
-        optional = not (dialect.delimiter in (",", ";") or self.hides_delimiter or self.multiline)
+        needed = trained or dialect.delimiter in (",", ";") or self.hides_delimiter
+        optional = not (needed or self.multiline)
         return "" if optional and self.strays and self.quoted <= 2 * self.strays else dialect.quote
 
 
@@ -84,6 +88,6 @@ def check_unclosed(path: str, records: Records, first_line: int, width: int, res
         if len(following) and width not in records.widths[following]:
             raise InputError(
                 f"{path}, line {first_line + records.lines[record]}: the quote in "
-                f"{readable(records.raw(record)[:80])!r} does not close within the row limit of "
+                f"{shown(records.raw(record)[:80])!r} does not close within the row limit of "
                 f"{MAX_ROW_BYTES >> 20} MiB. Close it, or set data.source.quote to none."
             )

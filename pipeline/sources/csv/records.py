@@ -11,19 +11,33 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pipeline.sources.base import MAX_COLUMNS, MAX_ROW_BYTES
-from pipeline.sources.csv.quotes import NO_QUOTES, find_quotes
-from pipeline.sources.encoding import readable
+from pipeline.sources.csv.quotes import NO_QUOTES, find_quotes, runs, without_backslashes
 
 #: The delimiter of a file with one column. No row that is read holds it.
 NO_DELIMITER = "\0"
+#: The delimiter of aligned columns: any run of spaces and tabs.
+WHITESPACE = "whitespace"
 
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """How fields are written. `quote` is empty where quotes are ordinary characters."""
+    """How fields are written.
+
+    Attributes:
+        quote: Empty where quotes are ordinary characters.
+        backslash: Whether a quote within a field may have one before it, in place of a second.
+        bare_na: Whether an NA without quotes is a missing value.
+    """
 
     delimiter: str
     quote: str
+    backslash: bool = True
+    bare_na: bool = False
+
+    @property
+    def mark(self) -> bytes:
+        """What stands between two fields."""
+        return b" " if self.delimiter == WHITESPACE else self.delimiter.encode()
 
 
 class Records:
@@ -43,6 +57,10 @@ class Records:
         elif data and not data.endswith((b"\n", b"\r")):
             data += b"\n"
         data = _blank_out_marks(data)
+        if dialect.delimiter == WHITESPACE:
+            data = data.replace(b"\t", b" ")
+        if dialect.quote and dialect.backslash:
+            data = without_backslashes(data, dialect.quote.encode(), dialect.mark, final=final)
         array = np.frombuffer(data, np.uint8)
 
         is_end = array == 10
@@ -52,8 +70,7 @@ class Records:
 
         quotes = NO_QUOTES
         if dialect.quote and dialect.quote.encode() in data:
-            delimiter = dialect.delimiter.encode()
-            quotes = find_quotes(array, ord(dialect.quote), delimiter, MAX_ROW_BYTES)
+            quotes = find_quotes(array, ord(dialect.quote), dialect.mark, MAX_ROW_BYTES)
         outside = np.flatnonzero(~quotes.cover(ends))
         undecided = quotes.unclosed[quotes.unclosed + MAX_ROW_BYTES >= len(data)]
         if not final and len(undecided):
@@ -87,7 +104,7 @@ class Records:
     @functools.cached_property
     def blank(self) -> np.ndarray:
         """Which records hold no value: empty lines, and the `,,,` of an empty spreadsheet row."""
-        delimiter, quote = self.dialect.delimiter.encode(), self.dialect.quote.encode()
+        delimiter, quote = self.dialect.mark, self.dialect.quote.encode()
         first = np.frombuffer(self.data, np.uint8)[self.bounds[:-1]]
         blank = np.isin(first, list(b" \t\r\n\x1a" + delimiter[:1] + quote))
         if blank.any():
@@ -100,8 +117,12 @@ class Records:
     @functools.cached_property
     def all_delimiters(self) -> np.ndarray:
         """The offsets of the delimiters, quoted ones included."""
-        delimiter = self.dialect.delimiter.encode()
-        data = self.data
+        delimiter, data = self.dialect.mark, self.data
+        if self.dialect.delimiter == WHITESPACE:
+            array = np.frombuffer(data, np.uint8)
+            starts, ends = runs(array == 32)
+            line_ends = list(b"\r\n")  # The block ends in one, so offset -1 is one too.
+            return starts[~np.isin(array[starts - 1], line_ends) & ~np.isin(array[ends], line_ends)]
         if len(delimiter) > 1:  # `replace` settles overlaps, as in `:::`, from the left.
             marker = b"\n".ljust(len(delimiter))
             data, delimiter = data.replace(b"\n", b"\r").replace(delimiter, marker), b"\n"
@@ -129,11 +150,14 @@ class Records:
         """The field at each place of each record, unquoted. They exist and are in order."""
         delimiters = self._delimiters if len(self._delimiters) else np.zeros(1, np.int64)
         after = self._delimiters_before[records] + places
-        size = len(self.dialect.delimiter.encode())
+        size = len(self.dialect.mark)
         starts = delimiters.take(after - 1, mode="clip") + size
         starts = np.where(places == 0, self.bounds[records], starts)
         is_last = places == self.widths[records] - 1
-        ends = np.where(is_last, self.bounds[records + 1], delimiters.take(after, mode="clip"))
+        line_ends = self.bounds[records + 1] - 1
+        before = np.frombuffer(self.data, np.uint8).take(line_ends - 1, mode="clip")
+        line_ends -= (before == 13) & (line_ends > starts)
+        ends = np.where(is_last, line_ends, delimiters.take(after, mode="clip"))
 
         field = np.searchsorted(self.quotes.opens, starts)
         quoted = field < np.searchsorted(self.quotes.opens, ends)
@@ -144,17 +168,20 @@ class Records:
         if quoted.any():
             quote = self.dialect.quote
             cells = pc.if_else(quoted, pc.replace_substring(cells, quote * 2, quote), cells)
+        if self.dialect.bare_na:
+            is_na = np.asarray(pc.equal(pc.ascii_trim_whitespace(cells), "NA"))
+            cells = pc.if_else(is_na & ~quoted, "", cells)
         return cells
 
     def cells(self, records: np.ndarray) -> list[list[str]]:
-        """Each record's fields, trimmed, from a block whose encoding may still be open."""
+        """Each record's fields, trimmed."""
         if not len(records):  # Spares the search for every delimiter of the block.
             return []
         widths = np.minimum(self.widths[records], MAX_COLUMNS + 1)
         starts = np.cumsum(widths) - widths
         places = np.arange(widths.sum()) - np.repeat(starts, widths)
-        fields = self.fields(np.repeat(records, widths), places).view(pa.binary())
-        cells = [readable(field).strip() for field in fields.to_pylist()]
+        fields = self.fields(np.repeat(records, widths), places)
+        cells = [field.strip() for field in fields.to_pylist()]
         return [cells[start : start + width] for start, width in zip(starts, widths, strict=True)]
 
     def parse(self, keep: np.ndarray, width: int, places: Sequence[int]) -> list[pa.Array] | None:
@@ -185,6 +212,9 @@ class Records:
                 ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
+                    null_values=["NA"],
+                    strings_can_be_null=self.dialect.bare_na,
+                    quoted_strings_can_be_null=False,
                     include_columns=names,
                     column_types=dict.fromkeys(names, pa.string()),
                 ),

@@ -8,36 +8,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import storage
 from pipeline.sources import kinds, values
-from pipeline.sources.base import Column, Rejected, Rows
-from pipeline.sources.csv import headings
+from pipeline.sources.base import Column, Rows
+from pipeline.sources.cells import RowBuilder
+from pipeline.sources.csv import headings, workbook
 from pipeline.sources.csv.header import Layout
+from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.records import Records, literal
-from pipeline.sources.encoding import to_utf8
+from pipeline.sources.encoding import NOT_TEXT
 from pipeline.sources.names import locate
+from pipeline.sources.spans import Span
+
+#: How Hive, MySQL and PostgreSQL write a missing value, text too.
+_NULL = "\\N"
 
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
-    """Whole records of the file `path` from `line` on, kept as a byte range of `stored`.
+    """A span, and how its file is read.
 
     Attributes:
-        totals_line: The line of the file's last row, if that sums up the others.
+        last_line: The line of the file's last row that is not blank.
+        totals: Whether that row sums up the others.
     """
 
-    path: str
-    stored: str
-    offset: int
-    size: int
-    line: int
+    span: Span
     layout: Layout
-    encoding: str = "utf-8"
-    decimal: values.DecimalMark = "."
-    totals_line: int | None = None
-
-    def load(self) -> bytes:
-        return storage.read_range(self.stored, self.offset, self.size)
+    decimal: values.DecimalMark | None = None
+    last_line: int = 0
+    totals: bool = False
 
 
 class Cells:
@@ -52,66 +51,74 @@ class Cells:
 
     def __init__(self, piece: Piece, data: bytes, columns: Sequence[Column]) -> None:
         layout = piece.layout
-        self.records = records = Records(to_utf8(data, piece.encoding), layout.dialect)
-        self.lines = records.lines + piece.line
-        repeats, self.faults = headings.find(records, layout, piece.path, self.lines)
-        self.is_data = ~records.blank & ~repeats
+        self.records = records = Records(data, layout.dialect)
+        self.lines = records.lines + piece.span.line
+        repeats, self.faults = headings.find(records, layout, piece.span.path, self.lines)
+        self.is_data = ~(self._gaps(piece) if layout.keeps_empty else records.blank) & ~repeats
         keep = self.is_data.copy()
         keep[list(self.faults)] = False
 
-        if b"\0" in records.data:
-            damaged = records.at(np.flatnonzero(np.frombuffer(records.data, np.uint8) == 0))
-            reason = f"has a NUL or a byte that is not {piece.encoding} (data.source.encoding)"
-            self.faults |= dict.fromkeys(damaged[keep[damaged]].tolist(), reason)
-            keep[damaged] = False
+        def reject(unfit: np.ndarray, reason: str) -> None:
+            self.faults |= dict.fromkeys(unfit[keep[unfit]].tolist(), reason)
+            keep[unfit] = False
 
-        if piece.totals_line:
-            for record in np.flatnonzero(keep & (self.lines[:-1] == piece.totals_line)).tolist():
-                self.faults[record] = "looks like a row of totals"
-                keep[record] = False
+        if 0 in records.data:
+            reject(records.at(np.flatnonzero(np.frombuffer(records.data, np.uint8) == 0)), NOT_TEXT)
+        if piece.totals:
+            reject(np.flatnonzero(self.lines[:-1] == piece.last_line), "looks like a row of totals")
 
-        places = locate(columns, layout.names, piece.path)
-        distinct = sorted(set(places.values()))
+        places = locate(columns, [*layout.names, *layout.folders], piece.span.path)
+        own = sorted({place for place in places.values() if place < len(layout.names)})
         cells = None
         if layout.width <= len(layout.names):
-            cells = records.parse(keep, layout.width, distinct)
+            cells = records.parse(keep, layout.width, own)
         if cells is None:
-            for record in np.flatnonzero(keep & ~_fits(records, layout)).tolist():
-                width = records.widths[record]
-                self.faults[record] = f"has {width} field{'s' * int(width > 1)}, not {layout.width}"
-                keep[record] = False
-            cells = [records.fields(np.flatnonzero(keep), place) for place in distinct]
+            unfit = keep & ~_fits(records, layout)
+            for width in np.unique(records.widths[unfit]).tolist():
+                reason = f"has {width} field{'s' * (width > 1)}, not {layout.width}"
+                reject(np.flatnonzero(unfit & (records.widths == width)), reason)
+            cells = [_fields(records, np.flatnonzero(keep), place) for place in own]
         if records.lines[-1] > len(records) and b"\r" in records.data:
             cells = [pc.replace_substring_regex(column, r"\r\n?", "\n") for column in cells]
-        by_place = dict(zip(distinct, cells, strict=True))
-        self.by_name = {name: by_place[place] for name, place in places.items()}
+        if workbook.LINE_BREAK.encode() in records.data:
+            cells = [pc.replace_substring(column, workbook.LINE_BREAK, "\n") for column in cells]
         self.kept = np.flatnonzero(keep)
+        by_place = dict(zip(own, cells, strict=True))
+        for place, value in enumerate(layout.folders.values(), len(layout.names)):
+            by_place[place] = pa.repeat(pa.scalar(value, pa.string()), len(self.kept))
+        self.by_name = {name: by_place[place] for name, place in places.items()}
+
+    def _gaps(self, piece: Piece) -> np.ndarray:
+        """The lines that hold no field. In a single column, only those at the end are such."""
+        gaps = _mask(pc.match_substring_regex(self.records.texts, r"^[ \r\n\x1a]*$"))
+        return gaps & (self.lines[:-1] > piece.last_line) if piece.layout.width == 1 else gaps
 
 
-def read_rows(piece: Piece, columns: Sequence[Column], missing: Sequence[str]) -> Rows:
-    cells = Cells(piece, piece.load(), columns)
-    faults = dict(cells.faults)
-    readable = np.ones(len(cells.kept), bool)
-    arrays = {}
-    spelling = kinds.Spelling(missing, piece.decimal, os.path.dirname(piece.path))
+def read_rows(piece: Piece, columns: Sequence[Column], keys: CsvKeys) -> Rows:
+    cells = Cells(piece, piece.span.load(), columns)
+    has_null = not keys._as_typed and b"\\" in cells.records.data
+    spelling = kinds.Spelling(
+        [*keys.missing, *[_NULL] * has_null],
+        piece.decimal or ".",
+        os.path.dirname(piece.span.path),
+        either_mark=keys._trained is not None and not keys.decimal,
+    )
+    records = np.flatnonzero(cells.is_data)
+    rows = RowBuilder(len(records), spelling)
+    for record, reason in cells.faults.items():
+        rows.reject(int(np.searchsorted(records, record)), reason)
+    kept = np.searchsorted(records, cells.kept) if cells.faults else np.arange(len(records))
     for column in columns:
-        converted = kinds.convert(cells.by_name[column.name], column, spelling)
-        arrays[column] = converted.values
-        for row, reason in converted.failures.items():
-            faults.setdefault(int(cells.kept[row]), f"{column.name}: {reason}")
-            readable[row] = False
-    if not readable.all():
-        arrays = {column: array.filter(readable) for column, array in arrays.items()}
-    rejected = [
-        Rejected(
-            int(cells.lines[record]),
-            reason,
-            cells.records.raw(record).decode().replace("\0", "\ufffd"),
-        )
-        for record, reason in sorted(faults.items())
-    ]
-    numbers = np.cumsum(cells.is_data) - 1
-    return Rows(arrays, numbers[cells.kept[readable]], rejected)
+        rows.add_groups(column, [(kept, cells.by_name[column.name])])
+    lines = cells.lines[records]
+    return rows.finish(lines.__getitem__, lambda row: cells.records.raw(records[row]).decode())
+
+
+def _fields(records: Records, kept: np.ndarray, place: int) -> pa.Array:
+    """Null where a row has left out its empty last fields."""
+    has_it = records.widths[kept] > place
+    cells = records.fields(kept[has_it], place)
+    return cells if has_it.all() else cells.take(pa.array(np.cumsum(has_it) - 1, mask=~has_it))
 
 
 def _fits(records: Records, layout: Layout) -> np.ndarray:
@@ -119,13 +126,12 @@ def _fits(records: Records, layout: Layout) -> np.ndarray:
     named = max(place for place, name in enumerate(layout.names, 1) if name)
     widths, header = records.widths, len(layout.names)
     fits = (widths == layout.width) | ((widths == header) & (header > named))
-    if named < layout.width:
-        # A short row that ends in a delimiter has more likely lost a field than its padding.
-        bare = np.flatnonzero((widths == named) & ~fits)
-        last = pc.utf8_trim_whitespace(records.fields(bare, named - 1))
-        fits[bare] = _mask(pc.not_equal(last, ""))
+    # A short row that ends in a delimiter has more likely lost a field than its padding.
+    short = np.flatnonzero((layout.least <= widths) & (widths <= named) & ~fits)
+    last = pc.utf8_trim_whitespace(records.fields(short, widths[short] - 1))
+    fits[short] = _mask(pc.not_equal(last, ""))
     if header < layout.width:
-        delimiter = literal(layout.dialect.delimiter.encode())
+        delimiter = literal(layout.dialect.mark)
         padding = rf"""({delimiter}[\s"']*){{{min(layout.width - header, 1000)}}}$"""
         padded = pc.match_substring_regex(records.texts.view(pa.binary()), padding)
         fits &= (widths <= header) | _mask(padded)

@@ -1,120 +1,157 @@
 """The `csv` source: cuts a file between records, and settles how all its pieces are read."""
 
+import contextlib
 import dataclasses
+import io
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from typing import Self
 
 import numpy as np
 
-from pipeline import storage
+from pipeline import manifest
 from pipeline.sources import base
 from pipeline.sources.base import MAX_ROW_BYTES, Column, Input, Rows
-from pipeline.sources.csv import decimal_mark
-from pipeline.sources.csv.dialect import HEAD_BYTES, too_long
-from pipeline.sources.csv.header import Layout, find_layout, is_totals
+from pipeline.sources.csv import decimal_mark, dialect, header, workbook
+from pipeline.sources.csv.header import Layout, find_layout
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.quoting import QuotingEvidence, check_unclosed
-from pipeline.sources.csv.records import Dialect, Records
+from pipeline.sources.csv.records import NO_DELIMITER, Records
 from pipeline.sources.csv.rows import Piece, read_rows
-from pipeline.sources.encoding import EncodingEvidence, Text, open_text
-from pipeline.sources.values import DecimalMark
+from pipeline.sources.encoding import Text, open_text
+from pipeline.sources.spans import Span
 
-_DECIMAL_SAMPLE_BYTES = 1 << 18
 _MARKUP = {
     rb"(?i)\s*<(!doctype|html|\?xml)": "an HTML or XML document. Export the table as CSV",
     rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:': "JSON. Set data.source.format to jsonl",
 }
+_ARFF = re.compile(rb"(?is)(?:\s|%[^\n]*+)*+@relation\s.*?\n\s*@data[^\n]*\n")
+_ATTRIBUTE = re.compile(r"""(?im)^\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|(\S+))""")
 
 
 class CsvSource(CsvKeys):
-    """Delimited text."""
+    """Delimited text, or a sheet of a workbook. A folder `name=value` adds a column."""
+
+    spells_numbers = True
 
     def names(self, input: Input) -> list[str]:
         """The header's names. With no header and no `columns`, these are the first row's cells."""
-        (path,) = input.paths
-        with self._open(path) as text:
-            head = text.peek(HEAD_BYTES)
-        return [name for name in find_layout(path, head, self, []).names if name]
+        layout = self.layout(input, [])
+        return [*filter(None, layout.names), *layout.folders]
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
-        (path,) = input.paths
-        with self._open(path) as text:
-            find_layout(path, text.peek(HEAD_BYTES), self, columns)
+        self.layout(input, columns)
+
+    def layout(self, input: Input, columns: Sequence[Column]) -> Layout:
+        with self._open(input.paths[0]) as (text, keys):
+            return find_layout(text.path, text.peek(dialect.HEAD_BYTES), keys, columns)
 
     def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[Piece]:
         """Yields nothing until the end of the file, whose last row can settle how all are read."""
-        (path,) = input.paths
-        numeric = [column for column in columns if column.kind in ("number", "integer")]
-        pieces: list[Piece] = []
-        decimal_matters, totals_line = False, None
-        with self._open(path) as text:
-            layout = find_layout(path, text.peek(HEAD_BYTES), self, columns)
-            encodings, quoting = EncodingEvidence(), QuotingEvidence(path, layout)
-            encodings.add(text.read(layout.start), 1)
-            head = text.peek(_DECIMAL_SAMPLE_BYTES)
-            position = layout.start
-            for data, records, line in _blocks(text, layout):
-                if text.offset is None:
-                    stored, offset = f"{scratch}-{len(pieces):06d}.csv", 0
-                    storage.write(stored, data)
-                else:
-                    stored, offset = path, text.offset + position
-                pieces.append(Piece(path, stored, offset, len(data), line, layout))
-                position += len(data)
-                if len(last := np.flatnonzero(~records.blank)[-1:]):
-                    alone = Records(records.raw(last[0]), layout.dialect)
-                    sums_up = is_totals(alone.cells(np.arange(1))[0])
-                    totals_line = line + int(records.lines[last[0]]) if sums_up else None
-                if not text.is_utf8:
-                    encodings.add(data, line)
-                if not self.quote:
-                    quoting.add(records, line)
-                if numeric and not self.decimal:
-                    decimal_matters = decimal_matters or decimal_mark.may_matter(records)
+        with self._open(input.paths[0]) as (text, keys):
+            evidence = _Evidence(text, keys, columns)
+            spans = list(evidence.spans(text, scratch, base.PIECE_BYTES))
+        if spans:
+            settled = evidence.settle(spans)
+            yield from (dataclasses.replace(settled, span=span) for span in spans)
 
-        encoding = "utf-8" if text.is_utf8 else encodings.verdict(path)
-        if not self.quote:
-            dialect = Dialect(layout.dialect.delimiter, quoting.verdict())
-            layout = dataclasses.replace(layout, dialect=dialect)
-        pieces = [dataclasses.replace(piece, layout=layout, encoding=encoding) for piece in pieces]
-        decimal = _decimal_mark(pieces, head, numeric) if decimal_matters else self.decimal or "."
-        for piece in pieces:
-            yield dataclasses.replace(piece, decimal=decimal, totals_line=totals_line)
+    def cut_start(
+        self, input: Input, columns: Sequence[Column], scratch: str, size: int
+    ) -> Iterator[Piece]:
+        with self._open(input.paths[0]) as (text, keys):
+            evidence, settled = _Evidence(text, keys, columns), None
+            for span in evidence.spans(text, scratch, size):
+                settled = settled or evidence.settle([span])
+                yield dataclasses.replace(settled, span=span)
+
+    def dialect_of(self, piece: Piece) -> manifest.Dialect:
+        written = piece.layout.dialect
+        return manifest.Dialect(
+            delimiter=written.delimiter,
+            quote=written.quote,
+            decimal=piece.decimal,
+            bare_na=written.bare_na,
+        )
 
     def read(self, piece: Piece, columns: Sequence[Column]) -> Rows:
-        return read_rows(piece, columns, self.missing)
+        return read_rows(piece, columns, self)
 
-    def _open(self, path: str) -> AbstractContextManager[Text]:
-        return open_text(path, self.encoding, "delimited text", _MARKUP)
+    @contextlib.contextmanager
+    def _open(self, path: str) -> Iterator[tuple[Text, Self]]:
+        """The file's text, and the keys with what the file states of itself."""
+        if workbook.is_workbook(path):
+            content = io.BytesIO(workbook.as_csv(path, self.sheet))
+            stated = {"delimiter": ",", "quote": '"', "decimal": "."}
+            yield Text(path, content, "utf-8", in_place=False), self.model_copy(update=stated)
+            return
+        with open_text(path, self.encoding, "delimited text", _MARKUP) as text:
+            keys = self
+            if arff := _ARFF.match(text.peek(dialect.HEAD_BYTES)):
+                names = ["".join(each) for each in _ATTRIBUTE.findall(arff[0].decode())]
+                top = {"columns": names, "skip_lines": arff[0].count(b"\n")}
+                keys = self.model_copy(update={**top, "quote": self.quote or "'"})
+            yield text, keys
 
 
-def _blocks(text: Text, layout: Layout) -> Iterator[tuple[bytes, Records, int]]:
-    """The rest of the text in blocks of whole records, each with the line that it starts on."""
-    line, rest, final = layout.line, b"", False
-    while not final:
-        # Doubling keeps the time linear while a long record is looked at again and again.
-        size = max(base.PIECE_BYTES, len(rest))
-        fresh = text.read(size)
-        data, final = rest + fresh, len(fresh) < size
-        records = Records(data, layout.dialect, final=final)
-        data, rest = data[: len(records.data)], data[len(records.data) :]
+class _Evidence:
+    """What a file's records show of how it is written, gathered while it is cut."""
+
+    def __init__(self, text: Text, keys: CsvKeys, columns: Sequence[Column]) -> None:
+        self._keys = keys
+        layout = find_layout(text.path, text.peek(dialect.HEAD_BYTES), keys, columns)
+        self._layout = dataclasses.replace(layout, first=[])  # It travels with every piece.
+        self._numeric = [column for column in columns if column.kind in ("number", "integer")]
+        self._quoting = QuotingEvidence(text.path, layout)
+        self._has_marks, self._last_line, self._has_totals = False, 0, False
+        # A file with another delimiter than train's was written by other rules.
+        trained = keys._trained or manifest.Dialect()
+        is_alike = layout.dialect.delimiter in (trained.delimiter, NO_DELIMITER)
+        self._trained = trained if is_alike or not trained.delimiter else manifest.Dialect()
+
+    def spans(self, text: Text, scratch: str, size: int) -> Iterator[Span]:
+        text.read(self._layout.start)
+        line = self._layout.line
+        while records := _peek(text, self._layout, size, line):
+            if len(last := np.flatnonzero(~records.blank)[-1:]):
+                alone = Records(records.raw(last[0]), records.dialect)
+                self._has_totals = header.is_totals(alone.cells(np.arange(1))[0])
+                self._last_line = line + int(records.lines[last[0]])
+            if not self._keys.quote:
+                self._quoting.add(records, line)
+            if self._numeric and not self._keys.decimal:
+                self._has_marks = self._has_marks or decimal_mark.may_matter(records)
+            yield Span.take(text, len(records.data), line, scratch)
+            line += int(records.lines[-1])
+
+    def settle(self, spans: Sequence[Span]) -> Piece:
+        """The first piece, read as all of the file's must be."""
+        layout, trained = self._layout, self._trained
+        if not self._keys.quote:
+            written = dataclasses.replace(
+                layout.dialect, quote=self._quoting.verdict(trained.quote)
+            )
+            layout = dataclasses.replace(layout, dialect=written)
+        piece = Piece(spans[0], layout, self._keys.decimal)
+        if spans[-1].is_last:
+            piece = dataclasses.replace(piece, last_line=self._last_line, totals=self._has_totals)
+        if piece.decimal:
+            return piece
+        asked = spans if self._has_marks or trained.decimal == "," else []
+        mark = decimal_mark.settle(piece, asked, self._numeric, trained.decimal)
+        return dataclasses.replace(piece, decimal=mark)
+
+
+def _peek(text: Text, layout: Layout, size: int, line: int) -> Records | None:
+    """The next whole records: about `size` bytes, and at least one."""
+    while data := text.peek(size):
+        records = Records(data, layout.dialect, final=len(data) < size)
+        rest = data[len(records.data) :]
         if len(long := np.flatnonzero(np.diff(records.bounds) > MAX_ROW_BYTES)):
-            raise too_long(text.path, line + records.lines[long[0]])
+            raise dialect.too_long(text.path, line + records.lines[long[0]])
         if len(rest) > 3 * MAX_ROW_BYTES:
-            raise too_long(text.path, line + records.lines[-1])
+            raise dialect.too_long(text.path, line + records.lines[-1])
         check_unclosed(text.path, records, line, layout.width, rest)
-        if data:
-            yield data, records, line
-        line += int(records.lines[-1])
-
-
-def _decimal_mark(pieces: list[Piece], head: bytes, columns: Sequence[Column]) -> DecimalMark:
-    """Asks the start of the data, and only if that is not enough every piece."""
-    first = pieces[0]
-    evidence = decimal_mark.DecimalEvidence(columns)
-    evidence.add(first, Records(head, first.layout.dialect, final=False).data)
-    if not evidence.is_clear:
-        evidence = decimal_mark.DecimalEvidence(columns)
-        for piece in pieces:
-            evidence.add(piece, piece.load())
-    return evidence.verdict(first.path, first.layout.dialect.delimiter)
+        if records:
+            return records
+        size *= 2  # So the time stays linear while a long record is looked at again and again.
+    return None

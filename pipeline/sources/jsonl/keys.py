@@ -19,6 +19,8 @@ class JsonKeys(FileSource):
         optional: Columns that the first rows of a file may all lack.
     """
 
+    spells_numbers = True
+
     encoding: Encoding | None = None
     missing: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
     optional: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)

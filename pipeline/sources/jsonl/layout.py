@@ -7,7 +7,6 @@ from typing import Self
 
 from pipeline.errors import InputError
 from pipeline.sources import spans
-from pipeline.sources.encoding import readable
 from pipeline.sources.jsonl import brackets
 from pipeline.sources.spans import Framing
 
@@ -49,7 +48,8 @@ class Layout:
     ) -> tuple[list[bytes], list[int]]:
         """The text of each row in `data`, which starts on `line`, and the line it starts on."""
         if self.by_line:
-            return spans.filled_lines(data, path, line, _LINES)
+            texts, lines = spans.filled(spans.split_lines(data, path, line, _LINES), line)
+            return [text.strip(b" \t\f\x1a") for text in texts], lines
         texts, lines, previous = [], [], 0
         for start, end in zip(*brackets.outer_objects(data), strict=True):
             line = _pass_over(data[previous:start], path, line)
@@ -70,6 +70,6 @@ def _pass_over(gap: bytes, path: str, line: int) -> int:
         return line + spans.count_lines(gap)
     line += spans.count_lines(gap[: -len(rest)])
     raise InputError(
-        f"{path}, line {line}: {readable(rest[:60])!r} is not a whole JSON object. Mend it, or "
+        f"{path}, line {line}: {spans.shown(rest[:60])!r} is not a whole JSON object. Mend it, or "
         "copy the file again if it is cut short."
     )

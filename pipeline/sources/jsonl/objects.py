@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pipeline.sources.base import MAX_COLUMNS
+from pipeline.sources.encoding import NOT_TEXT
 from pipeline.sources.jsonl import brackets
-from pipeline.sources.spans import NOT_TEXT
 
 MAX_DEPTH = 64
 
@@ -27,10 +27,10 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def parse(data: bytes, encoding: str = "utf-8") -> Object:
-    """Parses UTF-8 that came from `encoding`. Raises ValueError with the reason to reject it."""
+def parse(data: bytes) -> Object:
+    """Raises ValueError with the reason to reject it."""
     if 0 in data:
-        raise ValueError(NOT_TEXT.format(encoding))
+        raise ValueError(NOT_TEXT)
     if data.count(b"{") + data.count(b"[") > MAX_DEPTH and brackets.depth(data) > MAX_DEPTH:
         raise ValueError(f"is nested deeper than the limit of {MAX_DEPTH} levels")
     text = data.decode()

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.errors import InputError
 from pipeline.sources import base, spans
-from pipeline.sources.base import Column, Input, Rows
+from pipeline.sources.base import Column, Input, NoRows, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Text, readable
+from pipeline.sources.encoding import Text
+from pipeline.sources.files import partitions
 from pipeline.sources.jsonl import objects
 from pipeline.sources.jsonl.columns import add_columns
 from pipeline.sources.jsonl.keys import JsonKeys
@@ -41,20 +42,25 @@ class JsonlSource(JsonKeys):
             _Head(text).keys(columns, self.optional)
 
     def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+        return self.cut_start(input, columns, scratch, base.PIECE_BYTES)
+
+    def cut_start(
+        self, input: Input, columns: Sequence[Column], scratch: str, size: int
+    ) -> Iterator[_Piece]:
         with self._open(input.paths[0]) as text:
             head = _Head(text)
             keys = head.keys(columns, self.optional)
-            for span in spans.cut(text, head.layout.framing, scratch):
+            for span in spans.cut(text, head.layout.framing, scratch, size=size):
                 yield _Piece(span, head.layout, keys)
 
     def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
         span = piece.span
         texts, lines = piece.layout.split(span.load(), span.path, span.line, span.is_last)
         rows = RowBuilder(len(texts), self._spelling(span.path))
-        parsed = []
+        parsed, folders = [], partitions(span.path)
         for row, text in enumerate(texts):
             try:
-                parsed.append(objects.parse(text, span.encoding))
+                parsed.append(folders | objects.parse(text) if folders else objects.parse(text))
             except ValueError as error:
                 parsed.append({})
                 rows.reject(row, str(error))
@@ -71,22 +77,20 @@ class _Head:
         data = self.layout.framing.peek(text, _HEAD_BYTES, 1)
         self._texts, self._lines = self.layout.split(data, text.path, 1, is_last=False)
         if not self._texts:
-            raise InputError(
-                f"{text.path} has no rows. Fill it, or leave it out of data.source.files."
-            )
+            raise NoRows(f"{text.path} has no rows. Fill it, or leave it out of data.source.files.")
         if next(self.rows(), None) is None:
             try:
-                _parse(self._texts[0])
+                objects.parse(self._texts[0])
             except ValueError as error:
                 raise InputError(
-                    f"{text.path}, line {self._lines[0]}: {readable(self._texts[0][:60])!r} "
+                    f"{text.path}, line {self._lines[0]}: {spans.shown(self._texts[0][:60])!r} "
                     f"{error}. Write one JSON object a row, or change data.source.format."
                 ) from None
 
     def rows(self) -> Iterator[objects.Object]:
         for text in itertools.islice(self._texts, base.HEAD_ROWS):
             with contextlib.suppress(ValueError):
-                yield _parse(text)
+                yield partitions(self._path) | objects.parse(text)
 
     def keys(self, columns: Sequence[Column], optional: Sequence[str]) -> dict[str, str]:
         """Each column's name as the file spells it."""
@@ -106,7 +110,12 @@ class _Head:
                     f"{self._path} is one object, with its rows under {key[:80]!r}. Write them "
                     "one a line (jq -c '.KEY[]'), or as an array with nothing around it."
                 )
+        if ("data" in only and "columns" in only) or all(map(_is_indexed, only.values())):
+            raise InputError(
+                f"{self._path} is one object that holds a whole table. In pandas, write it with "
+                "to_json(orient='records')."
+            )
 
 
-def _parse(text: bytes) -> objects.Object:
-    return objects.parse(readable(text).encode())
+def _is_indexed(value: object) -> bool:
+    return type(value) is dict and len(value) > 1 and all(map(str.isdecimal, value))

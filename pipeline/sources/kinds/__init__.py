@@ -35,11 +35,13 @@ class Spelling:
     Attributes:
         missing: What stands for no value, beside the empty cell.
         folder: Where a relative path in a cell starts.
+        either_mark: Whether a number may show that it has the other decimal mark.
     """
 
     missing: Sequence[str] = ()
     decimal: DecimalMark = "."
     folder: str = ""
+    either_mark: bool = False
 
 
 def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:

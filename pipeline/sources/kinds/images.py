@@ -174,11 +174,11 @@ def _visit(cells: pa.Array, work: Callable[[int, BinaryIO], None]) -> dict[int, 
 def _open(path: str, notes: linked.Notes | None) -> BinaryIO:
     if storage.is_local(path):
         # A table that was made on Windows parts its folders with backslashes.
-        path = next(filter(os.path.isfile, (path, path.replace("\\", "/"))), path)
+        path = next(filter(storage.is_file, (path, path.replace("\\", "/"))), path)
     file = None
     try:
-        if storage.is_local(path) and not os.path.isfile(path):
-            raise Unreadable("is not a file" if os.path.exists(path) else "does not exist")
+        if storage.is_local(path) and not storage.is_file(path):
+            raise Unreadable("is not a file" if storage.exists(path) else "does not exist")
         file = storage.open_binary(path)
         return file
     except InputError as error:

@@ -1,6 +1,8 @@
 """Text, numbers and integers. A typed cell reads as it would if it were written out in a CSV."""
 
+import dataclasses
 import uuid
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,17 +11,20 @@ import pyarrow.compute as pc
 from pipeline.errors import InputError
 from pipeline.sources import values
 from pipeline.sources.base import Column
-from pipeline.sources.kinds import Spelling
+from pipeline.sources.kinds import Sample, Spelling
 from pipeline.sources.values import Converted
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+#: With fewer, a space among single characters is how SPSS and SAS write a missing grade or flag.
+_FEWEST_CHARACTERS = 10
 
 
 def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
     if pa.types.is_string(cells.type) and _is_utf8(cells):
-        return values.convert(
-            cells, column.kind, missing=spelling.missing, decimal=spelling.decimal
-        )
+        if column.verbatim:
+            return Converted(values.verbatim(cells, spelling.missing), {})
+        marks: dict[str, Any] = {"decimal": spelling.decimal, "either_mark": spelling.either_mark}
+        return values.convert(cells, column.kind, missing=spelling.missing, **marks)
     cells = _unwrap(cells)
     if pa.types.is_nested(cells.type):
         raise _not_single(cells.type, column)
@@ -32,6 +37,20 @@ def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
         if (plain := _cast(cells, column.kind)) is not None:
             return Converted(values.without_markers(plain, spelling.missing), {})
     return values.convert(_spell(cells), column.kind, missing=spelling.missing)
+
+
+def settle(column: Column, sample: Sample) -> Column:
+    """Where the values are the characters of a text, the space is one of them."""
+    if column.verbatim is not None:
+        return column
+    cells = sample(dataclasses.replace(column, verbatim=True))
+    return dataclasses.replace(column, verbatim=are_characters(cells))
+
+
+def are_characters(cells: pa.Array) -> bool:
+    distinct = cells.drop_null().unique().to_pylist()
+    letters = sum(not value.isdigit() for value in distinct)
+    return letters > _FEWEST_CHARACTERS and all(len(value) == 1 for value in distinct)
 
 
 def decode(cells: pa.Array) -> Converted:

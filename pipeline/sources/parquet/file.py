@@ -1,8 +1,6 @@
 """Opens a Parquet file, and reads the columns that are asked of it."""
 
 import contextlib
-import os
-import urllib.parse
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -12,6 +10,7 @@ from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.sources import base
 from pipeline.sources.base import Column
+from pipeline.sources.files import partitions
 from pipeline.sources.names import locate
 from pipeline.sources.parquet import fields
 from pipeline.sources.parquet.fields import Field
@@ -19,7 +18,6 @@ from pipeline.sources.parquet.fields import Field
 MAX_ROW_BYTES = 64 << 20
 
 _SAMPLE_ROWS = 16
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class File:
@@ -32,8 +30,8 @@ class File:
                 f"{path}: {width:,} columns are more than the limit of {base.MAX_COLUMNS:,}. "
                 "Drop those that are not needed."
             )
-        own = parquet.schema_arrow
-        self._folders = {k: v for k, v in _partitions(path).items() if k not in own.names}
+        self.schema = own = parquet.schema_arrow
+        self._folders = {k: v for k, v in partitions(path).items() if k not in own.names}
         self.fields = [*fields.walk(own), *(Field((name,), (), True) for name in self._folders)]
         places = locate(columns, [field.name for field in self.fields], path)
         self._asked = {name: self.fields[place] for name, place in places.items()}
@@ -80,8 +78,8 @@ class File:
 
 @contextlib.contextmanager
 def open_file(path: str, columns: Sequence[Column]) -> Iterator[File]:
-    if storage.is_gzip(path):
-        raise InputError(f"{path} is gzipped, and Parquet cannot be read that way. Unpack it.")
+    if storage.is_compressed(path):
+        raise InputError(f"{path} is compressed, and Parquet cannot be read that way. Unpack it.")
     with storage.open_binary(path) as stream:
         try:
             parquet = pq.ParquetFile(
@@ -99,17 +97,6 @@ def open_file(path: str, columns: Sequence[Column]) -> Iterator[File]:
             raise InputError(
                 f"{path} is damaged or cut short ({cause[:200]}). Copy the file again."
             ) from None
-
-
-def _partitions(path: str) -> dict[str, str | None]:
-    """The columns that Hive, Spark and Arrow move into the names of folders."""
-    pairs = (folder.partition("=") for folder in os.path.dirname(path).split("/"))
-    unquote = urllib.parse.unquote
-    return {
-        unquote(name): None if value == _HIVE_NULL else unquote(value)
-        for name, equals, value in pairs
-        if name and equals
-    }
 
 
 def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:

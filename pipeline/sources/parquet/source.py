@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pydantic
@@ -39,6 +40,14 @@ class ParquetSource(FileSource):
     def names(self, input: Input) -> list[str]:
         with open_file(input.paths[0], []) as file:
             return [field.name for field in file.fields if field.is_leaf]
+
+    def declares_classes(self, input: Input, name: str) -> bool:
+        """As Hugging Face's `datasets` does with a ClassLabel, and pandas with a Categorical."""
+        with open_file(input.paths[0], []) as file:
+            notes = {key: _json(text) for key, text in (file.schema.metadata or {}).items()}
+        features = notes.get(b"huggingface", {}).get("info", {}).get("features", {})
+        types = {c["name"]: c["pandas_type"] for c in notes.get(b"pandas", {}).get("columns", ())}
+        return "names" in features.get(name, ()) or types.get(name) == "categorical"
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         (path,) = input.paths
@@ -105,6 +114,13 @@ def _copy(batch: pa.RecordBatch, path: str) -> str:
     with storage.create(path) as file, pa.ipc.new_stream(file, batch.schema, options=options) as to:
         to.write_batch(batch)
     return path
+
+
+def _json(text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return {}
 
 
 def _show(cell: pa.Scalar) -> str | None:

@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.sources import base, spans
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Text, readable
+from pipeline.sources.encoding import Text
 from pipeline.sources.jsonl import brackets, objects
 from pipeline.sources.jsonl.columns import add_columns
 from pipeline.sources.jsonl.keys import JsonKeys
@@ -113,7 +113,7 @@ class SquadSource(JsonKeys):
             line = _skip_to_articles(text)
             data = _ARTICLES.peek(text, _HEAD_BYTES, line)
             is_last = len(text.peek(len(data) + 1)) == len(data)
-        first = [a.keys for a in _articles(readable(data).encode(), path, line, is_last)]
+        first = [a.keys for a in _articles(data, path, line, is_last)]
         if not first:
             raise InputError(f"{path} has no articles. Fill it, or drop it from data.source.files.")
         if not any("paragraphs" in article for article in first):
@@ -151,7 +151,7 @@ def _articles(data: bytes, path: str, line: int, is_last: bool) -> Iterator[_Art
 
 
 def _malformed(path: str, line: int, found: bytes) -> InputError:
-    shown = repr(readable(b" ".join(found[:999].split())[:60])) if found.strip() else "nothing"
+    shown = repr(spans.shown(b" ".join(found[:999].split())[:60])) if found.strip() else "nothing"
     return InputError(
         f"{path}, line {line}: expected a whole article or the end of the list, but found {shown}. "
         "Mend it, or copy the file again if it is cut short."

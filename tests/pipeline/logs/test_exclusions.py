@@ -1,6 +1,7 @@
 import gzip
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from pipeline.errors import InputError
@@ -16,7 +17,7 @@ def read(tmp_path, content, **keys):
     path = tmp_path / "ids"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     exclusions = Exclusions.open(ExcludeClients(file=str(path), **keys), "user_id")
-    return exclusions.listed.get()["id"].to_pylist()
+    return exclusions.listed.get().values.to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,8 @@ def test_a_table_needs_its_column_named(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"PK\x03\x04....", "Excel"),
+        (b"PK\x03\x04....", "no workbook"),
+        ("1.23457E+15\n", "has rounded"),
         ('user_id,why\n1,"unclosed\n2,x\n', "quotes"),
         ("Дмитрий\n".encode("cp1251"), r"data\.exclude_clients\.encoding"),
     ],
@@ -84,12 +86,40 @@ def test_listed_clients_leave_and_nothing_else_moves(write_table, prepare_data, 
         prepare_data(path, **keys)
 
 
-def test_ids_that_match_nobody_or_nearly_match_are_warned_of(write_table, prepare_data):
-    path, ids = write_table(row=range(3), user=["007", "007", "8"]), write_table("i", user=["7"])
+def test_ids_that_match_nobody_are_warned_of(write_table, prepare_data):
+    path, ids = write_table(row=range(2), user=["7", "8"]), write_table("i", user=["9"])
     data = prepare_data(path, exclude_clients=ids, split={"validation": 0, "test": 0}, **USERS)
-    nobody, nearly = data.manifest.warnings
-    assert "nobody was left out" in nobody
-    assert "rows (2) were not left out" in nearly and "'007'" in nearly
+    (warning,) = data.manifest.warnings
+    assert "nobody was left out" in warning
+
+
+@pytest.mark.parametrize(("listed", "held"), [("1", "001"), ("u7@x.org", "U7@x.org"), ("1.0", "1")])
+def test_an_id_in_another_spelling_stops_the_job_until_told(
+    write_table, prepare_data, listed, held
+):
+    path = write_table(row=range(3), user=[held, "gone", "other"])
+    ids = write_table("ids", user=[listed, "gone"])
+    with pytest.raises(InputError, match=f"has '{listed}', and the data has '{held}'.*exact"):
+        prepare_data(path, exclude_clients=ids, **USERS)
+    for exact, rows in ((False, [2]), (True, [0, 2])):
+        data = prepare_data(path, exclude_clients={"file": ids, "exact": exact}, **USERS)
+        assert sorted(data.by_row()) == rows
+
+
+def test_the_list_may_be_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["why", "user_id"], *(["moved", id_] for id_ in [*IDS, 12])]:
+        book.active.append(row)
+    book.save(tmp_path / "book")
+    assert read(tmp_path, (tmp_path / "book").read_bytes()) == [*IDS, "12"]
+
+
+def test_the_dataset_keeps_no_unreadable_row_of_someone_who_left(write_table, prepare_data):
+    path = write_table(row=["1", "x"], user=["bo", "ann"], secret=["", "diagnosis"])
+    ids = write_table("ids", user=["ann"])
+    data = prepare_data(path, exclude_clients=ids, max_rejected=1, **USERS)
+    kept = (data.folder / "rejected/rows.jsonl").read_text()
+    assert '"line": 3' in kept and "diagnosis" not in kept and ",ann" not in kept
 
 
 def test_clients_that_are_files_can_be_left_out(write_table, prepare_data):

@@ -29,7 +29,7 @@ def test_joined_columns_equal_dictionary_lookups(write_table, prepare_data, tmp_
     path = write_table(row=range(len(keys)), film=keys)
     config = {
         "join": {
-            "films": side(table, "film", key="id", unmatched="drop"),
+            "films": side(table, "film", key="id", unmatched="drop", exact=True),
             "studios": {"source": {"format": "parquet", "files": str(lands)}, "column": "studio"},
         },
         "features": {"row": "integer", "year": "integer", "land": "categorical"},
@@ -76,7 +76,8 @@ def test_keys_of_several_columns_duplicates_and_a_prefix(
     ("columns", "keys", "message"),
     [
         ({"k": "112", "v": "123"}, {}, r"key '1' is in several rows.*data.join.s.duplicates"),
-        ({"k": ["01", "02"], "v": "12"}, {}, r"no row has a match.*key '1'.*key '01'"),
+        ({"k": ["01", "02"], "v": "12"}, {}, r"has '01', and the data has '1'.*join.s.exact"),
+        ({"k": "34", "v": "12"}, {}, r"no row has a match.*key '1'.*key '3'"),
         ({"k": "1", "v": "1"}, {"unmatched": "refuse"}, "no row for the key '2'"),
         ({"k": "12", "v": "12", "row": "12"}, {}, r"have a column 'row'. Set data.join.s.prefix"),
         ({"k": "12", "vv": "12"}, {}, r"data.features.v: neither .* Did you mean 'vv'"),
@@ -89,6 +90,22 @@ def test_faults_are_named(write_table, prepare_data, columns, keys, message):
     features = {"row": "integer", "v": "numeric"}
     with pytest.raises(InputError, match=message):
         prepare_data(write_table(row=[0, 1], k=[1, 2]), join=join, features=features)
+
+
+@pytest.mark.parametrize(
+    ("own", "sides", "keys"),
+    [
+        (["1.0", "2.0", ""], ["1", "2"], {}),
+        (["1", "2", ""], ["1.0", "2.0"], {}),
+        (["Zoe\u0308", "a\u00a0b", ""], ["Zoë", "a b"], {}),
+        (["1", "ANN", ""], ["001", "ann"], {"exact": False}),
+    ],
+)
+def test_a_key_matches_in_another_spelling(write_table, prepare_data, own, sides, keys):
+    join = {"s": side(write_table("side.csv", k=sides, v=[10, 20]), **keys)}
+    features = {"row": "integer", "v": "integer"}
+    data = prepare_data(write_table(row=range(3), k=own), join=join, features=features)
+    assert {row: each.get("v") for row, each in data.by_row().items()} == {0: 10, 1: 20, 2: None}
 
 
 def test_a_side_table_is_read_as_it_was_saved(write_table, prepare_data, tmp_path):

@@ -1,11 +1,14 @@
+import bz2
 import csv
 import dataclasses
 import gzip
 import io
+import lzma
 import pickle
 import random
 import re
 
+import pyarrow as pa
 import pytest
 
 from pipeline import schema
@@ -14,6 +17,7 @@ from pipeline.sources import base
 from pipeline.sources.base import Column, Rejected
 from pipeline.sources.csv import CsvSource, headings
 from pipeline.sources.csv.records import MAX_COLUMNS, MAX_ROW_BYTES, Records
+from pipeline.sources.encoding import NOT_TEXT
 
 
 @dataclasses.dataclass
@@ -111,6 +115,17 @@ SAME = {
     "colons": saved(delimiter="|").replace("|", "::"),
     "decimal commas": saved(delimiter=";").replace(".", ","),
     "quoted decimal commas": saved(lambda row: [cell.replace(".", ",") for cell in row]),
+    "spark": CLEAN.replace('""', '\\"'),
+    "r": '"","id","full_name","age","pay"\n"1","007","Müller, José",34,1234.5\n'
+    '"2","1e5","NA",NA,0.25\n"3","12","say ""hi""\nthen go",51,-3\n',
+    "r's write.table": '"id" "full_name" "age" "pay"\n"1" "007" "Müller, José" 34 1234.5\n'
+    '"2" "1e5" "NA" NA 0.25\n"3" "12" "say \\"hi\\"\nthen go" 51 -3\n',
+    "hive": saved(lambda row: [cell or "\\N" for cell in row], delimiter="\x01"),
+    "comments": "".join(f"# Note {n}, of many\n#\n" for n in range(300)) + CLEAN,
+    "comments without a space": "".join(f"#note {n}\n" for n in range(30)) + CLEAN,
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "thousands points": saved(delimiter=";").replace(".", ",").replace("1234", "1.234"),
 }
@@ -152,6 +167,25 @@ def test_columns_name_a_file_without_a_header(read, top):
         ("a,b\nx,y\nc,d\n", "x", {"columns": ["x", "y"]}, [("a",), ("c",)]),
         ("p,q\n1,2\n", "y", {"columns": ["x", "y"], "skip_lines": 1}, [("2",)]),
         ("x,y\n1,Жизнь\n".encode("cp1251"), "y", {"encoding": "cp1251"}, [("Жизнь",)]),
+        ('"x","y"\nNA,"NA"\n"a",NA\n', "x y", {}, [(None, "NA"), ("a", None)]),
+        ('"x","y"\nNA,1\nDE,2\n', "x", {}, [("NA",), ("DE",)]),
+        ('x,y\n"a, b",NA\n', "y", {}, [("NA",)]),
+        ('x,y\n"a \\"b\\", c\\\\",1\n', "x y", {}, [('a "b", c\\', "1")]),
+        ('x,y\n"C:\\dir\\","D:\\"\n', "x y", {}, [("C:\\dir\\", "D:\\")]),
+        ('x,y\n"{""a"":""\\""""}",1\n', "x", {}, [('{"a":"\\""}',)]),
+        ("x;y;z\n1;2;\n3;4\n5;6\n", "y z", {}, [("2", None), ("4", None), ("6", None)]),
+        ("  x    y\n 1.5\t -2 \n10    3\n", "x:number y", {}, [(1.5, "-2"), (10, "3")]),
+        ('1  2.5 "a b"\n3  4 "c"\n', "z", {"columns": ["x", "y", "z"]}, [("a b",), ("c",)]),
+        ("# by NumPy\n# x y\n1e0 2\n3 4\n", "x:number y", {}, [(1, "2"), (3, "4")]),
+        ("# x, the first\nx,y\n1,2\n", "x y", {}, [("1", "2")]),
+        ("x,y\n#a,1\n# b,2\n", "x", {}, [("#a",), ("# b",)]),
+        ("v\n1 2 3\n4 5 6\n", "v", {}, [("1 2 3",), ("4 5 6",)]),
+        (
+            "% UCI\n@RELATION r\n@attribute x real\n@attribute 'y z' {'a, b',c}\n@data\n1,'a, b'\n",
+            "x y_z",
+            {},
+            [("1", "a, b")],
+        ),
         ("é,y\n1,2\n".encode("cp1252"), "é", {}, [("1",)]),
     ],
 )
@@ -163,7 +197,7 @@ def test_bad_rows_are_rejected_alone(read):
     content = (
         'Title\nx,y\n1,"a\nb"\n\n2\ninf,c\n3,d,e\n4.5,"f\ng"\n5,é\n6,\udcff\n7,h\nTotal,28\n\n'
     )
-    assert read(content.encode(errors="surrogateescape"), "x:integer y") == Table(
+    assert read(content.encode(errors="surrogateescape"), "x:integer y", encoding="utf-8") == Table(
         [(1, "a\nb"), (5, "é"), (7, "h")],
         [0, 5, 7],
         [
@@ -171,7 +205,7 @@ def test_bad_rows_are_rejected_alone(read):
             Rejected(7, "x: 'inf' is infinite", "inf,c"),
             Rejected(8, "has 3 fields, not 2", "3,d,e"),
             Rejected(9, "x: '4.5' is not a whole number", '4.5,"f\ng"'),
-            Rejected(12, "has a NUL or a byte that is not utf-8 (data.source.encoding)", "6,�"),
+            Rejected(12, NOT_TEXT, "6,�"),
             Rejected(14, "looks like a row of totals", "Total,28"),
         ],
     )
@@ -219,8 +253,7 @@ def test_the_last_row_settles_encoding_and_decimal_mark(read_once, monkeypatch):
         ("x\ty\n" + "1.234\ta\n" * 30 + "1,5\tb\n", "x:number", {}, "line 2: .*source.decimal"),
         ('x,y\n1,"a"\n2,"b\n3,c\n4,5"\n', "x", {}, "line 3: '2,\"b' opens.*data.source.quote"),
         ("x,y\n1,a\n2,Жизнь\n".encode("cp1251"), "x", {}, "line 3: .*data.source.encoding"),
-        (b"x\na\n\xe9\n", "x", {"encoding": "ascii"}, "line 3: .*is not ascii"),
-        (b"PK\x03\x04\x14\x00", "x", {}, "Excel workbook"),
+        (b"PK\x03\x04\x14\x00", "x", {}, "no workbook"),
         (b"PAR1\x15\x04", "x", {}, "Parquet"),
         ('{"x": 1, "y": 2}\n', "x", {}, "JSON"),
         (random.Random(0).randbytes(2000), "x", {}, "binary data"),

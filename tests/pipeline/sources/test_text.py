@@ -28,7 +28,7 @@ def test_files_as_people_save_them(load, content):
 
 
 def test_a_damaged_line_is_rejected_alone(load):
-    loaded = load("text", "é\r\n\r\n".encode() + b"\xff\r\nok", "text")
+    loaded = load("text", "é\r\n\r\n".encode() + b"\xff\r\nok", "text", encoding="utf-8")
     assert (loaded.rows, list(loaded.reasons)) == ([("é",), ("ok",)], [3])
 
 

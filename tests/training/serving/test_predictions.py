@@ -63,10 +63,9 @@ def test_rows_keep_their_order_across_pieces_and_unreadable_ones(
     found = predicted(mixed, packed)
     bad = {place: row for place, row in enumerate(found) if row["reason"]}
     assert list(bad) == [0, 40, 69]
-    assert bad[0] == {
-        "prediction": "",
-        "probability": "",
+    assert {name: cell for name, cell in bad[0].items() if cell} == {
         "reason": "line 2: Count: 'x;'=2' is not a number",
+        "line": "2",
     }
     assert bad[40]["reason"].startswith("line 42: photo: ")
     assert_same(
@@ -90,7 +89,7 @@ def test_another_format(mixed, expected, predicted, format, caplog):
         path.write_text("\n".join(map(json.dumps, rows)))
     else:
         pq.write_table(pa.Table.from_pylist(rows), path)
-    assert_same(predicted(mixed, path, f"data.source.format={format}"), expected)
+    assert_same(predicted(mixed, path), expected)
     unseen = sum(row["class"] == " new" for row in rows)
     assert re.search(rf"{unseen} of \d+ in 'class', such as 'new'", caplog.text)
 
@@ -128,7 +127,7 @@ def test_text_is_never_a_formula_and_a_number_stays_as_spelt():
 
 def test_a_column_that_a_head_names_is_no_formula_either(mixed, predicted, monkeypatch):
     monkeypatch.setattr(Head, "decode", lambda _, outputs: {"=own": -np.ones(len(outputs))})
-    assert predicted(mixed, mixed.test)[0] == {"'=own": "-1.0", "reason": ""}
+    assert predicted(mixed, mixed.test)[0]["'=own"] == "-1.0"
 
 
 TRANSFORM = """
@@ -220,9 +219,10 @@ def test_text_from_documents_leaf_tfrecords_and_tfds(fit, tmp_path, predicted):
     source = {"format": "text", "unit": "document", "files": {"train": str(tmp_path / "train")}}
     data = {"source": source, "features": {"text": "text"}, "label": {"column": "folder"}}
     run = fit(data, optimizer={"name": "sgd", "learning_rate": 1})
-    (tmp_path / "new/0-empty.txt").touch()
+    (tmp_path / "new/3.txt").touch()
     found = [(row["file"][-5:], row["prediction"]) for row in predicted(run, tmp_path / "new")]
-    assert found == [(f"{n}.txt", label) for n, label in enumerate(labels)]
+    assert found[:3] == [(f"{n}.txt", label) for n, label in enumerate(labels)]
+    assert found[3][0] == "3.txt"
 
     (tmp_path / "leaf").write_text(json.dumps({"user_data": {"ann": {"text": texts}}}))
     (tmp_path / "tfds").mkdir()

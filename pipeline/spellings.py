@@ -1,0 +1,149 @@
+"""When two spellings are one value, and when only the user can say."""
+
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.errors import InputError
+
+#: What no editor shows, as RE2 patterns and their replacements. An export applies them too.
+#: Thai and its neighbours part words with a zero-width space, so there it stays.
+UNSEEN = (
+    (r"[\x{ad}\x{200e}\x{200f}\x{202a}-\x{202e}\x{2060}\x{feff}]", ""),
+    (r"(^|[^\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])\x{200b}+", r"\1"),
+    (r"[\x{a0}\x{2007}\x{202f}]", " "),
+)
+#: A whole number as it is written plainly, and as pandas writes it once its column has a gap.
+WHOLE, POINT_ZERO = r"^(0|-?[1-9][0-9]*)$", r"^(0|-?[1-9][0-9]*)\.0$"
+#: By the ending that whole numbers are to have: the pattern of the others, and its replacement.
+TO_ENDING = {"": (POINT_ZERO, r"\1"), ".0": (WHOLE, r"\1.0")}
+
+_BOOLEANS = ("True", "False")
+_ROUGHLY = (
+    ("[\u2018\u2019]", "'"),
+    (r"\s+", " "),
+    (r"^'|\.$", ""),
+    (r"(^|\x00)(-?)0+(\d+)\b", r"\1\2\3"),  # A NUL parts the columns of a join's key.
+    (r"((?:^|\x00)-?\d+)\.0+($|\x00)", r"\1\2"),
+)
+
+
+def is_ascii(text: pa.Array) -> bool:
+    data = text.buffers()[2]
+    return not data or np.frombuffer(data, np.uint8).max() < 128
+
+
+def canonical(text: pa.Array, *, verbatim: bool = False) -> pa.Array:
+    """One spelling of what looks the same: accents composed (NFC), and nothing that does not show.
+
+    `verbatim` text only has its accents composed.
+    """
+    if pa.types.is_list(text.type):
+        items = canonical(text.values).fill_null("")
+        return pa.ListArray.from_arrays(text.offsets, items, mask=text.is_null())
+    if is_ascii(text):
+        return text
+    return _by_value(text, functools.partial(_respell, verbatim=verbatim))
+
+
+def rough(text: pa.Array) -> pa.Array:
+    """What is left of a value after a spreadsheet, or someone in a hurry, has retyped it."""
+    text = pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
+    for pattern, replacement in _ROUGHLY:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
+def with_ending(text: pa.Array, ending: str | None) -> pa.Array:
+    """Writes whole numbers with `ending`, which is empty or `.0`. None leaves them."""
+    if ending is None or not (ending or pc.any(pc.ends_with(text, ".0")).as_py()):
+        return text
+    return pc.replace_substring_regex(text, *TO_ENDING[ending])
+
+
+def ending_of_wholes(text: pa.Array) -> str | None:
+    """Nothing or `.0`, if all values are whole numbers that end that way."""
+    for ending, pattern in (("", WHOLE), (".0", POINT_ZERO)):
+        if pc.all(pc.match_substring_regex(text, pattern)).as_py():
+            return ending
+    return None
+
+
+def meant_by(values: Iterable[str]) -> list[str]:
+    """The cells that a config's `values` stand for. YAML forgets the case of `true`."""
+    values = list(values)
+    cells = values + canonical(pa.array(values, pa.string())).drop_null().to_pylist()
+    cells += [unicodedata.normalize("NFD", value) for value in values]
+    cells += [each for v in values if v in _BOOLEANS for each in (v.lower(), v.upper())]
+    return list(dict.fromkeys(cells))
+
+
+@dataclasses.dataclass(frozen=True)
+class Named:
+    """The `values` that a config or a list names under `key`.
+
+    Attributes:
+        exact: Whether a value that only looks like one of them is another value. None asks.
+        switch: The key that sets `exact`.
+        distinct: Further values that the user has named, and so knows to be others.
+    """
+
+    values: pa.Array
+    key: str
+    exact: bool | None
+    switch: str
+    distinct: Collection[str] = ()
+
+    @functools.cached_property
+    def _rough(self) -> pa.Array:
+        return rough(self.values)
+
+    def find(self, cells: pa.Array) -> pa.Array:
+        """Each cell's place among the values, or null."""
+        encoded = cells.dictionary_encode()
+        places = index_in(encoded.dictionary, self.values)
+        if places.null_count and not self.exact:
+            is_distinct = pc.is_in(encoded.dictionary, pa.array(self.distinct, cells.type))
+            unplaced = pc.if_else(pc.or_(places.is_valid(), is_distinct), None, encoded.dictionary)
+            near = index_in(rough(unplaced), self._rough)
+            if self.exact is None and near.null_count < len(near):
+                first = pc.index(near.is_valid(), True).as_py()
+                raise self._doubt(self.values[near[first].as_py()].as_py(), unplaced[first].as_py())
+            places = pc.coalesce(places, near)
+        return places.take(encoded.indices)
+
+    def _doubt(self, named: str, held: str) -> InputError:
+        named, held = (value[:60].replace("\0", ", ") for value in (named, held))
+        return InputError(
+            f"{self.key} has {named!r}, and the data has {held!r}. If such spellings are one "
+            f"value, set {self.switch} to false. If they are two, set it to true."
+        )
+
+
+def index_in(few: pa.Array, many: pa.Array) -> pa.Array:
+    """As Arrow's, but it hashes the `few`, since a list or a side table may have far more."""
+    encoded = few.dictionary_encode()
+    hits = pc.index_in(many, encoded.dictionary)
+    places = np.full(len(encoded.dictionary), -1)
+    places[hits.drop_null().to_numpy()[::-1]] = np.flatnonzero(hits.is_valid())[::-1]
+    return pa.array(places, mask=places < 0).take(encoded.indices)
+
+
+def _by_value(text: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    encoded = text.dictionary_encode()
+    return change(encoded.dictionary).take(encoded.indices)
+
+
+def _respell(text: pa.Array, *, verbatim: bool) -> pa.Array:
+    if not verbatim:
+        for pattern, replacement in UNSEEN:
+            text = pc.replace_substring_regex(text, pattern, replacement)
+        text = pc.utf8_trim_whitespace(text)
+    # Arrow's own NFC takes letters apart, and does not put them together.
+    composed = (unicodedata.normalize("NFC", value) or None for value in text.to_pylist())
+    return pa.array(composed, pa.string())
