@@ -1,21 +1,19 @@
 """Turns whole Arrow columns into TFRecords of tf.train.Example, with no protobuf object a row.
 
-In protobuf's wire format, all that precedes a feature's value depends only on the feature's name
-and the value's length. So does what precedes a record's features. Each such prefix is built once
-for each length that occurs, each entry once for each short value, and Arrow lays them out by row.
+ptars serializes each feature's entry, once for each short value, and Arrow lays them out by row.
+That and the framing are ours as libraries take longer: see `python -m benchmarks.data libraries`.
 """
 
 import functools
 import itertools
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import tfrecord
+from pipeline import example_proto, tfrecord
 
 _BYTES = pa.large_binary()
 #: Rows are encoded about this much at a time, so that the copies stay in the processor's cache.
@@ -25,9 +23,7 @@ _SHORT_BYTES = 64
 #: About what the wire format adds to a feature's name and value.
 _FEATURE_OVERHEAD = 12
 _ITEM_OVERHEAD = 2
-#: The numbers of the fields around a value, outwards: the list's, and the tf.train.Feature's.
-_Fields = tuple[int, ...]
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = (1, 1), (1, 2), (1, 3)
+_NUMBER_LISTS = {pa.float32(): "float_list", pa.int64(): "int64_list"}
 
 
 def encode(examples: pa.StructArray) -> Iterator[pa.LargeBinaryArray]:
@@ -117,77 +113,26 @@ def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
     """Each value as an entry of the map of features, or as no bytes if it is missing."""
-    fields, values = _lists(column) if _is_list(column) else _values(column)
-    return _prefixed(values, functools.partial(_entry, name, fields))
+    if _is_list(column):
+        items, counts = column.flatten(), pc.list_value_length(column).fill_null(0).to_numpy()
+    else:
+        items, counts = column.drop_null(), np.asarray(column.is_valid())
+    kind = _NUMBER_LISTS.get(items.type, "bytes_list")
+    items = items.cast(pa.binary()) if kind == "bytes_list" else items
+    lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype(np.int32), items)
+    feature = pc.make_struct(pc.make_struct(lists, field_names=["value"]), field_names=[kind])
+    parts = [pa.repeat(name, len(column)), feature]
+    entries = pa.StructArray.from_arrays(parts, ["key", "value"], mask=pa.array(counts == 0))
+    serialize = example_proto.converter("OneFeature").record_batch_to_array
+    return serialize(pa.record_batch({"feature": entries})).cast(_BYTES)
 
 
 def _is_list(column: pa.Array) -> bool:
     return isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
 
 
-def _lists(column: pa.Array) -> tuple[_Fields, pa.LargeBinaryArray]:
-    """As `_values`. A list's items lie end to end already, so only the bounds are new."""
-    fields, items = _values(column.flatten())
-    items = items.fill_null(b"")
-    if fields == _BYTES_LIST:  # Numbers are packed into one field, but bytes take one each.
-        items = _prefixed(items, functools.partial(_field, 1))
-        fields = fields[1:]
-    counts = pc.list_value_length(column).fill_null(0).to_numpy()
-    sizes = np.diff(offsets(items)[np.cumsum(counts)], prepend=0)
-    values = split_bytes(content(items), sizes)
-    return fields, values if counts.all() else pc.if_else(counts > 0, values, None)
-
-
-def _values(column: pa.Array) -> tuple[_Fields, pa.LargeBinaryArray]:
-    """Which kind of list holds the column's values, and their wire format."""
-    if column.type == pa.float32():
-        return _FLOAT_LIST, column.view(pa.binary(4)).cast(_BYTES)
-    if column.type != pa.int64():
-        return _BYTES_LIST, column.cast(_BYTES)
-    values = _varints(column.fill_null(0).to_numpy().view(np.uint64))
-    return _INT64_LIST, pc.if_else(column.is_valid(), values, None) if column.null_count else values
-
-
-def _varints(numbers: np.ndarray) -> pa.LargeBinaryArray:
-    width = max(-(-int(numbers.max(initial=0)).bit_length() // 7), 1)
-    rest = numbers[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)
-    digits = (rest.astype(np.uint8) & 0x7F) | (rest > 0x7F).view(np.uint8) << 7
-    used = rest > 0
-    used[:, 0] = True
-    return split_bytes(digits[used], used.sum(axis=1))
-
-
-def _prefixed(values: pa.LargeBinaryArray, prefix: Callable[[int], bytes]) -> pa.LargeBinaryArray:
-    """Each value after the prefix for its length. A null becomes no bytes."""
-    lengths = pc.binary_length(values).dictionary_encode()
-    prefixes = pa.array(map(prefix, lengths.dictionary.to_pylist()), _BYTES).take(lengths.indices)
-    nothing = pa.scalar(b"", _BYTES)
-    return pc.binary_join_element_wise(prefixes, values, nothing, null_handling="replace")
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _entry(name: str, fields: _Fields, length: int) -> bytes:
-    """The start of an entry of the map of features, up to a value of `length` bytes."""
-    prefix = b""
-    for number in (*fields, 2):  # The last is the entry's value.
-        prefix = _field(number, len(prefix) + length) + prefix
-    key = name.encode()
-    prefix = _field(1, len(key)) + key + prefix
-    return _field(1, len(prefix) + length) + prefix
-
-
-def _field(number: int, length: int) -> bytes:
-    """The tag and the length of a length-delimited field."""
-    prefix = bytearray([number << 3 | 2])
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*prefix, length])
-
-
 @functools.lru_cache(maxsize=1 << 16)
 def _head(length: int) -> bytes:
     """The start of a record, up to its entries of `length` bytes in all."""
-    prefix = _field(1, length)
-    packed = struct.pack("<Q", len(prefix) + length)
-    return packed + struct.pack("<I", tfrecord.mask(google_crc32c.value(packed))) + prefix
+    blank = example_proto.message("Envelope")(features=[bytes(length)])
+    return tfrecord.frame(blank.SerializeToString())[: -length - tfrecord.FOOTER.size]

@@ -1,10 +1,10 @@
 """Finds the records of someone else's TFRecord file.
 
 Unlike `pipeline.tfrecord`, which reads our own, this leaves the data's checksums to the workers,
-and lets them reject a damaged record alone.
+and lets them reject a damaged record alone. Beam's reader can do neither.
 """
 
-import struct
+import itertools
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -13,17 +13,15 @@ import numpy as np
 
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.tfrecord import FRAME_BYTES, mask
+from pipeline.tfrecord import FRAME_BYTES, HEADER, mask
 
 MAX_RECORD_BYTES = 64 << 20
-
-_HEADER = struct.Struct("<QI")
 
 
 def is_plain(path: str) -> bool:
     """Whether the file starts with a record. One of 35,615 bytes starts just as gzip does."""
-    start = storage.read_range(path, 0, _HEADER.size)
-    return len(start) == _HEADER.size and _HEADER.unpack(start)[1] == _checksum(start[:8])
+    start = storage.read_range(path, 0, HEADER.size)
+    return len(start) == HEADER.size and HEADER.unpack(start)[1] == _checksum(start[:8])
 
 
 def open_records(path: str) -> BinaryIO:
@@ -47,11 +45,11 @@ def bounds(data: bytes, path: str, before: int) -> list[int]:
     """Where each whole record starts, and the last one ends. `before` records precede them."""
     found = [start := 0]
     checksums: dict[int, int] = {}
-    size, unpack = len(data), _HEADER.unpack_from
-    while start + _HEADER.size <= size:
+    size, unpack = len(data), HEADER.unpack_from
+    while start + HEADER.size <= size:
         length, checksum = unpack(data, start)
         if checksums.get(length) != checksum:
-            _check_header(data[start : start + _HEADER.size], path, before + len(found))
+            _check_header(data[start : start + HEADER.size], path, before + len(found))
             checksums[length] = checksum
         start += length + FRAME_BYTES
         if start <= size:
@@ -59,14 +57,13 @@ def bounds(data: bytes, path: str, before: int) -> list[int]:
     return found
 
 
-def payloads(data: bytes, path: str, before: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where the data of each record starts and ends, and whether it passes its checksum."""
-    found = np.array(bounds(data, path, before))
-    starts, ends = found[:-1] + _HEADER.size, found[1:] - 4
-    each = (data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True))
-    actual = np.fromiter(map(google_crc32c.value, each), np.uint32, len(starts))
-    stored = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(4)].view("<u4").ravel()
-    return starts, ends, mask(actual) == stored
+def payloads(data: bytes, path: str, before: int) -> tuple[list[bytes], np.ndarray]:
+    """The data of each record, and whether it passes its checksum."""
+    found = bounds(data, path, before)
+    records = [data[start + HEADER.size : end - 4] for start, end in itertools.pairwise(found)]
+    actual = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
+    footers = np.frombuffer(data, np.uint8)[np.array(found)[1:, None] + np.arange(-4, 0)]
+    return records, mask(actual) == footers.view("<u4").ravel()
 
 
 def _checksum(data: bytes) -> int:
@@ -74,7 +71,7 @@ def _checksum(data: bytes) -> int:
 
 
 def _check_header(header: bytes, path: str, number: int) -> None:
-    length, checksum = _HEADER.unpack(header)
+    length, checksum = HEADER.unpack(header)
     if checksum != _checksum(header[:8]):
         if number > 1:
             raise InputError(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Generator, Iterator, Sequence
 
@@ -69,12 +70,12 @@ class TfrecordSource(FileSource):
 
     def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
         data = storage.read_range(piece.stored, piece.offset, piece.size)
-        starts, ends, intact = frames.payloads(data, piece.path, piece.before)
-        examples = Examples(data, starts, np.where(intact, ends, starts))
+        records, intact = frames.payloads(data, piece.path, piece.before)
+        examples = Examples(records)
         groups = {name: list(examples.feature(key)) for name, key in piece.keys.items()}
 
         spelling = kinds.Spelling(self.missing, folder=os.path.dirname(piece.path))
-        rows = RowBuilder(len(starts), spelling)
+        rows = RowBuilder(len(records), spelling)
         for row in np.flatnonzero(~intact).tolist():
             rows.reject(row, "fails its checksum")
         for row, reason in examples.faults.items():
@@ -83,8 +84,7 @@ class TfrecordSource(FileSource):
             cells = (each for group in groups[column.name] for each in _cells(group, column, rows))
             rows.add_groups(column, list(cells))
         return rows.finish(
-            lambda row: piece.before + row + 1,
-            lambda row: repr(data[starts[row] : min(ends[row], starts[row] + 1000)]),
+            lambda row: piece.before + row + 1, lambda row: repr(records[row][:1000])
         )
 
     def _keys(self, path: str, columns: Sequence[Column]) -> dict[str, str]:
@@ -96,8 +96,8 @@ def _head(path: str) -> Generator[list[str], None, None]:
     """The names of the features in the first records, a block at a time."""
     before = readable = 0
     for number, (data, count) in enumerate(frames.blocks(path, _HEAD_BYTES), 1):
-        starts, ends, intact = frames.payloads(data, path, before)
-        examples = Examples(data, starts[intact], ends[intact])
+        records, intact = frames.payloads(data, path, before)
+        examples = Examples(list(itertools.compress(records, intact)))
         before, readable = before + count, readable + intact.sum() - len(examples.faults)
         if not readable and examples.faults:
             raise InputError(f"{path}: a record {examples.faults[0]}. Check data.source.format.")

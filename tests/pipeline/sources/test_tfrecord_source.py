@@ -32,8 +32,7 @@ def records(tmp_path):
 
 
 def decode(payloads):
-    ends = np.cumsum([len(payload) for payload in payloads])
-    examples = Examples(b"".join(payloads), np.append(0, ends[:-1]), ends)
+    examples = Examples(payloads)
     found = [{} for _ in payloads]
     for name in examples.names:
         for rows, lists in examples.feature(name):
@@ -91,6 +90,15 @@ def test_a_garbled_record_spoils_no_other():
     found, faults = decode(payloads)
     assert found[1::2] == list(map(decode_with_protobuf, payloads[1::2]))
     assert {row % 2 for row in faults} == {0}
+
+
+def test_what_is_no_example_is_blamed_quietly(capfd):
+    endless_length, other_message = b"\n" + b"\xff" * 9 + b"\x01", b"\x10\x05"
+    with_unknown_group = example(a=[1]) + b"\x13\x08\x01\x14"
+    found, faults = decode([endless_length, other_message, with_unknown_group, b"", example()])
+    assert (found, list(faults)) == ([{}, {}, {"a": [1]}, {}, {}], [0, 1])
+    assert decode([]) == ([], {})
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
