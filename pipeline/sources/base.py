@@ -45,6 +45,7 @@ class Column:
         shape: Of a list of numbers or an image. None, here or within, is left to the data.
         root: Where an image's relative path starts, if not beside the table.
         verbatim: Whether text keeps its outer spaces. None leaves it to the data.
+        is_recent: Whether train's times lie far enough from 1970 for a wrong unit to show.
         is_settled: Whether an earlier dataset has decided all this, so that nothing is guessed.
     """
 
@@ -56,6 +57,7 @@ class Column:
     shape: tuple[int | None, ...] | None = None
     root: str | None = None
     verbatim: bool | None = False
+    is_recent: bool = False
     is_settled: bool = dataclasses.field(default=False, compare=False)
 
 
