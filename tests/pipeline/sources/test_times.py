@@ -151,6 +151,91 @@ def test_a_stated_order_rejects_the_other():
     assert values == [utc(2020, 2, 1), None, utc(2020, 3, 4)] and list(failures) == [1]
 
 
+@pytest.mark.parametrize(
+    ("cell", "format"),
+    [
+        *[(cell, None) for cell in ("2020-12-31 10:00:00 UTC", "2020-12-31 13:00:00 +03")],  # R
+        ("18627.4166666667", "days"),
+        ("2020-12-31 11:00:00.000000001+01:00", None),  # pandas
+        ("1609408800000.0", None),
+        ("2020-12-31T10:00:00.000Z", None),  # Spark
+        ("2020-12-31T11:00+01:00[Europe/Paris]", None),
+        *[(cell, None) for cell in ("12/31/2020 10:00", "31.12.2020 10:00")],  # Excel
+        ("Thursday, December 31, 2020 10:00 AM", None),
+        ("44196.4166666666", "excel"),
+    ],
+)
+def test_ten_in_the_morning_as_programs_write_it(cell, format):
+    assert read([cell], format=format) == ([utc(2020, 12, 31, 10)], {})
+
+
+def test_what_pandas_writes_once_a_column_has_a_gap():
+    assert read(["20201231.0", ""]) == ([utc(2020, 12, 31), None], {})
+    assert read([str(10**18), str(-(2**63))]) == ([10**9, None], {})
+
+
+def test_a_missing_marker_covers_a_native_time():
+    cells = pa.array([dt.date(1900, 1, 1), None, dt.date(1970, 1, 2)])
+    converted = kinds.convert(cells, WHEN, kinds.Spelling(missing=["?", "1900-01-01"]))
+    assert (converted.values.to_pylist(), converted.failures) == ([None, None, 86_400], {})
+
+
+@pytest.mark.parametrize(
+    ("cell", "format"),
+    [("1601012345", "%Y%m%d%H%M%S"), ("202011", "%Y%m%d"), ("1122020", "%d%m%Y")],
+)
+def test_numbers_that_touch_need_all_their_digits(cell, format):
+    assert list(read([cell], format=format)[1]) == [0]
+
+
+def test_a_stray_in_another_unit_is_no_day_in_1970():
+    recent = [str(1_600_000_000_000 + second) for second in SECONDS]
+    values, failures = read([*recent, "1600000000", "0"])
+    assert values[200:] == [None, 0]
+    assert "looks like seconds, among times in milliseconds" in failures[200]
+    assert read([*recent, "1600000000"], format="milliseconds")[0][200] == 1_600_000
+    births = [*range(-(10**9), -(10**8), 10**7), *SECONDS, 1_600_000]
+    assert read([str(1000 * second) for second in births]) == (births, {})
+
+
+NOON = utc(2020, 2, 13, 12)
+#: A new row's cell, and the formats of train under which it must be read. Else it gets a message.
+NEW_CELLS = {
+    "2020-02-13T12:00:00Z": {None, "seconds", "milliseconds", "month_first", "excel", "%d%m%Y"},
+    "13 Feb 2020 12:00": {None, "seconds", "milliseconds", "month_first", "excel"},
+    "13/02/2020 12:00": {None, "seconds", "milliseconds", "excel"},
+    f"{NOON}": {None, "seconds", "month_first", "excel"},
+    f"{NOON}000": {None, "seconds", "milliseconds", "month_first", "excel"},
+    f"{NOON}000000000": {None, "seconds", "milliseconds", "month_first", "excel"},
+    "20200213120000": {None, "seconds", "month_first", "excel"},
+    **{junk: set() for junk in ("soon", "2020-02-30", "1.2.3", "12:00", "May", "1e999")},
+}
+
+
+@pytest.mark.parametrize("format", [*sorted(filter(None, NEW_CELLS["2020-02-13T12:00:00Z"])), None])
+def test_a_new_cell_reads_right_or_not_at_all_in_any_company(format):
+    settled = {"format": format, "is_settled": True, "is_recent": True}
+    rng = random.Random(0)
+    for cells in [[c] for c in NEW_CELLS] + [rng.sample([*NEW_CELLS], 4) for _ in range(10)]:
+        values, failures = read(cells, **settled)
+        assert values == [NOON if format in NEW_CELLS[cell] else None for cell in cells]
+        assert sorted(failures) == [row for row, value in enumerate(values) if value is None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "format", "reason"),
+    [
+        ("01/02/2020", None, "needs data.features.when.format"),
+        ("2020021312", None, "needs data.features.when.format"),
+        ("20200213", "seconds", "looks like a date's digits"),
+        ("13/02/2020", "month_first", "If the file's other dates are not either, set"),
+        ("2020-02-13", "%Y-%d-%m", "is not a time in the format"),
+    ],
+)
+def test_an_ambiguous_new_cell_gets_a_message(cell, format, reason):
+    assert reason in read([cell], format=format, is_settled=True, is_recent=True)[1][0]
+
+
 def test_a_doubtful_date_among_plain_ones_is_rejected():
     assert list(read(["2020-03-04"] * 200 + ["01/02/2020"])[1]) == [200]
 

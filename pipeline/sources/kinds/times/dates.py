@@ -1,4 +1,8 @@
-"""Reads written dates as seconds since 1970 UTC, a whole column at a time."""
+"""Reads written dates as seconds since 1970 UTC, a whole column at a time.
+
+Arrow reads ISO 8601. The other spellings are ours, as dateutil takes many times as long and makes
+dates of junk: see `python -m benchmarks.data libraries`.
+"""
 
 import contextlib
 import re

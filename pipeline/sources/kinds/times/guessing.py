@@ -2,7 +2,6 @@
 
 import datetime
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,8 +13,6 @@ from pipeline.sources.kinds.times import dates, formats, patterns
 _STRAYS = 0.01
 #: Dates in digits alone, by their length.
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-#: In seconds, 1973 to 2286. Within that, no number is a time in two units.
-_USUAL = 1e8, 1e10
 
 
 def guess(text: pa.Array, column: Column) -> str | None:
@@ -64,16 +61,14 @@ def _day(seconds: int) -> str:
 
 
 def _of_numbers(numbers: pa.Array, column: Column) -> str | None:
-    sizes = np.abs(numbers.cast(pa.float64()).to_numpy())
-    in_unit = {
-        name: np.flatnonzero((sizes >= _USUAL[0] * unit) & (sizes < _USUAL[1] * unit))
-        for name, unit in formats.UNITS.items()
-    }
-    units = [name for name, rows in in_unit.items() if len(rows) > _STRAYS * len(numbers)]
+    # A time before 1970 shows its unit as well as any.
+    dated, *unix = formats.by_size(pc.utf8_ltrim(numbers, "-"))
+    in_unit = {u: numbers.filter(s.is_valid()) for u, s in zip(formats.UNITS, unix, strict=True)}
+    units = [name for name, found in in_unit.items() if len(found) > _STRAYS * len(numbers)]
     key, example = formats.key_of(column), numbers[0].as_py()[:40]
     for length, format in _COMPACT.items():
-        dated = numbers.filter(pc.match_substring_regex(numbers, rf"^(19|20)\d{{{length - 2}}}$"))
-        if len(dated) - formats.read(dated, format).null_count > len(numbers) / 2:
+        has_length = pc.match_substring_regex(numbers, rf"^\d{{{length}}}\b")
+        if pc.and_(dated.is_valid(), has_length).true_count > len(numbers) / 2:
             if not units:
                 return None if length == 8 else format
             raise InputError(
@@ -81,7 +76,7 @@ def _of_numbers(numbers: pa.Array, column: Column) -> str | None:
                 f'Set {key} to "{format}" or {units[0]}.'
             )
     if len(units) > 1:
-        one, other = (numbers[in_unit[name][0]].as_py() for name in units[:2])
+        one, other = (in_unit[name][0].as_py() for name in units[:2])
         raise InputError(
             f"{column.key}: {one!r} looks like Unix time in {units[0]}, and {other!r} in "
             f"{units[1]}. Mend the file, or set {key} to the unit of all."
@@ -89,7 +84,7 @@ def _of_numbers(numbers: pa.Array, column: Column) -> str | None:
     if not units:
         raise InputError(
             f"{column.key}: numbers such as {example!r} do not show what time they stand for. "
-            f"Set {key} to a unit since 1970 ({', '.join(formats.UNITS)}), or to a pattern such as "
-            '"%Y" or "%d%m%Y".'
+            f"Set {key} to a unit since 1970 (days, {', '.join(formats.UNITS)}), to excel for a "
+            'spreadsheet\'s days, or to a pattern such as "%Y" or "%d%m%Y".'
         )
     return units[0]

@@ -24,7 +24,7 @@ _HALF = r"(?P<p>[ap])\.?m\.?"
 _ZONE = rf"(?P<z>{'|'.join(ZONES)}|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?)"
 _CLOCK = (
     r"(?P<H>\d\d?)(?:[:.]?(?P<M>\d\d)(?:[:.]?(?P<S>\d\d)(?:[.,]\d+)?)?)?"
-    rf"(?:\pZ?{_HALF})?(?: ?{_ZONE}(?: utc| \([a-z ]+\))?)?"
+    rf"(?:\pZ?{_HALF})?(?: ?{_ZONE}(?: utc| \([a-z ]+\)|\[[\w/]+\])?)?"
 )
 _GAP = "[-/.] ?"
 
@@ -33,10 +33,14 @@ def _dated(date: str) -> str:
     return f"^(?:{_WEEKDAY},? +)?{date}(?:(?:[t_:]|,? +(?:at )?){_CLOCK})?$"
 
 
+ISO = _dated(f"{_YEAR}[-/.年] ?{_MONTH}[-/.月] ?{_DAY}[.日]?")
+_DAY_IN_DIGITS = r"(?P<Y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)"
+#: A date and perhaps a time in digits alone, which could also be Unix time.
+DIGITS = rf"^{_DAY_IN_DIGITS}(?P<H>\d\d)?(?P<M>\d\d)?(?P<S>\d\d)?(?:\.0)?$"
 #: The spellings that can be read in only one way.
 PLAIN = (
-    _dated(f"{_YEAR}[-/.年] ?{_MONTH}[-/.月] ?{_DAY}[.日]?"),
-    _dated(r"(?P<Y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)"),
+    ISO,
+    _dated(rf"{_DAY_IN_DIGITS}(?:\.0)?"),  # pandas adds that once a column has a gap.
     _dated(rf"{_ORDINAL_DAY}(?: of|\.)?[-/ ]?{_MONTH_NAME},?[-/ ]?{_ANY_YEAR}"),
     _dated(f"{_MONTH_NAME}[-/ ] ?{_ORDINAL_DAY}(?:, ?|[-/ ]){_ANY_YEAR}"),
     _dated(f"{_YEAR}[-/ ]{_MONTH_NAME}[-/ ]{_DAY}"),
@@ -76,4 +80,6 @@ def from_strftime(format: str) -> str:
         raise ValueError(f"'{format}' must give the year, and no part twice. %m is the month.")
     if "%I" in format and "p" not in groups:
         raise ValueError(f"'{format}' has %I without %p. For a 24-hour clock, write %H.")
-    return f"^{pattern}$"
+    # Where no mark parts two numbers, only their widths tell where one ends.
+    touching = r"(?:\(\?P<\w>\\d(?:\\d\??|\{4\})\)){2,}"
+    return f"^{re.sub(touching, lambda run: run[0].replace('?)', ')'), pattern)}$"
