@@ -205,6 +205,10 @@ class DataConfig(schema.Section):
         formats += [self.features[name].column(name).format] if name in self.features else []
         return Column(name, "time", key, format=next(filter(None, [format, *formats]), None))
 
+    def as_trained(self, column: Column) -> Column:
+        """For new rows, a transform's column with what train settled. Here, all is still open."""
+        return column
+
     def weight_column(self) -> Column | None:
         if self.example_weight is None:
             return None

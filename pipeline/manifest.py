@@ -176,12 +176,20 @@ class SourceFile(_Entry):
     dialect: Dialect | None = None
 
 
+class TimeSpelling(_Entry):
+    """What train settled of a column of times, as a source's `Column` has it."""
+
+    format: str | None = None
+    is_recent: bool = False
+
+
 class Manifest(_Entry):
     """Describes a prepared dataset. `splits` holds all three splits, empty ones too.
 
     Attributes:
         config: The validated `data` section, every default spelt out.
         imports: The modules that the transform imports from its folder.
+        transform_times: How the columns that the transform gets as times were written.
         linked_sha256: One checksum of the files that cells name, such as images.
         text_form: `NFC` if text has one spelling, as `pipeline.spellings` gives it. Without it,
             text is as it was typed.
@@ -194,6 +202,7 @@ class Manifest(_Entry):
     config: dict[str, Any]
     sources: list[SourceFile]
     imports: list[SourceFile] = []
+    transform_times: dict[str, TimeSpelling] | None = None
     linked_sha256: str | None = None
     text_form: Literal["NFC"] | None = None
     splits: dict[str, Split]

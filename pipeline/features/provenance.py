@@ -16,6 +16,11 @@ def taken_from_train(manifest: Manifest) -> dict[str, list[str]]:
     for name, history in (config.get("history") or {}).items():
         lends = config["features"].get(history["column"], {}).get("type") == "categorical"
         found[name] = found[history["column"]] if lends else ["vocabulary"]
+    timed = [config["split"], *(config.get("history") or {}).values()]
+    stated = {keys.get("format") for keys in (*timed, *config["features"].values())}
+    for name, spelling in (manifest.transform_times or {}).items():
+        if spelling.format not in {None, *stated} and "format" not in found.get(name, ()):
+            found[name] = [*found.get(name, ()), "format"]
     if label := config.get("label"):
         found[label["column"]] = Label.model_validate(label).left_to_train()
     return {name: keys for name, keys in found.items() if keys}

@@ -17,6 +17,7 @@ from pipeline.sources import SOURCES, files
 from pipeline.sources.base import Column, Input, Spare
 from pipeline.sources.csv import CsvSource
 from pipeline.sources.formats import format_of
+from pipeline.sources.kinds import times
 from pipeline.sources.names import loose
 
 #: What may differ from the dataset: how files are read, but not what a model makes of them.
@@ -32,9 +33,20 @@ class Settings(DataConfig):
     wanted: dict[str, Any]
     spare: Sequence[Any] = ()
     kept: Sequence[Any] = ()
+    manifest: Manifest
+
+    def as_trained(self, column: Column) -> Column:
+        if column.kind != "time" or column.is_settled:
+            return column
+        if spelling := (self.manifest.transform_times or {}).get(column.name):
+            format, is_recent = column.format or spelling.format, spelling.is_recent
+            return dataclasses.replace(column, format=format, is_recent=is_recent, is_settled=True)
+        # Without a record, a feature of that name shows it. Else each cell must speak for itself.
+        info = self.manifest.features.get(column.name)
+        return _settled(column, info if info and info.type == "date" else FeatureInfo(type="date"))
 
     def columns(self) -> list[Column]:
-        return list(dict.fromkeys([*self.wanted.values(), *self.spare]))
+        return list(dict.fromkeys([*self.wanted.values(), *map(self.as_trained, self.spare)]))
 
 
 def narrow(
@@ -58,7 +70,7 @@ def narrow(
         taken = config.transform.columns or () if config.transform else ()
         used = [*wanted.values(), *(Column(name, "text") for name in taken)]
         keys["join"] = _needed_joins(config, Catalog(config, inputs), used)
-    return Settings.model_construct(**keys), inputs
+    return Settings.model_construct(**keys, manifest=manifest), inputs
 
 
 def _with_files(
@@ -70,6 +82,7 @@ def _with_files(
     for key in differences(before, after):
         _, section, *rest = [*key.split("."), ""]
         is_spelling = section == "features" and len(rest) > 2 and rest[-2] in _FEATURE_KEYS
+        is_spelling |= section in ("split", "history") and rest[-2:] == ["format", ""]
         if key.startswith("data.source.files"):
             raise InputError(f"--set {key}: name the files with --input.")
         if not (key.startswith("data.") and (section in _SECTIONS or is_spelling)):
@@ -106,11 +119,13 @@ def _serving(config: DataConfig, manifest: Manifest, given: Collection[str]) -> 
 
 def _settled(column: Column, info: FeatureInfo) -> Column:
     """A few new rows must not be asked whether 01/02 is in January."""
+    is_dated = column.kind == "time" and info.statistics is not None
     return dataclasses.replace(
         column,
         format=column.format or info.format,
         separator=column.separator or info.separator,
         shape=(len(info.means),) if info.means else info.shape,
+        is_recent=is_dated and times.is_recent(info.scaling.mean, info.scaling.std),
         is_settled=True,
     )
 

@@ -17,7 +17,7 @@ from pipeline.job.rows.catalog import Catalog
 from pipeline.job.rows.exclusions import Exclusions
 from pipeline.job.rows.joins import SideTable
 from pipeline.job.rows.loaded import Loaded
-from pipeline.manifest import CLIENT_ID, SourceFile
+from pipeline.manifest import CLIENT_ID, SourceFile, TimeSpelling
 from pipeline.sections.client import ClientByColumn
 from pipeline.source_files import fingerprint
 from pipeline.sources import base, kinds
@@ -59,6 +59,15 @@ class Steps:
         """Each column as it is read, from `table` or by one of the steps."""
         joined = {asked: read for side in self.sides for asked, read in side.settled.items()}
         return table.settled | joined | dict(self.transformer.wanted if self.transformer else {})
+
+    def transform_times(self, table: Table) -> dict[str, TimeSpelling]:
+        """How the times that the transform gets are read, which new rows must not settle anew."""
+        read = dataclasses.replace(self, transformer=None).settled(table)
+        return {
+            column.name: TimeSpelling(format=read[column].format, is_recent=read[column].is_recent)
+            for column in (self.transformer.given if self.transformer else ())
+            if column.kind == "time"
+        }
 
     def review(self, tally: Tally) -> list[str]:
         """Completes the tally of all rows, and returns the warnings that it calls for."""
@@ -141,6 +150,7 @@ def _open_transformed(
     function.get()
     catalog = Catalog(config, inputs)
     given, provided = transform.plan(keys, wanted, catalog)
+    given = list(map(config.as_trained, given))
     table, steps = _open_joined(config, inputs, [*given, *provided], catalog)
 
     def giving(columns: dict[Column, Column]) -> Steps:

@@ -62,6 +62,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         config=config.model_dump(mode="json"),
         sources=census.sources,
         imports=list(job.steps.imports),
+        transform_times=job.steps.transform_times(job.table) or None,
         linked_sha256=census.linked_sha256,
         text_form="NFC",
         splits=splits,
