@@ -52,7 +52,8 @@ def read(text: pa.Array, column: Column) -> pa.Array:
     if column.is_recent and column.format in UNITS:
         # Seconds among milliseconds are a day in 1970, but so is the time of a reset clock.
         odd = pc.if_else(pc.is_null(within(seconds, USUAL)), text, None)
-        doubted = pc.and_(seconds.is_valid(), pc.coalesce(*by_size(odd)).is_valid())
+        if odd.null_count < len(odd):
+            doubted = pc.and_(seconds.is_valid(), pc.coalesce(*by_size(odd)).is_valid())
     if column.is_settled and seconds.null_count > text.null_count:
         rest = pc.if_else(seconds.is_null(), text, None)
         seconds = pc.coalesce(seconds, within(_self_evident(rest, column.format)))
