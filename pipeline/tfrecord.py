@@ -1,6 +1,7 @@
 """TFRecord framing without TensorFlow. Reading checks every checksum.
 
 A record is its length (8 bytes), the length's checksum (4), the payload, and its checksum (4).
+Beam's framing is private, and slower: see `python -m benchmarks.data libraries`.
 """
 
 import struct

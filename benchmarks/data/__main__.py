@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.data import jobs, reading
+from benchmarks.data import jobs, libraries, reading
 from benchmarks.shell import count, datasets, launch, machine
 from pipeline import command
 
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "growth": (jobs.growth, {"copies": 16, "repeats": 3}),
     "clients": (jobs.clients, {"clients": 1_000_000, "rows": 10_000_000}),
     "reader": (reading.compare, {"copies": 8, "repeats": 5}),
+    "libraries": (libraries.compare, {"copies": 2, "repeats": 3}),
 }
 _HELP = {
     "copies": "how many times Adult's rows are repeated",
