@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.data import by_hand, cost, jobs, per_row, tables
+from benchmarks.data import by_hand, cost, jobs, libraries, per_row, tables
 from pipeline.reader import Reader
 from pipeline.run import prepare
 
@@ -39,6 +39,11 @@ def test_the_pipelines_by_hand_deliver_the_reader_s_values(adult):
 
     np.testing.assert_allclose(by_hand.totals(dataset), expected, rtol=1e-5)
     assert by_hand.drain(dataset)() == manifest.splits["train"].examples
+
+
+def test_the_libraries_give_what_our_plumbing_gives(adult, tmp_path):
+    report = libraries.compare(tmp_path, adult[0], copies=1, repeats=1)
+    assert "fedbeam makes a date of 0 of 7 wrong cells: []." in report
 
 
 def test_memory_is_summed_over_the_process_tree(tmp_path, monkeypatch):
