@@ -1,4 +1,7 @@
-"""YAML as a config needs it: `1e-3` is a number, `no` and `007` are text, no key stands twice."""
+"""YAML as a config needs it: `1e-3` is a number, `no` and `007` are text, no key stands twice.
+
+What people often type, and YAML would read as something else, is refused with the remedy.
+"""
 
 import re
 from typing import Any, ClassVar
@@ -9,7 +12,7 @@ from pipeline.errors import InputError
 
 _INT = r"[-+]?(?:0|[1-9][0-9]*(?:_[0-9]{3})*)"
 _SCALARS = {
-    "null": r"~|null|Null|NULL|",
+    "null": r"~|null|",
     "bool": r"true|True|TRUE|false|False|FALSE",
     "int": _INT,
     "float": rf"(?:{_INT}(?:\.[0-9]*)?|[-+]?\.[0-9]+)(?:[eE][-+]?[0-9]+)?",
@@ -21,11 +24,26 @@ _LOOKALIKES = {
     rf"(?:^-?|:){_ODD_SPACE}|{_ODD_SPACE}$": "a no-break or invisible space. Type a plain one",
     "^[\u2018\u201c\u201d\u201e]": "a curly quote. Type a straight one",
 }
+#: What people put between the items of a list when they forget its brackets or its dashes.
+_BETWEEN_ITEMS = r"\s*[,;\n\uff0c]\s*"
+_SPACED_NUMBERS = r"-?[\d.]+(?: +-?[\d.]+)+"
+_NO_SPACE = r"[^\W\d][\w -]*:(?![/\\])\S"
+#: A line's start and its comment, where that is more likely a value: `#N/A`, or `Room #5`.
+_NO_COMMENT = (
+    r".*\S *\0 *#(?:N/A|[A-Z/0]+[!?])(?:[,\]}]|\s*$)"
+    r"|.*[^\W\d](?<!true)(?<!false)(?<!null) ?\0 ?#\d+(?:[,\]}]|\s*$)"
+)
 #: Remedies, by a part of what PyYAML says.
 _REMEDIES = {
     "alias": "Put quotes around a value that starts with *.",
     "escape": "Put a value with backslashes in single quotes.",
     "the node content": "If it is text, put quotes around it.",
+    "a block scalar": "Put quotes around a value that starts with > or |.",
+    "for the tag": "Put quotes around a value that starts with !.",
+    "sequence entries": "Put quotes around a dash that is a value.",
+    "but found ','": "Put brackets around a list, as in [a, b].",
+    "mapping values": "Check the indentation, put a space after each key's colon, and put quotes "
+    "around a value that holds a colon.",
     "cannot start any token": "Remove it, or put quotes around the value.",
 }
 
@@ -42,16 +60,99 @@ class _Int(int):
     spelling: str
 
 
+class Unbracketed(str):
+    """Text without quotes that may be meant as a list, in case its key turns out to take one."""
+
+    items: list[str]
+
+    @property
+    def advice(self) -> str:
+        listed = (x if re.fullmatch(r"-?\w[\w ./-]*", x) else _quoted(x) for x in self.items)
+        return f"for several values, write [{', '.join(listed)}]. For one, write {_quoted(self)}"
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _fault(problem: str, mark: yaml.Mark) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _lacks_space(text: str, mark: yaml.Mark) -> yaml.MarkedYAMLError:
+    key = text.partition(":")[0]
+    return _fault(f"put a space after '{key}:', or quotes around a value with a colon", mark)
+
+
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
+    _is_in_plain = False
+
+    def _line(self) -> tuple[str, str]:
+        """What stands on this line before and after the scanner's place, or enough of it."""
+        before = self.buffer[self.pointer - min(self.column, 200) : self.pointer]
+        return before, re.split(r"[\r\n\0]", self.prefix(200))[0]
+
+    def check_key(self) -> bool:
+        """A `?` alone is the usual mark of a missing value, and not the start of a key."""
+        return bool(re.match(r"\? +[^ ,\]}#]", self._line()[1]))
+
+    def check_plain(self) -> bool:
+        return self.peek() == "?" or bool(super().check_plain())
+
+    def peek(self, index: int = 0) -> str:
+        # Within brackets PyYAML would end a value at a `?`, which YAML 1.2 does not.
+        found: str = super().peek(index)
+        return "x" if found == "?" and self._is_in_plain else found
+
+    def scan_to_next_token(self) -> None:
+        if "#" in self.prefix(2) and re.match(_NO_COMMENT, "\0".join(self._line())):
+            problem = "YAML takes the # for a comment. Put quotes around a value that has one"
+            raise _fault(problem, self.get_mark())
+        super().scan_to_next_token()
+
     def scan_plain(self) -> yaml.ScalarToken:
+        starts_line = not (self.flow_level or self._line()[0].strip())
+        self._is_in_plain = True
         token: yaml.ScalarToken = super().scan_plain()
+        self._is_in_plain = False
+        start, end = token.start_mark, token.end_mark
         for pattern, cause in _LOOKALIKES.items():
             if re.search(pattern, token.value):
-                problem = f"{token.value[:40]!r} has {cause}, or put quotes around the value"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=token.start_mark)
+                raise _fault(
+                    f"{token.value[:40]!r} has {cause}, or put quotes around the value", start
+                )
+        # A key may hold a colon, and so may all of a text, such as the value of a `--set`.
+        is_stray = end.line > start.line or (start.line and self.peek() != ":")
+        if starts_line and is_stray and re.match(_NO_SPACE, token.value):
+            raise _lacks_space(token.value, start)
         return token
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        if self.prefix(4) == r'"\N"':
+            raise _fault(r'"\N" is an escape for a line break', self.get_mark())
+        token: yaml.ScalarToken = super().scan_flow_scalar(style)
+        return token
+
+    def scan_block_scalar(self, style: str) -> yaml.ScalarToken:
+        token: yaml.ScalarToken = super().scan_block_scalar(style)
+        if not token.value:
+            raise _fault(f"{style} starts a block scalar, and that is empty", token.start_mark)
+        return token
+
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        text: str = self.construct_scalar(node)
+        if node.style:
+            return text
+        typed = self.buffer[node.start_mark.pointer : node.end_mark.pointer]
+        is_spaced = re.fullmatch(_SPACED_NUMBERS, typed)
+        items = typed.split() if is_spaced else re.split(_BETWEEN_ITEMS, typed)
+        if len(items) == 1:
+            return text
+        found = Unbracketed(text)
+        found.items = [item.strip("'\"") for item in items if item]
+        return found
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
         # JSON escapes an emoji as two surrogates, which PyYAML leaves apart.
@@ -64,16 +165,18 @@ class _Loader(yaml.SafeLoader):
             return super().construct_object(node, deep=True)
         except (ValueError, LookupError, AttributeError, TypeError):
             problem = f"this is not a valid {node.tag.rpartition(':')[2]}"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+            raise _fault(problem, node.start_mark) from None
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
                 continue
             if key.value in seen:
-                problem = f"the key '{key.value}' is given twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                raise _fault(f"the key '{key.value}' is given twice", key.start_mark)
+            is_alone = value.end_mark.index == value.start_mark.index and node.flow_style
+            if is_alone and not key.style and re.match(_NO_SPACE, key.value):
+                raise _lacks_space(key.value, key.start_mark)
             seen.add(key.value)
             key.tag = "tag:yaml.org,2002:str"  # A column may be called `2024` or `null`.
         return super().construct_mapping(node, deep)
@@ -96,12 +199,19 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         style = '"' if any(re.search(pattern, data) for pattern in _LOOKALIKES) else None
+        if re.search(_BETWEEN_ITEMS, data) or re.fullmatch(_SPACED_NUMBERS, data):
+            style = style or "'"
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
+    def represent_unbracketed(self, data: Unbracketed) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", str(data))
 
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
 _Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(Unbracketed, _Dumper.represent_unbracketed)
 _Dumper.add_representer(_Float, _Dumper.represent_float)
 _Dumper.add_representer(_Int, _Dumper.represent_int)
 for _name, _pattern in _SCALARS.items():
@@ -126,6 +236,12 @@ def parse(text: str, origin: str) -> Any:
         raise InputError(f"{origin}{line}: {problem}.{remedy}") from None
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def typed_items(listed: str) -> list[str]:
+    """Each item of a list that `parse` accepts, as it was typed."""
+    (node,) = yaml.compose_all(listed, _Loader)
+    return [listed[item.start_mark.index : item.end_mark.index] for item in node.value]
 
 
 def dump(value: Any) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import pydantic
-from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails
 
+from pipeline.config_yaml import Unbracketed
 from pipeline.errors import InputError, suggest
 
 
@@ -24,17 +25,19 @@ class Section(pydantic.BaseModel):
         if cls.short_key and isinstance(value, str):
             return {cls.short_key: value}
         if isinstance(value, Mapping) and cls.model_config["extra"] == "forbid":
-            for key in value:
-                if key not in cls.model_fields:
-                    raise key_error(str(key), f"unknown key. {suggest(str(key), cls.model_fields)}")
+            # pydantic refuses these too, but its error does not say which keys there are.
+            for key in (key for key in value if key not in cls.model_fields):
+                remedy = suggest(str(key), cls.model_fields)
+                if value[key] is None:  # As in {missing: -9, -99}.
+                    remedy += " If it is an item of a list, put brackets around the list."
+                raise key_error(str(key), f"unknown key. {remedy}")
         return value
 
 
 def key_error(key: str, message: str) -> pydantic.ValidationError:
     """What a validator raises to blame one key of its mapping."""
-    cause = PydanticCustomError("key", "{message}", {"message": message})
     return pydantic.ValidationError.from_exception_data(
-        "config", [InitErrorDetails(type=cause, loc=(key,), input=None)]
+        "config", [{"type": "value_error", "loc": (key,), "input": None, "ctx": {"error": message}}]
     )
 
 
@@ -47,10 +50,15 @@ def resolve_path(path: str, info: pydantic.ValidationInfo) -> str:
     folder = (info.context or {}).get("folder", "")
     if "://" in folder and not os.path.isabs(path):
         return f"{folder}/{path}"
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    found = os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    if min(path) < " " and not os.path.exists(found):  # Within double quotes, \t is a tab.
+        raise ValueError(f"{path!r} does not exist. Put a path with backslashes in single quotes")
+    return found
 
 
 def _as_typed(value: Any) -> Any:
+    if value is None:
+        raise ValueError("expected text, got nothing. For the word null or a ~, put it in quotes")
     return getattr(value, "spelling", str(value)) if isinstance(value, int | float) else value
 
 
@@ -60,17 +68,22 @@ def _refuse_bool(value: Any) -> Any:
     return value
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    if isinstance(value, Unbracketed):
+        raise ValueError(value.advice)
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _expand_switch(value: Any) -> Any:
+    if isinstance(value, str):  # pydantic takes these words for any other boolean.
+        value = {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
     return ({} if value else None) if isinstance(value, bool) else value
 
 
 Path = Annotated[str, pydantic.AfterValidator(resolve_path)]
 #: A column name or cell value. YAML would make a number of `1.50`; here it stays as typed.
 Text = Annotated[str, pydantic.BeforeValidator(_as_typed, str | float | bool)]
+# pydantic alone reads true as 1, and its strict mode refuses 1e3 and 010.
 Whole = Annotated[int, pydantic.BeforeValidator(_refuse_bool), pydantic.Field(ge=0, lt=2**63)]
 Count = Annotated[Whole, pydantic.Field(ge=1)]
 Number = Annotated[float, pydantic.BeforeValidator(_refuse_bool)]
@@ -81,7 +94,7 @@ ShareBelowOne = Annotated[Number, pydantic.Field(ge=0, lt=1)]
 
 T = TypeVar("T")
 #: A list, or its only item.
-OneOrMore = Annotated[list[T], pydantic.BeforeValidator(_as_list)]
+OneOrMore = Annotated[list[T], pydantic.BeforeValidator(as_list)]
 #: A section, `true` for its defaults, or `false` for none.
 Switch = Annotated[T | None, pydantic.BeforeValidator(_expand_switch)]
 
@@ -103,9 +116,11 @@ def _describe(fault: ErrorDetails) -> str:
     kind, given = fault["type"], fault["input"]
     if kind == "missing":
         return "this key is required."
-    if kind in ("key", "value_error"):
+    if kind == "value_error":
         message = fault["msg"].removeprefix("Value error, ")
         return message if message.endswith((".", "?")) else f"{message}."
+    if kind in ("list_type", "tuple_type") and isinstance(given, Unbracketed):
+        return f"{given.advice.partition('. For one')[0]}."
     shown = "nothing" if given is None else repr(given)[:80]
     if kind in ("model_type", "dict_type", "model_attributes_type"):
         return f"expected a mapping of keys to values, got {shown}."

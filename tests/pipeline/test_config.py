@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import unicodedata
@@ -12,6 +13,7 @@ import yaml
 
 from pipeline import config_yaml, schema
 from pipeline.config import differences, load_config
+from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
 from pipeline.filters import is_among
 from pipeline.labels import Label
@@ -24,6 +26,8 @@ class Sample(schema.Section):
     values: schema.OneOrMore[schema.Text] | None = None
     path: schema.Path | None = None
     optimizer: Choice | None = None
+    edges: list[float] | None = None
+    stopping: schema.Switch[Choice] = None
 
 
 @pytest.fixture
@@ -47,6 +51,14 @@ def load(tmp_path):
         ("no", "no"),
         ("007", "007"),
         ("12:30", "12:30"),
+        ("[NA, ?, NULL, what?, a-?.csv, ? ]", ["NA", "?", "NULL", "what?", "a-?.csv", "?"]),
+        ("a: ?\nb:\n- ?\n? c\n: d", {"a": "?", "b": ["?"], "c": "d"}),
+        (
+            "a: C# #note\nb: 64 #128\n#5\nc:\n  own.py:build",
+            {"a": "C#", "b": 64, "c": "own.py:build"},
+        ),
+        ("mnist:3.0.1", "mnist:3.0.1"),
+        ("'a, b'", "a, b"),
         ("2024-01-02", "2024-01-02"),
         ("{2024: a, null: b}", {"2024": "a", "null": "b"}),
         ("[&a {x: 1, y: 2}, {<<: *a, y: 3}]", [{"x": 1, "y": 2}, {"x": 1, "y": 3}]),
@@ -100,6 +112,17 @@ def test_files_as_windows_saves_them(load, encoding):
         ("data: [\u201cNA\u201d]", "curly quote"),
         ("data: [*.csv]", r"quotes around a value that starts with \*"),
         ('data: "C:\\Users"', "backslashes in single quotes"),
+        ('data: ["\\N"]', "backslashes in single quotes"),
+        ("data:\n  a:numeric\n  b:numeric", "line 2: put a space after 'a:'"),
+        ("data: {}\nseed:1", "line 2: put a space after 'seed:'"),
+        ("data: {a:1}", "put a space after 'a:'"),
+        ("data: #N/A", "takes the # for a comment"),
+        ("data: [NA, #DIV/0!]", "takes the # for a comment"),
+        ("data: Room #5", "takes the # for a comment"),
+        ("data: >50K", "quotes around a value that starts with >"),
+        ("data: >5", "quotes around a value that starts with >"),
+        ("data: -", "quotes around a dash"),
+        ('data: "NA", "?"', "Put brackets around a list"),
         ("```yaml\nseed: 1\n```", "line 1: .* Remove it"),
         ("seed: 1\ndata: !!bool x", "line 2: this is not a valid bool"),
         ("data: !!map [1]", "not a valid map"),
@@ -133,6 +156,9 @@ def test_a_missing_file_or_section(load, tmp_path):
         ("{rounds: true}", "central.rounds: expected a number, got true."),
         ("{rate: nan}", "central.rate: expected a finite number"),
         ("{rate: }", "central.rate: expected a valid number, got nothing."),
+        ("{values: [NA, null]}", "central.values.1: expected text, got nothing. For the word null"),
+        ("\n  edges: 1, 2", "central.edges: for several values, write [1, 2]."),
+        ('{path: "a\\train.csv"}', "central.path: 'a\\train.csv' does not exist. Put a path with"),
         ("{path: ''}", "central.path: the path is empty."),
         ("{optimizer: {rate: 1}}", "central.optimizer.name: this key is required."),
         ("[1]", "central: expected a mapping of keys to values, got [1]."),
@@ -142,6 +168,69 @@ def test_a_faulty_key_is_named(load, section, message):
     with pytest.raises(InputError) as raised:
         load(f"central: {section}").section("central", Sample)
     assert f"config.yaml: {message}" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "items"),
+    [
+        ("-9, -99", ["-9", "-99"]),
+        ("-9 -99", ["-9", "-99"]),
+        ('NA,"?"', ["NA", "?"]),
+        ("New York; it's #", ["New York", "it's"]),
+        ("\n    test\n    internal", ["test", "internal"]),
+    ],
+)
+def test_a_list_without_brackets_is_refused_with_what_to_type(load, typed, items):
+    for config in (load(f"central:\n  values: {typed}"), load("{}", f"central.values={typed}")):
+        with pytest.raises(InputError, match=r"central\.values: for several values") as raised:
+            config.section("central", Sample)
+        several, one = str(raised.value).removesuffix(".").split(", write ")[1:]
+        several = several.removesuffix(". For one")
+        assert load(f"central:\n  values: {several}").section("central", Sample).values == items
+        assert len(load(f"central:\n  values: {one}").section("central", Sample).values) == 1
+
+
+@pytest.mark.parametrize(
+    "key",
+    ["source.missing", "source.files", "source.columns", "filters.0.drop", "transform.columns"],
+)
+def test_each_list_of_the_data_section_needs_its_brackets(key):
+    data = {
+        "source": {"format": "csv", "files": "a.csv"},
+        "features": {"x": "numeric"},
+        "filters": [{"name": "real", "column": "kind", "drop": "test"}],
+        "transform": "own.py:clean",
+    }
+    with pytest.raises(InputError, match=rf"data\.{key}: for several values, write \[a, b\]"):
+        load_config({"data": data}, [f"data.{key}=a, b"]).section("data", DataConfig)
+
+
+def test_a_list_without_brackets_within_braces(load):
+    with pytest.raises(InputError, match=r"central\.-99: unknown key.* put brackets around"):
+        load("central: {values: -9, -99}").section("central", Sample)
+
+
+@pytest.mark.parametrize("typed", ['"Smith, John"', "['Smith, John']", "\n  - Smith, John"])
+def test_one_value_may_hold_a_comma(load, typed):
+    config = load(f"central:\n  values: {typed}\n  path: a, b.csv")
+    for each in (config, load(config_yaml.dump(config.values))):
+        section = each.section("central", Sample)
+        assert section.values == ["Smith, John"] and section.path.endswith("/a, b.csv")
+
+
+def test_whatever_a_run_has_stored_reads_back():
+    rng = random.Random(0)
+    parts = [*"?#:,;-> \n\\'\x85", "a", "5", "N/A", "NULL", "long words " * 12]
+    for _ in range(500):
+        key, item = ("".join(rng.choices(parts, k=rng.randrange(5))) for _ in range(2))
+        stored = {"data": {key: item, "list": [item, {key: [key]}]}}
+        for text in (config_yaml.dump(stored), yaml.safe_dump(stored, allow_unicode=True)):
+            assert config_yaml.parse(text, "config") == yaml.safe_load(text)
+
+
+@pytest.mark.parametrize("word", ["no", "Off", "false"])
+def test_a_section_is_switched_off_in_any_words(load, word):
+    assert load(f"central: {{stopping: {word}}}").section("central", Sample).stopping is None
 
 
 def test_paths_start_at_the_config_file(load, tmp_path):
