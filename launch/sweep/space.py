@@ -6,8 +6,6 @@ import random as draw
 import re
 from collections.abc import Callable, Sequence
 
-import yaml
-
 from pipeline import config_yaml
 from pipeline.errors import InputError
 
@@ -71,8 +69,7 @@ def _choices(flag: str, text: str) -> list[str]:
     values = config_yaml.parse(listed, flag)
     if not isinstance(values, list):
         raise InputError(f"{flag}: its brackets do not pair up. Check them.")
-    (node,) = yaml.compose_all(listed)
-    items = [listed[x.start_mark.index : x.end_mark.index] for x in node.value]
+    items = config_yaml.typed_items(listed)
     for (_, one), (item, other) in itertools.combinations(zip(items, values, strict=True), 2):
         if one == other and isinstance(one, bool) == isinstance(other, bool):
             raise InputError(f"{flag}: {item} is given twice. Remove one.")

@@ -33,7 +33,7 @@ class Transform(Choice):
     @pydantic.field_validator("columns", mode="before", json_schema_input_type=_Columns)
     @classmethod
     def _accept_names(cls, columns: Any) -> Any:
-        columns = [columns] if isinstance(columns, str) else columns
+        columns = schema.as_list(columns) if isinstance(columns, str) else columns
         is_list = isinstance(columns, list) and not any(isinstance(c, dict | list) for c in columns)
         return dict.fromkeys(columns) if is_list else columns
 
