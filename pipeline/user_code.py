@@ -24,6 +24,9 @@ from typing import Any, Self
 from pipeline import neighbours
 from pipeline.errors import InputError
 
+#: How the names of these modules start.
+PREFIX = "fedbeam_user_"
+
 _FROZEN: contextvars.ContextVar[dict[str, "Code"] | None] = contextvars.ContextVar(
     "frozen", default=None
 )
@@ -87,10 +90,11 @@ def frozen(given: Mapping[str, Code] | None = None) -> Iterator[dict[str, Code]]
 
 
 @functools.cache
-def execute(code: Code) -> types.ModuleType:
+def execute(code: Code, suffix: str = "") -> types.ModuleType:
+    """`suffix` ends the module's name, for a library that goes by that."""
     (_, source), *modules = code.files
     folder = os.path.dirname(code.path)
-    module = types.ModuleType(_private_name(code))  # The file may well be called models.py.
+    module = types.ModuleType(_private_name(code) + suffix)  # The file may well be models.py.
     module.__file__ = code.path
     sys.modules[module.__name__] = module
     if folder not in sys.path:
@@ -151,7 +155,7 @@ _importer = functools.cache(_Importer)
 
 
 def _private_name(identity: object) -> str:
-    return f"fedbeam_user_{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}"
+    return f"{PREFIX}{hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]}"
 
 
 def _syntax(source: bytes) -> str | bytes:
