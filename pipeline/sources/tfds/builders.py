@@ -2,14 +2,12 @@
 
 import contextlib
 import functools
-import importlib.util
 import logging
 import os
 import sys
-from pathlib import Path
 from typing import Any
 
-from pipeline import storage
+from pipeline import storage, user_code
 from pipeline.errors import InputError, suggest
 from pipeline.plugins import user_code_error
 
@@ -17,6 +15,8 @@ log = logging.getLogger("fedbeam")
 
 INFO = "dataset_info.json"
 _KEY = "data.source"
+#: TFDS accepts a class that is called `Builder` only in a module whose name ends so.
+_SUFFIX = "_dataset_builder"
 
 
 def library() -> Any:
@@ -90,10 +90,10 @@ def prepare(builder: Any, manual_dir: str | None) -> None:
 
 
 def _user_class(path: str, attribute: str) -> Any:
+    code = user_code.Code.read(path, f"{_KEY}.name")
     try:
-        module = _execute(path, storage.read(path))
-    except InputError as error:
-        raise InputError(f"{_KEY}.name: {error}") from None
+        with library().core.registered.skip_registration():  # The catalogue may have the same name.
+            module = user_code.execute(code, _SUFFIX)
     except Exception as error:
         raise user_code_error(error, path, f"{_KEY}.name") from error
     base = library().core.DatasetBuilder
@@ -104,23 +104,13 @@ def _user_class(path: str, attribute: str) -> Any:
         raise InputError(
             f"{_KEY}.name: {path} defines no builder '{attribute}'. {suggest(attribute, found)}"
         )
-    found[attribute].pkg_dir_path = library().core.Path(os.path.dirname(path))
-    return found[attribute]
-
-
-@functools.cache
-def _execute(path: str, source: bytes) -> Any:
-    """Unlike a plug-in's, this module's name matters: TFDS names a class `Builder` after it."""
-    stem = Path(path).stem.replace(".", "_")
-    name = stem if stem.endswith("_dataset_builder") else f"{stem}_dataset_builder"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if (folder := os.path.dirname(path)) not in sys.path:
-        sys.path.append(folder)
-    with library().core.registered.skip_registration():  # The catalogue may have the same name.
-        exec(compile(source, path, "exec"), vars(module))
-    return module
+    # TFDS takes the dataset's name and its files from the module, whose name here is made up.
+    builder, file = found[attribute], library().core.Path(path)
+    if builder.__module__.startswith(user_code.PREFIX):
+        builder.code_path, builder.pkg_dir_path = file, file.parent
+    if builder.name.startswith(user_code.PREFIX):
+        builder.name = file.stem.replace(".", "_").removesuffix(_SUFFIX)
+    return builder
 
 
 def _failure(what: str, error: Exception) -> InputError:

@@ -1,7 +1,9 @@
+import gzip
 import hashlib
 import json
 import shutil
 import socket
+import zipfile
 
 import numpy as np
 import pytest
@@ -64,7 +66,7 @@ ROWS = {"train": list(range(50)), "val": list(range(50, 60)), "test": list(range
 
 
 @pytest.fixture(autouse=True)
-def no_network(monkeypatch):
+def no_network(monkeypatch, loopback_only):
     builders.library()  # Switches off TFDS's lookups in Cloud Storage.
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("a connection was made"))
 
@@ -131,6 +133,61 @@ def test_a_builder_of_ones_own(tmp_path, capsys):
     (tmp_path / "tfds/pets/second/1.0.0/label.labels.txt").write_text("dog\ncat\n")
     with pytest.raises(InputError, match=r"labels\.txt has changed"):
         prepare({"data": config}, tmp_path / "out")
+
+
+def test_a_builder_runs_with_its_own_neighbours(tmp_path):
+    for version in ("1.0.0", "2.0.0"):
+        (folder := tmp_path / version).mkdir()
+        keys = write_builder(folder)
+        (folder / "release.py").write_text(f"NUMBER = '{version}'")
+        code = "import release\n" + BUILDER.replace('"1.0.0"', "release.NUMBER")
+        (folder / "pets_dataset_builder.py").write_text(code)
+        builder = builders.from_name(keys["name"], keys["data_dir"])
+        assert builder.info.full_name == f"pets/first/{version}"
+        assert list(builder.url_infos) == [str(folder / "rows.json")]
+
+
+def expect_file(monkeypatch, builder, url, file):
+    """Has a builder of the catalogue expect `file` at `url`."""
+    info = builders.library().download.checksums.compute_url_info(file)
+    monkeypatch.setitem(builder.url_infos, url, info)
+
+
+def test_a_builder_of_the_catalogue_downloads_and_checks(tmp_path, monkeypatch):
+    from tensorflow_datasets.structured import iris
+
+    flowers = [([n, 1.0, 2.0, 0.5], ["Iris-setosa", "Iris-virginica"][n % 2]) for n in range(6)]
+    with zipfile.ZipFile(copy := tmp_path / "iris.zip", "w") as archive:
+        lines = (",".join(map(str, [*sizes, kind])) for sizes, kind in flowers)
+        archive.writestr("iris.data", "\n".join(lines))
+    keys = {"name": "iris", "download": True, "data_dir": f"{tmp_path}/tfds"}
+    with pytest.raises(InputError, match=r"iris\.zip.* has wrong checksum"):  # The published one.
+        source(**keys, manual_dir=str(tmp_path)).inputs()
+
+    monkeypatch.setattr(iris, "IRIS_URL", str(copy))
+    expect_file(monkeypatch, iris.Iris, str(copy), copy)
+    columns = [Column("features", "numbers"), Column("label", "text")]
+    assert sorted(read(source(**keys), columns, tmp_path)[0]["train"]) == flowers
+
+
+def test_mnist_of_the_catalogue_from_its_files(real_data, tmp_path, monkeypatch):
+    from tensorflow_datasets.image_classification import mnist
+
+    folder, count = real_data("mnist"), 50
+    monkeypatch.setattr(mnist, "_TRAIN_EXAMPLES", count)
+    monkeypatch.setattr(mnist, "_TEST_EXAMPLES", count)
+    # Copies of this file are often compressed anew. The other three must be as published.
+    name = "train-images-idx3-ubyte.gz"
+    expect_file(monkeypatch, mnist.MNIST, mnist.MNIST.URL + name, folder / name)
+    keys = {"name": "mnist", "download": True, "data_dir": f"{tmp_path}/tfds"}
+    columns = [Column("image", "image"), Column("label", "integer")]
+    found, _ = read(source(**keys, manual_dir=str(folder)), columns, tmp_path)
+
+    for split, stem in (("train", "train"), ("test", "t10k")):
+        with gzip.open(folder / f"{stem}-images-idx3-ubyte.gz") as file:
+            images = np.frombuffer(file.read(16 + 784 * count)[16:], np.uint8).reshape(count, -1)
+        labels = gzip.decompress((folder / f"{stem}-labels-idx1-ubyte.gz").read_bytes())[8:]
+        assert sorted(found[split]) == sorted(zip(images.tolist(), labels, strict=False))
 
 
 def test_checksums_are_honoured(tmp_path):
