@@ -28,7 +28,7 @@ TPU_TENSORFLOW = "2.20.0"
 #: All that Beam's workers import, but for the `tfds` source.
 _FOR_WORKERS = (
     *("absl-py", "apache-beam", "chardet", "google-crc32c", "numpy", "obstore", "pillow"),
-    *("pyarrow", "pydantic", "python-calamine", "pyyaml", "tqdm"),
+    *("protobuf", "ptars", "pyarrow", "pydantic", "python-calamine", "pyyaml", "tqdm"),
 )
 
 
