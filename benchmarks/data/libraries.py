@@ -36,11 +36,12 @@ def compare(scratch: Path, datasets: Path, copies: int, repeats: int) -> list[st
     lines = (scratch / tables.ROWS).read_bytes().replace(b"?", b"x").splitlines()
     examples = _examples(lines)
     report = ["| Work | By | CPU microseconds a row | Times ours |", "|---|---|---|---|"]
-    for work, (sides, canonical) in {
+    works: dict[str, tuple[_Sides, Callable[[Any], Any]]] = {
         "Writing records": (_writers(examples, lines), _contents),
         "Reading records": (_readers(_write(examples)), list),
         "Reading dates": (_date_readers(_dates(len(lines))), list),
-    }.items():
+    }
+    for work, (sides, canonical) in works.items():
         costs = {name: _cost(side, repeats) for name, side in sides.items()}
         ours, result = costs["fedbeam"]
         for name, (seconds, found) in costs.items():
@@ -103,7 +104,7 @@ def _writers(examples: pa.StructArray, lines: list[bytes]) -> _Sides:
 
     return {
         "fedbeam": functools.partial(_write, examples),
-        "ptars on every value, framed by Beam": with_ptars,
+        "no reuse of repeated values, framed by Beam": with_ptars,
         "protobuf, a row at a time, framed by Beam": with_protobuf,
     }
 

@@ -113,6 +113,11 @@ def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
     """Each value as an entry of the map of features, or as no bytes if it is missing."""
+    if column.type == pa.float32() and len(column) > 1:
+        # Floats seldom repeat, but their entries differ only in the last four bytes.
+        start = pc.binary_slice(_entries(name, pa.array([0], pa.float32())), 0, -4)[0]
+        ends, nothing = column.view(pa.binary(4)).cast(_BYTES), pa.scalar(b"", _BYTES)
+        return pc.binary_join_element_wise(start, ends, nothing).fill_null(nothing)
     if _is_list(column):
         items, counts = column.flatten(), pc.list_value_length(column).fill_null(0).to_numpy()
     else:
