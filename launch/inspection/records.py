@@ -16,8 +16,7 @@ def decode(records: Sequence[bytes], only: str | None = None) -> Iterator[dict[s
     ends = np.cumsum(list(map(len, records)))
     cuts = [0, *np.flatnonzero(np.diff(ends // _BATCH_BYTES)) + 1, len(records)]
     for first, last in itertools.pairwise(cuts):
-        bounds = np.cumsum([0, *map(len, records[first:last])])
-        examples = Examples(b"".join(records[first:last]), bounds[:-1], bounds[1:])
+        examples = Examples(records[first:last])
         decoded: list[dict[str, list[Any]]] = [{} for _ in range(first, last)]
         for name in examples.names if only is None else [only]:
             for rows, lists in examples.feature(name):
