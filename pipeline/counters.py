@@ -21,6 +21,7 @@ BUILT_IN = (
 #: Of questions that are cut into windows: the examples beyond one a row, and kinds of question.
 EXTRA_WINDOWS, UNANSWERABLE = "questions/extra_windows", "questions/unanswerable"
 INSIDE_TOKEN, IN_NO_WINDOW = "questions/answer_inside_token", "questions/answer_in_no_window"
+CUT_QUESTION, LONG_ANSWER = "questions/cut", "questions/long_answer"
 
 
 def unmatched(join: str) -> str:

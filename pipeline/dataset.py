@@ -89,7 +89,10 @@ def content_of(manifest: Manifest) -> dict[str, Any]:
 
 def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
     """The keys in which two datasets differ; `data.checksums` if it is only in what they read."""
-    before, after = content_of(old), content_of(new)
+    before, after = (
+        content_of(one.model_copy(update={"config": one.config_beside(other.config)}))
+        for one, other in ((old, new), (new, old))
+    )
     if not (old.sources[0].stamp and new.sources[0].stamp):  # The first release recorded neither.
         before["reached"] = after["reached"] = None
     found = differences(before, after, "data")
@@ -103,7 +106,8 @@ def check_prepared_from(config: Config, manifest: Manifest, data: str) -> None:
     if "data" not in config:
         return
     wanted = data_config(config)
-    found = differences(manifest.config, wanted.model_dump(mode="json"), "data")
+    keys = wanted.model_dump(mode="json")
+    found = differences(manifest.config_beside(keys), keys, "data")
     if "seed" not in config.values["data"]:
         found.pop("data.seed", None)  # Another training seed needs no other dataset.
     for key in (moved := moves.moved_keys(manifest, wanted)):

@@ -1,5 +1,6 @@
 """`manifest.json`: what a prepared dataset holds. Without it the dataset does not exist."""
 
+import copy
 import json
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ MANIFEST = "manifest.json"
 SPLITS = ("train", "validation", "test")
 #: The feature of each record that names its client.
 CLIENT_ID = "client_id"
+#: In a manifest with no `coverage`, the config spells these out where a feature did not give them.
+FORMER_DEFAULTS = {"max_size": 10_000, "min_count": 1, "stride": 128}
 
 #: Either of two beginnings will do, so that a damaged manifest can still be replaced.
 is_manifest = outputs.starts_with(
@@ -60,6 +63,7 @@ class FeatureInfo(_Entry):
         max_length: For `multi` and `text`: how many ids an example has.
         tokenizer: For `text` whose tokens are not words.
         lowercase: For `text`: whether it is put in lower case.
+        verbatim: For `text`: whether it keeps its outer spaces.
         unanswerable: For `windows`: whether a model may give no answer.
         means, stds: For `vector`: those of each component, train's or given.
         parts: For `date`: what a model sees of it.
@@ -82,6 +86,7 @@ class FeatureInfo(_Entry):
     max_length: int | None = None
     tokenizer: Literal["character", "wordpiece"] | None = None
     lowercase: bool | None = None
+    verbatim: bool | None = None
     unanswerable: bool | None = None
     means: list[float] | None = None
     stds: list[float] | None = None
@@ -104,6 +109,22 @@ class FeatureInfo(_Entry):
         found = self.log_statistics or self.statistics
         assert found is not None
         return _with_given(found, self.mean, self.std)
+
+
+class Coverage(_Entry):
+    """How much a model sees of one split's categories, items or tokens.
+
+    Attributes:
+        rows: The examples that have any `values`.
+        unknown: The values that are outside the vocabulary.
+        cut_rows, cut_values: The examples that exceed `max_length`, and the values beyond it.
+    """
+
+    rows: int
+    values: int
+    unknown: int = 0
+    cut_rows: int = 0
+    cut_values: int = 0
 
 
 class LabelInfo(_Entry):
@@ -194,6 +215,7 @@ class Manifest(_Entry):
         text_form: `NFC` if text has one spelling, as `pipeline.spellings` gives it. Without it,
             text is as it was typed.
         counters: Filtered rows by filter name, `missing_label` and `missing_client`.
+        coverage: By feature and split, where a vocabulary or a length may cut the data.
         example_weight: The column that holds each example's weight in training, as a float.
         example_weight_mean: The mean of those in train, to which each is relative.
     """
@@ -211,6 +233,7 @@ class Manifest(_Entry):
     filtered: int
     counters: dict[str, int]
     features: dict[str, FeatureInfo]
+    coverage: dict[str, dict[str, Coverage]] | None = None
     label: LabelInfo | None = None
     example_weight: str | None = None
     example_weight_mean: float | None = None
@@ -223,6 +246,15 @@ class Manifest(_Entry):
             return label
         scaling = _with_given(label.statistics, label.mean, label.std)
         return label.model_copy(update={"statistics": scaling})
+
+    def config_beside(self, other: dict[str, Any]) -> dict[str, Any]:
+        """`config`, to compare with another: without the former defaults that it leaves unset."""
+        config = copy.deepcopy(self.config)
+        for name, keys in config["features"].items() if self.coverage is None else ():
+            for key, default in FORMER_DEFAULTS.items():
+                if keys.get(key) == default and not other["features"].get(name, {}).get(key):
+                    keys[key] = None
+        return config
 
     def to_json(self) -> str:
         unused = set() if self.imports else {"imports"}

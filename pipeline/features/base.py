@@ -50,7 +50,10 @@ class Feature(schema.Section):
         return pa.table({})
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        """This type's fields of a `FeatureInfo`, from the summaries in shard order."""
+        """This type's fields of a `FeatureInfo`, from the summaries in shard order.
+
+        It may go through them more than once.
+        """
         raise NotImplementedError
 
     def left_to_train(self) -> list[str]:

@@ -30,7 +30,7 @@ def test_a_dump_spells_out_defaults_and_validates_again(client):
     dump = json.loads(json.dumps(config.model_dump(mode="json")))
 
     assert DataConfig.model_validate(dump) == config
-    assert dump["features"]["x"].items() >= {"type": "categorical", "max_size": 10_000}.items()
+    assert dump["features"]["x"].items() >= {"type": "categorical", "max_size": None}.items()
     assert dump["split"].items() >= {"validation": 0.1, "test": 0.1, "by": "example"}.items()
     assert dump["seed"] == 7
 
