@@ -3,18 +3,31 @@
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 
 from pipeline import schema
 from pipeline.errors import InputError, suggest
 from pipeline.features import public, vocabulary
 from pipeline.features.base import Feature
+from pipeline.manifest import FORMER_DEFAULTS, Coverage, FeatureInfo
 from pipeline.sections.dynamic import Dynamic
 from pipeline.sources.base import Kind
 
 #: Ids are int32s.
 MAX_HASH_BUCKETS = 2**30
+#: The manifest, every checkpoint and every export hold each value or its vector.
+USUAL_MAX_SIZE = 1_000_000
+#: As much of train as a default may lose. The manifest counts it.
+SMALL_SHARE = 0.01
+#: A vocabulary up to this size costs any model little.
+CHEAP_SIZE = 10_000
+#: In a larger one, the values that occur once are most of the weights, and overfit the more.
+_SHARE_IF_LARGE = 0.1
+#: Fewer values that occur once say too little about those to come.
+_MANY_SINGLETONS = 100
 
 
 class Categorical(Feature):
@@ -24,8 +37,8 @@ class Categorical(Feature):
     are. With `vocabulary_of`, its values are counted with that feature's, and get the same ids.
 
     Attributes:
-        max_size: The vocabulary keeps this many of the commonest values.
-        min_count: It leaves out values that occur less often.
+        max_size: The vocabulary keeps this many of the commonest values. If absent, all.
+        min_count: It leaves out rarer values. If absent, 1, or 2 where single ones seldom recur.
         hash_buckets: Hashes each value into one of this many ids, with no vocabulary.
         vocabulary: Public values in place of train's, or a file with one on each line.
         vocabulary_of: The feature whose ids it shares.
@@ -34,12 +47,20 @@ class Categorical(Feature):
 
     kind: ClassVar[Kind] = "text"
 
-    max_size: schema.Count = 10_000
-    min_count: schema.Count = 1
+    max_size: schema.Count | None = None
+    min_count: schema.Count | None = None
     hash_buckets: Annotated[schema.Count, pydantic.Field(le=MAX_HASH_BUCKETS)] | None = None
     vocabulary: public.Listed | None = None
     vocabulary_of: schema.Text | None = None
     dynamic: Dynamic | None = None
+
+    _is_predicted: bool = False
+
+    def without_label(self) -> Self:
+        """The feature in data with no label, where a model predicts the values themselves."""
+        copy = self.model_copy()
+        copy._is_predicted = True
+        return copy
 
     @property
     def _uncounted(self) -> dict[str, Any]:
@@ -51,7 +72,8 @@ class Categorical(Feature):
         if self.dynamic and self.type == "text":
             raise schema.key_error("dynamic", "it is for categorical and multi. Use hash_buckets.")
         for key in ("max_size", "min_count", "vocabulary", "hash_buckets", "dynamic"):
-            if getattr(self, key) == type(self).model_fields[key].default:
+            # A stored config may spell these two out, whether or not they apply.
+            if getattr(self, key) in (None, FORMER_DEFAULTS.get(key)):
                 continue
             if self.vocabulary_of is not None:
                 raise schema.key_error(
@@ -67,16 +89,47 @@ class Categorical(Feature):
         return vocabulary.count(stored[:0] if self._uncounted else stored)
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        given = self.given_values()
-        values = vocabulary.commonest(summaries, None if given else self.max_size, self.min_count)
-        if self._uncounted:
-            return self._uncounted
-        if given and values and set(given).isdisjoint(values):
-            raise InputError(
-                f"data.features: the vocabulary that begins with {given[0][:60]!r} holds none of "
-                f"train's values, such as {values[0][:60]!r}. Spell them as the data does."
-            )
-        return {"vocabulary": given or values}
+        return self._uncounted or {"vocabulary": self.choose(summaries)}
+
+    def choose(self, summaries: Iterable[pa.Table]) -> list[str]:
+        """The vocabulary."""
+        ranked = vocabulary.ranked(summaries)
+        if given := self.given_values():
+            values = ranked["value"].to_pylist()
+            if values and set(given).isdisjoint(values):
+                raise InputError(
+                    f"data.features: the vocabulary that begins with {given[0][:60]!r} holds none "
+                    f"of train's values, such as {values[0][:60]!r}. Spell them as the data does."
+                )
+            return given
+        counts = ranked["count"].to_numpy()
+        min_count = self.min_count or (2 if self._drops_singletons(counts) else 1)
+        size = min(int(np.sum(counts >= min_count)), self.max_size or USUAL_MAX_SIZE)
+        return ranked["value"][:size].to_pylist()
+
+    def _drops_singletons(self, counts: np.ndarray) -> bool:
+        """Whether the values that occur once, such as a row's own id, had better be unknown.
+
+        A model would learn their rows' labels by heart, and nothing for the unknown id. By Good
+        and Turing's estimate, N1 / N of new rows get that id, and 2 N2 / N hold one of them again.
+        """
+        once, again = np.sum(counts == 1), 2 * np.sum(counts == 2)
+        is_long_tail = once >= _MANY_SINGLETONS and once > again
+        bearable = _SHARE_IF_LARGE if len(counts) > CHEAP_SIZE else SMALL_SHARE
+        return bool(is_long_tail and again <= bearable * counts.sum() and not self._is_predicted)
+
+    def coverage(self, summaries: Iterable[pa.Table], info: FeatureInfo) -> Coverage:
+        """How much of one split's values a model sees."""
+        rows = sum(pc.sum(summary["count"], min_count=0).as_py() for summary in summaries)
+        return Coverage(rows=rows, values=rows, unknown=self.unknown(summaries, info.vocabulary))
+
+    def unknown(self, summaries: Iterable[pa.Table], known: list[str] | None) -> int:
+        """How many of the values get the unknown id under the vocabulary `known`."""
+        if known is None:
+            return 0
+        counts = vocabulary.total(summaries)
+        is_known = pc.is_in(counts["value"], pa.array(known, pa.large_string()))
+        return pc.sum(counts["count"].filter(pc.invert(is_known)), min_count=0).as_py()
 
     def given_values(self) -> list[str]:
         return self.vocabulary or []

@@ -1,26 +1,30 @@
 """What `multi` and `text` share: several values an example, which become a fixed number of ids."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
 from pipeline import schema
 from pipeline.features import public
-from pipeline.features.categorical import Categorical
+from pipeline.features.categorical import SMALL_SHARE, Categorical
+from pipeline.manifest import Coverage, FeatureInfo
 
 MAX_LENGTH = 16_384
-#: Unless the config asks for more, one very long example does not make all others this wide.
-USUAL_MAX_LENGTH = 256
+#: Padding every example to this length costs any model little.
+CHEAP_LENGTH = 256
 
 
 class Sequence(Categorical):
-    """Records keep every item. A model sees the first `max_length`, by default all of train's.
+    """Records keep every item. A model sees the first `max_length`.
 
     Attributes:
-        max_length: How many items a model sees. If absent, the most in train, up to 256.
+        max_length: How many items a model sees. If absent, the most in train, outliers aside.
     """
 
     max_length: Annotated[schema.Count, pydantic.Field(le=MAX_LENGTH)] | None = None
@@ -30,19 +34,47 @@ class Sequence(Categorical):
 
     def summarize(self, stored: pa.Array) -> pa.Table:
         lists = self.items(stored)
-        longest = pc.max(pc.list_value_length(lists)).as_py() or 0
-        return super().summarize(lists.flatten()).replace_schema_metadata({"longest": str(longest)})
+        lengths = json.dumps(list(histogram(pc.list_value_length(lists).drop_null()).items()))
+        return super().summarize(lists.flatten()).replace_schema_metadata({"lengths": lengths})
+
+    def lengths(self, summaries: Iterable[pa.Table], known: list[str] | None) -> Counter[int]:
+        """How many examples have each number of ids, under the vocabulary `known`."""
+        found = Counter[int]()
+        for summary in summaries:
+            found.update(dict(json.loads(summary.schema.metadata[b"lengths"])))
+        return found
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        lengths = [1]
+        ids = super().describe(summaries, source_type)
+        length = self.max_length or _fitting(self.lengths(summaries, ids.get("vocabulary")))
+        return {**ids, "max_length": length}
 
-        def noting_lengths() -> Iterator[pa.Table]:
-            for summary in summaries:
-                lengths.append(int(summary.schema.metadata[b"longest"]))
-                yield summary
-
-        ids = super().describe(noting_lengths(), source_type)
-        return {**ids, "max_length": self.max_length or min(max(lengths), USUAL_MAX_LENGTH)}
+    def coverage(self, summaries: Iterable[pa.Table], info: FeatureInfo) -> Coverage:
+        lengths, most = self.lengths(summaries, info.vocabulary), info.max_length or 0
+        longer = {length: rows for length, rows in lengths.items() if length > most}
+        return Coverage(
+            rows=lengths.total(),
+            values=sum(length * rows for length, rows in lengths.items()),
+            unknown=self.unknown(summaries, info.vocabulary),
+            cut_rows=sum(longer.values()),
+            cut_values=sum((length - most) * rows for length, rows in longer.items()),
+        )
 
     def left_to_train(self) -> list[str]:
         return [*super().left_to_train(), *public.absent(self, "max_length")]
+
+
+def histogram(lengths: Any) -> Counter[int]:
+    """Empty examples do not count, lest a feature that is seldom there seem to be all outliers."""
+    distinct, rows = np.unique(np.asarray(lengths, np.int64), return_counts=True)
+    return Counter({n: k for n, k in zip(distinct.tolist(), rows.tolist(), strict=True) if n})
+
+
+def _fitting(lengths: Counter[int]) -> int:
+    """The longest but for outliers, as every example of every batch is padded to it."""
+    if not lengths:
+        return 1
+    rising = sorted(lengths)
+    longer = lengths.total() - np.cumsum([lengths[length] for length in rising])
+    usual = rising[np.argmax(longer <= SMALL_SHARE * lengths.total())]
+    return min(max(n for n in rising if n <= max(2 * usual, CHEAP_LENGTH)), MAX_LENGTH)

@@ -1,10 +1,13 @@
 """`text` features: stored as written, with a vocabulary of words, characters or word pieces."""
 
-import json
+import dataclasses
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
@@ -12,13 +15,16 @@ import pydantic
 from pipeline import schema
 from pipeline.errors import InputError
 from pipeline.features import public, vocabulary
-from pipeline.features.sequence import USUAL_MAX_LENGTH, Sequence
+from pipeline.features.sequence import Sequence, histogram
+from pipeline.sources.base import Column
 from pipeline.tokenizers import characters, learning, wordpiece, words
 
 #: Pieces are learnt from so many of the commonest words, which bounds time and memory.
 _STUDIED_WORDS = 200_000
-#: No shard knows the pieces, so each passes on its longest texts to be measured in them.
-_MEASURED_TEXTS = 100
+#: Fewer pieces only cut a word into more, so this limit loses no text.
+_USUAL_PIECES = 10_000
+#: So many examples of the unknown token teach a language model how likely it is.
+ENOUGH_UNKNOWN = 10
 _PIECES = pydantic.TypeAdapter(public.Pieces)
 
 
@@ -68,6 +74,9 @@ class Text(Sequence, _Tokenizing):
             )
         return self
 
+    def column(self, name: str) -> Column:
+        return dataclasses.replace(super().column(name), verbatim=self.tokenizer == "character")
+
     def items(self, stored: pa.Array) -> pa.ListArray:
         """For WordPiece, the words that are yet to be cut."""
         if self.tokenizer == "wordpiece":
@@ -76,19 +85,58 @@ class Text(Sequence, _Tokenizing):
         return (characters if self.tokenizer else words).split(stored, lowercase=self.lowercase)
 
     def summarize(self, stored: pa.Array) -> pa.Table:
-        summary = super().summarize(stored)
         if self.tokenizer != "wordpiece":
-            return summary
-        sizes = pa.table({"size": pc.utf8_length(stored), "text": stored}).drop_null()
-        longest = sizes.sort_by([("size", "descending"), ("text", "ascending")])[:_MEASURED_TEXTS]
-        return summary.replace_schema_metadata({"texts": json.dumps(self._heads(longest))})
+            return super().summarize(stored)
+        # No shard knows the pieces, so it lists the rows that each word is in, for `lengths`.
+        lists = self.items(stored)
+        found = pa.table({"value": lists.flatten(), "row": pc.list_parent_indices(lists)})
+        found = found.cast(pa.schema({"value": pa.large_string(), "row": pa.int32()}))
+        by_word = found.group_by("value", use_threads=False)
+        summary = by_word.aggregate([("row", "count"), ("row", "list")])
+        return summary.rename_columns({"row_count": "count", "row_list": "rows"})
+
+    def lengths(self, summaries: Iterable[pa.Table], known: list[str] | None) -> Counter[int]:
+        if self.tokenizer != "wordpiece":
+            return super().lengths(summaries, known)
+        found, cut = Counter[int](), _cutter(tuple(known or ()))
+        for summary in summaries:
+            pieces = [len(cut(word)) or 1 for word in summary["value"].to_pylist()]
+            rows = pc.list_flatten(summary["rows"]).to_numpy()
+            found += histogram(np.bincount(rows, np.repeat(pieces, summary["count"].to_numpy())))
+        return found
+
+    def unknown(self, summaries: Iterable[pa.Table], known: list[str] | None) -> int:
+        if self.tokenizer != "wordpiece":
+            return super().unknown(summaries, known)
+        counts, cut = vocabulary.total(summaries).to_pydict(), _cutter(tuple(known or ()))
+        return sum(n for w, n in zip(counts["value"], counts["count"], strict=True) if not cut(w))
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        if self.tokenizer == "wordpiece":
-            found = self._describe_pieces(summaries)
-        else:
-            found = super().describe(summaries, source_type)
-        return {**found, "tokenizer": self.tokenizer, "lowercase": self.lowercase}
+        keys = {"tokenizer": self.tokenizer, "lowercase": self.lowercase}
+        verbatim = self.column("").verbatim or None
+        return {**super().describe(summaries, source_type), **keys, "verbatim": verbatim}
+
+    def choose(self, summaries: Iterable[pa.Table]) -> list[str]:
+        if self.tokenizer != "wordpiece":
+            return super().choose(summaries)
+        ranked = vocabulary.ranked(summaries)[:_STUDIED_WORDS].to_pydict()
+        counts = dict(zip(ranked["value"], ranked["count"], strict=True))
+        if not (pieces := self.vocabulary):
+            # Each character may begin a word or continue one, and Chinese has thousands.
+            size = self.max_size or max(_USUAL_PIECES, 2 * len(set("".join(counts))))
+            return learning.learn(counts, size, self.min_count or 1)
+        if counts and not any(map(_cutter(tuple(pieces)), counts)):
+            raise InputError(
+                f"data.features: the vocabulary that begins with {pieces[0][:60]!r} spells none of "
+                f"train's words, such as {ranked['value'][0][:60]!r}. Give a vocab.txt that does."
+            )
+        return pieces
+
+    def _drops_singletons(self, counts: np.ndarray) -> bool:
+        """A language model learns from them how often a token is new."""
+        if self._is_predicted:
+            return bool(ENOUGH_UNKNOWN <= np.sum(counts == 1) < len(counts))
+        return super()._drops_singletons(counts)
 
     def given_values(self) -> list[str]:
         given = super().given_values()
@@ -97,33 +145,9 @@ class Text(Sequence, _Tokenizing):
         # Left as they are, `The` and `don't` would match no word.
         return list(dict.fromkeys(self.items(pa.array(given, pa.string())).flatten().to_pylist()))
 
-    def _heads(self, texts: pa.Table) -> list[tuple[int, str]]:
-        """Each text's negated size, and as much of it as a default `max_length` could take."""
-        lists = self.items(texts["text"].combine_chunks()).to_pylist()
-        heads = (" ".join(found[:USUAL_MAX_LENGTH]) for found in lists)
-        return [(-size, head) for size, head in zip(texts["size"].to_pylist(), heads, strict=True)]
 
-    def _describe_pieces(self, summaries: Iterable[pa.Table]) -> dict[str, Any]:
-        longest: list[list[Any]] = []
-
-        def noting_texts() -> Iterator[pa.Table]:
-            for summary in summaries:
-                texts = json.loads(summary.schema.metadata[b"texts"])
-                longest[:] = sorted(longest + texts)[:_MEASURED_TEXTS]
-                yield summary
-
-        ranked = vocabulary.ranked(noting_texts())[:_STUDIED_WORDS].to_pydict()
-        counts = dict(zip(ranked["value"], ranked["count"], strict=True))
-        pieces = self.vocabulary or learning.learn(counts, self.max_size, self.min_count)
-        cutter = wordpiece.WordPiece([*pieces, wordpiece.UNKNOWN], lowercase=self.lowercase)
-        known = (cutter.tokenize(word)[0].id < len(pieces) for word in counts)
-        if self.vocabulary and counts and not any(known):
-            raise InputError(
-                f"data.features: the vocabulary that begins with {pieces[0][:60]!r} spells none of "
-                f"train's words, such as {ranked['value'][0][:60]!r}. Give a vocab.txt that does."
-            )
-        length = max([1, *(len(cutter.tokenize(text)) for _, text in longest)])
-        return {
-            "vocabulary": pieces,
-            "max_length": self.max_length or min(length, USUAL_MAX_LENGTH),
-        }
+@functools.lru_cache(1)
+def _cutter(pieces: tuple[str, ...]) -> Callable[[str], list[wordpiece.Token]]:
+    """From a word to its pieces, or to none if it is unknown. All shards ask for common words."""
+    tokenizer = wordpiece.WordPiece([*pieces, wordpiece.UNKNOWN], lowercase=False)
+    return functools.lru_cache(1 << 16)(tokenizer.cut)

@@ -1,4 +1,4 @@
-"""Counts values shard by shard, and keeps the commonest."""
+"""Counts values shard by shard, and ranks them."""
 
 from collections.abc import Iterable
 
@@ -12,20 +12,20 @@ def count(values: pa.Array) -> pa.Table:
     return table.filter(pc.not_equal(table["value"], ""))
 
 
-def commonest(shards: Iterable[pa.Table], max_size: int | None, min_count: int) -> list[str]:
-    return ranked(shards, min_count)["value"][:max_size].to_pylist()
+def ranked(shards: Iterable[pa.Table]) -> pa.Table:
+    """The `total`, commonest first. Ties break by value."""
+    return total(shards).sort_by([("count", "descending"), ("value", "ascending")])
 
 
-def ranked(shards: Iterable[pa.Table], min_count: int = 1) -> pa.Table:
-    """The sum of each shard's `count`, commonest first. Ties break by value."""
+def total(shards: Iterable[pa.Table]) -> pa.Table:
+    """The sum of each shard's `count`."""
     parts: list[pa.Table] = []
     for shard in shards:
         parts.append(shard.select(["value", "count"]))
         # Adding up only once the rest outgrows the total keeps time and memory linear.
         if sum(map(len, parts[1:])) >= len(parts[0]):
             parts = [_add_up(parts)]
-    counts = _add_up(parts).filter(pc.field("count") >= min_count)
-    return counts.sort_by([("count", "descending"), ("value", "ascending")])
+    return _add_up(parts) if len(parts) > 1 else parts[0]
 
 
 def _add_up(parts: list[pa.Table]) -> pa.Table:

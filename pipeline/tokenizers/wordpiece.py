@@ -1,7 +1,8 @@
 """BERT's tokenizer (Devlin et al. 2019): words, each cut greedily into the longest known pieces.
 
 Characters are normalized one at a time, so each token knows its place in the text, and TensorFlow,
-which has no Unicode normalization, can do the same with a table.
+which has no Unicode normalization, can do the same with a table. `benchmarks/wordpiece.py` shows
+why this is no library's: Hugging Face's has no offsets, and reads hundreds of characters otherwise.
 """
 
 import functools
@@ -55,17 +56,17 @@ class WordPiece:
         origins = [place for place, form in enumerate(forms) for _ in form]
         tokens = []
         for word in _WORD.finditer("".join(forms)):
-            for piece, first, stop in self._cut(word.group()):
+            for piece, first, stop in self.cut(word[0]) or [Token(self._unknown, 0, len(word[0]))]:
                 start, end = origins[word.start() + first], origins[word.start() + stop - 1] + 1
                 while end < len(text) and not forms[end] and _is_accent(text[end]):
                     end += 1
                 tokens.append(Token(piece, start, end))
         return tokens
 
-    def _cut(self, word: str) -> list[Token]:
-        unknown = [Token(self._unknown, 0, len(word))]
+    def cut(self, word: str) -> list[Token]:
+        """The pieces of one of `split`'s words, or none if it is unknown."""
         if len(word) > MAX_WORD_LENGTH:
-            return unknown
+            return []
         pieces, start = [], 0
         while start < len(word):
             prefix = CONTINUES if start else ""
@@ -73,7 +74,7 @@ class WordPiece:
                 if (piece := self.ids.get(prefix + word[start:end])) is not None:
                     break
             else:
-                return unknown
+                return []
             pieces.append(Token(piece, start, end))
             start = end
         return pieces
