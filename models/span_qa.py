@@ -17,11 +17,15 @@ from models.spans.decoding import EXCLUDED
 from models.spans.head import SpanHead
 from models.spec import Spec
 from models.task import Task
+from pipeline import counters
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID
 from pipeline.encoders.windows import WindowEncoder
 from pipeline.errors import InputError
-from pipeline.questions.windows import SEP
+from pipeline.questions.windows import SEP, USUAL_ANSWER_LENGTH
 from pipeline.schema import Count, Number, ShareBelowOne
+
+#: A few gold answers are whole sentences in any collection, and such spans are seldom right.
+_LONG_ANSWERS = 0.05
 
 
 def build(
@@ -34,7 +38,7 @@ def build(
     hidden: Count | None = None,
     dropout: ShareBelowOne = 0.0,
     n_best: Annotated[Count, pydantic.Field(le=1000)] = 5,
-    max_answer_length: Count = 30,
+    max_answer_length: Count = USUAL_ANSWER_LENGTH,
     null_threshold: Number = 0.0,
 ) -> Task:
     """
@@ -59,6 +63,14 @@ def build(
         raise InputError(
             "model.null_threshold: this model always gives an answer. To let it give none, set "
             f"data.features.{name}.unanswerable to true, and prepare the data again."
+        )
+    manifest = spec.manifest
+    long = manifest.counters.get(counters.LONG_ANSWER, 0)
+    questions = manifest.rows_read - manifest.rejected - manifest.filtered
+    if max_answer_length == USUAL_ANSWER_LENGTH and long > _LONG_ANSWERS * questions:
+        raise InputError(
+            f"model.max_answer_length: {long:,} of {questions:,} questions have an answer of more "
+            f"than {USUAL_ANSWER_LENGTH} tokens, which the model could never give. Raise this key."
         )
     ids, encoder = spec.inputs[name], WindowEncoder(info)
     is_sep = ops.cast(ops.equal(ids, FIRST_KNOWN_ID + encoder.special[SEP]), "int32")

@@ -13,7 +13,7 @@ from pipeline import counters, schema
 from pipeline.errors import InputError
 from pipeline.features import public
 from pipeline.features.base import Feature
-from pipeline.features.categorical import MAX_HASH_BUCKETS
+from pipeline.features.categorical import MAX_HASH_BUCKETS, SMALL_SHARE
 from pipeline.features.sequence import MAX_LENGTH
 from pipeline.questions import windows
 from pipeline.questions.question import Question
@@ -30,7 +30,7 @@ class Windows(Feature):
         hash_buckets: Without a vocabulary, whole words are hashed into this many ids.
         lowercase: By default true, unless the vocabulary has capitals.
         max_length: Tokens in a window, with the question.
-        stride: Tokens from one window's start to the next.
+        stride: Tokens from one window's start to the next. If absent, 128 or half its context.
         max_question_length: A longer question is cut. If absent, 64 or half a window.
         unanswerable: Whether a model may give no answer. By default, whether train asks for that.
     """
@@ -41,7 +41,7 @@ class Windows(Feature):
     hash_buckets: Annotated[schema.Count, pydantic.Field(ge=8, le=MAX_HASH_BUCKETS)] | None = None
     lowercase: bool | None = None
     max_length: Annotated[schema.Count, pydantic.Field(ge=8, le=MAX_LENGTH)] = 384
-    stride: schema.Count = 128
+    stride: schema.Count | None = None
     max_question_length: schema.Count | None = None
     unanswerable: bool | None = None
 
@@ -83,11 +83,7 @@ class Windows(Feature):
         for row, question in enumerate(map(Question.parse, examples.field(name).to_pylist())):
             every += (own := cut(question))
             sizes[row] = len(own)
-            is_held = any(window.answer[0] for window in own)
-            counts[counters.EXTRA_WINDOWS] += len(own) - 1
-            counts[counters.UNANSWERABLE] += not question.answers
-            counts[counters.INSIDE_TOKEN] += any(max(window.trim) > 0 for window in own)
-            counts[counters.IN_NO_WINDOW] += bool(question.answers) and not is_held
+        counts.update(cut.counts)
         rows = np.arange(len(examples)).repeat(sizes)
         fields = {field.name: examples.field(field.name).take(rows) for field in examples.type}
         # Only a question's first window holds its text, which so marks where it begins.
@@ -97,6 +93,21 @@ class Windows(Feature):
         for suffix, values in zip(suffixes, zip(*every, strict=True), strict=True):
             fields[name + suffix] = _lists(values)
         return pa.StructArray.from_arrays(list(fields.values()), list(fields)), rows
+
+    def check_cuts(self, key: str, counts: Counter[str], questions: int) -> None:
+        """Stops unless the windows hold nearly all that `expand` has counted."""
+        if (lost := counts[counters.IN_NO_WINDOW]) > SMALL_SHARE * questions:
+            raise InputError(
+                f"{key}.max_length: {lost:,} of {questions:,} questions have no window that holds "
+                "their answer whole, so a model could neither learn nor give it. Raise this key, "
+                "or lower stride."
+            )
+        lost = counts[counters.CUT_QUESTION]
+        if lost > SMALL_SHARE * questions and not self.max_question_length:
+            raise InputError(
+                f"{key}.max_question_length: {lost:,} of {questions:,} questions have more than "
+                f"its default of {self._question_length} tokens, and would lose their ends. Set it."
+            )
 
     def summarize(self, stored: pa.Array) -> pa.Table:
         questions = map(Question.parse, stored.to_pylist())

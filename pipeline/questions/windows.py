@@ -5,11 +5,13 @@
 
 import functools
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from pipeline import counters
 from pipeline.questions.question import Answer, Question
 from pipeline.tokenizers import wordpiece
 
@@ -19,6 +21,10 @@ SPECIAL = (PAD, CLS, SEP)
 #: A record holds a window's ids under the feature's name, and the rest under that with these.
 OFFSETS, ANSWER, TRIM, QUESTION = "/offsets", "/answer", "/trim", "/question"
 
+#: The default of `model.max_answer_length`.
+USUAL_ANSWER_LENGTH = 30
+
+_USUAL_STRIDE = 128
 _KEPT_CONTEXTS = 1 << 14
 
 
@@ -29,7 +35,8 @@ class Window(NamedTuple):
         ids: Of its tokens, without padding.
         offsets: Where each token starts and ends in the context, or 0 and 0 if it is not of that.
         answer: The first and the last token of a gold answer, or [CLS] if it holds none whole.
-        trim: How many characters of those two lie outside the answer.
+            Where no window holds one whole, the one that holds most has that part.
+        trim: How many characters of those two lie outside the answer. Below 0, the answer goes on.
     """
 
     ids: np.ndarray
@@ -65,36 +72,65 @@ class Tokenizer:
 
 
 class Cutter:
-    """Windows start `stride` tokens apart, or closer where that would skip some of the context."""
+    """Windows start `stride` tokens apart, or closer where that would skip some of the context.
+
+    Without a `stride` they overlap by half at least, so any answer of that length is whole in one.
+
+    Attributes:
+        counts: The manifest's counters, for the questions so far.
+    """
 
     def __init__(
-        self, tokenizer: Tokenizer, max_length: int, stride: int, max_question_length: int
+        self, tokenizer: Tokenizer, max_length: int, stride: int | None, max_question_length: int
     ) -> None:
         self._tokenizer, self._max_length = tokenizer, max_length
         self._stride, self._max_question_length = stride, max_question_length
         self._context = functools.lru_cache(_KEPT_CONTEXTS)(tokenizer)  # Questions share them.
+        self.counts = Counter[str]()
 
     def __call__(self, question: Question) -> list[Window]:
         cls, sep = ([self._tokenizer.special[token]] for token in (CLS, SEP))
-        asked = self._tokenizer(question.text)[: self._max_question_length, 0]
-        head = np.concatenate([cls, asked, sep])
+        asked = self._tokenizer(question.text)[:, 0]
+        head = np.concatenate([cls, asked[: self._max_question_length], sep])
         room, tokens = self._max_length - len(head) - 1, self._context(question.context)
-        step = min(self._stride, room)
+        step = min(self._stride or min(_USUAL_STRIDE, (room + 1) // 2), room)
         spans = [(answer, *_covering(tokens, answer)) for answer in question.answers]
-        windows = []
-        for begin in range(0, max(len(tokens) - room, 0) + step, step):
+        spans = [(answer, first, last) for answer, first, last in spans if first <= last]
+        begins, windows = np.arange(0, max(len(tokens) - room, 0) + step, step), []
+
+        def labelled(window: Window, answer: Answer, first: int, last: int) -> Window:
+            place = first + len(head), last + len(head)
+            whole = window.characters(*place)
+            trim = answer.start - whole.start, whole.stop - answer.end
+            return window._replace(answer=place, trim=trim)
+
+        for begin in begins.tolist():
             own = tokens[begin : begin + room]
             offsets = np.zeros((len(head) + len(own) + 1, 2), np.int32)
             offsets[len(head) : -1] = own[:, 1:]
             window = Window(np.concatenate([head, own[:, 0], sep]), offsets)
             for answer, first, last in spans:
-                if begin <= first <= last < begin + room:
-                    place = first - begin + len(head), last - begin + len(head)
-                    whole = window.characters(*place)
-                    trim = answer.start - whole.start, whole.stop - answer.end
-                    window = window._replace(answer=place, trim=trim)
+                if begin <= first and last < begin + room:
+                    window = labelled(window, answer, first - begin, last - begin)
                     break
             windows.append(window)
+        is_answer_cut = bool(question.answers) and not any(window.answer[0] for window in windows)
+        if is_answer_cut and spans:  # With [CLS] in every window, it would teach "no answer".
+            answer, first, last = spans[0]
+            firsts, lasts = np.maximum(first - begins, 0), np.minimum(last - begins, room - 1)
+            best = int(np.argmax(lasts - firsts))
+            windows[best] = labelled(windows[best], answer, int(firsts[best]), int(lasts[best]))
+        length = min((last - first + 1 for _, first, last in spans), default=0)
+        self.counts.update(
+            {
+                counters.EXTRA_WINDOWS: len(windows) - 1,
+                counters.UNANSWERABLE: int(not question.answers),
+                counters.INSIDE_TOKEN: int(any(max(window.trim) > 0 for window in windows)),
+                counters.IN_NO_WINDOW: int(is_answer_cut),
+                counters.CUT_QUESTION: int(len(asked) > self._max_question_length),
+                counters.LONG_ANSWER: int(length > USUAL_ANSWER_LENGTH),
+            }
+        )
         return windows
 
 

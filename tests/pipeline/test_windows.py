@@ -12,7 +12,8 @@ from pipeline.errors import InputError
 from pipeline.questions.question import Answer, Question
 from pipeline.questions.windows import Cutter, Tokenizer
 from pipeline.reader import Reader
-from pipeline.run import prepare
+from pipeline.run import prepare, summary
+from training.experiment import Experiment
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "b", "c", "d", "e", "un", "##do", "?"]
 
@@ -91,15 +92,15 @@ def test_every_gold_answer_of_xquad_decodes_to_its_own_text(
     assert widened == manifest.counters.get("questions/answer_inside_token", 0) < 12
 
 
-def write(folder, **data):
-    context = " ".join("abcde" * 3)
+def write(folder, lengths=(1, 2) * 20, question="a?", context="abcde" * 3, **data):
+    context = " ".join(context)
     qas = [
         {
             "id": n,
-            "question": "a?",
-            "answers": [{"text": context[: 1 + n % 4 * 2], "answer_start": 0}],
+            "question": question,
+            "answers": [{"text": context[: 2 * length - 1], "answer_start": 0}],
         }
-        for n in range(40)
+        for n, length in enumerate(lengths)
     ]
     text = json.dumps({"data": [{"paragraphs": [{"context": context, "qas": qas}]}]})
     (folder / "squad.json").write_text(text)
@@ -119,7 +120,42 @@ def test_a_questions_windows_share_a_split_and_a_client(tmp_path):
                 ids.append(int(question.id))
     assert sorted(ids) == list(range(40))
     assert manifest.counters["questions/extra_windows"] == 160
-    assert manifest.warnings[0].startswith("10 questions have no window that holds their answer")
+
+
+def test_by_default_windows_overlap_by_half():
+    context = " ".join("a" * 40)
+    for start in range(0, 70, 2):
+        windows = cut(context, [("a a a a a a", start)], max_length=16, stride=None)
+        assert any(window.answer[0] and window.trim == (0, 0) for window in windows)
+
+
+def test_an_answer_that_fits_no_window_is_not_taught_as_no_answer():
+    context = "a b c d e a b"
+    (window,) = (w for w in cut(context, [("b c d e", 2)]) if w.answer[0])
+    assert context[window.characters(*window.answer)] == "c d e"
+    assert context[window.characters(*window.answer, window.trim)] == "b c d e"
+
+
+def test_few_answers_may_fit_no_window(tmp_path):
+    manifest = prepare(write(tmp_path, [4, *[1] * 99]), tmp_path / "few")
+    assert "no window holds whole: 1." in summary(manifest)
+    with pytest.raises(InputError, match=r"qa\.max_length: 2 of 100 questions have no window"):
+        prepare(write(tmp_path, [4, 4, *[1] * 98]), tmp_path / "many")
+
+
+def test_questions_are_cut_only_on_request(tmp_path):
+    config = write(tmp_path, [1] * 9, "a b c d e?")
+    with pytest.raises(InputError, match=r"qa\.max_question_length: 9 of 9 questions"):
+        prepare(config, tmp_path / "data")
+    asked = load_config(config, ["data.features.qa.max_question_length=2"])
+    assert "and lose their ends: 9." in summary(prepare(asked, tmp_path / "data"))
+
+
+def test_a_model_that_could_not_give_the_answers_is_refused(tmp_path):
+    config = write(tmp_path, [31] * 9, context="abcde" * 8, features={"qa": "windows"})
+    prepare(config, tmp_path / "data")
+    with pytest.raises(InputError, match=r"model\.max_answer_length: 9 of 9 questions"):
+        Experiment.open(load_config({"model": "span_qa"}), tmp_path / "data")
 
 
 @pytest.mark.parametrize(
