@@ -1,17 +1,32 @@
 """A barrier: merges the train shards' summaries, and drafts the manifest."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
 
 from pipeline import counters
-from pipeline.features import vocabulary
+from pipeline.features import cuts
 from pipeline.features.categorical import Categorical, lender_of
+from pipeline.features.windows import Windows
 from pipeline.job import example_weights, layout
 from pipeline.job.messages import Job, Key, Message
 from pipeline.job.stages.deal import Dealt
 from pipeline.job.stages.gather import Shard, summarized
 from pipeline.job.stages.group import Grouped
-from pipeline.manifest import SPLITS, FeatureInfo, Manifest, Split
+from pipeline.manifest import SPLITS, Coverage, FeatureInfo, Manifest, Split
+
+
+@dataclasses.dataclass(frozen=True)
+class _Summaries:
+    """Those of one column, a shard at a time, as often as they are asked for."""
+
+    shards: list[Shard]
+    name: str
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        return (shard.summaries[self.name].table() for shard in self.shards)
 
 
 def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Message]:
@@ -28,7 +43,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         name: FeatureInfo(
             type=feature.type,
             missing=sum(shard.missing[name] for shard in train),
-            **feature.describe((s.summaries[name].table() for s in train), census.types.get(name)),
+            **feature.describe(_Summaries(train, name), census.types.get(name)),
         )
         for name, feature in summarized(config).items()
     }
@@ -53,11 +68,10 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         mean_weight = example_weights.mean(weight.name, weights)
         warnings += example_weights.review(weight.name, weights)
     expanded = sum((shard.counts for shard in shards), Counter[str]())
-    if lost := expanded[counters.IN_NO_WINDOW]:
-        warnings.append(
-            f"{lost:,} questions have no window that holds their answer whole, so a model can "
-            "neither learn nor give it. Raise the feature's max_length, or lower its stride."
-        )
+    for name, feature in config.features.items():
+        if isinstance(feature, Windows):
+            questions = sum(shard.examples for shard in shards) - expanded[counters.EXTRA_WINDOWS]
+            feature.check_cuts(f"data.features.{name}", expanded, questions)
     manifest = Manifest(
         config=config.model_dump(mode="json"),
         sources=census.sources,
@@ -71,6 +85,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         filtered=sum(counters.dropped(census.counters).values()),
         counters=census.counters | dict(sorted(expanded.items())),
         features=features,
+        coverage=dict(_coverage(job, shards, features)),
         label=label,
         example_weight=config.example_weight,
         example_weight_mean=mean_weight,
@@ -81,16 +96,34 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
 
 
 def _shared_vocabularies(job: Job, train: list[Shard]) -> dict[str, list[str]]:
-    features = job.config.features
+    features = summarized(job.config)
     found: dict[str, list[str]] = {}
     for name in {lender for lender in map(lender_of, features.values()) if lender is not None}:
         lender = features[name]
         assert isinstance(lender, Categorical)
         members = [name, *(other for other, each in features.items() if lender_of(each) == name)]
         counts = (shard.summaries[member].table() for member in members for shard in train)
-        shared = vocabulary.commonest(counts, lender.max_size, lender.min_count)
-        found |= dict.fromkeys(members, shared)
+        found |= dict.fromkeys(members, lender.choose(counts))
     return found
+
+
+def _coverage(
+    job: Job, shards: list[Shard], features: dict[str, FeatureInfo]
+) -> Iterator[tuple[str, dict[str, Coverage]]]:
+    for name, feature in summarized(job.config).items():
+        if not isinstance(feature, Categorical):
+            continue
+        info = features[name]
+        if info.vocabulary is None and info.max_length is None:
+            continue
+        found = {
+            split: feature.coverage(_Summaries(own, name), info)
+            for split in SPLITS
+            if (own := [s for s in shards if s.split == split and name in s.summaries])
+        }
+        section = "features" if name in job.config.features else "history"
+        cuts.check(f"data.{section}.{name}", feature, info, found["train"])
+        yield name, found
 
 
 def _split(split: str, shards: list[Shard], groups: list[Grouped], group_count: int) -> Split:

@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 from pipeline import indexes
 from pipeline.data_config import DataConfig
 from pipeline.features.base import Feature
+from pipeline.features.categorical import Categorical
 from pipeline.features.numbers import Numeric
+from pipeline.features.sequence import Sequence
 from pipeline.job import client_ids, encoding, layout, spills
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill, SpillWriter
@@ -23,7 +25,7 @@ from pipeline.partitions.base import Runs
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """A written shard. Only train's have `missing` and `summaries`, by column."""
+    """A written shard. Outside train, only lists and texts have `missing` and `summaries`."""
 
     split: str
     file: str
@@ -66,7 +68,9 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
 
     missing, summaries, fragments = {}, {}, {}
     with spills.writing(job.layout.scratch("gather", *key)) as spill:
-        for name, feature in summarized(config).items() if split == "train" else ():
+        for name, feature in summarized(config).items():
+            if split != "train" and not (isinstance(feature, Sequence) and name in config.features):
+                continue
             missing[name] = rows.field(name).null_count
             summaries[name] = spill.add_table(feature.summarize(rows.field(name)))
         if config.client:
@@ -84,6 +88,8 @@ def summarized(config: DataConfig) -> dict[str, Feature]:
     found = dict(config.features)
     for name, history in (config.history or {}).items():
         found[name] = history.feature(config.features)
+    if not config.label:
+        found |= {n: f.without_label() for n, f in found.items() if isinstance(f, Categorical)}
     if config.label and config.label.type == "number":
         found[config.label.column] = Numeric(type="numeric")
     if weight := config.weight_column():
