@@ -13,6 +13,7 @@ from pipeline.config import ConfigLike, describe_differences, differences, load_
 from pipeline.counters import dropped
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
+from pipeline.features import cuts
 from pipeline.job.layout import REJECTED, Layout
 from pipeline.job.opening import open_job, source_paths
 from pipeline.job.output import DatasetFolder, names_in
@@ -119,7 +120,8 @@ def _run(
 
 def _check_is_current(manifest: Manifest, data: DataConfig, folder: DatasetFolder) -> None:
     root = folder.path
-    if changed := differences(manifest.config, data.model_dump(mode="json"), "data"):
+    wanted = data.model_dump(mode="json")
+    if changed := differences(manifest.config_beside(wanted), wanted, "data"):
         raise InputError(
             f"{root} was prepared from another `data` section: {describe_differences(changed)}. "
             f"{_AGAIN}"
@@ -140,7 +142,8 @@ def summary(manifest: Manifest) -> str:
         clients = f"{split.clients:,} client{'s' * (split.clients != 1)}" if split.clients else ""
         lines.append((name, split.examples, clients))
     width = len(f"{manifest.rows_read:,}")
-    return "\n".join(f"{name:<10}  {n:>{width},}  {note}".rstrip() for name, n, note in lines)
+    table = (f"{name:<10}  {n:>{width},}  {note}".rstrip() for name, n, note in lines)
+    return "\n".join([*table, *cuts.sentences(manifest)])
 
 
 def command(argv: Sequence[str]) -> int:

@@ -14,6 +14,7 @@ from launch.inspection.sizes import ClientSizes, client_sizes
 from launch.inspection.skew import LabelSkew, label_skew
 from launch.terminal import plural, shorten, table, visible
 from pipeline import counters
+from pipeline.features import cuts
 from pipeline.job import layout
 from pipeline.manifest import Manifest
 
@@ -90,6 +91,7 @@ def _features(found: Inspection) -> Iterator[str]:
         described = "; ".join(_fact(*fact) for fact in facts.items())
         lines.append((shorten(name, 40), info.type, *missing, described))
     yield table(lines, right={2, 3})
+    yield from map(visible, cuts.sentences(found.manifest))
 
 
 def _fact(key: str, value: Any) -> str:

@@ -12,6 +12,7 @@ from launch.report.runs import Run
 from launch.report.series import gather, grouped
 from launch.terminal import plural
 from pipeline import config_yaml
+from pipeline.features import cuts
 
 
 def render(runs: Sequence[Run]) -> str:
@@ -51,6 +52,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {
         "commas": "{:,}".format,
         "compact": lambda count: show_count(float(f"{count:.2g}") if count >= 1000 else count),
+        "cuts": cuts.sentences,
         "epsilon": privacy.show_epsilon,
         "number": _number,
         "plural": plural,

@@ -5,7 +5,6 @@ import dataclasses
 import logging
 import re
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 
 from pipeline import tfrecord
 from pipeline.errors import InputError
+from pipeline.features.cuts import Overlong
 from pipeline.job import encoding
 from pipeline.job.rows import steps
 from pipeline.job.rows.batch import Batch, Tally
@@ -63,6 +63,7 @@ class NewRows:
             table, self._steps = steps.open_rows(self._settings, self._inputs)
             self._table = table.keeping(self._inputs, self._settings.kept)
         self._manifest, self._tally, self._unseen = manifest, Tally(), Unseen(manifest)
+        self._overlong = Overlong(manifest, self._settings.features)
         known = {source.sha256 for source in manifest.sources}
         is_chosen = any(each.strip().startswith("data.transform") for each in overrides)
         code = self._settings.transform and self._settings.transform.path
@@ -89,7 +90,7 @@ class NewRows:
                     pieces = list(self._table.cut(input, f"{scratch}/"))
                 for piece in pieces:
                     yield self._read(input, piece)
-        for warning in self._unseen.warnings():
+        for warning in filter(None, (*self._unseen.warnings(), self._overlong.warning())):
             log.warning("%s", warning)
         for side in self._steps.sides:
             unmatched = self._tally.counts[f"join/{side.name}/unmatched"]
@@ -126,8 +127,9 @@ class NewRows:
             for batch in self._steps.apply(rows, base.PIECE_BYTES, self._tally):
                 done, examples, numbers = 0, self._examples(batch), batch.numbers
                 self._unseen.add(examples)
+                self._overlong.add(examples)
                 for name, feature in self._settings.features.items():
-                    if expanded := feature.expand(name, examples, Counter()):
+                    if expanded := feature.expand(name, examples, self._overlong.counts):
                         examples, numbers = expanded[0], numbers[expanded[1]]
                 for framed in encoding.encode(examples):
                     records = pc.binary_slice(framed, tfrecord.HEADER.size, -tfrecord.FOOTER.size)
