@@ -12,6 +12,7 @@ from models import freezing, naming, tables
 from models.heads import Head, Sums
 from models.media import Findings, Media
 from models.recipe import Recipe
+from pipeline.encoders.base import Encoder
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
@@ -81,6 +82,10 @@ class Task:
 
     def study(self, reader: Reader) -> None:
         """Learns what training or scoring must know of a dataset. Prediction does without."""
+
+    def serving_encoders(self) -> dict[str, Encoder]:
+        """Those that `predict` and an export use in place of the dataset's, by feature."""
+        return {}
 
     def require(self, use: Use, key: str) -> None:
         """Refuses the config's `key`, or a flag, if it asks for what the model is unfit for."""

@@ -26,7 +26,7 @@ class RawInputs:
     """
 
     def __init__(self, manifest: Manifest, encoders: Mapping[str, Encoder]) -> None:
-        self._features, self._encoders = manifest.features, encoders
+        self._features, self.encoders = manifest.features, encoders
         config = manifest.config
         self._histories = config.get("history") or {}
         # Nothing records which features came through these steps, and so had other markers.
@@ -37,7 +37,7 @@ class RawInputs:
 
     @property
     def tables(self) -> list[tf.lookup.StaticHashTable]:
-        return [each.table for each in self._encoders.values() if each.table is not None]
+        return [each.table for each in self.encoders.values() if each.table is not None]
 
     @property
     def specs(self) -> dict[str, tf.TensorSpec]:
@@ -45,7 +45,7 @@ class RawInputs:
         return {name: self._spec(feature) for feature, name in self.names.items()}
 
     def parse(self, records: tf.Tensor) -> dict[str, Any]:
-        return tf.io.parse_example(records, {n: e.stored for n, e in self._encoders.items()})
+        return tf.io.parse_example(records, {n: e.stored for n, e in self.encoders.items()})
 
     def from_stored(self, stored: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         """For values that a source has read, and so are clean already."""
@@ -58,13 +58,13 @@ class RawInputs:
         stored = {}
         for feature, name in self.names.items():
             values = columns[name]
-            if isinstance(self._encoders[feature].stored, tf.io.RaggedFeature):
+            if isinstance(self.encoders[feature].stored, tf.io.RaggedFeature):
                 values = tf.RaggedTensor.from_tensor(values)
             stored[feature] = self._clean(feature, values)
         return self.from_stored(stored)
 
     def _spec(self, feature: str) -> tf.TensorSpec:
-        encoder, name = self._encoders[feature], self.names[feature]
+        encoder, name = self.encoders[feature], self.names[feature]
         if self._features[feature].shape:
             return tf.TensorSpec([None, *encoder.spec.shape], tf.uint8, name)
         shape = getattr(encoder.stored, "shape", [None])  # A list has any length.
@@ -75,7 +75,7 @@ class RawInputs:
             return values
         if feature in self._histories:  # Of other lists, the first items count.
             values = values[:, -self._histories[feature]["length"] :]
-        return self._encoders[feature](values)
+        return self.encoders[feature](values)
 
     def _clean(self, feature: str, values: Any) -> Any:
         if self._features[feature].type == "windows":  # Ids, and no cells of a file.
@@ -89,8 +89,11 @@ class RawInputs:
             gaps = tf.reduce_any(base.is_missing(values), axis=1, keepdims=True)
             return tf.where(gaps, base.MISSING[tf.float32], values)
         markers: Any = self.markers
+        bare = values
         if values.dtype == tf.string:
-            values = tf.strings.regex_replace(values, _OUTER_SPACES, "")
+            bare = tf.strings.regex_replace(values, _OUTER_SPACES, "")
+            values = values if self._features[feature].verbatim else bare
+            markers = list(filter(None, markers))
         else:
             kind = "integer" if values.dtype == tf.int64 else "number"
             markers = (
@@ -98,7 +101,7 @@ class RawInputs:
             )
         if not markers:
             return values
-        marked = tf.reduce_any(values[:, None] == tf.constant(markers, values.dtype), axis=1)
+        marked = tf.reduce_any(bare[:, None] == tf.constant(markers, values.dtype), axis=1)
         return tf.where(marked, tf.constant(base.MISSING[values.dtype], values.dtype), values)
 
 

@@ -69,7 +69,7 @@ def export(
             about |= {"quantized": quantize, "bytes": len(lite.content)}
             if data is not None:
                 about["measured"] = _measure(trained, weights, lite, data)
-            for feature, encoder in trained.preprocessor.features.items():
+            for feature, encoder in inputs.encoders.items():
                 name = inputs.names[feature]
                 described[name]["encoded"] = _form(lite.specs[name]) | encoder.describe()
             (draft / TFLITE).write_bytes(lite.content)

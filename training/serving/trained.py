@@ -71,7 +71,7 @@ class Trained:
         return max(min(most, _BATCH_BYTES // self.preprocessor.example_bytes), 1)
 
     def raw_inputs(self) -> RawInputs:
-        return RawInputs(self.manifest, self.preprocessor.features)
+        return RawInputs(self.manifest, self.preprocessor.features | self.task.serving_encoders())
 
     def origin(self, step: int) -> dict[str, Any]:
         """What a file that is made from a checkpoint says of it."""
