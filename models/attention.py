@@ -6,6 +6,11 @@ import numpy as np
 from keras import layers, ops
 
 from pipeline.errors import InputError
+from pipeline.features.cuts import is_sized_by_data
+from pipeline.manifest import Manifest
+
+#: BERT's. Beyond it, the scores of all pairs of places soon fill a machine's memory.
+_USUAL_MAX_LENGTH = 512
 
 
 class _Positions(layers.Layer):
@@ -36,6 +41,17 @@ class _SelfAttention(layers.Layer):
 
     def compute_output_shape(self, x_shape: tuple[int, ...]) -> tuple[int, ...]:
         return x_shape
+
+
+def check_length(manifest: Manifest, text: str) -> None:
+    """Refuses a costly length that nobody chose."""
+    length = manifest.features[text].max_length or 0
+    if length > _USUAL_MAX_LENGTH and is_sized_by_data(manifest, text, "max_length"):
+        raise InputError(
+            f"data.features.{text}.max_length: train has texts of {length:,} tokens, and the cost "
+            f"of attention grows with the square of that. Set this key: to {length} to read them "
+            f"whole, or lower, as to {_USUAL_MAX_LENGTH}, to read the start of each."
+        )
 
 
 def transform(

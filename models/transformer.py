@@ -6,7 +6,7 @@ Vaswani et al. 2017, "Attention Is All You Need", arXiv:1706.03762.
 import keras
 from keras import layers, ops
 
-from models.attention import transform
+from models.attention import check_length, transform
 from models.backbones import Backbone, refuse_own_keys
 from models.pooling import Pooling
 from models.spec import Spec
@@ -52,6 +52,7 @@ def build(
             )
         parts.append(Backbone(backbone, spec, texts[0], added=2).summarize(spec.inputs[texts[0]]))
     for number, name in enumerate(texts if backbone is None else ()):
+        check_length(spec.manifest, name)
         x = transform(
             spec.embed(name, embedding_size),
             ops.not_equal(spec.inputs[name], MISSING_ID),

@@ -5,9 +5,9 @@
 
 from typing import Any
 
-from models.attention import transform
+from models.attention import check_length, transform
 from models.language.config import Samples
-from models.language.task import language_task
+from models.language.task import language_task, text_of
 from models.spec import Spec
 from models.task import Task
 from pipeline.schema import Count, ShareBelowOne, Text
@@ -38,6 +38,8 @@ def build(
         samples: The texts that a run writes.
         bigram: Whether to score a bigram model too.
     """
+
+    check_length(spec.manifest, text_of(spec, text))
 
     def network(x: Any) -> Any:
         return transform(x, None, blocks=blocks, heads=heads, hidden=hidden, dropout=dropout)

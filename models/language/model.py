@@ -46,6 +46,7 @@ class LanguageModel(keras.Model):
         at_end = ops.logical_and(tokens.counted(ids), ops.equal(ids, tokens.BOUNDARY))
         state = ops.sum(states * ops.expand_dims(ops.cast(at_end, states.dtype), -1), axis=1)
         # Training has seen no place beyond `max_length`, so a text that fills it can only end.
+        # `PromptEncoder` shortens a prompt that should go on.
         ending = np.where(np.arange(self._size) == tokens.BOUNDARY, 0, NEVER).astype(np.float32)
         return ops.where(ops.any(at_end, axis=1, keepdims=True), self._softmax(state), ending)
 

@@ -1,7 +1,6 @@
 """The task of predicting each token of a text from those before it."""
 
 import functools
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,13 +15,20 @@ from models.language.model import SCORING, LanguageModel, Network, scores
 from models.media import Findings, Media, Text
 from models.spec import Spec
 from models.task import Task, Weights
+from pipeline.encoders.base import Encoder
+from pipeline.encoders.text import PromptEncoder
 from pipeline.errors import InputError, suggest
+from pipeline.features.categorical import CHEAP_SIZE, SMALL_SHARE
+from pipeline.features.cuts import is_sized_by_data
+from pipeline.features.sequence import CHEAP_LENGTH
+from pipeline.features.text import ENOUGH_UNKNOWN
+from pipeline.manifest import Manifest
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 
-log = logging.getLogger("fedbeam")
-
 _STUDY_BYTES = 2 << 20
+#: A step holds so many logits for each text: 1 GiB in a batch of 32, and again as gradients.
+_MOST_LOGITS = 1 << 23
 
 
 def language_task(
@@ -36,15 +42,17 @@ def language_task(
     bigram: bool,
 ) -> Task:
     """The keywords are the keys that all families have."""
-    text = _text_of(spec, text)
+    text = text_of(spec, text)
     if sampled_softmax and sampled_softmax >= spec.sizes[text]:
         raise InputError(
             f"model.sampled_softmax: there are only {spec.sizes[text]:,} tokens, so this would "
             "cost more than the full softmax. Draw fewer, or remove this key."
         )
+    _check_unknown(spec.manifest, text)
+    if not sampled_softmax:
+        _check_logits(spec.manifest, text)
     model = LanguageModel(spec, text, width, network, sampled_softmax)
-    head = tokens.TokenHead(spec.manifest.features[text])
-    return LanguageTask(model, head, text, samples or Samples(), bigram=bigram)
+    return LanguageTask(model, spec.manifest, text, samples or Samples(), bigram=bigram)
 
 
 class LanguageTask(Task):
@@ -55,13 +63,14 @@ class LanguageTask(Task):
     def __init__(
         self,
         model: LanguageModel,
-        head: tokens.TokenHead,
+        manifest: Manifest,
         text: str,
         samples: Samples,
         *,
         bigram: bool,
     ) -> None:
-        super().__init__(model, head)
+        super().__init__(model, tokens.TokenHead(manifest.features[text]))
+        self._manifest = manifest
         self._text, self._samples, self._wants_bigram = text, samples, bigram
         self._bigram: Bigram | None = None
 
@@ -76,6 +85,14 @@ class LanguageTask(Task):
         self._prompts = np.repeat(prompts, self._samples.count, axis=0)
         if self._wants_bigram and reader.manifest.splits["train"].examples:
             self._bigram = Bigram(self._train_ids(reader), self.head.width)
+
+    def serving_encoders(self) -> dict[str, Encoder]:
+        manifest, info = self._manifest, self._manifest.features[self._text]
+        is_whole = not manifest.config["features"][self._text]["max_length"] and not (
+            manifest.coverage and manifest.coverage[self._text]["train"].cut_rows
+        )
+        # Where train's longest texts just fill max_length, they all ended there, so a prompt does.
+        return {self._text: PromptEncoder(info, (info.max_length or 1) - (not is_whole))}
 
     def metric_sums(self, weights: Weights, batch: Batch) -> dict[str, Any]:
         return self._sums(self.outputs(weights, batch.features | {SCORING: batch.weight}), batch)
@@ -137,7 +154,7 @@ class _Compiled(keras.Model):
         return self._function(inputs)
 
 
-def _text_of(spec: Spec, named: str | None) -> str:
+def text_of(spec: Spec, named: str | None) -> str:
     features = spec.manifest.features
     texts = [name for name, info in features.items() if info.type == "text"]
     if label := spec.manifest.label:
@@ -162,15 +179,31 @@ def _text_of(spec: Spec, named: str | None) -> str:
         )
     if not info.vocabulary:
         raise InputError(f"{key}: train has no token to predict. Check the column, and min_count.")
-    if not info.tokenizer and _keeps_all(spec.manifest.config["features"][text], info.vocabulary):
-        log.warning(
-            "%s: the vocabulary holds every word of train, so the model learns that no word is "
-            "ever new, and held-out perplexity will be poor. Set min_count: 2.",
-            key,
-        )
     return text
 
 
-def _keeps_all(keys: dict[str, Any], vocabulary: list[str]) -> bool:
-    is_learnt = not keys.get("vocabulary")
-    return is_learnt and keys["min_count"] == 1 and len(vocabulary) < keys["max_size"]
+def _check_unknown(manifest: Manifest, text: str) -> None:
+    held_out = dict((manifest.coverage or {}).get(text, {}))
+    if not held_out or held_out.pop("train").unknown:
+        return
+    unknown = sum(split.unknown for split in held_out.values())
+    values = sum(split.values for split in held_out.values())
+    if unknown >= max(ENOUGH_UNKNOWN, SMALL_SHARE * values):
+        raise InputError(
+            f"data.features.{text}.min_count: {unknown:,} of {values:,} held-out tokens are "
+            "unknown and none of train's is, so the model would learn that no token is ever new. "
+            "Raise this key or shorten the vocabulary, until train's rarest tokens are left out."
+        )
+
+
+def _check_logits(manifest: Manifest, text: str) -> None:
+    info = manifest.features[text]
+    size, length = len(info.vocabulary or ()), info.max_length or 1
+    large = {"max_size": size > CHEAP_SIZE, "max_length": length > CHEAP_LENGTH}
+    for key in large if size * length > _MOST_LOGITS else ():
+        if large[key] and is_sized_by_data(manifest, text, key):
+            raise InputError(
+                f"data.features.{text}.{key}: train has {size:,} different tokens and texts of "
+                f"{length:,}, for which a full softmax takes {size * length >> 18:,} MiB a text. "
+                "Set this key to what you can afford, or set model.sampled_softmax."
+            )

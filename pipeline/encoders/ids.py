@@ -76,8 +76,11 @@ class MultiEncoder(IdEncoder):
         self.spec = tf.TensorSpec([info.max_length], self._item.spec.dtype)
 
     def __call__(self, values: tf.RaggedTensor) -> tf.Tensor:
-        ids = values.with_values(self._item(values.values))
-        return ids.to_tensor(self._padding, shape=[None, *self.spec.shape])
+        return self.ids(values).to_tensor(self._padding, shape=[None, *self.spec.shape])
+
+    def ids(self, values: tf.RaggedTensor) -> tf.RaggedTensor:
+        """Those of all the items."""
+        return values.with_values(self._item(values.values))
 
     def describe(self) -> dict[str, Any]:
         return self._item.describe()

@@ -6,15 +6,38 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.encoders import base
-from pipeline.encoders.base import Encoder
+from pipeline.encoders.base import MISSING_ID, Encoder
 from pipeline.encoders.ids import MultiEncoder
 from pipeline.encoders.wordpiece import WordPieceEncoder
 from pipeline.manifest import FeatureInfo
 from pipeline.tokenizers import characters, words
 
 
-def text_encoder(info: FeatureInfo) -> Encoder:
+def text_encoder(info: FeatureInfo) -> "WordPieceEncoder | _SplitEncoder":
     return WordPieceEncoder(info) if info.tokenizer == "wordpiece" else _SplitEncoder(info)
+
+
+class PromptEncoder(Encoder):
+    """A text that a language model is to continue. One of over `longest` tokens keeps its end.
+
+    That is its last `max_length` - 1 tokens, as the next needs a place too.
+    """
+
+    stored = base.single(tf.string)
+
+    def __init__(self, info: FeatureInfo, longest: int) -> None:
+        self._text, self._longest = text_encoder(info), longest
+        self.spec, self.table = self._text.spec, self._text.table
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        ids, length = self._text.ids(values), self.spec.shape[0]
+        sizes = ids.row_lengths()
+        dropped = tf.where(sizes > self._longest, sizes - (length - 1), tf.zeros_like(sizes))
+        ends = tf.ragged.range(ids.row_starts() + dropped, ids.row_limits())
+        return tf.gather(ids.values, ends).to_tensor(MISSING_ID, shape=[None, length])
+
+    def describe(self) -> dict[str, Any]:
+        return {**self._text.describe(), "longest_prompt": self._longest}
 
 
 class _SplitEncoder(MultiEncoder):
@@ -26,9 +49,9 @@ class _SplitEncoder(MultiEncoder):
         super().__init__(info)
         self._tokenizer, self._lowercase = info.tokenizer or "word", bool(info.lowercase)
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+    def ids(self, values: tf.Tensor) -> tf.RaggedTensor:
         split = split_words if self._tokenizer == "word" else split_characters
-        return super().__call__(split(values, lowercase=self._lowercase))
+        return super().ids(split(values, lowercase=self._lowercase))
 
     def describe(self) -> dict[str, Any]:
         rules = words if self._tokenizer == "word" else characters

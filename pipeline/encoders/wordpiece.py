@@ -28,10 +28,13 @@ class WordPieceEncoder(IdEncoder):
         self._most_bytes = max(len(piece.encode()) for piece in ids)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        words = split(values, lowercase=self._lowercase)[:, : self.spec.shape[0]]
-        distinct, places = tf.unique(words.values)
-        ids = words.with_values(tf.gather(self._cut(distinct), places)).merge_dims(1, 2)
+        ids = self.ids(values, self.spec.shape[0])
         return ids.to_tensor(MISSING_ID, shape=[None, *self.spec.shape])
+
+    def ids(self, values: tf.Tensor, most_words: int | None = None) -> tf.RaggedTensor:
+        words = split(values, lowercase=self._lowercase)[:, :most_words]
+        distinct, places = tf.unique(words.values)
+        return words.with_values(tf.gather(self._cut(distinct), places)).merge_dims(1, 2)
 
     def describe(self) -> dict[str, Any]:
         keys = {"lowercase": self._lowercase, "vocabulary": self._vocabulary}
