@@ -15,6 +15,7 @@ from federated.parts import Parts
 from federated.personal import Personalized
 from federated.tables.layout import RowTables
 from pipeline.errors import InputError
+from pipeline.features.cuts import is_sized_by_data
 from pipeline.manifest import Manifest
 from training import trees
 from training.optimizers import Optimizer
@@ -23,6 +24,8 @@ log = logging.getLogger("fedbeam")
 
 #: Below this many numbers in all tables together, rows save few bytes and cost much time.
 SMALL = 30_000
+#: A round does not send a larger table whole unless the config has chosen that.
+_MOST_WHOLE_ROWS = 100_000
 
 
 class Choice(NamedTuple):
@@ -66,8 +69,21 @@ def choose(
     if whole:
         report |= {"whole": whole, "whole_because": obstacles}
         names, causes = ", ".join(whole), " and ".join(obstacles)
+        for feature in (feature for name in whole for feature in tables[name].features):
+            if is_sized_by_data(manifest, feature, "max_size"):
+                _check_size(manifest, feature, causes)
         log.warning("federated: under %s, every client gets all the rows of %s.", causes, names)
     return Choice(RowTables(chosen, personal, by_client), {"tables": report})
+
+
+def _check_size(manifest: Manifest, feature: str, causes: str) -> None:
+    if (size := len(manifest.features[feature].vocabulary or ())) > _MOST_WHOLE_ROWS:
+        section = "features" if feature in manifest.config["features"] else "history"
+        raise InputError(
+            f"data.{section}.{feature}.max_size: train has {size:,} different values, and under "
+            f"{causes} every client gets and returns a vector for each. Set this key to what you "
+            "can afford, or set federated.tables: whole."
+        )
 
 
 def _obstacles(algorithm: FedAvg, settings: FederatedConfig, parts: Parts) -> list[str]:

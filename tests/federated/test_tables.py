@@ -121,6 +121,13 @@ def test_personal_rows_equal_whole_tables_where_shared_ones_cannot(ratings, tmp_
     assert (rows["bytes_down"], rows["bytes_up"]) == (whole["bytes_down"], whole["bytes_up"])
 
 
+def test_a_large_table_goes_whole_only_at_a_chosen_size(ratings, tmp_path, monkeypatch):
+    monkeypatch.setattr(choice, "SMALL", 1)
+    monkeypatch.setattr(choice, "_MOST_WHOLE_ROWS", 10)
+    with pytest.raises(InputError, match=r"features\.item\.max_size: .* under fedbuff every"):
+        train(config(algorithm="fedbuff", tables="auto"), ratings, tmp_path)
+
+
 def test_a_large_table_costs_only_the_rows_touched(make_ratings, log, tmp_path, monkeypatch):
     buckets, longest, cohorts = 1 << 18, [], []
     data = make_ratings({"type": "categorical", "hash_buckets": buckets}, split=ALL_IN_TRAIN)
