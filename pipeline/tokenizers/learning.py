@@ -1,4 +1,7 @@
-"""Learns WordPiece's pieces by joining the commonest neighbours, as Sennrich et al. 2016 do."""
+"""Learns WordPiece's pieces by joining the commonest neighbours, as Sennrich et al. 2016 do.
+
+Hugging Face's trainer gives other pieces from run to run, and takes texts where we have counts.
+"""
 
 import heapq
 import itertools
