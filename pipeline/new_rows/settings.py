@@ -126,6 +126,7 @@ def _settled(column: Column, info: FeatureInfo) -> Column:
         separator=column.separator or info.separator,
         shape=(len(info.means),) if info.means else info.shape,
         is_recent=is_dated and times.is_recent(info.scaling.mean, info.scaling.std),
+        verbatim=bool(info.verbatim),
         is_settled=True,
     )
 
