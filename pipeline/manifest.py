@@ -60,6 +60,8 @@ class FeatureInfo(_Entry):
             One that the config gave keeps its order, and word pieces that of their learning.
         hash_buckets: In place of a vocabulary, into how many ids values are hashed.
         dynamic: In place of either, the table in which training gives values their ids.
+        ending: For `categorical` and `multi`: how a whole number is written before it gets its id,
+            as `7` or as `7.0`, if the ids know only one way.
         max_length: For `multi` and `text`: how many ids an example has.
         tokenizer: For `text` whose tokens are not words.
         lowercase: For `text`: whether it is put in lower case.
@@ -83,6 +85,7 @@ class FeatureInfo(_Entry):
     vocabulary: list[str] | None = None
     hash_buckets: int | None = None
     dynamic: Dynamic | None = None
+    ending: Literal["", ".0"] | None = None
     max_length: int | None = None
     tokenizer: Literal["character", "wordpiece"] | None = None
     lowercase: bool | None = None

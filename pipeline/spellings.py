@@ -107,22 +107,29 @@ class Named:
         """Each cell's place among the values, or null."""
         encoded = cells.dictionary_encode()
         places = index_in(encoded.dictionary, self.values)
-        if places.null_count and not self.exact:
-            is_distinct = pc.is_in(encoded.dictionary, pa.array(self.distinct, cells.type))
-            unplaced = pc.if_else(pc.or_(places.is_valid(), is_distinct), None, encoded.dictionary)
-            near = index_in(rough(unplaced), self._rough)
-            if self.exact is None and near.null_count < len(near):
-                first = pc.index(near.is_valid(), True).as_py()
-                raise self._doubt(self.values[near[first].as_py()].as_py(), unplaced[first].as_py())
-            places = pc.coalesce(places, near)
+        unplaced = pc.if_else(places.is_valid(), None, encoded.dictionary)
+        if self.exact is None and (twins := self.twins(unplaced)):
+            raise InputError(
+                f"{self.key} has {twins[0]!r}, and the data has {twins[1]!r}. If such spellings "
+                f"are one value, set {self.switch} to false. If they are two, set it to true."
+            )
+        if self.exact is False:
+            places = pc.coalesce(places, self._near(unplaced))
         return places.take(encoded.indices)
 
-    def _doubt(self, named: str, held: str) -> InputError:
-        named, held = (value[:60].replace("\0", ", ") for value in (named, held))
-        return InputError(
-            f"{self.key} has {named!r}, and the data has {held!r}. If such spellings are one "
-            f"value, set {self.switch} to false. If they are two, set it to true."
-        )
+    def _near(self, cells: pa.Array) -> pa.Array:
+        if cells.null_count == len(cells):
+            return pa.nulls(len(cells), pa.int64())
+        is_distinct = pc.is_in(cells, pa.array(self.distinct, cells.type))
+        return index_in(rough(pc.if_else(is_distinct, None, cells)), self._rough)
+
+    def twins(self, others: pa.Array) -> list[str]:
+        """A value, and the first of the `others` that looks like it."""
+        near = self._near(others)
+        if (first := pc.index(near.is_valid(), True).as_py()) < 0:
+            return []
+        twins = self.values[near[first].as_py()], others[first]
+        return [each.as_py()[:60].replace("\0", ", ") for each in twins]
 
 
 def index_in(few: pa.Array, many: pa.Array) -> pa.Array:

@@ -16,6 +16,7 @@ from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.sources import kinds
 from pipeline.sources.base import Column, Kind
+from pipeline.sources.kinds.times.formats import UNITS
 
 #: A larger image is scaled to this, which keeps the first model small.
 _IMAGE_SIDE = 64
@@ -143,7 +144,8 @@ def _date(profile: Profile) -> Choice | None:
         return Choice("date", "", {"format": "day_first"}).leave_out(f"is unclear: {cause}")
     if not column:
         return None
-    keys = {"format": column.format} if column.format else {}
+    # Stated, a unit would also take the numbers of a later file that has another.
+    keys = {"format": column.format} if column.format and column.format not in UNITS else {}
     return Choice("date", f"such as {profile.values[0].as_py()[:40]}", keys)
 
 

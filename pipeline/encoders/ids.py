@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline import spellings
 from pipeline.encoders import base
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, NO_KEY, UNKNOWN_ID, IdEncoder
 from pipeline.manifest import FeatureInfo
@@ -16,13 +17,14 @@ class CategoryEncoder(IdEncoder):
     spec = tf.TensorSpec([], tf.int32)
 
     def __init__(self, info: FeatureInfo) -> None:
-        self._buckets = info.hash_buckets
+        self._buckets, self._ending = info.hash_buckets, info.ending
         self._vocabulary = vocabulary = info.vocabulary or []
         self.size = FIRST_KNOWN_ID + (self._buckets or len(vocabulary))
         if not self._buckets:
             self.table = base.lookup(["", *vocabulary], range(MISSING_ID, self.size), UNKNOWN_ID)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        values = _with_ending(values, self._ending)
         if self.table is not None:
             return self.table.lookup(values)
         # This is FarmHash's fingerprint, which TensorFlow promises never to change.
@@ -30,9 +32,8 @@ class CategoryEncoder(IdEncoder):
         return tf.where(tf.equal(values, ""), MISSING_ID, FIRST_KNOWN_ID + buckets)
 
     def describe(self) -> dict[str, Any]:
-        if self._buckets:
-            return {"hash_buckets": self._buckets}
-        return {"vocabulary": self._vocabulary}
+        ids = {"hash_buckets": self._buckets} if self._buckets else {"vocabulary": self._vocabulary}
+        return {**ids, **_describe_ending(self._ending)}
 
 
 class KeyEncoder(IdEncoder):
@@ -41,14 +42,25 @@ class KeyEncoder(IdEncoder):
     stored = base.single(tf.string)
     spec = tf.TensorSpec([], tf.int64)
 
-    def __init__(self, capacity: int) -> None:
-        self.size = FIRST_KNOWN_ID + capacity
+    def __init__(self, capacity: int, ending: str | None) -> None:
+        self.size, self._ending = FIRST_KNOWN_ID + capacity, ending
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        return keys_of(values)
+        return keys_of(_with_ending(values, self._ending))
 
     def describe(self) -> dict[str, Any]:
-        return {"dynamic": self.size - FIRST_KNOWN_ID}
+        return {"dynamic": self.size - FIRST_KNOWN_ID, **_describe_ending(self._ending)}
+
+
+def _with_ending(values: tf.Tensor, ending: str | None) -> tf.Tensor:
+    """pandas writes 7 as 7.0 in just those files where its column has a gap."""
+    if ending is None:
+        return values
+    return tf.strings.regex_replace(values, *spellings.TO_ENDING[ending])
+
+
+def _describe_ending(ending: str | None) -> dict[str, str]:
+    return {} if ending is None else {"ending": ending}
 
 
 def keys_of(values: tf.Tensor) -> tf.Tensor:
@@ -60,7 +72,7 @@ def keys_of(values: tf.Tensor) -> tf.Tensor:
 
 
 def category_encoder(info: FeatureInfo) -> IdEncoder:
-    return KeyEncoder(info.capacity) if info.capacity else CategoryEncoder(info)
+    return KeyEncoder(info.capacity, info.ending) if info.capacity else CategoryEncoder(info)
 
 
 class MultiEncoder(IdEncoder):

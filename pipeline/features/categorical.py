@@ -1,14 +1,14 @@
 """`categorical` features: a value gets its id from a vocabulary, or from a hash."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from pipeline import schema
+from pipeline import schema, spellings
 from pipeline.errors import InputError, suggest
 from pipeline.features import public, vocabulary
 from pipeline.features.base import Feature
@@ -43,6 +43,8 @@ class Categorical(Feature):
         vocabulary: Public values in place of train's, or a file with one on each line.
         vocabulary_of: The feature whose ids it shares.
         dynamic: A table that makes rows as it trains, with no vocabulary.
+        exact: With `vocabulary`: `A`, `01` and `1.0` are other values than a listed `a` or `1`. If
+            absent, the job stops where train has one.
     """
 
     kind: ClassVar[Kind] = "text"
@@ -53,6 +55,7 @@ class Categorical(Feature):
     vocabulary: public.Listed | None = None
     vocabulary_of: schema.Text | None = None
     dynamic: Dynamic | None = None
+    exact: Literal[True] | None = None
 
     _is_predicted: bool = False
 
@@ -101,6 +104,8 @@ class Categorical(Feature):
                     f"data.features: the vocabulary that begins with {given[0][:60]!r} holds none "
                     f"of train's values, such as {values[0][:60]!r}. Spell them as the data does."
                 )
+            if self.type != "text" and not self.exact:
+                _check_spelling(given, ranked["value"].combine_chunks().cast(pa.string()))
             return given
         counts = ranked["count"].to_numpy()
         min_count = self.min_count or (2 if self._drops_singletons(counts) else 1)
@@ -132,10 +137,31 @@ class Categorical(Feature):
         return pc.sum(counts["count"].filter(pc.invert(is_known)), min_count=0).as_py()
 
     def given_values(self) -> list[str]:
-        return self.vocabulary or []
+        given = pa.array(self.vocabulary or [], pa.string())
+        return list(dict.fromkeys(spellings.canonical(given, verbatim=True).to_pylist()))
 
     def left_to_train(self) -> list[str]:
         return [] if self._uncounted else public.absent(self, "vocabulary")
+
+
+def with_ending(info: FeatureInfo) -> FeatureInfo:
+    """Notes how the feature's ids write whole numbers. Without a vocabulary they are plain."""
+    if info.type not in ("categorical", "multi"):
+        return info
+    values = pa.array(info.vocabulary or [], pa.string())
+    ending = "" if info.vocabulary is None else spellings.ending_of_wholes(values)
+    return info.model_copy(update={"ending": ending})
+
+
+def _check_spelling(given: list[str], values: pa.Array) -> None:
+    listed = pa.array(given)
+    values = spellings.with_ending(values, spellings.ending_of_wholes(listed))
+    others = values.filter(pc.invert(pc.is_in(values, listed)))
+    if twins := spellings.Named(listed, "", None, "").twins(others):
+        raise InputError(
+            f"data.features: a vocabulary has {twins[0]!r}, and train has {twins[1]!r}, which "
+            "would be unknown. Spell them alike, or set the feature's `exact` to true."
+        )
 
 
 def lender_of(feature: Feature) -> str | None:

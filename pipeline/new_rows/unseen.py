@@ -23,7 +23,7 @@ class Unseen:
         }
         self._counts, self._totals = Counter[str](), Counter[str]()
         self._firsts: dict[str, str] = {}
-        self._rows = 0
+        self._features, self._rows = manifest.features, 0
         #: The features that train nearly always had, while no new row has had them.
         few = manifest.splits["train"].examples / 2
         self._empty = [name for name, info in manifest.features.items() if info.missing < few]
@@ -34,6 +34,7 @@ class Unseen:
         for name, known in self._known.items():
             values = examples.field(name)
             values = (values.flatten() if pa.types.is_nested(values.type) else values).drop_null()
+            values = spellings.with_ending(values, self._features[name].ending)
             self._totals[name] += len(values)
             if len(new := values.filter(pc.invert(pc.is_in(values, known)))):
                 self._counts[name] += len(new)
