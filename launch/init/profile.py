@@ -15,6 +15,8 @@ from pipeline.sources.values import MARKERS, DecimalMark
 
 #: A column of numbers may have this share of other cells. Their rows will be rejected.
 _STRAYS = 0.005
+#: A number that went wrong, and no word for a missing one. A short column may have one too.
+_TYPO = re.compile(r"\d|(?i:inf)")
 
 
 class Profile:
@@ -59,7 +61,11 @@ class Profile:
     @functools.cached_property
     def is_number(self) -> bool:
         numbers = self.counts[np.isfinite(self.numbers)].sum()
-        return bool(numbers and self.counts[self.words].sum() <= _STRAYS * numbers)
+        typos = len(self.finite) >= 10 and len(self.words) == 1 and self._is_typo(self.words[0])
+        return bool(numbers and self.counts[self.words].sum() <= max(_STRAYS * numbers, typos))
+
+    def _is_typo(self, place: int) -> bool:
+        return _TYPO.search(self.values[place].as_py()) is not None
 
     @functools.cached_property
     def is_whole(self) -> bool:
@@ -106,7 +112,7 @@ def missing_markers(profiles: Collection[Profile], vital: Collection[str | None]
         if profile in texts:
             continue
         for word in profile.values.take(pa.array(profile.words, pa.int64())).to_pylist():
-            is_typo = profile.is_number or re.search(r"\d|(?i:inf)", word)
+            is_typo = profile.is_number or _TYPO.search(word)
             if word.lower() in MARKERS or (len(profile.finite) >= 10 and not is_typo):
                 found.add(word)
     for text in texts:

@@ -16,8 +16,10 @@ from pipeline import spellings
 DecimalMark = Literal[".", ","]
 
 #: What stands for a missing number, in any case. In a text column these are ordinary values.
-NOT_AVAILABLE = ("na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "\\n")
-
+NOT_AVAILABLE = (
+    *("na", "n/a", "<na>", "nan", "-nan", "null", "none", "\\n"),
+    *("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),
+)
 #: What people write for a number that they lack. Only `missing` makes a source take them so.
 MARKERS = ("?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*", "n.a.", "missing")
 

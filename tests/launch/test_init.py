@@ -191,6 +191,12 @@ def test_what_r_lacks_is_no_class_and_no_client(rng, tmp_path):
     assert (manifest.label.vocabulary, manifest.splits["train"].clients) == (["p", "q"], 2)
 
 
+@pytest.mark.parametrize("cell", ["about 7", "inf", "#DIV/0!"])
+def test_one_bad_cell_does_not_cost_a_short_column_of_numbers(write, rng, cell):
+    path = write({"x": [cell, *rng.random(39)], "n": rng.random(40), "y": "ab" * 20})
+    assert types(guess_config(path, label="y"))["x"] == "numeric"
+
+
 def test_percentages_are_numbers(write, rng):
     columns = {"a": [f"{n % 9}%" for n in range(40)], "b": [f"{x:.2%}" for x in rng.random(40)]}
     guess = guess_config(write({**columns, "y": "ab" * 20}), label="y")
