@@ -16,6 +16,7 @@ from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.sources import kinds
 from pipeline.sources.base import Column, Kind
+from pipeline.sources.kinds import list_spellings
 from pipeline.sources.kinds.times.formats import UNITS
 
 #: A larger image is scaled to this, which keeps the first model small.
@@ -160,7 +161,8 @@ def _list(profile: Profile) -> Choice | None:
         if column and column.shape:
             return Choice("vector", plural(column.shape[0] or 0, "number"))
     if profile.share(r"""(?s)^\[\s*(["'\d].*)?\]$""") > 0.9:
-        return Choice("multi", profile.describe(), {"separator": ","})
+        are_printed = profile.share(list_spellings.LITERAL) == 1  # They need no separator.
+        return Choice("multi", profile.describe(), {} if are_printed else {"separator": ","})
     for separator in "|;,":
         if profile.share(f"[{separator}]") < 0.2:
             continue

@@ -17,11 +17,11 @@ NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NO_ITEM = ("None", "null", "nan", "NaN")
 _QUOTED = r""""(?:[^"\\\x00]|\\[^\x00])*"|'(?:[^'\\\x00]|\\[^\x00])*'"""
 _ITEM = f"(?:{_QUOTED}|{NUMBER}|[Tt]rue|[Ff]alse|{'|'.join(_NO_ITEM)})"
-_LITERAL = rf"^\[\s*(?:{_ITEM}(?:(?:\s*,\s*|\s+){_ITEM})*)?[\s,]*\]$"
+LITERAL = rf"^\[\s*(?:{_ITEM}(?:(?:\s*,\s*|\s+){_ITEM})*)?[\s,]*\]$"
 
 
 def texts(text: pa.Array, column: Column) -> Converted:
-    is_literal = pc.match_substring_regex(text, _LITERAL)
+    is_literal = pc.match_substring_regex(text, LITERAL)
     plain = pc.if_else(is_literal, None, text)
     faults = {r"""^\[\s*["'{\[]|^\[[^\[\]]*\.\.\.[^\[\]]*\]$""": "is not a whole, flat list"}
     if column.separator is None:
@@ -63,7 +63,7 @@ def numbers(text: pa.Array, column: Column, decimal: DecimalMark) -> Converted:
 
 
 def _literals(text: pa.Array, failures: dict[int, str]) -> pa.Array:
-    """The items of cells that match `_LITERAL`. Adds to `failures` where an escape is broken."""
+    """The items of cells that match `LITERAL`. Adds to `failures` where an escape is broken."""
     # Arrow cannot list all matches, but it can end each with a mark to split at.
     marked = pc.replace_substring_regex(text, rf"[\[\s,]*({_ITEM})", "\\1\0")
     lists = pc.split_pattern(pc.utf8_rtrim(marked, "[], \t\r\n\f"), "\0")
