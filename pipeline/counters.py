@@ -29,6 +29,11 @@ def unmatched(join: str) -> str:
     return f"unmatched_{join}"
 
 
+def replaced(column: str) -> str:
+    """Counts the rows in which the transform replaces a column that it is not given."""
+    return f"replaced/{column}"
+
+
 def dropped(counters: Mapping[str, int]) -> dict[str, int]:
     """Those of `counters` that count dropped rows."""
     return {name: count for name, count in counters.items() if "/" not in name}

@@ -97,8 +97,15 @@ def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
         before["reached"] = after["reached"] = None
     found = differences(before, after, "data")
     read = [found.pop(key, None) for key in ("data.checksums", "data.reached")]
-    made = [(m.features, m.label, [s.examples for s in m.splits.values()]) for m in (old, new)]
+    made = list(map(_made, (old, new)))
     return found or ({"data.checksums": (None, None)} if any(read) or made[0] != made[1] else {})
+
+
+def _made(manifest: Manifest) -> object:
+    """What its job found. The bounds for outliers follow from the rest, and came later."""
+    own = manifest.as_prepared or manifest
+    features = {n: info.model_copy(update={"outliers": None}) for n, info in own.features.items()}
+    return features, own.label, [split.examples for split in manifest.splits.values()]
 
 
 def check_prepared_from(config: Config, manifest: Manifest, data: str) -> None:

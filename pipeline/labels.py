@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from pipeline import schema, spellings
+from pipeline import float64, schema, spellings
 from pipeline.errors import InputError
 from pipeline.features import public
 from pipeline.filters import Values
@@ -83,8 +83,8 @@ class Label(public.Scaling):
         return Column(self.column, "text", "data.label.column", verbatim=verbatim)
 
     def store(self, column: pa.Array) -> pa.Array:
-        if not self.is_text:
-            return column.cast(pa.float32())
+        if self.above is not None:
+            return float64.narrowed_on_its_side(column, self.above)
         if not self.map:
             return column
         # A key that is spelt just like the cell wins over one that only stands for it.

@@ -41,6 +41,18 @@ class Statistics(_Entry):
     max: float
 
 
+class Outliers(_Entry):
+    """A standardized number under `below` becomes `low`, and one over `above` becomes `high`.
+
+    Each list has an entry for each component of a vector, or else one.
+    """
+
+    below: list[float]
+    above: list[float]
+    low: list[float]
+    high: list[float]
+
+
 def _with_given(found: Statistics, mean: float | None, std: float | None) -> Statistics:
     return found if std is None else found.model_copy(update={"mean": mean, "std": std})
 
@@ -55,6 +67,9 @@ class FeatureInfo(_Entry):
         missing_flag: Whether a model is told of a gap, if the config says.
         scale: For numbers and vectors that are not plainly standardized.
         log_statistics: With the scale `log`: those of sign(x) log(1 + |x|).
+        inliers: Where train has outliers, the statistics of its other values, or of their logs.
+        outliers: What a model gets in place of a value that is far from train's.
+        dtype: For `numeric` and `vector`, where float32 would blur the values.
         boundaries: For a number in buckets: the greatest value of each but the last.
         vocabulary: For `categorical`, `multi` and `text`: commonest first, ties by value.
             One that the config gave keeps its order, and word pieces that of their learning.
@@ -81,6 +96,9 @@ class FeatureInfo(_Entry):
     missing_flag: bool | None = None
     scale: Literal["log", "none"] | None = None
     log_statistics: Statistics | None = None
+    inliers: Statistics | None = None
+    outliers: Outliers | None = None
+    dtype: Literal["float64"] | None = None
     boundaries: list[float] | None = None
     vocabulary: list[str] | None = None
     hash_buckets: int | None = None
@@ -109,7 +127,7 @@ class FeatureInfo(_Entry):
     @property
     def scaling(self) -> Statistics:
         """What standardizes a number, its logarithm, or a date's trend."""
-        found = self.log_statistics or self.statistics
+        found = self.inliers or self.log_statistics or self.statistics
         assert found is not None
         return _with_given(found, self.mean, self.std)
 
@@ -137,6 +155,7 @@ class LabelInfo(_Entry):
         vocabulary: Where the label is text, the given classes, or else train's values, sorted.
         counts: Train examples of each class; for `binary`, negatives and then positives.
         statistics: For `number`. In a manifest, a given `mean` and `std` replace train's here.
+        dtype: For `number`, where float32 would blur the values.
         above: For `binary` from a number: positive means greater than this.
         positive: For `binary` from text: every spelling that means positive.
     """
@@ -148,6 +167,7 @@ class LabelInfo(_Entry):
     statistics: Statistics | None = None
     mean: float | None = None
     std: float | None = None
+    dtype: Literal["float64"] | None = None
     above: float | None = None
     positive: list[str] | None = None
 
@@ -207,6 +227,11 @@ class TimeSpelling(_Entry):
     is_recent: bool = False
 
 
+class Encoding(_Entry):
+    features: dict[str, FeatureInfo]
+    label: LabelInfo | None = None
+
+
 class Manifest(_Entry):
     """Describes a prepared dataset. `splits` holds all three splits, empty ones too.
 
@@ -221,6 +246,8 @@ class Manifest(_Entry):
         coverage: By feature and split, where a vocabulary or a length may cut the data.
         example_weight: The column that holds each example's weight in training, as a float.
         example_weight_mean: The mean of those in train, to which each is relative.
+        origins: With joins or a transform, where each feature comes from; see `pipeline.origins`.
+        as_prepared: In a run that scales numbers as its warm start did, the dataset's own entries.
     """
 
     format_version: int = FORMAT_VERSION
@@ -240,6 +267,8 @@ class Manifest(_Entry):
     label: LabelInfo | None = None
     example_weight: str | None = None
     example_weight_mean: float | None = None
+    origins: dict[str, str] | None = None
+    as_prepared: Encoding | None = None
     warnings: list[str] = []
 
     @pydantic.field_validator("label")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from pipeline.encoders import ENCODERS
-from pipeline.encoders.base import Encoder
+from pipeline.encoders.base import Encoder, parse
 from pipeline.encoders.labels import LabelEncoder
 from pipeline.encoders.windows import AnswerEncoder, WindowEncoder
 from pipeline.manifest import Manifest
@@ -81,6 +81,6 @@ class Preprocessor:
         return sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
 
     def __call__(self, records: tf.Tensor, weight: tf.Tensor) -> Batch:
-        raw = tf.io.parse_example(records, self.stored)
+        raw = parse(records, self._columns)
         label = self._columns[self._label](raw[self._label]) if self._label else weight * 0
         return Batch({name: e(raw[name]) for name, e in self._batched.items()}, label, weight)

@@ -80,6 +80,11 @@ class Reader:
             self._manifest = dataset.read_manifest(self.data)
         return self._manifest
 
+    @manifest.setter
+    def manifest(self, manifest: Manifest) -> None:
+        """For a run that encodes the same dataset by other statistics. Set it before reading."""
+        self._manifest = manifest
+
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
         with tf.init_scope():

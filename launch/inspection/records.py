@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline import float64
 from pipeline.sources.tfrecord.examples import Examples
 
 _BATCH_BYTES = 8 << 20
@@ -18,8 +19,16 @@ def decode(records: Sequence[bytes], only: str | None = None) -> Iterator[dict[s
     for first, last in itertools.pairwise(cuts):
         examples = Examples(records[first:last])
         decoded: list[dict[str, list[Any]]] = [{} for _ in range(first, last)]
-        for name in examples.names if only is None else [only]:
+        for name in (
+            examples.names if only is None else {only, only + float64.SUFFIX} & {*examples.names}
+        ):
             for rows, lists in examples.feature(name):
                 for row, items in zip(rows.tolist(), lists.to_pylist(), strict=True):
                     decoded[row][name] = items
-        yield from decoded
+        yield from map(_with_float64, decoded)
+
+
+def _with_float64(example: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    for key in [key for key in example if key.endswith(float64.SUFFIX)]:
+        example[key.removesuffix(float64.SUFFIX)] = list(np.frombuffer(example.pop(key)[0], "<f8"))
+    return example

@@ -92,5 +92,5 @@ def _show(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_show, value[:_CELL_WIDTH]))}]"
     if isinstance(value, float):
-        return str(np.float32(value)).removesuffix(".0")
+        return str(value if isinstance(value, np.float64) else np.float32(value)).removesuffix(".0")
     return "" if value is None else str(value)

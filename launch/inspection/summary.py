@@ -20,7 +20,7 @@ from pipeline.manifest import Manifest
 
 _MOST_LINES = 10
 #: Fields of a feature that have a column of their own, or that only a model needs.
-_UNSHOWN = {"type", "missing", "log_statistics", "stds"}
+_UNSHOWN = {"type", "missing", "log_statistics", "stds", "inliers", "outliers"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +87,8 @@ def _features(found: Inspection) -> Iterator[str]:
         if info.type == "date" and info.statistics and info.statistics.count:
             first, last = (np.datetime64(int(facts["statistics"][k]), "s") for k in ("min", "max"))
             facts["statistics"] = f"{first} to {last}"
+        if info.statistics and info.inliers:
+            facts["outliers"] = f"{info.statistics.count - info.inliers.count:,}"
         missing = (f"{info.missing:,}", _share(info.missing, examples) if info.missing else "")
         described = "; ".join(_fact(*fact) for fact in facts.items())
         lines.append((shorten(name, 40), info.type, *missing, described))

@@ -33,8 +33,12 @@ class Feature(schema.Section):
         return Column(name, self.kind, f"data.features.{name}")
 
     def store(self, column: pa.Array) -> pa.Array:
-        """The source's column as records hold it: float32, int64, text, bytes or a list."""
+        """The source's column as records hold it: floats, int64, text, bytes or a list."""
         return column
+
+    def for_shard(self, stored: pa.Array) -> pa.Array:
+        """One shard's whole column, without the precision that it can spare."""
+        return stored
 
     def expand(
         self, name: str, examples: pa.StructArray, counts: Counter[str]

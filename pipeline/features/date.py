@@ -8,9 +8,8 @@ import pyarrow as pa
 import pydantic
 
 from pipeline import schema
-from pipeline.features import moments, public
+from pipeline.features import public, spread
 from pipeline.features.base import Feature
-from pipeline.features.moments import Moments
 from pipeline.manifest import DatePart
 from pipeline.sources.base import Column
 from pipeline.sources.kinds.times import TimeFormat
@@ -42,13 +41,15 @@ class Date(public.Scaling, Feature):
         return dataclasses.replace(super().column(name), format=self.format)
 
     def summarize(self, stored: pa.Array) -> pa.Table:
-        return pa.Table.from_pylist([Moments.of(stored.drop_null().to_numpy()[:, None]).to_row()])
+        return pa.Table.from_pylist([spread.summary(stored)])
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        (statistics,) = moments.total(summaries).statistics()
+        rows = (row for summary in summaries for row in summary.to_pylist())
+        found, _ = spread.total(rows, needs_float64=False)
         parts = [part for part in get_args(DatePart) if part in self.parts]
         given = {"mean": self.mean, "std": self.std, "missing_flag": self.missing_flag}
-        return {"statistics": statistics, "parts": parts, **given}
+        scaling = found.scaling(is_given=bool(self.std)) if "trend" in parts else {}
+        return {"statistics": found.whole.statistics(0), "parts": parts, **scaling, **given}
 
     def left_to_train(self) -> list[str]:
         scaling = ("mean", "std") if "trend" in self.parts else ()

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import example_proto, tfrecord
+from pipeline import example_proto, float64, tfrecord
 
 _BYTES = pa.large_binary()
 #: Rows are encoded about this much at a time, so that the copies stay in the processor's cache.
@@ -29,11 +29,11 @@ _NUMBER_LISTS = {pa.float32(): "float_list", pa.int64(): "int64_list"}
 def encode(examples: pa.StructArray) -> Iterator[pa.LargeBinaryArray]:
     """One framed record an example, a few MiB at a time.
 
-    Fields are float32, int64, text or bytes, or lists of those. A null or an empty list is absent.
+    Fields are floats, int64, text or bytes, or lists of those. A null or an empty list is absent.
     """
     step = max(_BATCH_BYTES * len(examples) // max(estimate_bytes(examples), 1), 256)
     for start in range(0, len(examples), step):
-        yield _encode(examples[start : start + step])
+        yield _encode(float64.in_both_forms(examples[start : start + step]))
 
 
 def estimate_bytes(examples: pa.StructArray) -> int:

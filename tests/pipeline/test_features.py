@@ -156,7 +156,7 @@ def test_many_shards_describe_features_as_one_does(reader, write_table, prepare_
     for name, info in reader.manifest.features.items():
         found, expected = many.manifest.features[name].model_dump(), info.model_dump()
         for key, value in expected.items():
-            assert found[key] == pytest.approx(value), (name, key)
+            assert found[key] == (value if key == "outliers" else pytest.approx(value)), (name, key)
 
 
 @pytest.mark.parametrize(

@@ -68,13 +68,13 @@ def test_what_train_stood_in_for_is_named(make_dataset):
     data = make_dataset(COLUMNS, features=features, history=history, **keys)
     scaled = ["mean", "std", "missing_flag"]
     assert taken_from_train(read_manifest(data)) == {
-        **dict.fromkeys(["number", "logged"], scaled),
+        **{name: [*scaled, "outliers"] for name in ("number", "logged")},
         **{name: ["vocabulary"] for name in ("shop", "earlier_shop", "y")},
         "ranked": ["boundaries"],
         "tags": ["vocabulary", "max_length", "separator"],
         "note": ["vocabulary", "max_length"],
-        "point": ["length", *scaled],
-        "when": [*scaled, "format"],
+        "point": ["length", *scaled, "outliers"],
+        "when": [*scaled, "format", "outliers"],
     }
 
 

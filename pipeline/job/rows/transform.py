@@ -108,6 +108,8 @@ class Transformer:
         tally.counts[counters.TRANSFORM] += len(batch) - len(result)
         if not len(result):
             return None
+        for name in {c.name for c in batch.columns}.intersection(result.column_names) - set(given):
+            tally.counts[counters.replaced(name)] += len(result)
         places = self._places(result, batch.numbers)
         if np.any(places[1:] < places[:-1]):
             result = result.take(np.argsort(places))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from pipeline import counters
+from pipeline import counters, origins
 from pipeline.features import cuts
 from pipeline.features.categorical import Categorical, lender_of, with_ending
 from pipeline.features.windows import Windows
@@ -61,7 +61,8 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
             features[name] = features[name].model_copy(update=ids)
     features |= {name: with_ending(info) for name, info in features.items()}
     if label and label.type == "number":
-        label = label.model_copy(update={"statistics": features.pop(label.column).statistics})
+        number = features.pop(label.column)
+        label = label.model_copy(update={"statistics": number.statistics, "dtype": number.dtype})
     warnings = [*census.warnings, *dealt.warnings]
     mean_weight = None
     if weight := config.weight_column():
@@ -90,6 +91,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         label=label,
         example_weight=config.example_weight,
         example_weight_mean=mean_weight,
+        origins=origins.of(job, census.counters),
         warnings=[*warnings, *_warnings(job, dealt, splits, features)],
     )
     job.layout.write(layout.DRAFT_MANIFEST, manifest.to_json().encode())

@@ -52,6 +52,7 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
     examples = _shuffled([value for value in inbox if isinstance(value, Spill)])
     if task.runs:
         examples = _with_clients(config, examples, task.starts.table(), task.runs.table())
+    examples = _narrowed(config, examples)
     rows, counts = examples, Counter[str]()
     for name, feature in config.features.items():
         if expanded := feature.expand(name, examples, counts):
@@ -91,10 +92,18 @@ def summarized(config: DataConfig) -> dict[str, Feature]:
     if not config.label:
         found |= {n: f.without_label() for n, f in found.items() if isinstance(f, Categorical)}
     if config.label and config.label.type == "number":
-        found[config.label.column] = Numeric(type="numeric")
+        given = {"mean": config.label.mean, "std": config.label.std}
+        found[config.label.column] = Numeric(type="numeric", **given)
     if weight := config.weight_column():
-        found[weight.name] = Numeric(type="numeric")
+        found[weight.name] = Numeric(type="numeric", scale="none")
     return found
+
+
+def _narrowed(config: DataConfig, examples: pa.StructArray) -> pa.StructArray:
+    fields = dict(zip(examples.type.names, examples.flatten(), strict=True))
+    for name, feature in summarized(config).items():
+        fields[name] = feature.for_shard(fields[name])
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields))
 
 
 def _shuffled(fragments: list[Spill]) -> pa.StructArray:
