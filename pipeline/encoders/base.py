@@ -1,15 +1,18 @@
 """What an encoder is, and the steps that several share."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import tensorflow as tf
 
-from pipeline.manifest import Statistics
+from pipeline import float64
+from pipeline.manifest import Outliers, Statistics
 
 #: What stands for a missing value once a record is parsed, by the type it is stored as.
-MISSING = {tf.float32: math.nan, tf.int64: tf.int64.min, tf.string: b""}
+MISSING = {tf.float32: math.nan, tf.float64: math.nan, tf.int64: tf.int64.min, tf.string: b""}
 
 #: `MISSING_ID` also pads a list, so that a list and a single value can share a table of vectors.
 UNKNOWN_ID, MISSING_ID, FIRST_KNOWN_ID = 0, 1, 2
@@ -22,11 +25,13 @@ class Encoder:
 
     Attributes:
         table: The lookup table that it uses, which a saved graph must carry.
+        takes_float64: Whether it needs its numbers exact, in place of the stored float32.
     """
 
     stored: tf.io.FixedLenFeature | tf.io.RaggedFeature
     spec: tf.TensorSpec
     table: tf.lookup.StaticHashTable | None = None
+    takes_float64 = False
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
@@ -46,6 +51,31 @@ def single(dtype: tf.DType) -> tf.io.FixedLenFeature:
     return tf.io.FixedLenFeature([], dtype, MISSING[dtype])
 
 
+def parse(
+    records: tf.Tensor, encoders: Mapping[str, Encoder], *, strict: bool = False
+) -> dict[str, Any]:
+    """Each encoder's values.
+
+    Args:
+        strict: Whether to fail on a record that holds only the float32 of a float64 number.
+    """
+    wide = {name: name + float64.SUFFIX for name, each in encoders.items() if each.takes_float64}
+    stored = {name: each.stored for name, each in encoders.items()}
+    values = tf.io.parse_example(records, stored | dict.fromkeys(wide.values(), single(tf.string)))
+    for name, key in wide.items():
+        rounded, packed = tf.cast(values[name], tf.float64), values.pop(key)
+        shape = rounded.shape[1:]
+        exact = tf.io.decode_raw(packed, tf.float64, fixed_length=8 * shape.num_elements())
+        lacking = tf.reshape(tf.equal(packed, ""), [-1, *[1] * shape.rank])
+        checks = []
+        if strict:
+            message = f"float32 is too coarse for '{name}'. Give its float64 bytes as '{key}'."
+            checks = [tf.Assert(tf.reduce_all(~lacking | is_missing(rounded)), [message])]
+        with tf.control_dependencies(checks):
+            values[name] = tf.where(lacking, rounded, tf.reshape(exact, [-1, *shape]))
+    return values
+
+
 def is_missing(numbers: tf.Tensor) -> tf.Tensor:
     if numbers.dtype == tf.int64:
         return tf.equal(numbers, MISSING[tf.int64])
@@ -56,14 +86,33 @@ def scale_of(statistics: Statistics) -> float:
     return statistics.std or 1.0
 
 
-def describe_scaling(statistics: Statistics) -> dict[str, float]:
-    return {"mean": statistics.mean, "std": scale_of(statistics)}
+@dataclasses.dataclass(frozen=True)
+class Scaler:
+    """Standardizes a number, or each component of a vector, and replaces outliers."""
 
+    mean: float | list[float]
+    std: float | list[float]
+    outliers: Outliers | None = None
 
-def standardize(values: tf.Tensor, statistics: Statistics) -> tf.Tensor:
-    # In float64, because a timestamp's spread can vanish in float32 beside its size.
-    centred = tf.cast(values, tf.float64) - tf.constant(statistics.mean, tf.float64)
-    return tf.cast(centred / tf.constant(scale_of(statistics), tf.float64), tf.float32)
+    @classmethod
+    def of(cls, statistics: Statistics, outliers: Outliers | None = None) -> Self:
+        return cls(statistics.mean, scale_of(statistics), outliers)
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        # In float64, because a timestamp's spread can vanish in float32 beside its size.
+        wide = functools.partial(tf.constant, dtype=tf.float64)
+        scaled = (tf.cast(values, tf.float64) - wide(self.mean)) / wide(self.std)
+        if bounds := self.outliers:
+            inside = tf.where(scaled < wide(bounds.below), wide(bounds.low), scaled)
+            scaled = tf.where(scaled > wide(bounds.above), wide(bounds.high), inside)
+        return tf.cast(scaled, tf.float32)
+
+    def describe(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"mean": self.mean, "std": self.std}
+        if self.outliers:
+            is_vector = isinstance(self.mean, list)
+            found["outliers"] = {key: z if is_vector else z[0] for key, z in self.outliers}
+        return found
 
 
 def with_gaps(rows: tf.Tensor, missing: tf.Tensor, *, flag: bool) -> tf.Tensor:

@@ -17,13 +17,14 @@ class DateEncoder(base.Encoder):
 
     def __init__(self, info: FeatureInfo) -> None:
         assert info.parts
-        self._statistics, self._parts, self._flag = info.scaling, info.parts, info.has_flag
+        self._parts, self._flag = info.parts, info.has_flag
+        self._scaler = base.Scaler.of(info.scaling, info.outliers)
         self.spec = tf.TensorSpec([sum(_WIDTHS[p] for p in info.parts) + self._flag], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         places = _calendar(values)
         columns = [
-            base.standardize(values, self._statistics)[:, None]
+            self._scaler(values)[:, None]
             if part == "trend"
             else tf.one_hot(places[part], _WIDTHS[part])
             for part in self._parts
@@ -31,7 +32,7 @@ class DateEncoder(base.Encoder):
         return base.with_gaps(tf.concat(columns, axis=1), base.is_missing(values), flag=self._flag)
 
     def describe(self) -> dict[str, Any]:
-        scaling = base.describe_scaling(self._statistics) if "trend" in self._parts else {}
+        scaling = self._scaler.describe() if "trend" in self._parts else {}
         return {"parts": self._parts, **scaling, "missing_flag": self._flag}
 
 

@@ -14,6 +14,7 @@ class LabelEncoder(base.Encoder):
         self._is_text = info.type != "number" and info.above is None
         self.spec = tf.TensorSpec([], tf.int32 if info.type == "class" else tf.float32)
         self.stored = base.single(tf.string if self._is_text else tf.float32)
+        self.takes_float64 = bool(info.dtype)
         if info.type == "class":
             classes = info.vocabulary or []
             self._table = base.lookup(classes, range(len(classes)), -1)
@@ -27,4 +28,4 @@ class LabelEncoder(base.Encoder):
         if self._info.above is not None:
             return tf.cast(values > self._info.above, tf.float32)
         assert self._info.statistics is not None
-        return base.standardize(values, self._info.statistics)
+        return base.Scaler.of(self._info.statistics)(values)

@@ -22,7 +22,8 @@ class NumberEncoder(Encoder):
 
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
-        self.stored = _stored(info)
+        self._scaler = base.Scaler.of(info.scaling, info.outliers)
+        self.stored, self.takes_float64 = _stored(info), bool(info.dtype)
         self.spec = tf.TensorSpec([2 if info.has_flag else 1], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
@@ -32,7 +33,7 @@ class NumberEncoder(Encoder):
 
     def describe(self) -> dict[str, Any]:
         scale = self._info.scale or "standard"
-        scaling = {} if scale == "none" else base.describe_scaling(self._info.scaling)
+        scaling = {} if scale == "none" else self._scaler.describe()
         return {"scale": scale, **scaling, "missing_flag": self._info.has_flag}
 
     def _scale(self, values: tf.Tensor) -> tf.Tensor:
@@ -40,9 +41,8 @@ class NumberEncoder(Encoder):
             return tf.cast(values, tf.float32)
         if self._info.log_statistics:
             wide = tf.cast(values, tf.float64)
-            logs = tf.sign(wide) * tf.math.log1p(tf.abs(wide))
-            return base.standardize(logs, self._info.scaling)
-        return base.standardize(values, self._info.scaling)
+            values = tf.sign(wide) * tf.math.log1p(tf.abs(wide))
+        return self._scaler(values)
 
 
 class BucketEncoder(IdEncoder):
@@ -52,7 +52,7 @@ class BucketEncoder(IdEncoder):
 
     def __init__(self, info: FeatureInfo) -> None:
         self._boundaries = info.boundaries or []
-        self.stored = _stored(info)
+        self.stored, self.takes_float64 = _stored(info), bool(info.dtype)
         self.size = FIRST_KNOWN_ID + len(self._boundaries) + 1
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
@@ -69,7 +69,9 @@ class VectorEncoder(Encoder):
 
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
-        self._stds = [std or 1.0 for std in info.stds or []]
+        stds = [std or 1.0 for std in info.stds or []]
+        self._scaler = base.Scaler(info.means or [], stds, info.outliers)
+        self.takes_float64 = bool(info.dtype)
         length = len(info.means or [])
         self.stored = tf.io.FixedLenFeature(
             [length], tf.float32, [base.MISSING[tf.float32]] * length
@@ -79,12 +81,10 @@ class VectorEncoder(Encoder):
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         missing = base.is_missing(values[:, 0])
         if self._info.scale != "none":
-            means = tf.constant(self._info.means, tf.float64)
-            scales = tf.constant(self._stds, tf.float64)
-            values = tf.cast((tf.cast(values, tf.float64) - means) / scales, tf.float32)
+            values = self._scaler(values)
         return base.with_gaps(values, missing, flag=self._info.has_flag)
 
     def describe(self) -> dict[str, Any]:
         scale = self._info.scale or "standard"
-        scaling = {} if scale == "none" else {"mean": self._info.means, "std": self._stds}
+        scaling = {} if scale == "none" else self._scaler.describe()
         return {"scale": scale, **scaling, "missing_flag": self._info.has_flag}

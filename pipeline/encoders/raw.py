@@ -2,17 +2,29 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
-from pipeline.encoders import base
+from pipeline import origins
+from pipeline.encoders import base, spelling
 from pipeline.encoders.base import Encoder
-from pipeline.manifest import Manifest
-from pipeline.sources import values as cells
+from pipeline.manifest import FeatureInfo, Manifest
+from pipeline.sources import kinds
+from pipeline.sources.base import Column
 
+#: Ends the name of an input that takes other values than the raw column of its feature holds.
+PREPARED = "_prepared"
+
+_KINDS: dict[str, Any] = {
+    "numeric": "number",
+    "vector": "number",
+    "integer": "integer",
+    "date": "time",
+}
 _SPACE = "".join(rf"\x{{{code:x}}}" for code in range(0x3001) if chr(code).isspace())
 _OUTER_SPACES = f"^[{_SPACE}]+|[{_SPACE}]+$"
 
@@ -22,18 +34,21 @@ class RawInputs:
 
     Attributes:
         names: For each feature, the name of its input in a signature.
-        markers: What stands for a missing value, beside empty text and NaN.
+        markers: For each feature, what stands for a missing value, beside empty text and NaN.
+        prepared: The features that it takes only as the job's steps leave them.
     """
 
     def __init__(self, manifest: Manifest, encoders: Mapping[str, Encoder]) -> None:
         self._features, self.encoders = manifest.features, encoders
-        config = manifest.config
-        self._histories = config.get("history") or {}
-        # Nothing records which features came through these steps, and so had other markers.
-        has_steps = config.get("join") or config.get("transform")
-        markers = () if has_steps else config["source"].get("missing", ())
-        self.markers = [marker.strip() for marker in markers]
-        self.names = _identifiers(sorted(encoders))
+        self._respells = manifest.text_form is not None
+        self._histories = manifest.config.get("history") or {}
+        sources = {feature: origins.source_of(manifest, feature) for feature in sorted(encoders)}
+        self.prepared = [feature for feature, source in sources.items() if source is None]
+        self.markers = {
+            feature: _markers(source or {}, self._features[feature])
+            for feature, source in sources.items()
+        }
+        self.names = _identifiers(sources, self.prepared)
 
     @property
     def tables(self) -> list[tf.lookup.StaticHashTable]:
@@ -45,14 +60,15 @@ class RawInputs:
         return {name: self._spec(feature) for feature, name in self.names.items()}
 
     def parse(self, records: tf.Tensor) -> dict[str, Any]:
-        return tf.io.parse_example(records, {n: e.stored for n, e in self.encoders.items()})
+        return base.parse(records, self.encoders)
 
     def from_stored(self, stored: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         """For values that a source has read, and so are clean already."""
         return {feature: self._encode(feature, values) for feature, values in stored.items()}
 
     def from_examples(self, records: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.from_stored({n: self._clean(n, x) for n, x in self.parse(records).items()})
+        stored = base.parse(records, self.encoders, strict=True)
+        return self.from_stored({name: self._clean(name, x) for name, x in stored.items()})
 
     def from_columns(self, columns: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         stored = {}
@@ -68,7 +84,8 @@ class RawInputs:
         if self._features[feature].shape:
             return tf.TensorSpec([None, *encoder.spec.shape], tf.uint8, name)
         shape = getattr(encoder.stored, "shape", [None])  # A list has any length.
-        return tf.TensorSpec([None, *shape], encoder.stored.dtype, name)
+        dtype = tf.float64 if encoder.takes_float64 else encoder.stored.dtype
+        return tf.TensorSpec([None, *shape], dtype, name)
 
     def _encode(self, feature: str, values: Any) -> tf.Tensor:
         if values.dtype == tf.uint8:  # Pixels that are no longer packed.
@@ -85,31 +102,43 @@ class RawInputs:
             return tf.ragged.boolean_mask(items, tf.not_equal(items, ""))
         if self._features[feature].shape:
             return values
+        bare, verbatim = values, bool(self._features[feature].verbatim)
+        if values.dtype == tf.string:
+            values = spelling.canonical(values, verbatim=verbatim) if self._respells else values
+            bare = tf.strings.regex_replace(values, _OUTER_SPACES, "")
+            values = values if verbatim else bare
+        missing = tf.constant(base.MISSING[values.dtype], values.dtype)
+        if markers := self.markers[feature]:
+            is_marker = bare[..., None] == tf.constant(markers, values.dtype)
+            values = tf.where(tf.reduce_any(is_marker, axis=-1), missing, values)
         if values.shape.rank == 2:  # A vector is there whole, or not at all.
             gaps = tf.reduce_any(base.is_missing(values), axis=1, keepdims=True)
-            return tf.where(gaps, base.MISSING[tf.float32], values)
-        markers: Any = self.markers
-        bare = values
-        if values.dtype == tf.string:
-            bare = tf.strings.regex_replace(values, _OUTER_SPACES, "")
-            values = values if self._features[feature].verbatim else bare
-            markers = list(filter(None, markers))
-        else:
-            kind = "integer" if values.dtype == tf.int64 else "number"
-            markers = (
-                cells.convert(pa.array(markers, pa.string()), kind).values.drop_null().tolist()
-            )
-        if not markers:
-            return values
-        marked = tf.reduce_any(bare[:, None] == tf.constant(markers, values.dtype), axis=1)
-        return tf.where(marked, tf.constant(base.MISSING[values.dtype], values.dtype), values)
+            values = tf.where(gaps, missing, values)
+        return values
 
 
-def _identifiers(features: Iterable[str]) -> dict[str, str]:
+def _markers(source: Mapping[str, Any], info: FeatureInfo) -> list[Any]:
+    """The source's markers as a caller would pass them, having read them like any other cell."""
+    markers = [marker.strip() for marker in source.get("missing", ())]
+    # A marker stands for a whole cell, and not for one of its numbers.
+    if info.shape or len(info.means or ()) > 1:
+        return []
+    if info.type not in _KINDS or not markers:
+        return markers
+    cells, column = pa.array(markers), Column("", _KINDS[info.type], format=info.format)
+    decimals: Any = source.get("decimal") or ".,"
+    readings = (kinds.convert(cells, column, kinds.Spelling(decimal=mark)) for mark in decimals)
+    return pc.coalesce(*(each.values for each in readings)).drop_null().to_pylist()
+
+
+def _identifiers(features: Iterable[str], prepared: Collection[str]) -> dict[str, str]:
     """A signature's names must suit Python and a graph, which also takes no note of case."""
     names: dict[str, str] = {}
     taken = {"self"}
-    plain = {feature: re.sub(r"\W", "_", feature, flags=re.ASCII) for feature in features}
+    plain = {
+        feature: re.sub(r"\W", "_", feature, flags=re.ASCII) + PREPARED * (feature in prepared)
+        for feature in features
+    }
     for feature in sorted(plain, key=lambda feature: plain[feature] != feature):
         name = plain[feature] if plain[feature][:1].isalpha() else f"x{plain[feature]}"
         while name.lower() in taken or keyword.iskeyword(name.lower()) or keyword.iskeyword(name):

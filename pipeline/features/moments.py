@@ -1,12 +1,9 @@
 """Count, mean, spread and range of some columns of numbers, merged shard by shard."""
 
 import dataclasses
-import functools
-from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from pipeline.manifest import Statistics
 
@@ -15,7 +12,7 @@ from pipeline.manifest import Statistics
 class Moments:
     """Each array has an entry a column. `squares` sums the squared distances from the mean."""
 
-    count: int
+    count: np.ndarray
     mean: np.ndarray
     squares: np.ndarray
     min: np.ndarray
@@ -24,24 +21,21 @@ class Moments:
     @classmethod
     def of(cls, rows: np.ndarray) -> Self:
         if not len(rows):
-            return cls(0, *np.zeros((4, rows.shape[1])))
+            return cls(np.zeros(rows.shape[1], int), *np.zeros((4, rows.shape[1])))
         columns = np.ascontiguousarray(rows.T, np.float64)  # NumPy sums pairwise only along these.
         mean = columns.mean(axis=1)
         squares = np.square(columns - mean[:, None]).sum(axis=1)
-        return cls(len(rows), mean, squares, columns.min(axis=1), columns.max(axis=1))
+        count = np.full(len(columns), len(rows))
+        return cls(count, mean, squares, columns.min(axis=1), columns.max(axis=1))
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
-        return cls(row["count"], *(np.array(row[key]) for key in ("mean", "squares", "min", "max")))
-
-    def to_row(self) -> dict[str, Any]:
-        """As a row of a summary table."""
-        return dataclasses.asdict(self)
+        return cls(**{key: np.array(values) for key, values in row.items()})
 
     def merge(self, other: "Moments") -> "Moments":
         """After Chan et al. 1979, which stays accurate where the mean dwarfs the spread."""
-        if not self.count or not other.count:
-            return self if self.count else other
+        if not self.count.any() or not other.count.any():
+            return self if self.count.any() else other
         count, shift = self.count + other.count, other.mean - self.mean
         return Moments(
             count,
@@ -51,17 +45,13 @@ class Moments:
             np.maximum(self.max, other.max),
         )
 
-    def statistics(self) -> list[Statistics]:
+    def centre_and_spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and the standard deviations."""
         constant = self.min == self.max  # Rounding must not give it a spread to divide by.
         means = np.where(constant, self.min, self.mean)
-        stds = np.where(constant, 0, np.sqrt(self.squares / max(self.count, 1)))
-        return [
-            Statistics(count=self.count, mean=mean, std=std, min=low, max=high)
-            for mean, std, low, high in zip(means, stds, self.min, self.max, strict=True)
-        ]
+        return means, np.where(constant, 0, np.sqrt(self.squares / np.maximum(self.count, 1)))
 
-
-def total(summaries: Iterable[pa.Table]) -> Moments:
-    """Of tables whose only row is a shard's `to_row`."""
-    shards = (Moments.from_row(*summary.to_pylist()) for summary in summaries)
-    return functools.reduce(Moments.merge, shards)
+    def statistics(self, column: int) -> Statistics:
+        columns = (self.count, *self.centre_and_spread(), self.min, self.max)
+        count, mean, std, low, high = (each[column] for each in columns)
+        return Statistics(count=count, mean=mean, std=std, min=low, max=high)

@@ -8,10 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from pipeline import schema
-from pipeline.features import public
+from pipeline import float64, schema
+from pipeline.features import public, spread
 from pipeline.features.base import Feature
-from pipeline.features.moments import Moments
 from pipeline.features.quantiles import Sketch
 
 MAX_BUCKETS = 1000
@@ -48,27 +47,30 @@ class _Number(public.Scaling, Feature):
         return self
 
     def summarize(self, stored: pa.Array) -> pa.Table:
-        values = stored.drop_null().to_numpy().astype(np.float64)
-        logs = [np.sign(values) * np.log1p(np.abs(values))] if self.scale == "log" else []
-        row = Moments.of(np.stack([values, *logs]).T).to_row()
+        row = spread.summary(stored, _with_logs if self.scale == "log" else np.asarray)
         if self.buckets:
-            sketch = Sketch.of(values)
-            row |= {"points": sketch.points, "weights": sketch.weights}
+            row["sketch"] = vars(Sketch.of(stored.drop_null().to_numpy().astype(np.float64)))
         return pa.Table.from_pylist([row])
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        moments, sketch = Moments.of(np.empty((0, 2))), Sketch(np.empty(0), np.empty(0))
+        rows, sketch = [], Sketch(np.empty(0), np.empty(0))
         for summary in summaries:
-            (row,) = summary.to_pylist()
-            moments = moments.merge(Moments.from_row(row))
-            if self.buckets:
-                sketch = sketch.merge(Sketch(np.array(row["points"]), np.array(row["weights"])))
-        statistics = moments.statistics()
+            rows += summary.to_pylist()
+            if own := rows[-1].pop("sketch", None):
+                sketch = sketch.merge(Sketch(np.array(own["points"]), np.array(own["weights"])))
+        found, is_wide = spread.total(rows, self._needs_float64())
+        boundaries = sketch.boundaries(self.buckets) if self.buckets else self.boundaries
+        if boundaries and self.kind == "number" and not is_wide:
+            # As the values are, so that a value of 0.1 is not above a boundary of 0.1.
+            boundaries = np.nan_to_num(float64.narrowed(pa.array(boundaries))).tolist()
+        is_scaled = boundaries is None and self.scale != "none"
         return {
-            "statistics": statistics[0],
+            "statistics": found.whole.statistics(-1),
             "scale": None if self.scale == "standard" else self.scale,
-            "log_statistics": statistics[1] if self.scale == "log" else None,
-            "boundaries": sketch.boundaries(self.buckets) if self.buckets else self._given(),
+            "log_statistics": found.whole.statistics(0) if self.scale == "log" else None,
+            **(found.scaling(is_given=bool(self.std)) if is_scaled else {}),
+            "boundaries": boundaries,
+            "dtype": "float64" if is_wide else None,
             "mean": self.mean,
             "std": self.std,
             "missing_flag": self.missing_flag,
@@ -80,20 +82,31 @@ class _Number(public.Scaling, Feature):
         scaling = () if self.scale == "none" else ("mean", "std")
         return public.absent(self, *scaling, "missing_flag")
 
-    def _given(self) -> list[float] | None:
+    def _needs_float64(self) -> bool | None:
+        """None if only the values can tell."""
+        if self.kind == "integer" or self.scale == "none":
+            return False
+        if self.std:
+            return spread.is_too_fine(1 if self.scale == "log" else self.mean, self.std)
         if not self.boundaries:
             return None
-        # Rounded as the values are, so that a value of 0.1 is not above a boundary of 0.1.
-        rounded = self.store(pa.array(self.boundaries)).to_numpy()
-        return np.nan_to_num(rounded).tolist()
+        if len(self.boundaries) == 1:  # From here on, float32 skips whole numbers.
+            return abs(self.boundaries[0]) >= 2**24
+        return spread.is_too_fine(self.boundaries[1:], np.diff(self.boundaries))
 
 
 class Numeric(_Number):
     kind = "number"
 
-    def store(self, column: pa.Array) -> pa.Array:
-        return column.cast(pa.float32())
+    def for_shard(self, stored: pa.Array) -> pa.Array:
+        return spread.narrowed_if_harmless(stored, self._needs_float64())
 
 
 class Integer(_Number):
     kind = "integer"
+
+
+def _with_logs(values: np.ndarray) -> np.ndarray:
+    """Their logarithms as a first column."""
+    wide = values.astype(np.float64)
+    return np.hstack([np.sign(wide) * np.log1p(np.abs(wide)), wide])

@@ -13,6 +13,8 @@ def taken_from_train(manifest: Manifest) -> dict[str, list[str]]:
         info = manifest.features[name]
         guessed = [k for k in ("format", "separator") if getattr(info, k) and not keys.get(k)]
         found[name] = [*feature.left_to_train(), *guessed]
+        if info.outliers and "std" in found[name]:
+            found[name].append("outliers")
     for name, history in (config.get("history") or {}).items():
         lends = config["features"].get(history["column"], {}).get("type") == "categorical"
         found[name] = found[history["column"]] if lends else ["vocabulary"]

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pydantic
 
 from pipeline import schema
-from pipeline.features import moments, public
+from pipeline.features import public, spread
 from pipeline.features.base import Feature, Separator
-from pipeline.features.moments import Moments
 from pipeline.sources.base import Column
 from pipeline.sources.kinds.lists import MAX_NUMBERS
 
@@ -55,25 +54,33 @@ class Vector(Feature):
         shape = (self.length,) if self.length else None
         return dataclasses.replace(super().column(name), separator=self.separator, shape=shape)
 
-    def store(self, column: pa.Array) -> pa.Array:
-        return column.cast(pa.list_(pa.float32(), column.type.list_size))
+    def for_shard(self, stored: pa.Array) -> pa.Array:
+        return spread.narrowed_if_harmless(stored, self._needs_float64())
 
     def summarize(self, stored: pa.Array) -> pa.Table:
-        rows = stored.flatten().to_numpy().reshape(-1, stored.type.list_size)
-        return pa.Table.from_pylist([Moments.of(rows).to_row()])
+        return pa.Table.from_pylist([spread.summary(stored)])
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        components = moments.total(summaries).statistics()
-        means, stds = [each.mean for each in components], [each.std for each in components]
+        rows = (row for summary in summaries for row in summary.to_pylist())
+        found, is_wide = spread.total(rows, self._needs_float64())
+        means, stds = (each.tolist() for each in found.inliers.centre_and_spread())
         if self.mean and self.std:
             means, stds = (given * (len(means) // len(given)) for given in (self.mean, self.std))
         return {
             "scale": None if self.scale == "standard" else self.scale,
             "means": means,
             "stds": stds,
+            "outliers": None if self.scale == "none" else found.outliers(is_given=bool(self.std)),
+            "dtype": "float64" if is_wide else None,
             "missing_flag": self.missing_flag,
         }
 
     def left_to_train(self) -> list[str]:
         scaling = () if self.scale == "none" else ("mean", "std")
         return public.absent(self, "length", *scaling, "missing_flag")
+
+    def _needs_float64(self) -> bool | None:
+        """None if only the values can tell."""
+        if self.scale == "none":
+            return False
+        return spread.is_too_fine(self.mean, self.std) if self.std else None

@@ -55,11 +55,12 @@ def export(
             f"{trained.folder.path} has diverged: its weights are not finite. "
             "Train again with a lower learning rate."
         )
-    steps = [
-        f"data.{k}" for k in ("join", "transform", "history") if trained.manifest.config.get(k)
-    ]
-    if steps:
-        log.warning("The export takes features as %s left them.", " and ".join(steps))
+    if inputs.prepared:
+        log.info(
+            "export: it does not run data.transform or data.join, and takes these inputs as those "
+            "steps leave them: %s.",
+            ", ".join(inputs.names[feature] for feature in inputs.prepared),
+        )
     about = {"format": format, **trained.origin(step), "weights_sha256": trees.sha256(weights)}
     described = _describe_inputs(trained, inputs)
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
@@ -77,7 +78,8 @@ def export(
         else:
             saved_model.save_model(trained.task, weights, inputs, scratch)
         outputs = trained.task.head.describe()
-        about |= {"missing": inputs.markers, "outputs": outputs, "inputs": described}
+        missing = [each.strip() for each in trained.manifest.config["source"].get("missing", ())]
+        about |= {"missing": missing, "outputs": outputs, "inputs": described}
         return folder.publish(draft, about)
 
 
@@ -95,7 +97,13 @@ def _measure(
 def _describe_inputs(trained: Trained, inputs: RawInputs) -> dict[str, dict[str, Any]]:
     specs, features = inputs.specs, trained.manifest.features
     return {
-        name: {"feature": feature, "type": features[feature].type, **_form(specs[name])}
+        name: {
+            "feature": feature,
+            "type": features[feature].type,
+            **_form(specs[name]),
+            "missing": inputs.markers[feature],
+            "prepared": feature in inputs.prepared,
+        }
         for feature, name in inputs.names.items()
     }
 

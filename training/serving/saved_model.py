@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from models.task import Task, Weights
-from pipeline.encoders.raw import RawInputs
+from pipeline.encoders.raw import PREPARED, RawInputs
 
 Tensors = dict[str, tf.Tensor]
 
@@ -45,9 +45,11 @@ def _save(
     module = tf.Module()
     module.weights, module.tables = variables, inputs.tables
     records = tf.TensorSpec([None], tf.string, "examples")
+    # A record holds each feature under its column's name, which must not pass for the raw one.
+    examples = "examples" + PREPARED * bool(inputs.prepared)
     signatures = {
         "serving_default": from_columns.get_concrete_function(**inputs.specs),
-        "examples": from_examples.get_concrete_function(records),
+        examples: from_examples.get_concrete_function(records),
     }
     try:
         tf.saved_model.save(module, folder, signatures)

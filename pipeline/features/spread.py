@@ -1,0 +1,200 @@
+"""What scaling needs to know of some columns of numbers: their outliers, and their precision.
+
+An outlier lies beyond an empty stretch that is many times the range of all the nearer values. The
+heavier their tail, the longer that stretch must be, so rare and heavy-tailed values are kept. No
+rule here knows a column's unit or offset.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import float64
+from pipeline.features.moments import Moments
+from pipeline.manifest import Outliers
+
+#: The empty stretch before an outlier, in ranges of the inliers, for light tails and for heavy.
+_LEAST_GAP, _MOST_GAP = 5, 200
+#: Where train has no outlier, a value must be this many times further out, so models extrapolate.
+_UNSEEN = 10
+#: More than this share of the rows are outliers only if they repeat a few values, as markers do.
+_FEW, _MARKERS = 0.01, 3
+#: For a public mean and std, which may be rough, and must leave nothing to the data.
+_GIVEN = {"below": -1000.0, "above": 1000.0, "low": -10.0, "high": 10.0}
+#: The encoder may round a constant's logarithm otherwise than NumPy does.
+_CONSTANT_FENCE = 2.0**-20
+#: float32 will do while its root mean square error is below this many standard deviations.
+_TOLERANCE = 1e-3
+_SAMPLE_ROWS = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """`rounding` sums the squares of what float32 changes in each column's inliers."""
+
+    whole: Moments
+    inliers: Moments
+    rounding: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, rounded: np.ndarray | None = None) -> Self:
+        """`rounded` holds what float32 makes of `rows`, if that differs."""
+        columns = np.ascontiguousarray(rows.T)
+        whole = Moments.of(columns.T)
+        inliers = Moments(**dataclasses.asdict(whole))
+        errors = np.zeros((len(columns), 0)) if rounded is None else np.square(rows - rounded).T
+        rounding = errors.sum(axis=1)
+        for column, kept in _with_outliers(columns):
+            for key, (value,) in vars(Moments.of(columns[column, kept, None])).items():
+                getattr(inliers, key)[column] = value
+            rounding[column] = 0 if rounded is None else errors[column, kept].sum()
+        return cls(whole, inliers, rounding)
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        whole, inliers = (Moments.from_row(row[key]) for key in ("whole", "inliers"))
+        return cls(whole, inliers, np.array(row["rounding"]))
+
+    def merge(self, other: "Spread") -> "Spread":
+        return Spread(
+            self.whole.merge(other.whole),
+            self.inliers.merge(other.inliers),
+            self.rounding + other.rounding,
+        )
+
+    def needs_float64(self, tolerance: float = _TOLERANCE) -> bool:
+        varies = self.inliers.min < self.inliers.max
+        return bool((varies & (self.rounding > tolerance**2 * self.inliers.squares)).any())
+
+    def scaling(self, *, is_given: bool) -> dict[str, Any]:
+        """The fields of a `FeatureInfo` that deal with the first column's outliers."""
+        has_outliers = self.inliers.count[0] < self.whole.count[0]
+        return {
+            "inliers": self.inliers.statistics(0) if has_outliers else None,
+            "outliers": Outliers(**{key: z[:1] for key, z in self.outliers(is_given=is_given)}),
+        }
+
+    def outliers(self, *, is_given: bool) -> Outliers:
+        """All four bounds are coarse, lest an export tell a client's extreme value."""
+        if is_given:
+            return Outliers(**{key: [z] * len(self.rounding) for key, z in _GIVEN.items()})
+        mean, std = self.inliers.centre_and_spread()
+        low, high, least, most = (
+            (x - mean) / np.where(std, std, 1)
+            for x in (self.inliers.min, self.inliers.max, self.whole.min, self.whole.max)
+        )
+        gap = _gap(high - low)
+
+        def fence(edge: np.ndarray, extreme: np.ndarray) -> np.ndarray:
+            bound = edge + np.where(extreme > edge + gap, gap, _UNSEEN * gap)
+            return np.where(std, 2 ** np.floor(np.log2(np.maximum(bound, 1))), _CONSTANT_FENCE)
+
+        # Near enough not to upset training, and still outside all that is ordinary. An irrational
+        # margin keeps a column of two values from landing on a whole number.
+        below, above = -fence(-low, -least), fence(high, most)
+        low, high = np.floor(low - np.sqrt(2)), np.ceil(high + np.sqrt(2))
+        return Outliers(below=below, above=above, low=low, high=high)
+
+
+def summary(
+    stored: pa.Array, columns: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> dict[str, Any]:
+    """One shard's row for `total`. `columns` makes what is to be measured of its numbers."""
+    rows = rows_of(stored)
+    if rows.dtype != np.float64:
+        return {"rounded": dataclasses.asdict(Spread.of(columns(rows)))}
+    rounded = columns(rows.astype(np.float32))
+    both = {"rounded": Spread.of(rounded), "exact": Spread.of(columns(rows), rounded)}
+    return {key: dataclasses.asdict(each) for key, each in both.items()}
+
+
+def total(rows: Iterable[Mapping[str, Any]], needs_float64: bool | None) -> tuple[Spread, bool]:
+    """Train's spread as an encoder will meet it, and whether that is in float64.
+
+    With None for `needs_float64`, the values decide.
+    """
+    pairs = ([Spread.from_row(x.get(k, x["rounded"])) for k in ("rounded", "exact")] for x in rows)
+    rounded, exact = functools.reduce(lambda a, b: list(map(Spread.merge, a, b)), pairs)
+    is_wide = exact.needs_float64() if needs_float64 is None else needs_float64
+    return (exact if is_wide else rounded), is_wide
+
+
+def is_too_fine(numbers: Any, differences: Any) -> bool:
+    """Whether float32 blurs such `differences` beside such `numbers`."""
+    errors = np.abs(numbers) * 2.0**-25
+    return bool(np.any(errors > _TOLERANCE * np.asarray(differences)))
+
+
+def narrowed_if_harmless(stored: pa.Array, needs_float64: bool | None) -> pa.Array:
+    """A shard's column, in float32 unless the config or, with None, its values call for more."""
+    if needs_float64 is None:
+        needs_float64 = not _float32_will_do(rows_of(stored))
+    return stored if needs_float64 else float64.narrowed(stored)
+
+
+def _float32_will_do(rows: np.ndarray) -> bool:
+    """A shard is written before train's spread is known, so it errs towards float64."""
+    # Large whole numbers may be exact by chance, unlike the rest of their column.
+    if np.array_equal(rows, rows.astype(np.float32)) and np.all(np.abs(rows) < 2**24):
+        return True
+    tolerance = _TOLERANCE / 3 * min(len(rows) / 10, 1)
+    # Its rows are shuffled, so the first ones settle most columns.
+    first = Spread.of(rows[:_SAMPLE_ROWS], rows[:_SAMPLE_ROWS].astype(np.float32))
+    is_settled = first.rounding < tolerance**2 * first.inliers.squares
+    is_settled &= first.inliers.min < first.inliers.max
+    rest = Spread.of(rows[:, ~is_settled], rows[:, ~is_settled].astype(np.float32))
+    varies = is_settled.any() or (rest.inliers.min < rest.inliers.max).any()
+    return bool(varies) and not rest.needs_float64(tolerance)
+
+
+def rows_of(stored: pa.Array) -> np.ndarray:
+    """The numbers or vectors that are present, one a row."""
+    if pa.types.is_fixed_size_list(stored.type):
+        return stored.flatten().to_numpy().reshape(-1, stored.type.list_size)
+    return stored.drop_null().to_numpy()[:, None]
+
+
+def _gap(span: Any) -> Any:
+    """The stretch before an outlier, for inliers with this range; both in standard deviations."""
+    return span * np.clip(span**2 / 8, _LEAST_GAP, _MOST_GAP)
+
+
+def _with_outliers(columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each column that has outliers, and which of its values are inliers."""
+    count = columns.shape[1]
+    if count < 3:
+        return
+    ordered = np.sort(columns, axis=1)
+    ordered = ordered if ordered.dtype.kind == "f" else ordered.astype(np.float64)
+    with np.errstate(over="ignore"):
+        # The inliers span at least one of the middle quarters, which clears most columns at once.
+        quarter = np.diff(ordered[:, [count // 4, count // 2, -1 - count // 4]]).min(axis=1)
+        doubtful = np.diff(ordered).max(axis=1) > _LEAST_GAP * quarter
+    for column in np.flatnonzero(doubtful).tolist():
+        distances = np.abs(columns[column] - np.float64(ordered[column, count // 2]))
+        ranked = np.sort(distances)
+        near, far = ranked[count // 2 : -1], ranked[count // 2 + 1 :]
+        for reach in near[(far > _LEAST_GAP * near) & (near > 0)]:
+            if _stand_apart(columns[column], kept := distances <= reach, ranked):
+                yield column, kept
+                break
+
+
+def _stand_apart(values: np.ndarray, kept: np.ndarray, distances: np.ndarray) -> bool:
+    """`distances` are those from the median, in rising order."""
+    near, far = values[kept].astype(np.float64), values[~kept]
+    share, span, std = len(far) / len(values), np.ptp(near), near.std()
+    if not std or (share > _FEW and len(np.unique(far)) > _MARKERS):
+        return False
+    # In a small sample, a heavy tail shows sooner against the median than against the std.
+    others = distances[np.searchsorted(distances, 0, "right") : len(near)]
+    gap = max(std * _gap(span / std), span * min(span / others[len(others) // 2], _MOST_GAP))
+    if len(others) <= 10:  # A rare feature's first few values say little of the next one's size.
+        gap = span * _MOST_GAP**2
+    # The more rows lie out there, the likelier it is that they belong.
+    gap *= max(share / _FEW, 1)
+    return bool(np.all((far < near.min() - gap) | (far > near.max() + gap)))
