@@ -100,7 +100,7 @@ def train(
     with (
         team,
         dataset.locked(data),
-        _controller(config, data, output, replicas, is_chief=team.is_chief) as controller,
+        _controller(config, data, output, replicas, team, overwrite=overwrite) as controller,
     ):
         return chief.run_on(team, controller, overwrite=overwrite)
 
@@ -137,7 +137,9 @@ def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Control
         from federated.engines.tff.environment import tff_python
 
         tff_python()
-    with unlogged(), _controller(config, data, "", None, is_chief=True) as controller:
+    from training.team import Team
+
+    with unlogged(), _controller(config, data, "", None, Team()) as controller:
         yield controller
 
 
@@ -160,8 +162,9 @@ def _controller(
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
     replicas: "Replicas | None",
+    team: "Team",
     *,
-    is_chief: bool,
+    overwrite: bool = False,
 ) -> "Iterator[Controller]":
     settings, parts = check(config, data)
     from federated.assembly import assemble
@@ -173,9 +176,10 @@ def _controller(
     from training.experiment import Experiment
     from training.run_folder import TENSORBOARD, RunFolder
 
-    experiment, folder = Experiment.open(config, data, settings), RunFolder(output)
+    folder, resumed = RunFolder(output), "" if overwrite else output
+    experiment = Experiment.open(config, data, settings, resumed=resumed, team=team)
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
-    own = settings if is_chief else settings.model_copy(update={"profile_rounds": []})
+    own = settings if team.is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
     with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
         lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))

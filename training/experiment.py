@@ -12,8 +12,10 @@ from pipeline.config import Config
 from pipeline.plugins import Plugin
 from pipeline.reader import Reader
 from training.config import CentralConfig, TrainerConfig
+from training.control import rescaling
 from training.optimization import fitting
 from training.robustness.arming import arm
+from training.team import Team
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,14 +27,28 @@ class Experiment:
 
     @classmethod
     def open(
-        cls, config: Config, data: str | os.PathLike[str], settings: TrainerConfig | None = None
+        cls,
+        config: Config,
+        data: str | os.PathLike[str],
+        settings: TrainerConfig | None = None,
+        *,
+        resumed: str | os.PathLike[str] = "",
+        team: Team | None = None,
     ) -> "Experiment":
-        """Without `settings`, the task is the plain model in float32."""
+        """Without `settings`, the task is the plain model in float32.
+
+        Args:
+            resumed: The folder of the run that it goes on with, if that has begun.
+        """
         federated = settings is not None and not isinstance(settings, CentralConfig)
         model, seed = model_config(config, federated=federated), config.seed
         dataset.read_manifest(data)  # The reader would take any other path for a pattern.
         reader = Reader(data)
         dataset.check_prepared_from(config, reader.manifest, os.fspath(data))
+        if settings:
+            reader.manifest = rescaling.for_run(
+                reader.manifest, settings.warm_start, os.fspath(resumed), team or Team()
+            )
         recipe = fitting.recipe_of(settings, reader.manifest) if settings else Recipe()
         task = build_task(model, reader.manifest, reader.preprocessor, seed, recipe)
         if settings:

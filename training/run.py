@@ -93,7 +93,7 @@ def train(
     # Workers join first, so that a fault which only one of them meets still ends them all.
     strategy, team = strategies.start(name, settings.replicas, "central")
     with team, dataset.locked(data):
-        controller = _controller(config, data, output, name, strategy, team)
+        controller = _controller(config, data, output, name, strategy, team, overwrite=overwrite)
         return chief.run_on(team, controller, overwrite=overwrite)
 
 
@@ -135,6 +135,8 @@ def _controller(
     name: str,
     strategy: "tf.distribute.Strategy",
     team: "Team",
+    *,
+    overwrite: bool = False,
 ) -> "Controller":
     from training import strategies
     from training.central import CentralTrainer
@@ -150,7 +152,9 @@ def _controller(
     settings = config.section("central", CentralConfig)
     replicas = 1 if name == "parameter_server" else strategy.num_replicas_in_sync
     optimizer = _optimizer(config, settings, replicas)
-    experiment = Experiment.open(config, data, settings)
+    experiment = Experiment.open(
+        config, data, settings, resumed="" if overwrite else output, team=team
+    )
     task, reader = experiment.task, experiment.reader
     tables = plan.make(task, settings, optimizer())
     step = Step(task, optimizer(), settings, experiment.seed, replicas, tables)

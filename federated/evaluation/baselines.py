@@ -62,7 +62,7 @@ def _score(
         settings = settings.model_copy(update={"train_alone": alone})
     with unlogged():
         experiment = Experiment.open(
-            config, data, settings or config.section("central", CentralConfig)
+            config, data, settings or config.section("central", CentralConfig), resumed=folder.path
         )
     task, reader = experiment.task, experiment.reader
     held_out = [name for name in ("test", "validation") if reader.manifest.splits[name].examples]

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from models.heads import BinaryHead, ClassHead, Head, NumberHead
 from models.task import Task
+from pipeline.manifest import Manifest
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training import trees
@@ -14,7 +15,7 @@ _BATCH_BYTES, _MOST_ROWS = 16 << 20, 8192
 
 def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] | None:
     """By the task's own metrics, on a split that is not empty. None if it has no such answer."""
-    answer = _best_constant(task.head)
+    answer = _best_constant(task.head, reader.manifest)
     if answer is None:
         return None
 
@@ -31,10 +32,13 @@ def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] |
     return task.metrics(total)
 
 
-def _best_constant(head: Head) -> np.ndarray | None:
+def _best_constant(head: Head, manifest: Manifest) -> np.ndarray | None:
     """A head of the user's own may mean anything by its outputs, so only these three have one."""
     if type(head) is NumberHead:
-        return np.zeros(1)  # The label is standardized.
+        # After a warm start, the label is standardized by another mean than train's.
+        own, used = (manifest.as_prepared or manifest).label, head.label.statistics
+        assert own and own.statistics and used
+        return np.array([(own.statistics.mean - used.mean) / (used.std or 1)])
     if type(head) not in (ClassHead, BinaryHead) or not head.label.counts:
         return None
     # Half an example keeps the loss finite on a class that train lacks.

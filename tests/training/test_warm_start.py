@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -7,6 +8,7 @@ import pytest
 import federated.run
 import training.run
 from federated.config import FederatedConfig
+from federated.evaluation.baselines import score_baselines
 from federated.privacy import scope
 from pipeline.config import load_config
 from pipeline.dataset import read_manifest
@@ -19,6 +21,7 @@ from training.control.config import WarmStart
 from training.experiment import Experiment
 from training.inputs import Inputs
 from training.run_folder import RunFolder
+from training.serving import predict
 
 RENAMED = """
 import keras
@@ -201,6 +204,64 @@ def test_a_recommenders_tables_follow_their_values(reordered, tmp_path, model):
     assert len(report["rows_by_value"]) == (1 if "slots" in model else 2)
     for name in report["rows_by_value"]:
         np.testing.assert_array_equal(weights[name], source[name][[0, 1, 4, 3, 2]])
+
+
+@pytest.fixture(scope="module")
+def shifted(make_dataset):
+    """Prepares numbers of each kind, about `centre` and with a spread of `unit`."""
+
+    def prepare(centre, unit, **keys):
+        x, a, b, y = centre + unit * np.random.default_rng(0).normal(size=(4, 100))
+        columns = {"x": x, "log": np.exp(a / 1e3), "v": map("{} {}".format, a, b), "y": y}
+        columns |= {"day": (1.7e9 + 1e5 * b / max(unit / 9, 1)).round(), "user": np.arange(100) % 2}
+        features = {"x": {"type": "numeric", **keys}, "log": {"type": "numeric", "scale": "log"}}
+        features |= {"v": "vector", "day": {"type": "date", "parts": "trend"}}
+        label = {"column": "y", "type": "number"}
+        return make_dataset(columns, features=features, label=label, client={"column": "user"})
+
+    return prepare
+
+
+@pytest.mark.parametrize("mode", ["central", "federated"])
+def test_a_warm_start_scales_numbers_as_its_source_did(shifted, tmp_path, mode):
+    old, new = shifted(0, 1), shifted(8, 3)
+    still = {"name": "sgd", "learning_rate": 1e-7}
+
+    def train(length):
+        keys = {"steps": length, "optimizer": still}
+        if mode == "federated":
+            keys = {"rounds": length, "clients_per_round": 2, "client_optimizer": still}
+        config = {"model": "linear", mode: {**keys, "xla": False, "warm_start": f"{tmp_path}/a"}}
+        module = {"central": training.run, "federated": federated.run}[mode]
+        return module.train(config, new, tmp_path / "b")
+
+    def predictions(run):
+        predict(tmp_path / run, new.parent / "rows.csv", tmp_path / "out.csv")
+        with open(tmp_path / "out.csv", newline="") as file:
+            return [float(row["prediction"]) for row in csv.DictReader(file)]
+
+    make_source(tmp_path / "a", old, "linear", central={"eval_batch_size": 100})
+    expected, first = predictions("a"), train(1)
+    shutil.rmtree(tmp_path / "a")  # A resume keeps the statistics without it.
+    assert train(2)["test"] == pytest.approx(first["test"], rel=0.01)
+    np.testing.assert_allclose(predictions("b"), expected, atol=0.05)
+    # The baseline still answers with this dataset's mean.
+    assert score_baselines(RunFolder(tmp_path / "b"), str(new), None)["trivial"]["test"]["rmse"] < 5
+
+
+def test_numbers_that_cannot_take_the_sources_statistics_stop_the_run(shifted, tmp_path):
+    def train(data, *allowed):
+        start = {"run": f"{tmp_path}/a", "allow_changed": list(allowed)}
+        central = {"steps": 1, "xla": False, "evaluate_on": [], "warm_start": start}
+        training.run.train({"model": "linear", "central": central}, data, tmp_path / "b")
+
+    make_source(tmp_path / "a", shifted(0, 1), "linear")
+    with pytest.raises(InputError, match="'log' has its own mean and std in the config, or values"):
+        train(shifted(0, 1000))
+    with pytest.raises(InputError, match="'x' has its own mean and std"):
+        train(given := shifted(0, 1, mean=1, std=2))
+    train(given, "x")
+    assert RunFolder(tmp_path / "b").read_manifest().features["x"].scaling.mean == 1
 
 
 def test_a_private_run_says_what_control_adds_to_its_exceptions(table):

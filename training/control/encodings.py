@@ -9,7 +9,7 @@ from models import spec
 from pipeline.encoders.base import FIRST_KNOWN_ID
 from pipeline.manifest import FeatureInfo, LabelInfo, Manifest
 
-# These decide what an input or an output stands for. Statistics only shift and stretch it.
+# These decide what an input or an output stands for. For statistics, see `rescaling`.
 _MEANING = (
     *("vocabulary", "hash_buckets", "capacity", "boundaries", "has_flag", "scale", "parts"),
     *("tokenizer", "above", "positive"),
@@ -58,8 +58,13 @@ def changes(old: Manifest, new: Manifest) -> Iterator[tuple[str, str]]:
 
 
 def rescaled(old: Manifest, new: Manifest) -> list[str]:
-    """The features and label that the two standardize differently."""
-    return [name for name, a, b in _pairs(old, new) if a and b and _scaling(a) != _scaling(b)]
+    """The features and label that the two standardize differently, where `old` saw them vary."""
+    found = []
+    for name, before, after in _pairs(old, new):
+        a, b = (np.array(scaling(info) if info else ()) for info in (before, after))
+        if a.size and b.size and (a.shape != b.shape or (a != b)[:, a[1] > 0].any()):
+            found.append(name)
+    return found
 
 
 def _pairs(old: Manifest, new: Manifest) -> Iterator[tuple[str, Any, Any]]:
@@ -76,9 +81,16 @@ def _meaning(info: FeatureInfo | LabelInfo) -> dict[str, Any]:
     return {"type": "numeric" if info.type == "integer" else info.type, **found}
 
 
-def _scaling(info: FeatureInfo | LabelInfo) -> object:
+def scaling(info: FeatureInfo | LabelInfo) -> tuple[list[float], ...]:
+    """The means and the standard deviations that it is standardized by, or nothing."""
     if isinstance(info, LabelInfo):
-        return info.statistics and (info.statistics.mean, info.statistics.std)
-    if info.scale == "none" or info.boundaries is not None:
-        return None
-    return (info.scaling.mean, info.scaling.std) if info.statistics else (info.means, info.stds)
+        return ([info.statistics.mean], [info.statistics.std]) if info.statistics else ()
+    if (
+        info.scale == "none"
+        or info.boundaries is not None
+        or "trend" not in (info.parts or ["trend"])
+    ):
+        return ()
+    if info.statistics:
+        return [info.scaling.mean], [info.scaling.std]
+    return (info.means, info.stds) if info.means and info.stds else ()

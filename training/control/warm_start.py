@@ -90,6 +90,17 @@ def load(
     return report
 
 
+def check_scaling(report: Mapping[str, Any], settings: WarmStart, mode: str) -> None:
+    """Refuses the columns of `load`'s report that could not take the source's statistics."""
+    for name in (name for name in report["rescaled"] if name not in settings.allow_changed):
+        raise InputError(
+            f"{mode}.warm_start: '{name}' has its own mean and std in the config, or values far "
+            f"from those that {settings.run} was trained on, or is another label, so weights would "
+            "be misread. Prepare it as for that run, or list the layers that depend on it in "
+            f"{mode}.warm_start.skip and '{name}' in {mode}.warm_start.allow_changed."
+        )
+
+
 def _origins(
     rename: Mapping[str, str], source: Collection[str], model: Collection[str], key: str
 ) -> dict[str, str]:
@@ -160,12 +171,6 @@ def _tell(mode: str, report: Mapping[str, Any]) -> None:
         log.info("%s: %s has rows for %d of its %d values.", mode, name, rows["shared"], rows["of"])
     if left:
         log.info("%s: not loaded: %s.", mode, _some([f"{n} ({why})" for n, why in left.items()]))
-    if report["rescaled"]:
-        log.warning(
-            "%s.warm_start: that run standardized %s by other statistics, so the loaded weights "
-            "may score worse at first.",
-            *(mode, _some(report["rescaled"])),
-        )
 
 
 def _some(names: Collection[str], most: int = 12) -> str:

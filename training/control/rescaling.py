@@ -1,0 +1,96 @@
+"""Weights fit the statistics that they were trained under, so a run scales numbers by those."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from pipeline import dataset
+from pipeline.errors import InputError
+from pipeline.manifest import MANIFEST, Encoding, FeatureInfo, LabelInfo, Manifest, Outliers
+from training.checkpoints import Checkpoints
+from training.control import encodings
+from training.control.config import WarmStart
+from training.run_folder import CHECKPOINTS, RunFolder
+from training.team import Team
+
+#: Beyond this many standard deviations, or this factor between two, a column holds something else.
+_MOST_APART = 100
+
+
+def for_run(manifest: Manifest, start: WarmStart | None, resumed: str, team: Team) -> Manifest:
+    """The dataset's manifest, encoding as the run `resumed` does, or else as that of `start`.
+
+    Only the chief opens runs. A fault in either is told later, by whoever needs its weights.
+    """
+    found = manifest
+    with contextlib.suppress(InputError):
+        run = RunFolder(resumed)
+        if team.is_chief and resumed and Checkpoints(run / CHECKPOINTS).steps():
+            found = run.read_manifest()
+        elif team.is_chief and start:
+            found = _rescaled(manifest, RunFolder(start.run).read_manifest(), start.allow_changed)
+    if team.size > 1:
+        content = b"" if found == manifest else found.to_json().encode()
+        content = team.announce("the statistics", content)
+        found = Manifest.from_json(content, MANIFEST) if content else manifest
+    if dataset.compare(found, manifest):
+        return manifest
+    keys = ("features", "label", "as_prepared")
+    return manifest.model_copy(update={key: getattr(found, key) for key in keys})
+
+
+def _rescaled(own: Manifest, source: Manifest, left_alone: list[str]) -> Manifest:
+    changed = dict(encodings.changes(source, own))
+    features, label = dict(own.features), own.label
+    for name in set(encodings.rescaled(source, own)).difference(changed, left_alone):
+        if name in features and name in source.features:
+            is_given = own.config["features"][name].get("std")
+            features[name] = (
+                features[name] if is_given else _feature(features[name], source.features[name])
+            )
+        elif label and source.label and source.label.column == name and not label.std:
+            label = _label(label, source.label)
+    if (features, label) == (own.features, own.label):
+        return own
+    as_prepared = Encoding(features=own.features, label=own.label)
+    return own.model_copy(update={"features": features, "label": label, "as_prepared": as_prepared})
+
+
+def _feature(own: FeatureInfo, source: FeatureInfo) -> FeatureInfo:
+    mean, std = np.array(encodings.scaling(own))
+    to_mean, to_std = np.array(encodings.scaling(source))
+    if mean.shape != to_mean.shape:
+        return own
+    # Of a constant, the source has learnt nothing.
+    to_mean, to_std = np.where(to_std > 0, [to_mean, to_std], [mean, std])
+    if not _are_near(mean, std, to_mean, to_std):
+        return own
+    update: dict[str, Any] = {"means": to_mean.tolist(), "stds": to_std.tolist()}
+    if not own.means:
+        update = {"mean": to_mean.item(), "std": to_std.item()}
+    if own.outliers:
+        # Whatever either dataset takes for ordinary is no outlier.
+        unit = np.where(to_std, to_std, 1)
+        shift, stretch = (mean - to_mean) / unit, np.where(std, std, unit) / unit
+        bounds = {key: shift + stretch * np.array(z) for key, z in own.outliers}
+        for key, z in source.outliers or ():
+            bounds[key] = (np.minimum if key in ("below", "low") else np.maximum)(bounds[key], z)
+        update["outliers"] = Outliers(**bounds)
+    return own.model_copy(update=update)
+
+
+def _label(own: LabelInfo, source: LabelInfo) -> LabelInfo:
+    assert own.statistics and source.statistics
+    (mean, std), (to_mean, to_std) = (np.array(encodings.scaling(x)) for x in (own, source))
+    if not (to_std.all() and _are_near(mean, std, to_mean, to_std)):
+        return own
+    given = {"mean": to_mean.item(), "std": to_std.item()}
+    return own.model_copy(update={**given, "statistics": own.statistics.model_copy(update=given)})
+
+
+def _are_near(mean: np.ndarray, std: np.ndarray, to_mean: np.ndarray, to_std: np.ndarray) -> bool:
+    """Most components of a vector must be, as a rare one's spread is a matter of chance."""
+    reach = _MOST_APART * to_std
+    is_near = (np.abs(mean - to_mean) <= reach) & (std <= reach)
+    return bool(np.mean(is_near & ((std == 0) | (_MOST_APART * std >= to_std))) > 0.5)
