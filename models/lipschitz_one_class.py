@@ -6,7 +6,6 @@ inside. It tells them from negatives of its own making: random points, stepped t
 """
 
 import functools
-import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -23,12 +22,10 @@ from models.media import Findings, Histogram, Media
 from models.spec import Spec
 from models.task import Task, Weights
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import LabelInfo
+from pipeline.manifest import LabelInfo, Manifest
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from pipeline.schema import Count, OneOrMore, Positive, Text, Whole
-
-log = logging.getLogger("fedbeam")
 
 #: The examples of a split that are plotted, and at which the gradient is measured.
 _MOST_SURVEYED, _SURVEYED_BYTES = 10_000, 8 << 20
@@ -57,7 +54,7 @@ def build(
         hinge: The weight of the margin against the distance between the two sides.
         negatives: How many are made for each batch.
         steps: Newton steps that bring each one towards the edge.
-        extent: Negatives start with numbers within this of 0.
+        extent: Negatives start with numbers within this of 0, or as far out as train's reach.
         certify: Radii for which to give a certified AUC.
     """
     features, label = spec.manifest.features, spec.manifest.label
@@ -70,8 +67,30 @@ def build(
         raise InputError("model.certify: an AUC needs a data.label. Set one, or remove this key.")
     keras.config.set_dtype_policy("float32")  # In 16 bits, rounding alone would break the bound.
     head = _DistanceHead(label, _normal_ids(normal, label), margin, hinge, certify)
-    model = _Distance(Coordinates(features), hidden, margin, negatives, steps, extent)
+    coordinates = Coordinates(features)
+    box = _box(spec.manifest, coordinates, extent)
+    model = _Distance(coordinates, hidden, margin, negatives, steps, box)
     return _OneClass(model, head)
+
+
+def _box(manifest: Manifest, coordinates: Coordinates, extent: float) -> np.ndarray:
+    """The least and the greatest value of each coordinate of a negative.
+
+    Nothing beyond them learns to look odd, so they take in all that train's statistics show. Public
+    statistics leave nothing to the data.
+    """
+    sides = []
+    for name, shape in coordinates.shapes.items():
+        side = np.repeat([[-extent], [extent]], math.prod(shape), axis=1)
+        is_given = manifest.config.get("features", {}).get(name, {}).get("std")
+        if (bounds := manifest.features[name].outliers) and not is_given:
+            # What stands in for an outlier lies more than 1 beyond every other value.
+            numbers = side[:, : len(bounds.low)]
+            numbers[0] = np.minimum(numbers[0], np.add(bounds.low, 1))
+            numbers[1] = np.maximum(numbers[1], np.subtract(bounds.high, 1))
+        sides.append(side)
+    is_unit = coordinates.is_pixel | coordinates.is_flag
+    return np.where(is_unit, [[0], [1]], np.hstack(sides)).astype(np.float32)
 
 
 def _normal_ids(normal: Sequence[str] | None, label: LabelInfo | None) -> list[int]:
@@ -117,14 +136,12 @@ class _Distance(keras.Model):
         margin: float,
         negatives: int,
         steps: int,
-        extent: float,
+        box: np.ndarray,
     ) -> None:
         super().__init__(name="distance")
         self.coordinates, self._margin = coordinates, margin
         self._count, self._steps = negatives, steps
-        is_unit = coordinates.is_pixel | coordinates.is_flag
-        self.low = np.where(is_unit, 0, -extent).astype(np.float32)
-        self.high = np.where(is_unit, 1, extent).astype(np.float32)
+        self.low, self.high = box
         self._stack = lipschitz.stack(coordinates.size, hidden)
         self._seeds = keras.random.SeedGenerator()
         self.built = True
@@ -201,8 +218,20 @@ class _OneClass(Task):
 
     def study(self, reader: Reader) -> None:
         self._reader = reader
-        if not self.model.coordinates.is_pixel.all():
-            self._check_box(*self._examples("train", _MOST_IN_MEDIA))
+
+    def check_start(self, reader: Reader) -> None:
+        if self.model.coordinates.is_pixel.all():
+            return
+        points, is_normal = self._surveyed("train")
+        points = points[is_normal]
+        is_outside = (points < self.model.low) | (points > self.model.high)
+        if (strays := is_outside.any(axis=1)).sum() > _STRAY_SHARE * len(strays):
+            raise InputError(
+                f"model.extent: {strays.mean():.0%} of the normal examples have a number beyond "
+                "it, where no negative is drawn, so nothing beyond them would look odd. Set it to "
+                f"{math.ceil(np.abs(points[is_outside]).max()) + 1}, or let the features be "
+                "standardized by train's statistics."
+            )
 
     def media(self, weights: Weights) -> Media:
         survey = self._survey(weights, *self._watched)
@@ -212,9 +241,8 @@ class _OneClass(Task):
 
     def findings(self, weights: Weights) -> Findings:
         entries = {}
-        most = _SURVEYED_BYTES // self._reader.preprocessor.example_bytes
         for split in self._splits:
-            survey = self._survey(weights, *self._examples(split, min(most, _MOST_SURVEYED)))
+            survey = self._survey(weights, *self._surveyed(split))
             norms = np.concatenate([each.gradient_norms for each in survey.values()])
             if split != "train":
                 entries[split] = {
@@ -246,6 +274,10 @@ class _OneClass(Task):
     def _watched(self) -> tuple[np.ndarray, np.ndarray]:
         return self._examples(self._splits[0], _MOST_IN_MEDIA)
 
+    def _surveyed(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        most = _SURVEYED_BYTES // self._reader.preprocessor.example_bytes
+        return self._examples(split, min(most, _MOST_SURVEYED))
+
     def _examples(self, split: str, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The split's first examples as points, and which of them are normal."""
         batch = next(iter(self._reader.batches(split, batch_size=max(most, 1))))
@@ -268,14 +300,3 @@ class _OneClass(Task):
                 columns = (np.asarray(each)[:, 0] for each in (scores, lengths(slopes)))
                 survey[name] = one_class_plots.Points(group, *columns)
         return survey
-
-    def _check_box(self, points: np.ndarray, is_normal: np.ndarray) -> None:
-        is_outside = (points < self.model.low) | (points > self.model.high)
-        strays = is_outside[is_normal].any(axis=1)
-        if strays.sum() > _STRAY_SHARE * len(strays):
-            log.warning(
-                "model.extent: about %.0f%% of the normal examples have a number beyond %g, where "
-                "no negative is drawn, so nothing beyond them will look odd. Raise this key, or "
-                "scale the features.",
-                *(100 * strays.mean(), self.model.high.max()),
-            )

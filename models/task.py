@@ -87,6 +87,9 @@ class Task:
         """Those that `predict` and an export use in place of the dataset's, by feature."""
         return {}
 
+    def check_start(self, reader: Reader) -> None:
+        """Refuses data on which a new run would learn the wrong thing. It comes after `study`."""
+
     def require(self, use: Use, key: str) -> None:
         """Refuses the config's `key`, or a flag, if it asks for what the model is unfit for."""
         if reason := self.unfit_for.get(use):

@@ -26,6 +26,7 @@ def build(
     user: Text | None = None,
     item: Text | None = None,
     item_features: OneOrMore[Text] = [],  # noqa: B006 - it is only read.
+    user_features: OneOrMore[Text] | None = None,
     embedding_size: Count = 32,
     hidden: OneOrMore[Count] = [64],  # noqa: B006
     dropout: ShareBelowOne = 0.0,
@@ -39,6 +40,7 @@ def build(
         user: The feature of users. The client's column if absent.
         item: The feature of items. The only other `categorical` if absent.
         item_features: Features for the item's tower. All others go to the user's.
+        user_features: Those that follow the item, and yet are known before it is chosen.
         embedding_size: Width of an embedding.
         hidden: Units of each hidden layer.
         dropout: The share of units dropped in training.
@@ -54,7 +56,7 @@ def build(
     def match(p: Any, q: Any) -> Any:
         return ops.sum(side(p, "user") * side(q, "item"), axis=-1, keepdims=True)
 
-    roles = Roles.of(spec, user, item, item_features)
+    roles = Roles.of(spec, user, item, item_features, user_features=user_features or ())
     tables = functools.partial(Slots, spec, embedding_size, combiner, slots)
     return pair_task(
         "two_tower", spec, roles, tables, match, l2=l2, ranking=ranking, loss="sampled_softmax"

@@ -124,12 +124,14 @@ class Controller(Request):
             log.warning("%s.evaluate_on: the %s split is empty, so is skipped.", mode, empty[0])
 
     def _start(self) -> _Start:
+        self.task.check_start(self.reader)
         sources = {}
-        if self.settings.warm_start:
-            output = self.folder.path
-            sources[run_folder.WARM_START] = warm_start.load(
-                self.task, self.manifest, self.config, self.mode, output
+        if start := self.settings.warm_start:
+            report = warm_start.load(
+                self.task, self.manifest, self.config, self.mode, self.folder.path
             )
+            warm_start.check_scaling(report, start, self.mode)
+            sources[run_folder.WARM_START] = report
         if tables := self.settings.load_tables:
             sources[run_folder.LOADED] = load_tables(self.task, self.manifest, tables, self.mode)
         return _Start(self._first_state(), sources)

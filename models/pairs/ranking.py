@@ -17,6 +17,7 @@ from models.pairs.roles import Roles, negative
 from models.spec import Spec
 from models.task import Task, Weights
 from pipeline.encoders.base import FIRST_KNOWN_ID
+from pipeline.errors import InputError
 from pipeline.manifest import SPLITS
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
@@ -75,11 +76,16 @@ class RankingTask(Task):
                 "vocabulary. Check that feature's max_size and min_count.",
                 *(f"{unknown:,}", self._roles.item),
             )
-        for name in giveaways(self._roles, self._sizes, _features(reader, ["train"])):
-            log.warning(
-                "'%s' has one value for each '%s', so it shows the user's tower which item to "
-                "find, and the scores will be too good. List it in model.item_features.",
-                *(name, self._roles.item),
+
+    def check_start(self, reader: Reader) -> None:
+        roles = self._roles
+        names = [name for name in roles.user_side[1:] if name not in roles.declared]
+        for name in giveaways(names, roles, self._sizes, _features(reader, ["train"])):
+            raise InputError(
+                f"model.item_features: '{name}' has the same value in all or nearly all rows of "
+                f"each '{roles.item}', so it would show the user's tower which item to find. List "
+                "it in this key, or remove the feature. If it is known before the item is chosen, "
+                "list it in model.user_features."
             )
 
     def sample(self, batch: Batch, seed: Any) -> dict[str, Any]:

@@ -10,10 +10,15 @@ from pipeline.errors import InputError, suggest
 
 @dataclasses.dataclass(frozen=True)
 class Roles:
-    """`user` and `item` are categorical features. Each comes first in the list of its side."""
+    """`user` and `item` are categorical features. Each comes first in the list of its side.
+
+    Attributes:
+        declared: The features that the config itself puts on the user's side.
+    """
 
     user_side: list[str]
     item_side: list[str]
+    declared: Sequence[str] = ()
 
     @property
     def user(self) -> str:
@@ -31,6 +36,7 @@ class Roles:
         item: str | None,
         item_features: Sequence[str] = (),
         keys: tuple[str, str] = ("user", "item"),
+        user_features: Sequence[str] = (),
     ) -> Self:
         """By default the user is the client, and the item the only other categorical feature."""
         infos = spec.manifest.features
@@ -42,7 +48,7 @@ class Roles:
             )
         if user is None and (client := client_column(spec)) in ids and client != item:
             user = client
-        left = [name for name in ids if name not in (user, item, *item_features)]
+        left = [name for name in ids if name not in (user, item, *item_features, *user_features)]
         chosen = []
         for key, name in zip(keys, (user, item), strict=True):
             if name is None and (len(left) != 1 or user == item):
@@ -59,14 +65,18 @@ class Roles:
                 f"model.{keys[1]}: '{item}' is the {keys[0]} too. Name another feature."
             )
         others = [name for name in spec.inputs if name not in chosen]
-        if unknown := [name for name in item_features if name not in others]:
-            raise InputError(
-                f"model.item_features: '{unknown[0]}' is no feature beside the user and the item. "
-                f"{suggest(unknown[0], others)}"
-            )
+        for key, names in (("item_features", item_features), ("user_features", user_features)):
+            for name in (name for name in names if name not in others):
+                raise InputError(
+                    f"model.{key}: '{name}' is no feature beside the user and the item. "
+                    f"{suggest(name, others)}"
+                )
+        for name in (name for name in user_features if name in item_features):
+            raise InputError(f"model.user_features: '{name}' is in item_features too. Keep one.")
         return cls(
             [user, *(name for name in others if name not in item_features)],
             [item, *(name for name in others if name in item_features)],
+            user_features,
         )
 
     def alone(self, model: str) -> Self:

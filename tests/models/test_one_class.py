@@ -6,9 +6,11 @@ import tensorflow as tf
 
 from models.coordinates import with_slopes
 from models.lipschitz import orthogonalized
+from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.manifest import FeatureInfo
 from tests.models.conftest import FEATURES
+from training.experiment import Experiment
 from training.run import train
 from training.serving.predictions import predict
 
@@ -116,10 +118,19 @@ def test_it_learns_the_distance_to_a_ring(make_dataset, tmp_path):
     assert -1.05 < slope < -0.7 and np.mean(scores[is_ring] > 0) > 0.9
 
 
-def test_numbers_beyond_the_negatives_box_are_warned_of(make_task, caplog):
-    for extent in (5, 1):
-        make_task({"name": NAME, "extent": extent}, None, features={"x": FEATURES["output"]})
-        assert ("model.extent" in caplog.text) == (extent == 1)
+def test_negatives_are_drawn_beyond_the_normal_numbers_or_the_run_stops(make_dataset, tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {"a": rng.normal(size=500), "b": 40 * (np.arange(500) < 9) + rng.normal(size=500)}
+    whole = {"validation": 0, "test": 0}
+    data = make_dataset(columns, features=dict.fromkeys("ab", "numeric"), split=whole)
+    experiment = Experiment.open(load_config({"model": NAME}), data)
+    model, (batch,) = experiment.task.model, experiment.reader.batches(batch_size=500)
+    assert model.high[0] == 5 < np.max(batch.features["b"]) < model.high[1]
+    experiment.task.check_start(experiment.reader)
+
+    data = make_dataset(columns, features={"b": {"type": "numeric", "scale": "none"}}, split=whole)
+    with pytest.raises(InputError, match=r"^model\.extent: 2% of the normal .* Set it to 4\d"):
+        train({"model": NAME, "central": {"steps": 1}}, data, tmp_path / "run")
 
 
 @pytest.mark.parametrize(

@@ -156,11 +156,18 @@ def test_a_task_tells_what_crosses_between_clients(data):
     )
 
 
-def test_a_feature_of_the_item_on_the_users_side_brings_a_warning(data, caplog):
-    opened(data)
-    assert "item_features" not in caplog.text
-    opened(data, item="item", item_features=[])
-    assert "'genre' has one value for each 'item'" in caplog.text
+def test_a_feature_of_the_item_on_the_users_side_stops_a_new_run(make_dataset, tmp_path):
+    users, items, hours = np.random.default_rng(0).integers(20, size=(3, 600))
+    is_stray = np.arange(600) % 200 == 7
+    columns = {"user": users, "item": items, "hour": hours, "age": users % 7}
+    columns |= {"rare": is_stray * 1, "year": items % 5 + is_stray}
+    features = dict.fromkeys(columns, "numeric") | dict.fromkeys(("user", "item"), "categorical")
+    data = make_dataset(columns, features=features, client={"column": "user"})
+    config = {"model": "two_tower", "central": {"steps": 1, "xla": False}}
+    with pytest.raises(InputError, match=r"^model\.item_features: 'year' has the same value"):
+        training.run.train(config, data, tmp_path / "run")
+    experiment = opened(data, item_features=[], user_features="year")
+    experiment.task.check_start(experiment.reader)
 
 
 @pytest.mark.exhaustive
