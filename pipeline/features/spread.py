@@ -138,12 +138,13 @@ def narrowed_if_harmless(stored: pa.Array, needs_float64: bool | None) -> pa.Arr
 
 def _float32_will_do(rows: np.ndarray) -> bool:
     """A shard is written before train's spread is known, so it errs towards float64."""
+    # Its rows are shuffled, so the first ones settle most columns.
+    head = rows[:_SAMPLE_ROWS]
     # Large whole numbers may be exact by chance, unlike the rest of their column.
-    if np.array_equal(rows, rows.astype(np.float32)) and np.all(np.abs(rows) < 2**24):
+    if all(np.array_equal(x, np.float32(x)) and np.all(np.abs(x) < 2**24) for x in (head, rows)):
         return True
     tolerance = _TOLERANCE / 3 * min(len(rows) / 10, 1)
-    # Its rows are shuffled, so the first ones settle most columns.
-    first = Spread.of(rows[:_SAMPLE_ROWS], rows[:_SAMPLE_ROWS].astype(np.float32))
+    first = Spread.of(head, head.astype(np.float32))
     is_settled = first.rounding < tolerance**2 * first.inliers.squares
     is_settled &= first.inliers.min < first.inliers.max
     rest = Spread.of(rows[:, ~is_settled], rows[:, ~is_settled].astype(np.float32))
@@ -170,14 +171,17 @@ def _with_outliers(columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         return
     ordered = np.sort(columns, axis=1)
     ordered = ordered if ordered.dtype.kind == "f" else ordered.astype(np.float64)
+    middle = count // 2
     with np.errstate(over="ignore"):
-        # The inliers span at least one of the middle quarters, which clears most columns at once.
-        quarter = np.diff(ordered[:, [count // 4, count // 2, -1 - count // 4]]).min(axis=1)
-        doubtful = np.diff(ordered).max(axis=1) > _LEAST_GAP * quarter
-    for column in np.flatnonzero(doubtful).tolist():
-        distances = np.abs(columns[column] - np.float64(ordered[column, count // 2]))
+        # The inliers reach from the median to the gap, and over one of the middle quarters. That
+        # clears most columns at once.
+        quarter = np.diff(ordered[:, [count // 4, middle, -1 - count // 4]]).min(axis=1)[:, None]
+        sides = (ordered[:, middle:], -ordered[:, middle::-1])
+        gaps = [np.diff(x) > _LEAST_GAP * np.maximum(x[:, :-1] - x[:, :1], quarter) for x in sides]
+    for column in np.flatnonzero(gaps[0].any(axis=1) | gaps[1].any(axis=1)).tolist():
+        distances = np.abs(columns[column] - np.float64(ordered[column, middle]))
         ranked = np.sort(distances)
-        near, far = ranked[count // 2 : -1], ranked[count // 2 + 1 :]
+        near, far = ranked[middle:-1], ranked[middle + 1 :]
         for reach in near[(far > _LEAST_GAP * near) & (near > 0)]:
             if _stand_apart(columns[column], kept := distances <= reach, ranked):
                 yield column, kept

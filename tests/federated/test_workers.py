@@ -12,6 +12,7 @@ from federated.run import check, train
 from pipeline.errors import InputError
 from tests import oracle
 from tests.federated.test_replicas import assert_close, config
+from tests.training.test_warm_start import make_source
 from training.run_folder import RunFolder
 
 # Makes one worker's third share of a round fail once, as a flaky file system would.
@@ -119,6 +120,20 @@ def test_all_end_together_when_the_run_is_done_or_refused(pair, table):
     with pair.run.lock():
         pair.start(config())
         assert all("Another command is writing" in error for error in pair.end(2, 2)[1])
+
+
+@pytest.mark.exhaustive
+def test_all_scale_numbers_as_the_warm_start_did(pair, table, make_dataset, tmp_path):
+    columns = {name: [3, 5, 9] for name in "abc"} | {"kind": ["k0", "k1", "k2"]}
+    keys = {"features": dict.fromkeys("abc", "numeric"), "split": {"validation": 0, "test": 0}}
+    make_source(tmp_path / "source", make_dataset(columns, label={"column": "kind"}, **keys))
+    settings = config(warm_start=str(tmp_path / "source"))
+    pair.start(settings)
+    pair.end(0, 0)
+    train(settings, table, tmp_path / "alone")
+    assert pair.run.read_manifest().as_prepared
+    found, expected = map(oracle.final_weights, (pair.run.path, tmp_path / "alone"))
+    assert found == pytest.approx(expected, abs=1e-4)
 
 
 def test_all_stop_when_the_clients_diverge(pair):
