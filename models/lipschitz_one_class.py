@@ -81,13 +81,15 @@ def _box(manifest: Manifest, coordinates: Coordinates, extent: float) -> np.ndar
     """
     sides = []
     for name, shape in coordinates.shapes.items():
-        side = np.repeat([[-extent], [extent]], math.prod(shape), axis=1)
+        side = np.outer([-1.0, 1.0], np.full(math.prod(shape), extent))
         is_given = manifest.config.get("features", {}).get(name, {}).get("std")
         if (bounds := manifest.features[name].outliers) and not is_given:
-            # What stands in for an outlier lies more than 1 beyond every other value.
-            numbers = side[:, : len(bounds.low)]
-            numbers[0] = np.minimum(numbers[0], np.add(bounds.low, 1))
-            numbers[1] = np.maximum(numbers[1], np.subtract(bounds.high, 1))
+            # What stands in for an outlier lies about 2 beyond every other value. A thin rim would
+            # hold too few negatives, so the box goes twice as far as values that reach its edge.
+            reach = np.abs([bounds.low, bounds.high]) - 2
+            side[:, : len(bounds.low)] *= np.where(reach + 1 > extent, 2 * reach / extent, 1).clip(
+                1
+            )
         sides.append(side)
     is_unit = coordinates.is_pixel | coordinates.is_flag
     return np.where(is_unit, [[0], [1]], np.hstack(sides)).astype(np.float32)

@@ -125,7 +125,7 @@ def test_negatives_are_drawn_beyond_the_normal_numbers_or_the_run_stops(make_dat
     data = make_dataset(columns, features=dict.fromkeys("ab", "numeric"), split=whole)
     experiment = Experiment.open(load_config({"model": NAME}), data)
     model, (batch,) = experiment.task.model, experiment.reader.batches(batch_size=500)
-    assert model.high[0] == 5 < np.max(batch.features["b"]) < model.high[1]
+    assert model.high[0] == 5 < np.max(batch.features["b"]) < model.high[1] / 1.5
     experiment.task.check_start(experiment.reader)
 
     data = make_dataset(columns, features={"b": {"type": "numeric", "scale": "none"}}, split=whole)
