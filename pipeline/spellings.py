@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
 
@@ -81,6 +82,12 @@ def meant_by(values: Iterable[str]) -> list[str]:
     cells += [unicodedata.normalize("NFD", value) for value in values]
     cells += [each for v in values if v in _BOOLEANS for each in (v.lower(), v.upper())]
     return list(dict.fromkeys(cells))
+
+
+def of_markers(missing: Iterable[str]) -> list[str]:
+    """The cells that `missing` stands for. pandas writes -9 as -9.0."""
+    cells = meant_by(marker.strip() for marker in missing)
+    return cells + [f"{cell}.0" for cell in cells if re.match(WHOLE, cell)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from launch.terminal import plural, shorten
+from pipeline import spellings
 from pipeline.sources import values
 from pipeline.sources.kinds.scalars import are_characters
 from pipeline.sources.values import MARKERS, DecimalMark
@@ -32,7 +33,7 @@ class Profile:
         self, name: str, cells: pa.Array, missing: Sequence[str] = (), decimal: DecimalMark = "."
     ) -> None:
         self.name, self._decimal = name, decimal
-        encoded = values.verbatim(cells, missing).dictionary_encode()
+        encoded = values.verbatim(cells, spellings.of_markers(missing)).dictionary_encode()
         self.values = encoded.dictionary
         self.codes = encoded.indices.fill_null(-1).to_numpy()
         self.counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.values))

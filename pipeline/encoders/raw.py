@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from pipeline import origins
+from pipeline import origins, spellings
 from pipeline.encoders import base, spelling
 from pipeline.encoders.base import Encoder
-from pipeline.manifest import FeatureInfo, Manifest
+from pipeline.manifest import Dialect, FeatureInfo, Manifest
+from pipeline.new_rows.delimited import trained_dialect
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
+from pipeline.sources.csv.rows import NULL
 
 #: Ends the name of an input that takes other values than the raw column of its feature holds.
 PREPARED = "_prepared"
@@ -45,7 +47,7 @@ class RawInputs:
         sources = {feature: origins.source_of(manifest, feature) for feature in sorted(encoders)}
         self.prepared = [feature for feature, source in sources.items() if source is None]
         self.markers = {
-            feature: _markers(source or {}, self._features[feature])
+            feature: _markers(source or {}, self._features[feature], manifest)
             for feature, source in sources.items()
         }
         self.names = _identifiers(sources, self.prepared)
@@ -117,16 +119,22 @@ class RawInputs:
         return values
 
 
-def _markers(source: Mapping[str, Any], info: FeatureInfo) -> list[Any]:
+def _markers(source: Mapping[str, Any], info: FeatureInfo, manifest: Manifest) -> list[Any]:
     """The source's markers as a caller would pass them, having read them like any other cell."""
     markers = [marker.strip() for marker in source.get("missing", ())]
     # A marker stands for a whole cell, and not for one of its numbers.
     if info.shape or len(info.means or ()) > 1:
         return []
+    dialect = trained_dialect(manifest) if source is manifest.config["source"] else Dialect()
+    if info.type not in _KINDS and manifest.text_form:
+        is_delimited = source.get("format") in ("csv", "xlsx")
+        markers = (
+            spellings.of_markers(markers) + [NULL] * is_delimited + ["NA"] * bool(dialect.bare_na)
+        )
     if info.type not in _KINDS or not markers:
-        return markers
+        return list(filter(None, markers))
     cells, column = pa.array(markers), Column("", _KINDS[info.type], format=info.format)
-    decimals: Any = source.get("decimal") or ".,"
+    decimals: Any = source.get("decimal") or dialect.decimal or ".,"
     readings = (kinds.convert(cells, column, kinds.Spelling(decimal=mark)) for mark in decimals)
     return pc.coalesce(*(each.values for each in readings)).drop_null().to_pylist()
 

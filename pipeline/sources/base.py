@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from pipeline import schema
+from pipeline import schema, spellings
 from pipeline.errors import InputError
 from pipeline.manifest import Dialect
 
@@ -145,6 +145,12 @@ class Source(schema.Section):
         source = self.model_copy()
         source._trained, source._as_typed = trained, as_typed
         return source
+
+    @property
+    def markers(self) -> list[str]:
+        """The cells that stand for no value, beside the empty one."""
+        missing = getattr(self, "missing", [])
+        return missing if self._as_typed else spellings.of_markers(missing)
 
     @property
     def has_splits(self) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -64,7 +63,7 @@ def convert(
         either_mark: Whether a cell that is a number only with the other mark is read so.
     """
     text = _trim(cells)
-    text = _without(text, _is_among(text, _markers(tuple(missing))))
+    text = _without(text, _is_among(text, {"", *(marker.strip() for marker in missing)}))
     if kind == "text":
         return Converted(text, {})
 
@@ -79,15 +78,8 @@ def convert(
 
 def verbatim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Text with its outer spaces. A marker is missing with any, but spaces alone are a value."""
-    markers = pa.array(_markers(tuple(missing)) - {""}, pa.string())
+    markers = pa.array(filter(None, map(str.strip, missing)), pa.string())
     return _without(cells, pc.or_(pc.equal(cells, ""), pc.is_in(_trim(cells), markers)))
-
-
-@functools.lru_cache(maxsize=64)
-def _markers(missing: tuple[str, ...]) -> set[str]:
-    """The cells that they stand for. pandas writes -9 as -9.0."""
-    cells = spellings.meant_by(marker.strip() for marker in missing)
-    return {"", *cells, *(f"{cell}.0" for cell in cells if re.match(spellings.WHOLE, cell))}
 
 
 def without_markers(

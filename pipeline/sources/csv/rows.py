@@ -20,7 +20,7 @@ from pipeline.sources.names import locate
 from pipeline.sources.spans import Span
 
 #: How Hive, MySQL and PostgreSQL write a missing value, text too.
-_NULL = "\\N"
+NULL = "\\N"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ def read_rows(piece: Piece, columns: Sequence[Column], keys: CsvKeys) -> Rows:
     cells = Cells(piece, piece.span.load(), columns)
     has_null = not keys._as_typed and b"\\" in cells.records.data
     spelling = kinds.Spelling(
-        [*keys.missing, *[_NULL] * has_null],
+        [*keys.markers, *[NULL] * has_null],
         piece.decimal or ".",
         os.path.dirname(piece.span.path),
         either_mark=keys._trained is not None and not keys.decimal,

@@ -29,4 +29,4 @@ class JsonKeys(FileSource):
         return open_text(path, self.encoding, "JSON")
 
     def _spelling(self, path: str) -> Spelling:
-        return Spelling(self.missing, folder=os.path.dirname(path))
+        return Spelling(self.markers, folder=os.path.dirname(path))

@@ -74,7 +74,7 @@ class ParquetSource(FileSource):
 
     def _rows(self, file: File, table: pa.Table, columns: Sequence[Column], before: int) -> Rows:
         cells = file.cells(table)
-        spelling = kinds.Spelling(self.missing, folder=os.path.dirname(file.path))
+        spelling = kinds.Spelling(self.markers, folder=os.path.dirname(file.path))
         rows = RowBuilder(len(table), spelling)
         for column in columns:
             try:

@@ -74,7 +74,7 @@ class TfrecordSource(FileSource):
         examples = Examples(records)
         groups = {name: list(examples.feature(key)) for name, key in piece.keys.items()}
 
-        spelling = kinds.Spelling(self.missing, folder=os.path.dirname(piece.path))
+        spelling = kinds.Spelling(self.markers, folder=os.path.dirname(piece.path))
         rows = RowBuilder(len(records), spelling)
         for row in np.flatnonzero(~intact).tolist():
             rows.reject(row, "fails its checksum")
