@@ -209,6 +209,11 @@ class DataConfig(schema.Section):
         """For new rows, a transform's column with what train settled. Here, all is still open."""
         return column
 
+    def label_histories(self) -> list[str]:
+        """The histories that list a label of text, and so hold its values after `label.map`."""
+        label, histories = self.label, self.history or {}
+        return [n for n, h in histories.items() if label and label.is_text and h.holds(label)]
+
     def weight_column(self) -> Column | None:
         if self.example_weight is None:
             return None

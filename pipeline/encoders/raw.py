@@ -17,6 +17,7 @@ from pipeline.new_rows.delimited import trained_dialect
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
 from pipeline.sources.csv.rows import NULL
+from pipeline.sources.names import loose
 
 #: Ends the name of an input that takes other values than the raw column of its feature holds.
 PREPARED = "_prepared"
@@ -42,6 +43,9 @@ class RawInputs:
 
     def __init__(self, manifest: Manifest, encoders: Mapping[str, Encoder]) -> None:
         self._features, self.encoders = manifest.features, encoders
+        self._label = manifest.config.get("label") or {}
+        pairs = self._label.get("map", {}).items()
+        self._label_map = {cell: new for old, new in pairs for cell in spellings.meant_by([old])}
         self._respells = manifest.text_form is not None
         self._histories = manifest.config.get("history") or {}
         sources = {feature: origins.source_of(manifest, feature) for feature in sorted(encoders)}
@@ -79,7 +83,19 @@ class RawInputs:
             if isinstance(self.encoders[feature].stored, tf.io.RaggedFeature):
                 values = tf.RaggedTensor.from_tensor(values)
             stored[feature] = self._clean(feature, values)
+            if self._label_map and self._lists_labels(feature):
+                stored[feature] = tf.ragged.map_flat_values(self._mapped, stored[feature])
         return self.from_stored(stored)
+
+    def _lists_labels(self, feature: str) -> bool:
+        column = self._histories.get(feature, {}).get("column")
+        return column is not None and loose(column) == loose(self._label["column"])
+
+    def _mapped(self, labels: tf.Tensor) -> tf.Tensor:
+        """Records hold a history of labels after `label.map`, and a caller's column before it."""
+        found = labels[:, None] == tf.constant(list(self._label_map))
+        new = tf.gather(list(self._label_map.values()), tf.argmax(found, axis=1))
+        return tf.where(tf.reduce_any(found, axis=1), new, labels)
 
     def _spec(self, feature: str) -> tf.TensorSpec:
         encoder, name = self.encoders[feature], self.names[feature]

@@ -139,6 +139,12 @@ class NewRows:
     def _examples(self, batch: Batch) -> pa.StructArray:
         features = self._settings.features
         fields = {name: batch.columns[column] for name, column in self._settings.wanted.items()}
+        label = self._settings.label
+        for name in self._settings.label_histories():
+            assert label is not None
+            lists = fields[name]
+            items = label.store(lists.values)
+            fields[name] = pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
         stored = [features[n].store(x) if n in features else x for n, x in fields.items()]
         return pa.StructArray.from_arrays(stored, list(fields))
 

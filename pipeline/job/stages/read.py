@@ -136,10 +136,9 @@ def _table(config: DataConfig, batch: Batch, origin: Origin) -> pa.Table:
     if config.history:
         events = {}
         for name, history in config.history.items():
-            is_label = label and label.is_text and history.column == label.column
-            events[name] = (
-                fields[history.column] if is_label else columns[history.source_column(name)]
-            )
+            is_label = name in config.label_histories()
+            own = history.source_column(name)
+            events[name] = fields[label.column] if label and is_label else columns[own]
         table["events"] = _struct(events)
     return pa.table(table)
 

@@ -17,6 +17,7 @@ from training.serving import export, predict
 pytestmark = pytest.mark.filterwarnings(r"ignore:\s*Warning. tf.lite.Interpreter is deprecated")
 
 START, NEW_ROWS = 1_700_000_000_000, 60
+NEW_WORDS = ["new", "z\u0307uk", "\u200bBee\u00a0", "\\N", "-9.0", "7.0"]
 FEATURES = {
     **dict.fromkeys(("number", "stamp", "changed", "added", "replaced", "side"), "numeric"),
     "count": {"type": "integer", "scale": "log"},
@@ -100,7 +101,9 @@ def case(tmp_path_factory, fit, write_csv, read_csv):
         "label": {"column": "y", "type": "number"},
     }
     run = fit(data, {"name": "mlp", "hidden": 16}, steps=5, eval_batch_size=16).run
-    cells, typed = zip(*(draw(rng, [*known, "new"], photos) for _ in range(NEW_ROWS)), strict=True)
+    cells, typed = zip(
+        *(draw(rng, [*known, *NEW_WORDS], photos) for _ in range(NEW_ROWS)), strict=True
+    )
     cells[1]["number"] = typed[1]["number"] = 1e30
 
     def predicted(rows):

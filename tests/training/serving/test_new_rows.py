@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from pipeline.errors import InputError
-from training.serving import predict
+from training.serving import export, predict
 
 FAST = {"steps": 60, "optimizer": {"name": "adam", "learning_rate": 0.1}}
 BINARY = {"column": "y", "type": "binary"}
@@ -154,3 +155,32 @@ def test_a_row_that_joins_nothing_gets_a_reason_unless_train_had_such(
     assert column(others) == ["0", "1"]
     with pytest.raises(InputError, match=r"has '10', and the data has '010'.*--set"):
         ask(run, "user\n010\n")
+
+
+@pytest.mark.parametrize("keys", [{}, {"hash_buckets": 1000}, {"dynamic": 10}])
+@pytest.mark.parametrize("ending", ["", ".0"])
+def test_a_whole_number_is_one_category_however_pandas_wrote_it(fit_text, ask, keys, ending):
+    rows = ["zone,y", *(f"{10 + n % 4}{ending},{n % 2}" for n in range(80))]
+    run = fit_text(rows, {"zone": {"type": "categorical", **keys}})
+    found = ask(run, "zone\n10\n11\n10.0\n11.0\n")
+    assert column(found) == list("0101")
+    assert column(found[:2], "probability") == column(found[2:], "probability")
+
+
+def test_a_history_of_labels_goes_through_their_map(fit, ask, write_csv, tmp_path):
+    kinds = ["up", "down"]
+    rows = [{"user": n // 8, "at": 10**9 + n, "x": 0, "y": kinds[n // 8 % 2]} for n in range(160)]
+    data = {
+        "source": {"format": "csv", "files": str(write_csv(tmp_path / "a.csv", rows))},
+        "features": {"x": "numeric"},
+        "history": {"earlier": {"column": "y", "time": "at"}},
+        "label": {"column": "y", "map": {"up": "good", "down": "bad"}},
+        "client": {"column": "user"},
+        "split": {"by": "client"},
+    }
+    run = fit(data, **FAST)
+    assert column(ask(run, "x,earlier\n0,up|up\n0,down\n")) == ["good", "bad"]
+    export(run.run, tmp_path / "model")
+    serve = tf.saved_model.load(str(tmp_path / "model")).signatures["serving_default"]
+    answers = serve(x=tf.zeros(2), earlier=tf.constant([["up", "up"], ["down", ""]]))
+    assert answers["prediction"].numpy().tolist() == [b"good", b"bad"]
