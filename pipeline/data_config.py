@@ -161,7 +161,7 @@ class DataConfig(schema.Section):
     def _check_clients(self) -> Self:
         by_client = {"client": "a split by client", "leave_last_out": "leave_last_out"}
         needs = {
-            "split.by": by_client.get(self.split.by),
+            "split.by": by_client.get(self.split.by or ""),
             "history": self.history and "a history",
             "exclude_clients": self.exclude_clients and "leaving clients out",
         }
@@ -184,6 +184,11 @@ class DataConfig(schema.Section):
         """Whether the job must bring each client's rows together before it splits them."""
         is_limited = isinstance(self.client, OwnClients) and self.client.is_limited
         return bool(self.history) or is_limited or self.split.by == "leave_last_out"
+
+    @property
+    def may_split_by_client(self) -> bool:
+        """Whether the job must see if the label belongs to the client, to choose the split."""
+        return self.split.by is None and bool(self.label) and isinstance(self.client, OwnClients)
 
     def split_time(self) -> Column | None:
         """The times that decide the split, if any do."""

@@ -33,8 +33,12 @@ def block_index(record_sizes: np.ndarray) -> pa.Table:
 
 def client_keys(ids: Iterable[str]) -> np.ndarray:
     """A 64-bit hash of each client id."""
-    digests = b"".join(hashlib.blake2b(id_.encode(), digest_size=8).digest() for id_ in ids)
-    return np.frombuffer(digests, "<u8")
+    fresh, digests = hashlib.blake2b(digest_size=8).copy, []  # Quicker than a new one for each.
+    for id_ in ids:
+        digest = fresh()
+        digest.update(id_.encode())
+        digests.append(digest.digest())
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def group_of(keys: np.ndarray, groups: int) -> np.ndarray:

@@ -210,6 +210,26 @@ class Dialect(_Entry):
     bare_na: bool | None = None
 
 
+class Splitting(_Entry):
+    """How rows came to their splits.
+
+    Attributes:
+        by: That of the config, or else the job's choice.
+        client_share: What it chose by: how much of the label's variance lies between clients.
+        too_few_clients: Whether it would have held clients out, had there been more.
+        copies: How many examples were kept on one side with their copies, in a split by example.
+        clients_overlap: Whether that went across clients, which are files that share rows.
+        known_clients: How many clients of the files for test are in those for train too.
+    """
+
+    by: Literal["example", "client", "time", "leave_last_out"]
+    client_share: float | None = None
+    too_few_clients: bool = False
+    copies: int = 0
+    clients_overlap: bool = False
+    known_clients: int | None = None
+
+
 class SourceFile(_Entry):
     """While its `stamp` stays the same, it need not be read to know that it is unchanged."""
 
@@ -258,6 +278,7 @@ class Manifest(_Entry):
     linked_sha256: str | None = None
     text_form: Literal["NFC"] | None = None
     splits: dict[str, Split]
+    splitting: Splitting | None = None
     rows_read: int
     rejected: int
     filtered: int
