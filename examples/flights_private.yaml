@@ -20,6 +20,7 @@ data:
     distance: {type: numeric, scale: log, mean: 7, std: 1, missing_flag: false}
   label: {column: arr_delay, type: binary, above: 15}
   client: {column: tailnum}
+  split: {by: example}   # Given, so that the labels do not choose it.
 model: linear
 central:
   epochs: 3

@@ -1,20 +1,22 @@
 """Opens a prepared dataset for reading."""
 
 import contextlib
+import copy
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from pipeline import indexes, moves, outputs, source_files, storage, tfrecord
+from pipeline import held_out, indexes, moves, outputs, source_files, storage, tfrecord
 from pipeline.config import Config, describe_differences, differences
 from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError, StoreError, suggest
+from pipeline.features.date import DEFAULT_PARTS
 from pipeline.job.opening import source_paths
 from pipeline.job.output import MARKER
-from pipeline.manifest import MANIFEST, Manifest, Split
+from pipeline.manifest import FORMER_DEFAULTS, MANIFEST, Manifest, Split
 
 _REMEDY = "Copy the dataset again, or prepare it again with --overwrite."
 
@@ -79,6 +81,20 @@ def read_records(path: str, offset: int = 0, size: int | None = None) -> Iterato
         yield from tfrecord.read_records(read, path, offset, size)
 
 
+def spelt_like(manifest: Manifest, section: Mapping[str, Any]) -> dict[str, Any]:
+    """A `data` section as `manifest` would hold it.
+
+    A dataset with no `splitting` spells out the defaults that are now left to the job.
+    """
+    found = copy.deepcopy(dict(section))
+    if manifest.splitting is None:
+        found["split"]["by"] = found["split"]["by"] or "example"
+        defaults = FORMER_DEFAULTS | {"parts": DEFAULT_PARTS}
+        for keys in (*found["features"].values(), *(found.get("history") or {}).values()):
+            keys |= {key: keys[key] or usual for key, usual in defaults.items() if key in keys}
+    return found
+
+
 def content_of(manifest: Manifest) -> dict[str, Any]:
     """What decides a dataset's records: its `data` section, with checksums in place of paths."""
     checksums = {source.path: source.sha256 for source in manifest.sources}
@@ -89,22 +105,22 @@ def content_of(manifest: Manifest) -> dict[str, Any]:
 
 def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
     """The keys in which two datasets differ; `data.checksums` if it is only in what they read."""
-    before, after = (
-        content_of(one.model_copy(update={"config": one.config_beside(other.config)}))
-        for one, other in ((old, new), (new, old))
-    )
+    before, after = spelt_like(new, content_of(old)), spelt_like(old, content_of(new))
     if not (old.sources[0].stamp and new.sources[0].stamp):  # The first release recorded neither.
         before["reached"] = after["reached"] = None
     found = differences(before, after, "data")
     read = [found.pop(key, None) for key in ("data.checksums", "data.reached")]
+    methods = held_out.method(old), held_out.method(new)
+    if not (found or any(read)) and methods[0] != methods[1]:
+        return {"data.split": methods}
     made = list(map(_made, (old, new)))
     return found or ({"data.checksums": (None, None)} if any(read) or made[0] != made[1] else {})
 
 
 def _made(manifest: Manifest) -> object:
-    """What its job found. The bounds for outliers follow from the rest, and came later."""
-    own = manifest.as_prepared or manifest
-    features = {n: info.model_copy(update={"outliers": None}) for n, info in own.features.items()}
+    """What its job found. Two keys follow from the rest, and came later."""
+    own, later = manifest.as_prepared or manifest, {"outliers": None, "ending": None}
+    features = {name: info.model_copy(update=later) for name, info in own.features.items()}
     return features, own.label, [split.examples for split in manifest.splits.values()]
 
 
@@ -113,8 +129,9 @@ def check_prepared_from(config: Config, manifest: Manifest, data: str) -> None:
     if "data" not in config:
         return
     wanted = data_config(config)
-    keys = wanted.model_dump(mode="json")
-    found = differences(manifest.config_beside(keys), keys, "data")
+    found = differences(
+        manifest.config, spelt_like(manifest, wanted.model_dump(mode="json")), "data"
+    )
     if "seed" not in config.values["data"]:
         found.pop("data.seed", None)  # Another training seed needs no other dataset.
     for key in (moved := moves.moved_keys(manifest, wanted)):

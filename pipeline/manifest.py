@@ -1,6 +1,5 @@
 """`manifest.json`: what a prepared dataset holds. Without it the dataset does not exist."""
 
-import copy
 import json
 from typing import Any, Literal
 
@@ -299,15 +298,6 @@ class Manifest(_Entry):
             return label
         scaling = _with_given(label.statistics, label.mean, label.std)
         return label.model_copy(update={"statistics": scaling})
-
-    def config_beside(self, other: dict[str, Any]) -> dict[str, Any]:
-        """`config`, to compare with another: without the former defaults that it leaves unset."""
-        config = copy.deepcopy(self.config)
-        for name, keys in config["features"].items() if self.coverage is None else ():
-            for key, default in FORMER_DEFAULTS.items():
-                if keys.get(key) == default and not other["features"].get(name, {}).get(key):
-                    keys[key] = None
-        return config
 
     def to_json(self) -> str:
         unused = set() if self.imports else {"imports"}

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipeline import source_files, storage
+from pipeline import dataset, held_out, source_files, storage
 from pipeline.command import Parser, add_common_flags, execute, launch
 from pipeline.config import ConfigLike, describe_differences, differences, load_config
 from pipeline.counters import dropped
@@ -120,8 +120,8 @@ def _run(
 
 def _check_is_current(manifest: Manifest, data: DataConfig, folder: DatasetFolder) -> None:
     root = folder.path
-    wanted = data.model_dump(mode="json")
-    if changed := differences(manifest.config_beside(wanted), wanted, "data"):
+    wanted = dataset.spelt_like(manifest, data.model_dump(mode="json"))
+    if changed := differences(manifest.config, wanted, "data"):
         raise InputError(
             f"{root} was prepared from another `data` section: {describe_differences(changed)}. "
             f"{_AGAIN}"
@@ -134,7 +134,7 @@ def _check_is_current(manifest: Manifest, data: DataConfig, folder: DatasetFolde
 
 
 def summary(manifest: Manifest) -> str:
-    """Where every row went, as a small table."""
+    """Where every row went, as a small table, and which question the held-out ones answer."""
     lines = [("rows read", manifest.rows_read, ""), ("rejected", manifest.rejected, "")]
     counters = ", ".join(f"{name} {n:,}" for name, n in dropped(manifest.counters).items() if n)
     lines.append(("filtered", manifest.filtered, counters))
@@ -143,7 +143,7 @@ def summary(manifest: Manifest) -> str:
         lines.append((name, split.examples, clients))
     width = len(f"{manifest.rows_read:,}")
     table = (f"{name:<10}  {n:>{width},}  {note}".rstrip() for name, n, note in lines)
-    return "\n".join([*table, *cuts.sentences(manifest)])
+    return "\n".join([*table, held_out.question(manifest), *cuts.sentences(manifest)])
 
 
 def command(argv: Sequence[str]) -> int:

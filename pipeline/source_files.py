@@ -15,11 +15,27 @@ from pipeline.sources.linked import Linked
 
 #: In a dataset: a line for each file that a cell names.
 LINKED = "index/linked_files.jsonl"
+_START_BYTES = 1 << 16
 
 
 def fingerprint(path: str) -> SourceFile:
     stamp = storage.stamp(path)  # First, so that it cannot vouch for a later write.
     return SourceFile(path=path, size=storage.size(path), sha256=storage.sha256(path), stamp=stamp)
+
+
+def start_of(file: SourceFile) -> str:
+    """A checksum that is the same wherever `unpacked_sha256` is, and costs little."""
+    if not storage.is_file(file.path):
+        return file.sha256
+    with storage.open_decompressed(file.path) as content:
+        return hashlib.sha256(content.read(_START_BYTES)).hexdigest()
+
+
+def unpacked_sha256(file: SourceFile) -> str:
+    if not (storage.is_file(file.path) and storage.is_compressed(file.path)):
+        return file.sha256
+    with storage.open_decompressed(file.path) as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def has_changed(file: SourceFile, path: str | None = None) -> bool | None:

@@ -12,23 +12,41 @@ class Purpose(enum.IntEnum):
     ORDER = enum.auto()
     PARTITION = enum.auto()
     LIMIT = enum.auto()
+    COPIES = enum.auto()
 
 
 def for_rows(
     seed: int, purpose: Purpose, rank: int | np.ndarray, numbers: np.ndarray
 ) -> np.ndarray:
-    """One for each of the rows with these `numbers` in the input of that `rank`."""
-    return _hash(seed, purpose, rank, numbers)
+    """One for each of the rows with these `numbers` in the input or the client of that `rank`."""
+    return mix(seed, purpose, rank, numbers)
 
 
 def for_clients(seed: int, keys: np.ndarray) -> np.ndarray:
     """One for each client key, to choose its split. Different keys never draw the same."""
-    return _hash(seed, Purpose.SPLIT, keys)
+    return mix(seed, Purpose.SPLIT, keys)
 
 
-def _hash(*words: int | np.ndarray) -> np.ndarray:
+def for_copies(seed: int, contents: np.ndarray) -> np.ndarray:
+    """One for each row that has copies, to choose the split of them all."""
+    return mix(seed, Purpose.COPIES, contents)
+
+
+def order(hashes: np.ndarray) -> np.ndarray:
+    """A stable argsort, several times quicker than NumPy's where the high bits tell values apart.
+
+    Each value's place takes its low bits, and so passes through a plain sort.
+    """
+    low = np.uint64(2 ** len(hashes).bit_length() - 1)
+    packed = np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64))
+    places = (packed & low).astype(np.int64)
+    found = hashes[places]
+    return places if (found[:-1] <= found[1:]).all() else np.argsort(hashes, kind="stable")
+
+
+def mix(*words: int | np.ndarray, state: np.ndarray | None = None) -> np.ndarray:
     """Takes in one word after another with SplitMix64's step, which is a bijection of the word."""
-    state = np.zeros(1, np.uint64)
+    state = np.zeros(1, np.uint64) if state is None else state
     for word in words:
         state = state + (np.atleast_1d(word).astype(np.uint64) + np.uint64(1)) * _GOLDEN
         state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

@@ -1,8 +1,8 @@
 """The Beam graph. It uses only Create, ParDo, GroupByKey and Flatten, which every runner has.
 
-    cut -> read -> plan -> scatter -> deal -> gather -> group -> finish
+    cut -> read -> plan -> mark -> match -> choose -> scatter -> deal -> gather -> group -> finish
 
-Histories, limits on clients and leave-last-out put `sort -> walk -> divide` after `plan`.
+Histories, limits on clients and leave-last-out put `sort -> walk -> divide` after `choose`.
 
 Rows never pass through a shuffle: they wait in spills, and only references to them travel.
 """
@@ -20,12 +20,15 @@ from pipeline.errors import InputError
 from pipeline.job import client_ids, layout
 from pipeline.job.messages import Count, Job, Key, Message, Stage, Task
 from pipeline.job.stages import (
+    choose,
     cut,
     deal,
     divide,
     finish,
     gather,
     group,
+    mark,
+    match,
     plan,
     read,
     scatter,
@@ -35,7 +38,7 @@ from pipeline.job.stages import (
 from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
 
-_BARRIERS = (Stage.PLAN, Stage.DIVIDE, Stage.DEAL, Stage.FINISH)
+_BARRIERS = (Stage.PLAN, Stage.CHOOSE, Stage.DIVIDE, Stage.DEAL, Stage.FINISH)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BY_CLIENT = (Stage.SORT, Stage.WALK, Stage.DIVIDE)
 
@@ -76,6 +79,9 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
     pieces = stage(Stage.CUT, cut.run, found)
     examples = stage(Stage.READ, read.run, pieces)
     planned = stage(Stage.PLAN, plan.run, pieces, examples)
+    marked = stage(Stage.MARK, mark.run, planned)
+    matched = stage(Stage.MATCH, match.run, marked)
+    planned = stage(Stage.CHOOSE, choose.run, planned, marked, matched)
     if job.config.goes_by_client:
         runs = stage(Stage.SORT, sort.run, planned)
         walked = stage(Stage.WALK, walk.run, runs)

@@ -22,7 +22,7 @@ RESULTS = (
     re.escape(REJECTED),
 )
 SPILLS = (
-    rf"{SCRATCH}/cut-\d+-.*|(read|sort|walk|scatter|gather)(-\d+)+|deal",
+    rf"{SCRATCH}/cut-\d+-.*|(read|mark|match|sort|walk|scatter|gather)(-\d+)+|choose|deal",
     rf"{SCRATCH}/progress-[0-9a-f]{{32}}/[A-Z]+(-\d+)*\.json",
     *map(re.escape, (DRAFT_MANIFEST, FAILURE)),
 )

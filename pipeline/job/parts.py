@@ -1,15 +1,15 @@
 """Examples that wait in a spill for their split and their place in the shuffled order."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.data_config import DataConfig
-from pipeline.job import client_ids, draws, encoding, splitting
+from pipeline.job import draws, encoding, splitting
 from pipeline.job.spills import Spill, SpillWriter
-from pipeline.manifest import CLIENT_ID
+from pipeline.manifest import SPLITS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +19,6 @@ class Part:
     Attributes:
         table: Each `example` and its `number`. For a split by time, its `split_time` too. For
             histories, its `time`, and the values that it adds to them as `events`.
-        lots: For a split by client or time: each different `lot`, and how many `examples` have it.
         rank: That of their input. None if they have several, and the table has a column `rank`.
         first: What makes a `number` the row's place among its input's data rows.
     """
@@ -28,7 +27,6 @@ class Part:
     examples: int
     record_bytes: int
     table: Spill
-    lots: Spill | None
     rank: int | None = None
     first: int = 0
 
@@ -37,26 +35,49 @@ class Part:
         """Whether validation and test take their shares of it."""
         return self.split in (None, "train")
 
-    def draw(self, seed: int, purpose: draws.Purpose, table: pa.Table) -> np.ndarray:
-        rank = table["rank"].to_numpy() if self.rank is None else self.rank
-        return draws.for_rows(seed, purpose, rank, self.first + table["number"].to_numpy())
 
-
-def write(spill: SpillWriter, config: DataConfig, table: pa.Table, split: str | None) -> Part:
-    counts = None
-    if config.split.by in ("client", "time") and split in (None, "train"):
-        distinct, examples = np.unique(lots(config, table), return_counts=True)
-        counts = spill.add_table(pa.table({"lot": distinct, "examples": examples}))
+def write(spill: SpillWriter, table: pa.Table, split: str | None) -> Part:
     record_bytes = encoding.estimate_bytes(table["example"].chunk(0))
-    return Part(split, len(table), record_bytes, spill.add_table(table), counts)
+    return Part(split, len(table), record_bytes, spill.add_table(table))
 
 
-def lots(config: DataConfig, table: pa.Table) -> np.ndarray:
-    """What decides each row's split, where that is its client or its time."""
-    if config.split.by == "time":
-        return splitting.time_lots(table["split_time"].to_numpy())
-    keys = client_ids.keys(table["example"].chunk(0).field(CLIENT_ID))
-    return draws.for_clients(config.seed, keys)
+def read(parts: Iterable[Part]) -> pa.Table:
+    """Their rows, each with its `rank`, its `number` in all of its input, and its `split`.
+
+    That is a place in `SPLITS`, and train's for a row that is still to be split.
+    """
+    tables = []
+    for part in parts:
+        table = part.table.table()
+        new = {"split": np.full(len(table), SPLITS.index(part.split or "train"), np.int8)}
+        if part.rank is not None:
+            new["rank"] = np.full(len(table), part.rank, np.uint64)
+            new["number"] = part.first + table["number"].to_numpy()
+        tables.append(with_columns(table, new))
+    return pa.concat_tables(tables).combine_chunks()
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.ChunkedArray]) -> pa.Table:
+    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+
+
+def lots(by: str, seed: int, rows: pa.Table) -> np.ndarray:
+    """What decides each row's split."""
+    if by == "time":  # Only a row that is not to be split can lack its time.
+        return splitting.time_lots(rows["split_time"].fill_null(0).to_numpy())
+    if by == "client":
+        return draws.for_clients(seed, rows["key"].to_numpy())
+    return rows["lot"].to_numpy()
+
+
+def count_lots(spill: SpillWriter, config: DataConfig, rows: pa.Table) -> list[Spill]:
+    """For a split that may go by client or time: each different `lot`, and its `examples`."""
+    is_carved = rows["split"].to_numpy() == 0
+    by = "client" if config.may_split_by_client else config.split.by
+    if by not in ("client", "time") or not is_carved.any():
+        return []
+    distinct, examples = np.unique(lots(by, config.seed, rows)[is_carved], return_counts=True)
+    return [spill.add_table(pa.table({"lot": distinct, "examples": examples}))]
 
 
 def batches(parts: Iterable[Part], most_bytes: int) -> Iterator[list[Part]]:

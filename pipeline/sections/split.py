@@ -16,13 +16,14 @@ class SplitShares(schema.Section):
         validation: The share for validation.
         test: The share for test.
         by: What is held out: any rows, whole clients, the latest rows, or each client's latest.
+            If absent, whole clients where the label belongs to the client, and else any rows.
         column: For a split by time: when each row happened.
         format: How that time is written, if the data leaves it open.
     """
 
     validation: schema.ShareBelowOne = 0.1
     test: schema.ShareBelowOne = 0.1
-    by: Literal["example", "client", "time", "leave_last_out"] = "example"
+    by: Literal["example", "client", "time", "leave_last_out"] | None = None
     column: schema.Text | None = None
     format: TimeFormat | None = None
 
@@ -30,7 +31,7 @@ class SplitShares(schema.Section):
     def _check(self) -> Self:
         if self.by != "leave_last_out" and self.validation + self.test >= 1:
             raise ValueError("validation and test leave nothing for train. Lower them")
-        timed = {"time": "a split by time", "leave_last_out": "leave_last_out"}.get(self.by)
+        timed = {"time": "a split by time", "leave_last_out": "leave_last_out"}.get(self.by or "")
         if timed and self.column is None:
             raise schema.key_error("column", f"{timed} needs the column of times.")
         for key in ("column", "format"):
@@ -38,10 +39,14 @@ class SplitShares(schema.Section):
                 raise schema.key_error(key, "this key needs by: time, or leave_last_out.")
         return self
 
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.validation or self.test)
+
     def hides_held_out(self, time: str | None) -> bool:
         """Whether no train row has a held-out one before it, among its client's rows by `time`."""
         in_order = self.column is not None and time in (None, self.column)
-        return in_order or self.by == "client" or not (self.validation or self.test)
+        return in_order or self.by == "client" or not self.holds_out
 
 
 class LastRows(SplitShares):

@@ -5,33 +5,48 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from pipeline.job import draws
 from pipeline.job.by_client import runs
 from pipeline.sections.split import SplitShares
 
 
 class Countdown:
-    """Goes twice through rows in the order of client and time: to count them, and to split them.
+    """Goes twice through rows in the order of client and time: to find the last, and to split them.
 
-    A client that has too few fills test first, and always keeps its first row in train.
+    A client that has too few fills test first, and always keeps its first row in train. A row and
+    its copies count as one.
     """
 
-    def __init__(self, split: SplitShares, clients: Iterable[pa.ChunkedArray]) -> None:
-        """`clients` gives the client of each row that is to be split, some rows at a time."""
-        self._test, self._held_out = split.test, split.test + split.validation
-        firsts, count, last = [], 0, None
-        for ids in filter(len, clients):
-            is_first = runs.starts(ids)
-            is_first[0] = ids[0].as_py() != last
-            firsts.append(count + np.flatnonzero(is_first))
-            count, last = count + len(ids), ids[-1].as_py()
-        self._bounds = np.concatenate([*firsts, [count]])
-        self._done = 0
+    def __init__(self, split: SplitShares, chunks: Iterable[pa.Table]) -> None:
+        """`chunks` gives the rows that are to be split, some at a time."""
+        held_out = int(split.test + split.validation)
+        done, last = [], np.zeros((2, 0), np.uint64)
+        for rows in filter(len, chunks):
+            keys, events = np.hstack([last, [rows["key"].to_numpy(), _events(rows)]])
+            final = np.sort(len(events) - 1 - np.unique(events[::-1], return_index=True)[1])
+            final = final[_later(keys[final]) <= held_out]
+            latest, goes_on = np.stack([keys[final], events[final]]), keys[final] == keys[-1]
+            done.append(latest[:, ~goes_on])
+            last = latest[:, goes_on]
+        keys, events = np.hstack([*done, last])
+        later = _later(keys)
+        splits = (later < held_out).astype(np.int8) + (later < split.test)
+        splits[runs.starts(pa.array(keys))[: len(keys)]] = 0
+        order = np.argsort(events)
+        self._events, self._splits = events[order], splits[order]
 
-    def splits(self, count: int) -> np.ndarray:
-        """For each of the next `count` rows, its split's place in `SPLITS`."""
-        places = self._done + np.arange(count)
-        self._done += count
-        following = np.searchsorted(self._bounds, places, side="right")
-        later = self._bounds[following] - places - 1
-        splits = (later < self._held_out).astype(np.int8) + (later < self._test)
-        return np.where(places == self._bounds[following - 1], 0, splits)
+    def splits(self, rows: pa.Table) -> np.ndarray:
+        """For each row, its split's place in `SPLITS`."""
+        events = _events(rows)
+        places = np.minimum(np.searchsorted(self._events, events), len(self._events) - 1)
+        return np.where(self._events[places] == events, self._splits[places], 0)
+
+
+def _events(rows: pa.Table) -> np.ndarray:
+    """The same only for copies that have one time."""
+    return draws.mix(*(rows[name].to_numpy() for name in ("key", "lot", "time")))
+
+
+def _later(keys: np.ndarray) -> np.ndarray:
+    """For each of these sorted keys, how many equal ones follow."""
+    return np.searchsorted(keys, keys, side="right") - np.arange(len(keys)) - 1

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from pipeline.job.spills import Spill, SpillWriter
 
-#: Rank and number make the order total, and the same however the files were cut.
-_ORDER = ["key", "id", "time", "rank", "number"]
+#: A row's number among its client's makes the order total, and the same however files were cut.
+_ORDER = ["key", "id", "time", "number"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.manifest import SourceFile
-from pipeline.source_files import fingerprint
+from pipeline.source_files import fingerprint, start_of
 from pipeline.sources.base import Input
 
 
@@ -19,8 +19,11 @@ class Origin:
 
 @dataclasses.dataclass(frozen=True)
 class Fingerprint:
+    """An input's files, and `source_files.start_of` each."""
+
     input: Input
     files: list[SourceFile]
+    starts: tuple[str, ...]
 
 
 def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
@@ -31,4 +34,4 @@ def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
         dialect = job.table.dialect_of(piece)
         yield Message(Stage.READ, (origin, piece), (input.rank, number))
     files = [fingerprint(path).model_copy(update={"dialect": dialect}) for path in input.paths]
-    yield Message(Stage.PLAN, Fingerprint(input, files))
+    yield Message(Stage.PLAN, Fingerprint(input, files, tuple(map(start_of, files))))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.job import draws, spills
+from pipeline.job import draws, spills, sums
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.stages.divide import Census
 from pipeline.job.stages.scatter import Scattered
@@ -43,8 +43,12 @@ class Dealt:
 def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[Message]:
     (census,) = (value for value in inbox if isinstance(value, Census))
     scattered = [value for value in inbox if isinstance(value, Scattered)]
+    splitting = census.splitting.model_copy(update={"copies": sum(s.copies for s in scattered)})
+    census = dataclasses.replace(census, splitting=splitting)
     dealt = _review_labels(job, census, scattered)
-    counts = _add_up(scattered)
+    keys = ["split", "class", "bucket"]  # The order of a partition's line.
+    counts = sums.add_up((each.classes.table() for each in scattered), *keys)
+    counts = counts.sort_by([(name, "ascending") for name in keys])
     lines = [counts.filter(pc.field("split") == split) for split in range(len(SPLITS))]
     messages = []
     with spills.writing(job.layout.scratch("deal")) as spill:
@@ -72,17 +76,6 @@ def _review_labels(job: Job, census: Census, scattered: list[Scattered]) -> Deal
             tallies[split].update(tally)
     info = label.describe(tallies)
     return Dealt(census, info, label.review(info, tallies, census.own_files))
-
-
-def _add_up(scattered: list[Scattered]) -> pa.Table:
-    """The examples by split, class and bucket, in that order: the order of a partition's line."""
-    keys = ["split", "class", "bucket"]
-    total: list[pa.Table] = []
-    for each in scattered:
-        by_key = pa.concat_tables([*total, each.classes.table()]).group_by(keys, use_threads=False)
-        sums = by_key.aggregate([("examples", "sum")]).rename_columns({"examples_sum": "examples"})
-        total = [sums.select(["split", "bucket", "class", "examples"])]
-    return total[0].sort_by([(key, "ascending") for key in keys])
 
 
 def _partition(partition: Partition, seed: int, lines: list[pa.Table]) -> Iterator[pa.Table]:

@@ -82,6 +82,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
         linked_sha256=census.linked_sha256,
         text_form="NFC",
         splits=splits,
+        splitting=census.splitting,
         rows_read=census.rows_read,
         rejected=census.rejected,
         filtered=sum(counters.dropped(census.counters).values()),

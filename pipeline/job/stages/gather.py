@@ -12,9 +12,10 @@ from pipeline import indexes
 from pipeline.data_config import DataConfig
 from pipeline.features.base import Feature
 from pipeline.features.categorical import Categorical
+from pipeline.features.date import Date
 from pipeline.features.numbers import Numeric
 from pipeline.features.sequence import Sequence
-from pipeline.job import client_ids, encoding, layout, spills
+from pipeline.job import client_ids, draws, encoding, layout, spills
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill, SpillWriter
 from pipeline.job.stages import scatter
@@ -49,14 +50,15 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
     if not isinstance(task, Gathering):  # The barrier has failed the job.
         return
     config, split = job.config, SPLITS[key[0]]
-    examples = _shuffled([value for value in inbox if isinstance(value, Spill)])
+    examples, keys = _shuffled([value for value in inbox if isinstance(value, Spill)])
     if task.runs:
         examples = _with_clients(config, examples, task.starts.table(), task.runs.table())
+        keys = client_ids.keys(examples.field(CLIENT_ID))
     examples = _narrowed(config, examples)
     rows, counts = examples, Counter[str]()
     for name, feature in config.features.items():
         if expanded := feature.expand(name, examples, counts):
-            examples, _ = expanded
+            examples, keys = expanded[0], keys[expanded[1]]
     file, index = layout.shard(split, task.shard)
     sizes, kept = [], []
     with job.layout.create(file) as shard:
@@ -77,7 +79,7 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
         if config.client:
             records = pa.concat_arrays(kept)
             kept.clear()
-            fragments = _by_group(spill, records, examples.field(CLIENT_ID), task.groups)
+            fragments = _by_group(spill, records, examples.field(CLIENT_ID), keys, task.groups)
     written = Shard(split, file, index, len(examples), missing, summaries, counts)
     yield Message(Stage.FINISH, written)
     for group, fragment in fragments.items():
@@ -87,6 +89,8 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
 def summarized(config: DataConfig) -> dict[str, Feature]:
     """The features, the histories, the weight, and the label if it is a number."""
     found = dict(config.features)
+    if config.split.column is not None:
+        found |= {name: each.ahead() for name, each in found.items() if isinstance(each, Date)}
     for name, history in (config.history or {}).items():
         found[name] = history.feature(config.features)
     if not config.label:
@@ -106,10 +110,12 @@ def _narrowed(config: DataConfig, examples: pa.StructArray) -> pa.StructArray:
     return pa.StructArray.from_arrays(list(fields.values()), list(fields))
 
 
-def _shuffled(fragments: list[Spill]) -> pa.StructArray:
+def _shuffled(fragments: list[Spill]) -> tuple[pa.StructArray, np.ndarray]:
+    """The examples in order, and their clients' keys where the data has clients."""
     # The fragments and their rows come in the sources' order, which settles any tie.
     rows = pa.concat_tables(fragment.table() for fragment in fragments)
-    return rows["example"].combine_chunks().take(pc.sort_indices(rows["order"]))
+    order = draws.order(rows["order"].to_numpy())
+    return rows["example"].combine_chunks().take(order), rows["key"].take(order).to_numpy()
 
 
 def _with_clients(
@@ -128,11 +134,11 @@ def _with_clients(
 
 
 def _by_group(
-    spill: SpillWriter, records: pa.LargeBinaryArray, ids: pa.Array, groups: int
+    spill: SpillWriter, records: pa.LargeBinaryArray, ids: pa.Array, keys: np.ndarray, groups: int
 ) -> dict[int, ClientFragment]:
     rows = pa.table(
         {
-            "key": client_ids.keys(ids),
+            "key": keys,
             "id": ids,
             "size": pc.binary_length(records),
             "examples": np.ones(len(ids), np.int64),
@@ -153,7 +159,13 @@ def _by_group(
 
 def client_order(stretches: pa.Table) -> np.ndarray:
     """The order of the grouped copy. It is stable: a client's records stay as they follow."""
-    return pc.sort_indices(stretches, [("key", "ascending"), ("id", "ascending")]).to_numpy()
+    order = draws.order(stretches["key"].to_numpy())
+    keys, ids = stretches["key"].to_numpy()[order], stretches["id"].take(order)
+    if (
+        np.asarray(pc.not_equal(ids[1:], ids[:-1]), bool) & (keys[1:] == keys[:-1])
+    ).any():  # Two clients have one key.
+        return pc.sort_indices(stretches, [("key", "ascending"), ("id", "ascending")]).to_numpy()
+    return order
 
 
 def client_index(stretches: pa.Table) -> pa.Table:

@@ -1,11 +1,11 @@
-"""A barrier: accounts for every row, numbers the rows, and sends them on to be split."""
+"""A barrier: accounts for every row, numbers the rows, and sends them on to be matched."""
 
 import dataclasses
 import itertools
 import json
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -16,11 +16,18 @@ from pipeline.job import layout, parts
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.rows.batch import Tally
 from pipeline.job.stages.cut import Fingerprint
-from pipeline.job.stages.divide import MAX_SHARDS, Census, divide
+from pipeline.job.stages.divide import MAX_SHARDS, Census
+from pipeline.job.stages.mark import Marking
 from pipeline.job.stages.read import Piece
-from pipeline.job.stages.sort import Sorting
+from pipeline.sections.client import ClientByFile
+from pipeline.sources.base import Input
 
 log = logging.getLogger("fedbeam")
+
+#: About what a row costs the task that matches it.
+_MATCH_BYTES = 128
+#: Files with fewer rows can be equal by chance, and more easily where each is a client's own.
+_FEWEST_TWICE, _FEWEST_TWICE_AS_CLIENTS = 5, 20
 
 
 def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Message]:
@@ -36,6 +43,7 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Messag
         rows[rank] += piece.rows
         tally.add(piece.tally)
     warnings += [f"{f.input.paths[0]} has no rows." for f in fingerprints if not rows[f.input.rank]]
+    _refuse_twice(job, fingerprints, rows)
     warnings += job.steps.review(tally)
     if not any(part.is_carved for part in numbered):
         raise _empty_train(pieces)
@@ -45,6 +53,7 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Messag
     others = sorted(tally.counts.keys() - counters.dropped(tally.counts).keys())
     census = Census(
         sources=[*(file for each in fingerprints for file in each.files), *job.steps.files],
+        paths={f.input.rank: f.input.paths[0] for f in fingerprints},
         own_files={f.input.split for f in fingerprints if f.input.split},
         rows_read=rows.total(),
         rejected=sum(piece.rejected for piece in pieces),
@@ -53,14 +62,41 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Messag
         linked_sha256=_keep_linked(job, pieces),
         warnings=warnings,
     )
-    if not job.config.goes_by_client:
-        yield from divide(job, census, numbered)
-        return
-    yield Message(Stage.DIVIDE, census)
-    most_bytes = job.shard_bytes // 2
-    groups = min(math.ceil(sum(part.table.size for part in numbered) / most_bytes), MAX_SHARDS)
-    for number, batch in enumerate(parts.batches(numbered, most_bytes)):
-        yield Message(Stage.SORT, Sorting(batch, groups), (number,))
+    yield Message(Stage.CHOOSE, census)
+    size = _MATCH_BYTES * sum(part.examples for part in numbered)
+    groups, origin = min(math.ceil(size / job.shard_bytes), MAX_SHARDS), _origin(job, numbered[0])
+    for number, batch in enumerate(parts.batches(numbered, job.shard_bytes // 2)):
+        yield Message(Stage.MARK, Marking(batch, groups, origin), (number,))
+
+
+def _origin(job: Job, first: parts.Part) -> float:
+    label = job.config.label
+    if not (label and label.type == "number" and job.config.may_split_by_client):
+        return 0.0
+    return first.table.table()["example"].chunk(0).field(label.column)[0].as_py()
+
+
+def _refuse_twice(job: Job, fingerprints: list[Fingerprint], rows: Counter[int]) -> None:
+    """Refuses an input that is another under a new name, packed or not."""
+    are_clients = isinstance(job.config.client, ClientByFile)
+    alike = defaultdict[tuple[int | str, ...], list[Fingerprint]](list)
+    for each in fingerprints:
+        if rows[each.input.rank] >= (_FEWEST_TWICE_AS_CLIENTS if are_clients else _FEWEST_TWICE):
+            alike[rows[each.input.rank], *each.starts].append(each)
+    for suspects in (each for each in alike.values() if len(each) > 1):
+        seen: dict[tuple[str, ...], Input] = {}
+        for each in suspects:
+            second = each.input
+            first = seen.setdefault(tuple(map(source_files.unpacked_sha256, each.files)), second)
+            if first.paths == second.paths:  # Also where a source takes several inputs from a file.
+                continue
+            harm = "which doubles its rows"
+            if first.split != second.split:
+                harm = f"so {second.split} repeats the rows of {first.split}"
+            raise InputError(
+                f"data.source.files: {second.paths[0]} is a copy of {first.paths[0]}, {harm}. "
+                "Leave one of them out."
+            )
 
 
 def _keep_rejected(job: Job, pieces: list[Piece]) -> list[str]:

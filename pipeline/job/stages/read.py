@@ -58,7 +58,7 @@ def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message
         for batch in job.steps.apply(rows, job.shard_bytes // 2, tally):
             if batch := batch.filter(_passes(job, batch, origin, tally)):
                 table = _table(config, batch, origin)
-                written.append(parts.write(spill, config, table, input.split))
+                written.append(parts.write(spill, table, input.split))
                 types = {n: batch.columns[c].type for n, c in config.feature_columns().items()}
         rejections = spill.add(_json_lines(input, rejected))
         links = spill.add(json.dumps(linked).encode()) if linked else None

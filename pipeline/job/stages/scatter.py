@@ -27,28 +27,32 @@ class Scattered:
     Attributes:
         labels: The tally of each split.
         classes: How many `examples` of each `class` went to each `split` and `bucket`.
+        copies: How many examples took their split from their content.
     """
 
     labels: dict[str, Counter[str]]
     classes: spills.Spill
+    copies: int
 
 
 def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[Message]:
     (task,) = inbox
     config = job.config
-    rows = pa.concat_tables(_place(config, task, part) for part in task.parts).combine_chunks()
+    rows = _place(config, task)
     targets = rows["split"].to_numpy() << 32 | rows["bucket"].to_numpy()
     order = np.argsort(targets, kind="stable")
-    targets, by_target = targets[order], rows.select(["example", "order"]).take(order)
+    targets, by_target = targets[order], rows.select(["example", "order", "key"]).take(order)
     starts = np.flatnonzero(np.diff(targets, prepend=-1)).tolist()
     messages = []
     with spills.writing(job.layout.scratch("scatter", *key)) as spill:
         for start, end in itertools.pairwise([*starts, len(rows)]):
             fragment = spill.add_table(by_target[start:end])
             messages.append(Message(Stage.GATHER, fragment, divmod(int(targets[start]), 2**32)))
-        scattered = Scattered(_tally(config, rows), spill.add_table(_count_classes(config, rows)))
+        counts = spill.add_table(_count_classes(config, rows))
+    is_drawn = task.by == "example" and config.split.holds_out
+    copies = int(rows["is_copy"].to_numpy().sum()) if is_drawn else 0
     yield from messages
-    yield Message(Stage.DEAL, scattered)
+    yield Message(Stage.DEAL, Scattered(_tally(config, rows), counts, copies))
 
 
 def classes(config: DataConfig, examples: pa.StructArray) -> pa.Array:
@@ -58,18 +62,13 @@ def classes(config: DataConfig, examples: pa.StructArray) -> pa.Array:
     return pa.repeat("", len(examples))
 
 
-def _place(config: DataConfig, task: Scattering, part: parts.Part) -> pa.Table:
-    table = part.table.table()
-    examples = table["example"].chunk(0)
-    if not part.is_carved or config.split.by == "leave_last_out":
-        splits = np.full(len(table), SPLITS.index(part.split))
-    elif config.split.by == "example":
-        splits = task.cuts.splits(part.draw(config.seed, draws.Purpose.SPLIT, table))
-    else:
-        splits = task.cuts.splits(parts.lots(config, table))
-    order = part.draw(config.seed, draws.Purpose.ORDER, table)
+def _place(config: DataConfig, task: Scattering) -> pa.Table:
+    rows = task.load.rows(config)
+    given, ranks, numbers = (rows[name].to_numpy() for name in ("split", "rank", "number"))
+    splits = np.where(given, given, task.cuts.splits(parts.lots(task.by, config.seed, rows)))
+    order = draws.for_rows(config.seed, draws.Purpose.ORDER, ranks, numbers)
     buckets = np.choose(splits, [indexes.group_of(order, count) for count in task.buckets])
-    return pa.table({"example": examples, "order": order, "split": splits, "bucket": buckets})
+    return parts.with_columns(rows, {"order": order, "split": splits, "bucket": buckets})
 
 
 def _tally(config: DataConfig, rows: pa.Table) -> dict[str, Counter[str]]:

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline import indexes
-from pipeline.job import client_ids, spills
+from pipeline.job import parts, spills
 from pipeline.job.by_client import runs
+from pipeline.job.loads import Load
 from pipeline.job.messages import Job, Key, Message, Stage
-from pipeline.job.parts import Part
-from pipeline.manifest import CLIENT_ID, SPLITS
+from pipeline.manifest import CLIENT_ID
 
 #: A walk holds a block of each run, so blocks are much smaller than shards.
 _BLOCKS_A_SHARD = 256
@@ -19,13 +19,13 @@ _BLOCKS_A_SHARD = 256
 
 @dataclasses.dataclass(frozen=True)
 class Sorting:
-    parts: list[Part]
+    load: Load
     groups: int
 
 
 def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[Message]:
     (task,) = inbox
-    rows = pa.concat_tables(map(_labelled, task.parts)).combine_chunks()
+    rows = _with_order(task.load.rows(job.config))
     order = runs.order(rows)
     groups, firsts = np.unique(
         indexes.group_of(rows["key"].to_numpy()[order], task.groups), return_index=True
@@ -39,19 +39,8 @@ def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[Message]:
         yield Message(Stage.WALK, each, (group,))
 
 
-def _labelled(part: Part) -> pa.Table:
-    """Its rows, each with all that it needs to mix with those of other inputs."""
-    table = part.table.table()
-    ids = table["example"].chunk(0).field(CLIENT_ID)
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    return pa.table(
-        {
-            "time": columns.get("split_time", np.zeros(len(table), np.int8)),
-            **columns,
-            "key": client_ids.keys(ids),
-            "id": ids,
-            "rank": np.full(len(table), part.rank, np.int32),
-            "number": part.first + table["number"].to_numpy(),
-            "split": np.full(len(table), SPLITS.index(part.split or "train"), np.int8),
-        }
-    )
+def _with_order(rows: pa.Table) -> pa.Table:
+    """With the columns by which rows are sorted. Some jobs have no time to go by."""
+    times = [rows[name] for name in ("time", "split_time") if name in rows.column_names]
+    time = times[0] if times else np.zeros(len(rows), np.int8)
+    return parts.with_columns(rows, {"time": time, "id": rows["example"].chunk(0).field(CLIENT_ID)})

@@ -19,11 +19,15 @@ from pipeline.sections.client import OwnClients
 
 #: What it takes, beside the text, to put one value into a list.
 _ITEM_BYTES = 12
+#: What a countdown looks at, and what later stages do.
+_EVENT = ["key", "lot", "time"]
+_STILL_NEEDED = ("key", "rank", "number", "lot", "is_copy", "split", "split_time")
 
 
 @dataclasses.dataclass(frozen=True)
 class Walked:
     parts: list[parts.Part]
+    lots: list[spills.Spill]
     counters: Counter[str]
 
 
@@ -41,25 +45,28 @@ def run(job: Job, key: Key, inbox: list[runs.Run]) -> Iterator[Message | Count]:
 
     countdown = None
     if config.split.by == "leave_last_out":
-        clients = (rows["id"].filter(is_carved(rows)) for rows in runs.merge(inbox, most_bytes))
-        countdown = Countdown(config.split, clients)
+        windows = (
+            rows.select(_EVENT).filter(is_carved(rows)) for rows in runs.merge(inbox, most_bytes)
+        )
+        countdown = Countdown(config.split, windows)
     lengths = {name: history.length for name, history in (config.history or {}).items()}
     memories = {name: Memory(length) for name, length in lengths.items()}
-    written = []
+    written, lots = [], []
     with spills.writing(job.layout.scratch("walk", *key)) as spill:
         for window in runs.merge(inbox, most_bytes):
             for rows in _slices(window, lengths, most_bytes):
                 kept, splits = stays(rows), rows["split"].to_numpy().copy()
                 if countdown:
                     carved = is_carved(rows)
-                    splits[carved] = countdown.splits(int(carved.sum()))
+                    splits[carved] = countdown.splits(rows.select(_EVENT).filter(carved))
                 table = _with_histories(rows, memories)
                 for split in np.unique(splits[kept]):
                     own = kept & (splits == split)
                     members = table if own.all() else table.filter(own)
-                    written.append(parts.write(spill, config, members, SPLITS[split]))
+                    written.append(parts.write(spill, members, SPLITS[split]))
+                    lots += parts.count_lots(spill, config, members)
     counts = limits.counts if limits else Counter()
-    yield Message(Stage.DIVIDE, Walked(written, counts))
+    yield Message(Stage.DIVIDE, Walked(written, lots, counts))
     yield from (Count(f"filtered/{name}", n) for name, n in counters.dropped(counts).items())
 
 
@@ -80,5 +87,5 @@ def _with_histories(rows: pa.Table, memories: dict[str, Memory]) -> pa.Table:
         values = rows["events"].chunk(0).field(name)
         fields[name] = memory.lists(rows.select(["id", "time"]).append_column("value", values))
     examples = pa.StructArray.from_arrays(list(fields.values()), list(fields))
-    still_needed = [name for name in ("rank", "number", "split_time") if name in rows.column_names]
+    still_needed = [name for name in _STILL_NEEDED if name in rows.column_names]
     return rows.select(still_needed).append_column("example", examples)

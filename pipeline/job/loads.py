@@ -1,0 +1,87 @@
+"""What one task takes on: a few parts, and what matching has found out about their rows."""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data_config import DataConfig
+from pipeline.job import copies, draws, parts
+from pipeline.job.spills import Spill
+from pipeline.sections.client import OwnClients
+
+
+@dataclasses.dataclass(frozen=True)
+class Matches:
+    """
+    Attributes:
+        marks: Each row's `content`, and as its `owner` the place of its client in `clients`.
+        clients: By `key`, in order: the client's rows `before` this load, and all `carved` ones.
+        equals: The entries that `copies.match` returned.
+        few_values: The `key` of each client whose equal rows are no copies.
+        clients_overlap: Whether the clients are files that copy each other's rows.
+    """
+
+    marks: Spill
+    clients: list[Spill]
+    equals: list[Spill]
+    few_values: Spill
+    clients_overlap: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Load:
+    """Without `matches`, the parts' tables already have the columns that those give."""
+
+    parts: list[parts.Part]
+    matches: Matches | None = None
+
+    def rows(self, config: DataConfig) -> pa.Table:
+        """Those of `parts.read`, with their client's `key`, their `lot` and `is_copy`.
+
+        Where the data has clients, a row's `rank` becomes that key, and its `number` its place
+        among the client's rows. So no draw depends on another client.
+        """
+        rows, matches = parts.read(self.parts), self.matches
+        if matches is None:
+            return rows
+        marks, clients = matches.marks.table(), _join(matches.clients)
+        owners, contents = marks["owner"].to_numpy(), marks["content"].to_numpy()
+        known = clients["key"].to_numpy()
+        keys = known[owners]
+        ranks, numbers = rows["rank"].to_numpy(), rows["number"].to_numpy()
+        if isinstance(config.client, OwnClients):
+            ranks, numbers = keys, clients["before"].to_numpy()[owners] + _earlier(owners)
+        lots = draws.for_rows(config.seed, draws.Purpose.SPLIT, ranks, numbers)
+
+        equals = _join(matches.equals)
+        sizes = clients["carved"].to_numpy()[known.searchsorted(equals["key"].to_numpy())]
+        own = equals.filter(
+            copies.are_copies(equals, sizes, matches.few_values.table()["key"].to_numpy())
+        )
+        named = draws.mix(contents, keys)
+        is_copy = _among(named, draws.mix(own["content"].to_numpy(), own["key"].to_numpy()))
+        if matches.clients_overlap:
+            is_shared = _among(contents, equals.filter(equals["is_shared"])["content"].to_numpy())
+            named, is_copy = np.where(is_shared, contents, named), is_copy | is_shared
+        is_copy &= rows["split"].to_numpy() == 0
+        lots[is_copy] = draws.for_copies(config.seed, named[is_copy])
+        new = {"key": keys, "rank": ranks, "number": numbers, "lot": lots, "is_copy": is_copy}
+        return parts.with_columns(rows, new)
+
+
+def _join(spills: list[Spill]) -> pa.Table:
+    return pa.concat_tables(spill.table() for spill in spills)
+
+
+def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.asarray(pc.is_in(pa.array(values), pa.array(others)))
+
+
+def _earlier(owners: np.ndarray) -> np.ndarray:
+    """For each row, how many before it have the same owner."""
+    sizes, found = np.bincount(owners), np.empty(len(owners), np.int64)
+    in_order = np.arange(len(owners)) - (np.cumsum(sizes) - sizes).repeat(sizes)
+    found[draws.order(owners.astype(np.uint64) << np.uint64(32))] = in_order
+    return found

@@ -1,0 +1,98 @@
+"""Whether the label belongs to the client, by a one-way analysis of variance.
+
+The measure is the share of the label's variance that lies between clients, less what chance gives
+(the adjusted R squared, an intraclass correlation). A class counts as its one-hot vector. All that
+it takes are sums, which tasks find for a range of clients each.
+"""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data_config import DataConfig
+from pipeline.job import fingerprints, sums
+from pipeline.labels import Label
+from pipeline.sections.client import ClientByColumn
+
+#: Above this share, who a client is says more of a row's label than all else can.
+_MOST_OF_IT = 0.5
+#: A model that is told the client is meant for known ones, whose own level it is there to learn.
+_MOST_OF_IT_IF_TOLD = 0.75
+#: With fewer clients, a tenth of them is not even one.
+_FEWEST_CLIENTS = 10
+#: The spread within clients takes this many rows beyond the first of each.
+_FEWEST_FURTHER_ROWS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Spread:
+    """Sums over some clients.
+
+    Attributes:
+        squares: Of all labels.
+        explained: The same, with each label replaced by its client's mean.
+    """
+
+    clients: int = 0
+    rows: int = 0
+    squares: float = 0.0
+    explained: float = 0.0
+
+    def __add__(self, other: "Spread") -> "Spread":
+        return Spread(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def share(self, classes: pa.Table) -> float | None:
+        """That between clients, given each class's `sum`. None if the rows cannot tell."""
+        if self.clients < 2 or self.rows - self.clients < _FEWEST_FURTHER_ROWS:
+            return None
+        total = self.squares - np.square(classes["sum"].to_numpy()).sum() / self.rows
+        if total <= 1e-9 * self.squares:
+            return None
+        within = (self.squares - self.explained) / (self.rows - self.clients)
+        # Rounded, as the last digits depend on the order of the sums.
+        return round(max(1 - within / float(total / (self.rows - 1)), 0.0), 3)
+
+
+def tally(
+    label: Label, stored: pa.Array, keys: np.ndarray, owners: np.ndarray, origin: float
+) -> pa.Table:
+    """For each client `key` and `class`, in that order: the `rows`, their `sum` and `squares`.
+
+    Args:
+        owners: Each row's place among the sorted `keys`.
+        origin: One of the numbers, from which all are measured lest their offset drown them.
+    """
+    classes, values = np.zeros(len(owners), np.uint64), np.ones(len(owners))
+    if label.type == "number":
+        # A logarithmic scale, on which no outlier outweighs all other rows.
+        values = np.arcsinh(stored.to_numpy().astype(np.float64)) - np.arcsinh(origin)
+    else:
+        classes = fingerprints.of(label.classes(stored))
+    classes, codes = np.unique(classes, return_inverse=True)
+    cells, places = np.unique(owners << 32 | codes, return_inverse=True)
+    terms = {"rows": None, "sum": values, "squares": np.square(values)}
+    totals = {name: np.bincount(places, each).astype(float) for name, each in terms.items()}
+    names = {"key": keys[cells >> 32], "class": classes[cells & 0xFFFFFFFF]}
+    return pa.table(names | totals)
+
+
+def measure(tallies: pa.Table) -> tuple[Spread, pa.Table]:
+    """From all tallies of some clients: their spread, and the `sum` of each `class`."""
+    cells = sums.add_up([tallies], "key", "class")
+    own = cells.select(["key", "rows"]).append_column("top", [np.square(cells["sum"].to_numpy())])
+    clients = sums.add_up([own], "key")
+    rows, top = clients["rows"].to_numpy(), clients["top"].to_numpy()
+    squares = float(cells["squares"].to_numpy().sum())
+    spread = Spread(len(clients), int(rows.sum()), squares, float((top / rows).sum()))
+    return spread, sums.add_up([cells.select(["class", "sum"])], "class")
+
+
+def belongs_to_client(config: DataConfig, share: float | None) -> bool:
+    is_told = isinstance(config.client, ClientByColumn) and config.client.column in config.features
+    return share is not None and share > (_MOST_OF_IT_IF_TOLD if is_told else _MOST_OF_IT)
+
+
+def can_hold_out(clients: int, classes: int) -> bool:
+    """Not where a class has about one client, as when the label names it: train would lack it."""
+    return clients >= max(_FEWEST_CLIENTS, 2 * classes)

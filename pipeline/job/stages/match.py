@@ -1,0 +1,71 @@
+"""One task a range of hashes: adds up the tallies of its contents and of its clients."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.job import copies, ownership, spills, sums
+from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.spills import Spill
+from pipeline.job.stages.mark import Tallies
+from pipeline.sections.client import OwnClients
+
+
+@dataclasses.dataclass(frozen=True)
+class Matched:
+    """
+    Attributes:
+        clients, equals: For each load, its part of `loads.Matches`.
+        sets: The counts by client that `copies.match` returned.
+        known: How many clients have rows both to split and in the files for test.
+        labels: What `ownership.measure` returned, if the split may go by client.
+    """
+
+    clients: list[Spill]
+    equals: list[Spill]
+    sets: Spill
+    overlap: copies.Overlap
+    known: int
+    labels: tuple[ownership.Spread, Spill] | None
+
+
+def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
+    contents = [each.contents.table() for each in inbox]
+    loads = np.repeat(np.arange(len(inbox)), list(map(len, contents)))
+    equals, sets, overlap = copies.match(pa.concat_tables(contents).append_column("load", [loads]))
+    equals = equals.select(["load", "content", "key", "equals", "repeats", "is_shared"])
+    equals = equals.sort_by("load")
+    bounds = np.searchsorted(equals["load"].to_numpy(), range(len(inbox) + 1))
+
+    tallies = [each.clients.table() for each in inbox]
+    totals = sums.add_up([pa.concat_tables(tallies)], "key").sort_by("key")
+    keys, rows, carved, test = (column.to_numpy() for column in totals.columns)
+    least = isinstance(job.config.client, OwnClients) and job.config.client.min_examples
+    stays = rows >= (least or 0)
+    before, clients, labels = np.zeros(len(totals), np.int64), [], None
+    with spills.writing(job.layout.scratch("match", *key)) as spill:
+        for tally in tallies:
+            own = np.searchsorted(keys, tally["key"].to_numpy())
+            found = pa.table({"key": keys[own], "before": before[own], "carved": carved[own]})
+            clients.append(spill.add_table(found))
+            before[own] += tally["rows"].to_numpy()
+        if tables := [each.labels.table() for each in inbox if each.labels]:
+            cells = pa.concat_tables(tables)
+            cells = cells.filter(pc.is_in(cells["key"], pa.array(keys[stays])))
+            spread, classes = ownership.measure(cells)
+            labels = spread, spill.add_table(classes)
+        matched = Matched(
+            clients,
+            [
+                spill.add_table(equals[bounds[load] : bounds[load + 1]])
+                for load in range(len(inbox))
+            ],
+            spill.add_table(sums.add_up([sets], "key")),
+            overlap,
+            int((stays & (carved > 0) & (test > 0)).sum()),
+            labels,
+        )
+    yield Message(Stage.CHOOSE, matched)
