@@ -13,7 +13,7 @@ from launch.inspection.rejections import Reason, by_reason
 from launch.inspection.sizes import ClientSizes, client_sizes
 from launch.inspection.skew import LabelSkew, label_skew
 from launch.terminal import plural, shorten, table, visible
-from pipeline import counters
+from pipeline import counters, held_out
 from pipeline.features import cuts
 from pipeline.job import layout
 from pipeline.manifest import Manifest
@@ -59,6 +59,7 @@ def _rows(found: Inspection) -> Iterator[str]:
     others = {name: n for name, n in manifest.counters.items() if name not in dropped}
     lines += [(shorten(name, 40), f"{n:,}", "") for name, n in others.items() if n]
     yield table([("Rows read", f"{manifest.rows_read:,}", ""), *lines], right={1, 2})
+    yield visible(held_out.question(manifest))
 
 
 def _rejections(found: Inspection) -> Iterator[str]:

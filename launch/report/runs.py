@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from launch.terminal import plural
+from pipeline import held_out
 from pipeline.manifest import Manifest
 
 
@@ -77,6 +78,10 @@ class Run:
         kind = f" by {by}" if by else f", dealt {how['partition']}" if "partition" in how else ""
         return f"{plural(count, 'client')}{kind}"
 
+    @property
+    def question(self) -> str:
+        return held_out.question(self.manifest)
+
     def total(self, axis: str) -> float:
         return (self.along(axis) or [0.0])[-1]
 
@@ -109,14 +114,17 @@ class Run:
         """Equal where each split has the same rows, even if clients or encodings differ."""
         manifest, found = self.manifest, identity(self.manifest)
         config = found["config"]
-        client, by = config.get("client") or {}, (config.get("split") or {}).get("by", "example")
+        client, splitting = config.get("client") or {}, held_out.splitting(manifest)
+        config["split"] = {**(config.get("split") or {}), "by": held_out.method(manifest)}
         drops_rows = manifest.counters.get("missing_client") or config.get("exclude_clients")
         is_limited = client.get("min_examples") or client.get("max_examples")
-        if by in ("example", "time") and not (drops_rows or is_limited):
+        if not (held_out.goes_by_clients(manifest) or drops_rows or is_limited):
             config.pop("client", None)
         # A feature can make a row unreadable, and windows make several examples of one.
         if not manifest.rejected and all(f.type != "windows" for f in manifest.features.values()):
-            config.pop("features", None)
+            features = config.pop("features", {})
+            if splitting.copies:  # The features say which rows are copies.
+                config["features"] = {name: keys["type"] for name, keys in features.items()}
         return json.dumps(found, sort_keys=True)
 
 
