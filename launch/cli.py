@@ -168,12 +168,12 @@ def _schema(args: argparse.Namespace) -> None:
 
 def _show(outcome: Outcome) -> None:
     from launch.report.scores import score_tables
+    from pipeline import held_out
     from pipeline.features import cuts
 
     sizes = (f"{split.examples:,} {name}" for name, split in outcome.manifest.splits.items())
     print(f"Data: {outcome.data} ({', '.join(sizes)} examples)")
-    for cut in cuts.sentences(outcome.manifest):
-        print(cut)
+    print(held_out.question(outcome.manifest), *cuts.sentences(outcome.manifest), sep="\n")
     if tables := score_tables(outcome.results):
         print(f"\n{tables[0].as_text()}\n")
     if outcome.report:

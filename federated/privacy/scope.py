@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from federated.config import FederatedConfig
+from pipeline import held_out
 from pipeline.features.provenance import taken_from_train
 from pipeline.manifest import Manifest
 
@@ -31,6 +32,10 @@ def not_covered(
         found.append(f"the mean of '{weight}' in the train split, which scales the example weights")
     if manifest.config.get("join") or manifest.config.get("transform"):
         found.append("what a join or a transform carries from one client's rows to another's")
+    if held_out.is_chosen(manifest):
+        found.append("the choice between a split by example and by client, as split.by is absent")
+    if manifest.splitting and manifest.splitting.clients_overlap:
+        found.append("the split of the rows that several clients' files share")
     found += crosstalk
     if settings.engine == "tff":
         found.append("any lost attempt at a round, as TFF draws new noise when one is run again")

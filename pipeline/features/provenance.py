@@ -15,6 +15,8 @@ def taken_from_train(manifest: Manifest) -> dict[str, list[str]]:
         found[name] = [*feature.left_to_train(), *guessed]
         if info.outliers and "std" in found[name]:
             found[name].append("outliers")
+        is_ahead = (config.get("split") or {}).get("column") is not None
+        found[name] += ["parts"] if is_ahead and info.parts and not keys.get("parts") else []
     for name, history in (config.get("history") or {}).items():
         lends = config["features"].get(history["column"], {}).get("type") == "categorical"
         found[name] = found[history["column"]] if lends else ["vocabulary"]
