@@ -18,6 +18,8 @@ class Read:
     rows: int
     rejected: list[tuple[str, Rejected]]
     is_whole: bool
+    #: The rank of each row's input.
+    ranks: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def rejected_share(self) -> float:
@@ -43,6 +45,7 @@ def read_start(
                 read.is_whole = False
                 break
             read.rows += len(rows.numbers)
+            read.ranks += [input.rank] * len(rows.numbers)
             read.rejected += ((input.paths[0], row) for row in rows.rejected)
             for column, values in rows.columns.items():
                 parts[column].append(values)

@@ -12,6 +12,7 @@ from launch.init.document import Noted
 from launch.init.excerpt import read_start
 from launch.init.label import guess_label
 from launch.init.selection import select_features
+from launch.init.split import by_time
 from launch.init.survey import Survey
 from launch.terminal import plural, shorten, visible
 from pipeline import config_yaml
@@ -164,6 +165,8 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
         data["split"] = Noted({"validation": 0.1, "test": 0.1})
     elif "validation" not in found.splits - set(found.unlabelled):
         data["split"] = Noted({"validation": 0.1}, "taken from train")
+    if label_type and "split" in data and found.rows >= _FEWEST_TO_SPLIT:
+        data["split"] = by_time(found, choices, label_type, data["split"])
     types = {each.type for each in choices.values() if not each.left_out}
     trainers = {}
     if label_type:

@@ -37,6 +37,7 @@ class Survey:
         splits: The held-out splits that have files.
         held_out: The label's profile in validation and test, by split.
         unlabelled: The held-out splits whose files lack the label.
+        ranks: That of each row's input.
     """
 
     inputs: list[Input]
@@ -53,6 +54,7 @@ class Survey:
     splits: set[str] = dataclasses.field(default_factory=set)
     held_out: dict[str, Profile] = dataclasses.field(default_factory=dict)
     unlabelled: list[str] = dataclasses.field(default_factory=list)
+    ranks: list[int] = dataclasses.field(default_factory=list)
 
     @property
     def folder(self) -> str:
@@ -106,6 +108,7 @@ def take_survey(keys: dict[str, Any], label: str | None, client: str | None) -> 
         *(train, names, label, client, profiles, compound, faults, missing),
         *(read.rows, read.is_whole, has_classes),
     )
+    survey.ranks = read.ranks
     for split in SPLITS[1:]:
         if own := [input for input in inputs if input.split == split]:
             survey.splits.add(split)
