@@ -13,6 +13,7 @@ from launch.inspection import inspect_dataset
 from launch.report import write_report
 from launch.sweep import pool
 from launch.sweep.run import run_sweep
+from pipeline.errors import InputError
 from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.folders import contents
@@ -55,8 +56,10 @@ def test_a_run_predicts_and_resumes_as_it_did(project, name):
     assert column(output, "prediction") == classes
     np.testing.assert_allclose(np.array(column(output, "probability"), float), chances, atol=1e-5)
 
-    if name == "central":  # The same dataset, as this release writes it, will do too.
-        prepare(config_of(project, name), project / "data", overwrite=True)
+    if name == "central":  # This release holds out other rows, some of which the run has seen.
+        prepare(config_of(project, name), project / "again")
+        with pytest.raises(InputError, match=r"data.split .was by example, now by example within"):
+            train(config_of(project, name, 8), project / "again", run)
     train(config_of(project, name, 8), project / "data", run)
     _, found = served.of_run(str(run))
     expected = json.loads((project / "later.json").read_text())[name]

@@ -31,7 +31,7 @@ def test_a_dump_spells_out_defaults_and_validates_again(client):
 
     assert DataConfig.model_validate(dump) == config
     assert dump["features"]["x"].items() >= {"type": "categorical", "max_size": None}.items()
-    assert dump["split"].items() >= {"validation": 0.1, "test": 0.1, "by": "example"}.items()
+    assert dump["split"].items() >= {"validation": 0.1, "test": 0.1, "by": None}.items()
     assert dump["seed"] == 7
 
 

@@ -51,7 +51,7 @@ def test_a_long_job_logs_where_it_is(prepare_visits, monkeypatch, caplog):
     with caplog.at_level("INFO", "fedbeam"):
         shards = sum(len(split.files) for split in prepare_visits().manifest.splits.values())
     caplog.handler.removeFilter(notice)
-    assert f"gather (stage 6 of 8): task 0 of {shards}\n" in caplog.text
+    assert f"gather (stage 9 of 11): task 0 of {shards}\n" in caplog.text
 
 
 def test_a_terminal_s_bar_turns_to_the_next_stage(monkeypatch, caplog):
