@@ -15,21 +15,22 @@ def is_chosen(manifest: Manifest) -> bool:
     return is_open and bool(manifest.label) and _has_clients(manifest) and _is_carved(manifest)
 
 
-def goes_by_clients(manifest: Manifest) -> bool:
-    """Whether other clients for the same rows would make another split of them."""
-    by = splitting(manifest).by
-    is_within = by == "example" and bool(manifest.splitting) and _has_clients(manifest)
-    return _is_carved(manifest) and (is_within or by in ("client", "leave_last_out"))
+def drawn_within(manifest: Manifest) -> str | None:
+    """For a split by example: the column, or "file", among whose values rows are counted."""
+    if not (manifest.splitting and manifest.splitting.by == "example" and _is_carved(manifest)):
+        return None
+    client = manifest.config.get("client") or {}
+    own = client.get("column") or ("file" if "file" in client else None)
+    return manifest.config["split"].get("within") or own
 
 
 def method(manifest: Manifest) -> str:
     """Differs where two datasets of the same config and files may hold out other rows."""
-    found = splitting(manifest)
     if not _is_carved(manifest):
         return "none"
-    if found.by == "example" and goes_by_clients(manifest):
-        return "by example within each client"
-    return f"by {found.by}" + ", with copies on one side" * bool(found.copies)
+    found, within = splitting(manifest), drawn_within(manifest)
+    how = f"by {found.by} within each {within}" if within else f"by {found.by}"
+    return how + ", with copies on one side" * bool(found.copies)
 
 
 def question(manifest: Manifest) -> str:

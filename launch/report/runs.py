@@ -115,10 +115,11 @@ class Run:
         manifest, found = self.manifest, identity(self.manifest)
         config = found["config"]
         client, splitting = config.get("client") or {}, held_out.splitting(manifest)
-        config["split"] = {**(config.get("split") or {}), "by": held_out.method(manifest)}
+        keys = {key: x for key, x in config.get("split", {}).items() if key != "within"}
+        config["split"] = keys | {"by": held_out.method(manifest)}
         drops_rows = manifest.counters.get("missing_client") or config.get("exclude_clients")
         is_limited = client.get("min_examples") or client.get("max_examples")
-        if not (held_out.goes_by_clients(manifest) or drops_rows or is_limited):
+        if splitting.by in ("example", "time") and not (drops_rows or is_limited):
             config.pop("client", None)
         # A feature can make a row unreadable, and windows make several examples of one.
         if not manifest.rejected and all(f.type != "windows" for f in manifest.features.values()):

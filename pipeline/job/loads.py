@@ -41,7 +41,8 @@ class Load:
         """Those of `parts.read`, with their client's `key`, their `lot` and `is_copy`.
 
         Where the data has clients, a row's `rank` becomes that key, and its `number` its place
-        among the client's rows. So no draw depends on another client.
+        among the client's rows. So no draw depends on another client. With `split.within`, that
+        column stands for the client.
         """
         rows, matches = parts.read(self.parts), self.matches
         if matches is None:
@@ -51,7 +52,7 @@ class Load:
         known = clients["key"].to_numpy()
         keys = known[owners]
         ranks, numbers = rows["rank"].to_numpy(), rows["number"].to_numpy()
-        if isinstance(config.client, OwnClients):
+        if config.split.within is not None or isinstance(config.client, OwnClients):
             ranks, numbers = keys, clients["before"].to_numpy()[owners] + _earlier(owners)
         lots = draws.for_rows(config.seed, draws.Purpose.SPLIT, ranks, numbers)
 

@@ -18,7 +18,8 @@ class Part:
 
     Attributes:
         table: Each `example` and its `number`. For a split by time, its `split_time` too. For
-            histories, its `time`, and the values that it adds to them as `events`.
+            histories, its `time`, and the values that it adds to them as `events`. With
+            `split.within`, that column.
         rank: That of their input. None if they have several, and the table has a column `rank`.
         first: What makes a `number` the row's place among its input's data rows.
     """

@@ -19,6 +19,8 @@ class SplitShares(schema.Section):
             If absent, whole clients where the label belongs to the client, and else any rows.
         column: For a split by time: when each row happened.
         format: How that time is written, if the data leaves it open.
+        within: For a split by example: draws rows as if this column were the client. Datasets
+            that differ in their clients then hold out the same rows.
     """
 
     validation: schema.ShareBelowOne = 0.1
@@ -26,6 +28,7 @@ class SplitShares(schema.Section):
     by: Literal["example", "client", "time", "leave_last_out"] | None = None
     column: schema.Text | None = None
     format: TimeFormat | None = None
+    within: schema.Text | None = None
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -37,6 +40,8 @@ class SplitShares(schema.Section):
         for key in ("column", "format"):
             if not timed and getattr(self, key) is not None:
                 raise schema.key_error(key, "this key needs by: time, or leave_last_out.")
+        if self.within is not None and self.by != "example":
+            raise schema.key_error("within", "this key needs by: example.")
         return self
 
     @property

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -287,6 +288,19 @@ def test_no_client_moves_the_rows_of_another(write_table, prepare_data, rng, cli
     expected = prepared("all", np.arange(600))
     assert prepared("alone", ours) == expected
     assert prepared("moved", [*rng.permutation(others), *ours]) == expected
+
+
+def test_within_holds_out_the_same_rows_for_other_clients(write_table, prepare_data, visits):
+    path, split = write_table(**visits), {"by": "example", "within": "user"}
+    expected = prepare_data(path, client=USER)
+    data = prepare_data(path, client={"column": "label"}, split=split, **FINE)
+    for name in SPLITS:
+        assert data.values(name, "row") == expected.values(name, "row")
+        assert {id_: len(own) for id_, own in data.clients(name).items()} == Counter(
+            visits["label"][row] for row in data.values(name, "row")
+        )
+    with pytest.raises(InputError, match="within: this key needs by: example"):
+        prepare_data(path, split={"within": "user"})
 
 
 def test_the_split_is_the_same_however_the_rows_were_saved_and_read(

@@ -54,7 +54,7 @@ def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[
 
 
 def _choose(config: DataConfig, census: Census, matched: list[Matched]) -> Splitting:
-    has_clients = isinstance(config.client, OwnClients)
+    has_clients = isinstance(config.client, OwnClients) and config.split.within is None
     known = sum(m.known for m in matched) if has_clients and "test" in census.own_files else None
     labels = [each.labels for each in matched if each.labels]
     if not labels:

@@ -53,6 +53,7 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
     examples, keys = _shuffled([value for value in inbox if isinstance(value, Spill)])
     if task.runs:
         examples = _with_clients(config, examples, task.starts.table(), task.runs.table())
+    if task.runs or (config.client and config.split.within is not None):
         keys = client_ids.keys(examples.field(CLIENT_ID))
     examples = _narrowed(config, examples)
     rows, counts = examples, Counter[str]()

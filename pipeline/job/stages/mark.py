@@ -52,7 +52,9 @@ def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[Message]:
     config, rows = job.config, parts.read(task.parts)
     examples, splits = rows["example"].chunk(0), rows["split"].to_numpy()
     keys = labels = np.zeros(len(rows), np.uint64)
-    if isinstance(config.client, OwnClients):
+    if config.split.within is not None:
+        keys = client_ids.keys(rows["within"].chunk(0))
+    elif isinstance(config.client, OwnClients):
         keys = client_ids.keys(examples.field(CLIENT_ID))
     if config.label:
         labels = fingerprints.of(examples.field(config.label.column))
@@ -96,7 +98,8 @@ def _contents(config: DataConfig, rows: pa.Table, keys: np.ndarray) -> np.ndarra
         # A measurement is seldom equal by chance, unlike a class, a count or a rating in halves.
         numbers = examples.field(config.label.column).to_numpy()
         columns.append(pa.array(numbers, mask=numbers % 0.5 == 0))
-    found = keys if isinstance(config.client, ClientByColumn) else np.zeros_like(keys)
+    is_column = config.split.within is not None or isinstance(config.client, ClientByColumn)
+    found = keys if is_column else np.zeros_like(keys)
     for column in columns:
         found = draws.mix(fingerprints.of(column), state=found)
     return found

@@ -133,6 +133,8 @@ def _table(config: DataConfig, batch: Batch, origin: Origin) -> pa.Table:
     for name, column in (("split_time", config.split_time()), ("time", config.history_time())):
         if column:
             table[name] = columns[column]
+    if within := config.within_column():
+        table["within"] = columns[within].fill_null("")
     if config.history:
         events = {}
         for name, history in config.history.items():
