@@ -170,6 +170,10 @@ class DataConfig(schema.Section):
                 raise schema.key_error(
                     key, f"{what} needs data.client with a column, or file: true."
                 )
+        if self.split.within is not None and self.goes_by_client:
+            raise schema.key_error(
+                "split.within", "histories and limits go by the client's own rows. Remove this key."
+            )
         check_histories(self.history or {}, self.features, self.label, self.split)
         has_classes = self.label and self.label.type != "number"
         if isinstance(self.client, Partition) and self.client.by_class and not has_classes:
@@ -219,6 +223,11 @@ class DataConfig(schema.Section):
         label, histories = self.label, self.history or {}
         return [n for n, h in histories.items() if label and label.is_text and h.holds(label)]
 
+    def within_column(self) -> Column | None:
+        if self.split.within is None:
+            return None
+        return Column(self.split.within, "text", "data.split.within")
+
     def weight_column(self) -> Column | None:
         if self.example_weight is None:
             return None
@@ -239,6 +248,7 @@ class DataConfig(schema.Section):
             columns += each.columns(f"data.filters.{place}.column")
         columns += [each.source_column(name) for name, each in (self.history or {}).items()]
         columns += filter(None, [self.split_time(), self.history_time(), self.weight_column()])
+        columns += filter(None, [self.within_column()])
         return list(dict.fromkeys(columns))
 
 

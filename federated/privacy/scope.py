@@ -36,6 +36,9 @@ def not_covered(
         found.append("the choice between a split by example and by client, as split.by is absent")
     if manifest.splitting and manifest.splitting.clients_overlap:
         found.append("the split of the rows that several clients' files share")
+    within = manifest.config["split"].get("within")
+    if within not in (None, manifest.config["client"].get("column")):
+        found.append(f"how clients that share a value of '{within}' move each other's split")
     found += crosstalk
     if settings.engine == "tff":
         found.append("any lost attempt at a round, as TFF draws new noise when one is run again")

@@ -12,6 +12,7 @@ data:
     dest: categorical
   label: {column: arr_delay, type: binary, above: 15}
   client: {column: carrier}
+  split: {by: example, within: tailnum}   # the same rows as where aircraft are the clients
 model: {name: mlp, hidden: [64, 32]}
 central:
   epochs: 8

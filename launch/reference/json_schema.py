@@ -75,11 +75,13 @@ class Converter:
         chooser = next(key for key in shape.keys if key.name == shape.chooser)
         names = _any_of([{"enum": list(shape.variants)}] + [USER_FILE] * shape.user_files)
         found["properties"][chooser.name] = _described(names, chooser)
+        # One that is neither required nor has a default takes the keys of the first variant.
+        default = None if chooser.required else chooser.default or next(iter(shape.variants))
         found["allOf"] = [
             {
                 "if": {
                     "properties": {chooser.name: {"const": name}},
-                    "required": [] if name == chooser.default else [chooser.name],
+                    "required": [] if name == default else [chooser.name],
                 },
                 "then": self._properties([key for key in own if key not in shared])
                 | {"propertyNames": {"enum": [key.name for key in (*shape.keys, *own)]}},
