@@ -75,9 +75,9 @@ def test_a_workload_is_a_valid_config(name, tmp_path):
 def prepared(tmp_path_factory):
     """Client n of 1 to 12 has n rows, whose amount is n and whose label says if n is odd."""
     folder = tmp_path_factory.mktemp("uneven")
-    rows = "".join(f"u{n},{n},{'abc'[n % 3]},{n % 2}\n" for n in range(1, 13) for _ in range(n))
-    for split in ("train", "test"):
-        (folder / f"{split}.csv").write_text("user,amount,kind,odd\n" + rows)
+    for split, shift in (("train", 0), ("test", 0.5)):
+        lines = (f"u{n},{n + shift},{'abc'[n % 3]},{n % 2}\n" * n for n in range(1, 13))
+        (folder / f"{split}.csv").write_text("user,amount,kind,odd\n" + "".join(lines))
     data = {
         "source": {"format": "csv", "files": {s: f"{folder}/{s}.csv" for s in ("train", "test")}},
         "features": {"amount": "numeric", "kind": "categorical"},

@@ -67,6 +67,7 @@ def make_clicks(make_dataset):
             "click": users % 3 == 0,
         }
         label = {"column": "click", "type": "binary", "positive": ["True"]}
-        return make_dataset(columns, features=features, label=label, client={"column": "user"})
+        keys = {"client": {"column": "user"}, "split": {"by": "example"}}
+        return make_dataset(columns, features=features, label=label, **keys)
 
     return make
