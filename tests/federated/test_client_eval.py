@@ -131,7 +131,7 @@ def test_support_and_query_share_out_every_example_alike_on_each_pass():
 
 @pytest.mark.exhaustive
 def test_evaluation_changes_no_training_result_and_keeps_to_its_clients(table, tmp_path):
-    settings = config(rounds=4, rounds_per_eval=1, shuffle=True, algorithm="fedbuff", dropout=0.3)
+    settings = config(rounds=7, rounds_per_eval=1, shuffle=True, algorithm="fedbuff", dropout=0.3)
     settings["model"] = {**oracle.MODEL, "dropout": 0.2}
     plain = train(settings, table, tmp_path / "plain")
     settings["federated"]["client_eval"] = {"max_clients": 5, "fine_tune": {}}

@@ -171,7 +171,7 @@ def test_clients_start_from_a_warm_start_also_after_a_resume(table, tmp_path, mo
     def load(task, *_):
         for variable in task.model.weights:
             variable.assign_add(np.full(variable.shape, 0.25, np.float32))
-        return {"loaded": "all"}
+        return {"loaded": "all", "rescaled": []}
 
     monkeypatch.setattr("training.control.warm_start.load", load)
     for rounds in (1, ROUNDS):

@@ -15,9 +15,10 @@ from pipeline import config_yaml, schema
 from pipeline.config import differences, load_config
 from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
-from pipeline.filters import is_among
+from pipeline.filters import Filter
 from pipeline.labels import Label
 from pipeline.plugins import Choice, Registry
+from pipeline.sources.base import Column
 
 
 class Sample(schema.Section):
@@ -84,7 +85,10 @@ def test_a_number_keeps_its_spelling_where_text_is_wanted(load):
 def test_a_value_matches_cells_however_yaml_or_an_editor_stored_it():
     cells = pa.array(["Köln", unicodedata.normalize("NFD", "Köln"), "Koln", "true", "TRUE"])
     for city in cells.to_pylist()[:2]:
-        assert is_among(cells, [city, "True"]).to_pylist() == [True, True, False, True, True]
+        passes = Filter(name="f", column="c", keep=[city, "True"]).passes(
+            {Column("c", "text"): cells}
+        )
+        assert passes.tolist() == [True, True, False, True, True]
         mapped = Label(column="city", map={city: "Cologne"}).store(cells)
         assert mapped.to_pylist()[:3] == ["Cologne", "Cologne", "Koln"]
 

@@ -291,6 +291,6 @@ def test_adult_as_published(real_data, prepare_data):
 
 
 def test_two_spellings_of_one_numeric_label_are_pointed_out(write_table, prepare_data):
-    path = write_table(row=range(40), y=["0", "1", "1.0", "01"] * 10)
+    path = write_table(row=range(40), y=["0", "1", "1.0", "2"] * 10)
     warnings = prepare_data([path], label={"column": "y", "type": "class"}).manifest.warnings
     assert sum("'1' and '1.0'" in text and "data.label.map" in text for text in warnings) == 1

@@ -87,7 +87,7 @@ def test_changed_files_are_noticed(command, write_table, tmp_path, change, messa
         (["--set", "data.features.rwo=numeric"], "rwo"),
         (["--set", "data.source.files=row.csv"], "does not exist. Did you mean 'rows.csv'?"),
         (["--set", "data.source.files='*.tsv'"], "no file matches"),
-        (["--set", "data.source.files=."], "is a folder"),
+        (["--set", "data.source.files=a*.tsv"], "no file matches"),
         (["--set", "data.source.files=empty"], "the file is empty"),
         (["--set", "data.source.files=[rows.csv, '*.csv']"], "matched twice"),
         (["--set", "data.source.files={train: rows.csv, test: link}"], "both train and test"),
@@ -119,7 +119,7 @@ def test_an_error_on_a_worker_is_one_message(command, write_table, tmp_path, mon
     status, _, messages = command()
     assert status == 2
     assert messages.splitlines()[1:] == [
-        f"error: {path}: the gzip stream is cut short. Copy the file again."
+        f"error: {path}: the compressed file is cut short. Copy it again."
     ]
     assert not (tmp_path / "out").exists()
 

@@ -161,7 +161,8 @@ def test_a_dataset_with_the_former_defaults_still_fits_its_config(write_table, t
     new = run.prepare(config(max_size=10_000, min_count=1), data)
     with pytest.raises(InputError, match="max_size"):
         run.prepare(config(), data)
-    stored = json.loads(new.model_dump_json(exclude={"coverage"}, exclude_none=True))
+    stored = json.loads(new.model_dump_json(exclude={"coverage", "splitting"}, exclude_none=True))
+    stored["config"]["split"]["by"] = "example"
     (data / "manifest.json").write_bytes(checked_json.dumps(stored))
     old = run.prepare(config(**keys), data)
     dataset.check_prepared_from(config(**keys), old, str(data))

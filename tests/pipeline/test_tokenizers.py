@@ -196,7 +196,7 @@ def test_a_dataset_that_names_no_tokenizer_has_words(write_table, tmp_path):
         ({"vocabulary": ["[UNK]", "The"]}, "lowercase: no text in lower case can match"),
         ({"vocabulary": ["the 120"]}, "vocabulary: 'the 120' holds a space"),
         ({"vocabulary": []}, "vocabulary: give at least one piece"),
-        ({"vocabulary": "absent.txt"}, "vocabulary: cannot read"),
+        ({"vocabulary": "absent.txt"}, "vocabulary: .*cannot read"),
         ({"vocabulary": ["[UNK]", "##s"], "tokenizer": "word"}, "vocabulary: these are pieces"),
         ({"tokenizer": "bpe"}, "tokenizer: expected 'word', 'character' or 'wordpiece'"),
     ],

@@ -154,12 +154,6 @@ def _warnings(
             yield f"The {split} split is empty: there are too few {scarce} to fill it."
         elif split == "validation" and split not in config.split.model_fields_set:
             yield "The validation split is empty. To have one, set data.split.validation."
-    for name, history in (config.history or {}).items():
-        if history.holds(config.label) and own_files - {"train"}:
-            yield (
-                f"The history '{name}' holds labels. If a client has train rows that are later "
-                "than its rows in the other splits' files, they see held-out labels."
-            )
     for name, info in features.items():
         if info.missing == splits["train"].examples:
             yield f"The feature '{name}' is missing from every train example."

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline import counters
+from pipeline.errors import InputError
 from pipeline.job import parts, spills
 from pipeline.job.by_client import runs
 from pipeline.job.by_client.history import Memory
@@ -51,9 +52,15 @@ def run(job: Job, key: Key, inbox: list[runs.Run]) -> Iterator[Message | Count]:
         countdown = Countdown(config.split, windows)
     lengths = {name: history.length for name, history in (config.history or {}).items()}
     memories = {name: Memory(length) for name, length in lengths.items()}
+    of_labels = [name for name, each in (config.history or {}).items() if each.holds(config.label)]
     written, lots = [], []
+    last: list[pa.Table] = []
     with spills.writing(job.layout.scratch("walk", *key)) as spill:
         for window in runs.merge(inbox, most_bytes):
+            if of_labels:
+                events = pa.concat_tables([*last, window.select(["id", "split"])])
+                _check_train_is_first(of_labels[0], events)
+                last = [events[-1:]]
             for rows in _slices(window, lengths, most_bytes):
                 kept, splits = stays(rows), rows["split"].to_numpy().copy()
                 if countdown:
@@ -68,6 +75,19 @@ def run(job: Job, key: Key, inbox: list[runs.Run]) -> Iterator[Message | Count]:
     counts = limits.counts if limits else Counter()
     yield Message(Stage.DIVIDE, Walked(written, lots, counts))
     yield from (Count(f"filtered/{name}", n) for name, n in counters.dropped(counts).items())
+
+
+def _check_train_is_first(history: str, events: pa.Table) -> None:
+    """Files by split may hold out a row that comes before one of its client's train rows."""
+    is_train = events["split"].to_numpy() == SPLITS.index("train")
+    is_late = is_train[1:] & ~is_train[:-1] & ~runs.starts(events["id"])[1:]
+    if is_late.any():
+        client = events["id"][is_late.argmax()].as_py()
+        raise InputError(
+            f"data.history.{history}: the client {client[:60]!r} has a train row after one of its "
+            "held-out rows, whose label it would see. List the files without their splits, and "
+            "split by time or leave_last_out."
+        )
 
 
 def _slices(rows: pa.Table, lengths: dict[str, int], most_bytes: int) -> Iterator[pa.Table]:

@@ -78,8 +78,9 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
             names = ["", *names]
         locate(own, names, f"{path}, line {rows[header].line}", _TWINS)
 
-    # Among rows to predict on, one that only looks like a title or units must not vanish.
-    count = header if header is not None else 0 if is_new else _count_titles(rows, len(names))
+    count = _count_titles(rows, len(names)) if header is None else header
+    if is_new and header is None:  # A row to predict on must not vanish for looking like a title.
+        count = len(list(itertools.takewhile(lambda row: row.text[0] in "#%|", rows[:count])))
     titles, data = rows[:count], rows[count + (header is not None) :]
     has_units = header is not None and not is_new and _starts_with_units(data)
     titles += [data.pop(0)] if has_units else []

@@ -264,7 +264,7 @@ def test_the_result_names_the_unit_and_what_is_not_covered(make_dataset, tmp_pat
     ]
     assert found["epsilon"] > 1e20 and "not a user" in found["unit"]
     assert "fixed privacy.seed" in found["not_covered"][0]
-    assert found["not_covered"][1].endswith("train split: 'x' (mean, std, missing_flag)")
+    assert found["not_covered"][1].endswith("train split: 'x' (mean, std, missing_flag, outliers)")
     assert "privacy.delta: 0.5 would allow" in caplog.text
 
 

@@ -18,7 +18,7 @@ from tests.listeners import listening
 pytestmark = pytest.mark.usefixtures("one_child")
 
 COSINE = {"name": "cosine", "over": 3, "to": 0.2}
-ADAPTIVE = [named("zeroing", start=0.1, increment=0), named("clipping", start=0.2)]
+ADAPTIVE = [named("zeroing", start=0.15, increment=0), named("clipping", start=0.2)]
 #: Each takes seconds to build, so each holds as many features as go together.
 CASES = {
     "fedavg": {
@@ -37,7 +37,7 @@ CASES = {
     "fedsgd": {
         "algorithm": named("fedsgd"),
         "server_optimizer": named("yogi", learning_rate=0.05),
-        "aggregator": [named("zeroing", norm=0.25), named("mean", weighting="uniform")],
+        "aggregator": [named("zeroing", norm=0.2), named("mean", weighting="uniform")],
         "label_smoothing": 0.1,
     },
     "mimelite": {
@@ -144,7 +144,7 @@ def test_a_round_with_no_clients_gets_the_stated_noise(table, tmp_path):
 
 def test_private_rounds_clip_and_divide_as_ours_do(table, tmp_path):
     privacy = {"noise_multiplier": 1e-7, "clip": 0.05, "seed": 3}
-    settings = config(rounds=3, privacy=privacy, aggregator=[named("zeroing", norm=0.25)])
+    settings = config(rounds=3, privacy=privacy, aggregator=[named("zeroing", norm=0.2)])
     rows = assert_agree(settings, table, tmp_path, "clipped_clients")
     assert sum(row["zeroed_clients"] for row in rows) > 0
 

@@ -95,7 +95,9 @@ def test_histories_reach_across_files_and_splits(write_table, prepare_data, even
     assert (other.contents(), other.manifest) == (data.contents(), data.manifest)
 
 
-def test_files_by_split_keep_their_rows_and_a_history_of_labels_warns(write_table, prepare_data):
+def test_files_by_split_keep_their_rows_and_no_history_shows_train_a_held_out_label(
+    write_table, prepare_data
+):
     files = {
         "train": write_table("a.csv", row=[0, 1], user="uu", time=["2020-01-01", ""], label="ab"),
         "test": write_table("b.csv", row=[2], user="u", time=["2021-01-01"], label="a"),
@@ -105,7 +107,9 @@ def test_files_by_split_keep_their_rows_and_a_history_of_labels_warns(write_tabl
 
     assert (data.values("train", "labels"), data.values("test", "labels")) == ([None], [b"a"])
     assert data.manifest.counters["missing_time"] == 1
-    assert any("held-out labels" in warning for warning in data.manifest.warnings)
+    write_table("b.csv", row=[2], user="u", time=["2019-01-01"], label="a")
+    with pytest.raises(InputError, match="'u' has a train row after one of its held-out rows"):
+        prepare_data(files, history=history, client=USERS, label={"column": "label"})
 
 
 def test_limits_drop_small_clients_and_draw_from_large_ones(write_table, prepare_data, events):
