@@ -48,8 +48,10 @@ def mix(*words: int | np.ndarray, state: np.ndarray | None = None) -> np.ndarray
     """Takes in one word after another with SplitMix64's step, which is a bijection of the word."""
     state = np.zeros(1, np.uint64) if state is None else state
     for word in words:
-        state = state + (np.atleast_1d(word).astype(np.uint64) + np.uint64(1)) * _GOLDEN
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        state = state + np.atleast_1d(word).astype(np.uint64, copy=False) * _GOLDEN
+        state += _GOLDEN
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(factor)
         state ^= state >> np.uint64(31)
     return state

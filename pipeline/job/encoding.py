@@ -18,6 +18,7 @@ from pipeline import example_proto, float64, tfrecord
 _BYTES = pa.large_binary()
 #: Rows are encoded about this much at a time, so that the copies stay in the processor's cache.
 _BATCH_BYTES = 4 << 20
+_BATCHES_A_POOL = 8
 #: Longer values seldom repeat.
 _SHORT_BYTES = 64
 #: About what the wire format adds to a feature's name and value.
@@ -32,8 +33,12 @@ def encode(examples: pa.StructArray) -> Iterator[pa.LargeBinaryArray]:
     Fields are floats, int64, text or bytes, or lists of those. A null or an empty list is absent.
     """
     step = max(_BATCH_BYTES * len(examples) // max(estimate_bytes(examples), 1), 256)
-    for start in range(0, len(examples), step):
-        yield _encode(float64.in_both_forms(examples[start : start + step]))
+    # Where all values are short, they repeat, and several batches share their entries.
+    span = step * (_BATCHES_A_POOL if all(map(_is_short, examples.flatten())) else 1)
+    for start in range(0, len(examples), span):
+        pool, picks = _pool(float64.in_both_forms(examples[start : start + span]))
+        for first in range(0, picks.shape[1], step):
+            yield _records(pool, picks[:, first : first + step])
 
 
 def estimate_bytes(examples: pa.StructArray) -> int:
@@ -70,8 +75,8 @@ def split_bytes(data: bytes | memoryview | np.ndarray, sizes: np.ndarray) -> pa.
     return pa.Array.from_buffers(_BYTES, len(sizes), [None, *map(pa.py_buffer, (bounds, data))])
 
 
-def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
-    """Takes each record's pieces from one pool: its head, an entry a feature, a blank footer."""
+def _pool(examples: pa.StructArray) -> tuple[pa.LargeBinaryArray, np.ndarray]:
+    """Pieces, and a column of their places a record: its head, its entries, a blank footer."""
     names = sorted(field.name for field in examples.type)
     picks = np.zeros((len(names) + 2, len(examples)), np.int32)
     pools, pooled = [pa.array([bytes(tfrecord.FOOTER.size)], _BYTES)], 1
@@ -84,7 +89,11 @@ def _encode(examples: pa.StructArray) -> pa.LargeBinaryArray:
     sizes, rows = _distinct(pa.array(lengths))
     pools.append(pa.array(map(_head, sizes.to_pylist()), _BYTES))
     picks[0] = rows + pooled
-    pieces = pa.concat_arrays(pools).take(picks.T.ravel())
+    return pa.concat_arrays(pools), picks
+
+
+def _records(pool: pa.LargeBinaryArray, picks: np.ndarray) -> pa.LargeBinaryArray:
+    pieces = pc.take(pool, picks.T.ravel(), boundscheck=False)
     data = np.require(np.frombuffer(content(pieces), np.uint8), requirements="W")
     bounds = offsets(pieces)[:: len(picks)]
     _fill_in_footers(data, bounds)
@@ -104,7 +113,7 @@ def _fill_in_footers(data: np.ndarray, bounds: np.ndarray) -> None:
 
 def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Values, and each row's place among them. Repeats are left out where they are likely."""
-    if _is_list(column) or column.nbytes > _SHORT_BYTES * len(column):
+    if not _is_short(column):
         return column, np.arange(len(column))
     is_float = column.type == pa.float32()  # Compared as bits, so that -0.0 is not 0.0.
     found = (column.view(pa.int32()) if is_float else column).dictionary_encode("encode")
@@ -130,6 +139,10 @@ def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
     entries = pa.StructArray.from_arrays(parts, ["key", "value"], mask=pa.array(counts == 0))
     serialize = example_proto.converter("OneFeature").record_batch_to_array
     return serialize(pa.record_batch({"feature": entries})).cast(_BYTES)
+
+
+def _is_short(column: pa.Array) -> bool:
+    return not _is_list(column) and column.nbytes <= _SHORT_BYTES * len(column)
 
 
 def _is_list(column: pa.Array) -> bool:

@@ -25,8 +25,11 @@ def of(column: pa.Array) -> np.ndarray:
         words = column.fill_null(0).to_numpy().astype(np.uint64)
     elif pa.types.is_nested(column.type):
         words = _of_lists(column)
-    else:
-        words = _of_bytes(column.cast(pa.large_binary()).fill_null(b""))
+    elif column.nbytes > _SHORT_BYTES * len(column):
+        words = _of_bytes(column)
+    else:  # Short values repeat.
+        distinct = column.dictionary_encode("encode")
+        words = _of_bytes(distinct.dictionary)[distinct.indices.to_numpy()]
     if column.null_count:
         return np.where(np.asarray(column.is_null()), draws.mix(0), words)
     return words
@@ -40,7 +43,8 @@ def _of_lists(column: pa.Array) -> np.ndarray:
     return sums[ends] - sums[ends - lengths]
 
 
-def _of_bytes(values: pa.LargeBinaryArray) -> np.ndarray:
+def _of_bytes(column: pa.Array) -> np.ndarray:
+    values = column.cast(pa.large_binary()).fill_null(b"")
     bounds, data = encoding.offsets(values), encoding.content(values)
     sizes = np.diff(bounds)
     found, is_long = sizes.astype(np.uint64), sizes > _SHORT_BYTES

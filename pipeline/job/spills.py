@@ -45,10 +45,14 @@ class SpillWriter:
         return spill
 
     def add_table(self, table: pa.Table) -> Spill:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        return self.add(memoryview(sink.getvalue()))
+        def write(sink: pa.NativeFile) -> None:
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table)
+
+        # A buffer that grew as it was written would be copied again and again.
+        write(counter := pa.MockOutputStream())
+        write(pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(counter.size())))
+        return self.add(memoryview(buffer))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Matches the names in a file with those in the config."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -8,6 +9,7 @@ from pipeline.errors import InputError, suggest
 from pipeline.sources.base import Column
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def loose(name: str) -> str:
     """What stays of a name however it is typed: `First Name` and `first_name` are the same."""
     name = unicodedata.normalize("NFC", name).casefold()

@@ -169,7 +169,8 @@ def _least_width(data: Sequence[Row], names: Sequence[str]) -> int:
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
     """Whether the cells are the names, in any order."""
-    return sorted(map(loose, filter(None, cells))) == sorted(map(loose, filter(None, names)))
+    wanted, filled = sorted(map(loose, filter(None, names))), list(filter(None, cells))
+    return bool(filled) and loose(filled[0]) in wanted and sorted(map(loose, filled)) == wanted
 
 
 def check_order(where: str, cells: Sequence[str], names: Sequence[str]) -> None:
