@@ -119,7 +119,7 @@ def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
 
 def _made(manifest: Manifest) -> object:
     """What its job found. Two keys follow from the rest, and came later."""
-    own, later = manifest.as_prepared or manifest, {"outliers": None, "ending": None}
+    own, later = manifest.as_prepared or manifest, {"outliers": None, "style": None}
     features = {name: info.model_copy(update=later) for name, info in own.features.items()}
     return features, own.label, [split.examples for split in manifest.splits.values()]
 

@@ -141,6 +141,12 @@ class Label(public.Scaling):
             return info.model_copy(update={"mean": self.mean, "std": self.std})
         if self.above is not None:
             return info.model_copy(update={"counts": [train["0"], train["1"]]})
+        if self.type == "class" and not self.vocabulary and (gap := gap_among(everywhere)):
+            raise InputError(
+                f"data.label: '{self.column}' holds {gap!r}, as R and pandas write a gap. If it is "
+                "one, add it to data.source.missing. If it is a class, list all the classes in "
+                "data.label.vocabulary."
+            )
         vocabulary = self._classes or sorted(train)
         if self.vocabulary:
             self._check_listed(everywhere)
@@ -228,6 +234,16 @@ class Label(public.Scaling):
                 f"data.label: '{self.column}' has more than the limit of {MAX_CLASSES:,} different "
                 "values. If it is a quantity, give type: number."
             )
+
+
+def gap_among(values: Collection[str]) -> str | None:
+    """A value that surely stands for none. Among codes such as DE, NA is Namibia or a region."""
+    has_codes = any(
+        2 <= len(value) <= 4 and value.isalpha() and value.isupper() and value != "NA"
+        for value in values
+    )
+    gaps = ["NaN", "nan", "<NA>", "#N/A", *["NA"] * (not has_codes)]
+    return next((gap for gap in gaps if gap in values), None)
 
 
 def _twins(labels: Collection[str]) -> tuple[str, str] | None:

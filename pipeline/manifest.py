@@ -74,8 +74,8 @@ class FeatureInfo(_Entry):
             One that the config gave keeps its order, and word pieces that of their learning.
         hash_buckets: In place of a vocabulary, into how many ids values are hashed.
         dynamic: In place of either, the table in which training gives values their ids.
-        ending: For `categorical` and `multi`: how a whole number is written before it gets its id,
-            as `7` or as `7.0`, if the ids know only one way.
+        style: For `categorical` and `multi`: how whole numbers or booleans are written before they
+            get their ids, if the ids know only one way.
         max_length: For `multi` and `text`: how many ids an example has.
         tokenizer: For `text` whose tokens are not words.
         lowercase: For `text`: whether it is put in lower case.
@@ -102,7 +102,7 @@ class FeatureInfo(_Entry):
     vocabulary: list[str] | None = None
     hash_buckets: int | None = None
     dynamic: Dynamic | None = None
-    ending: Literal["", ".0"] | None = None
+    style: Literal["7", "7.0", "true", "True", "TRUE"] | None = None
     max_length: int | None = None
     tokenizer: Literal["character", "wordpiece"] | None = None
     lowercase: bool | None = None
@@ -201,12 +201,14 @@ class Dialect(_Entry):
     Attributes:
         quote: Empty where quotes were ordinary characters.
         bare_na: Whether an NA without quotes was a missing value, as R writes one.
+        header: The names in the line that `skip_lines` skipped and `columns` replaced.
     """
 
     delimiter: str | None = None
     quote: str | None = None
     decimal: Literal[".", ","] | None = None
     bare_na: bool | None = None
+    header: tuple[str, ...] | None = None
 
 
 class Splitting(_Entry):

@@ -1,6 +1,7 @@
 """What the schemas of all config sections share: strictness, short forms, paths and messages."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -71,7 +72,12 @@ def _refuse_bool(value: Any) -> Any:
 def as_list(value: Any) -> Any:
     if isinstance(value, Unbracketed):
         raise ValueError(value.advice)
-    return value if isinstance(value, list | tuple) else [value]
+    items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if isinstance(item, str) and re.fullmatch(r"-[\d.]+(\s*[ ;|]\s*-[\d.]+)+", item):
+            numbers = ", ".join(re.findall(r"-[\d.]+", item))
+            raise ValueError(f"for several values, write [{numbers}]")
+    return items
 
 
 def _expand_switch(value: Any) -> Any:

@@ -1,7 +1,9 @@
 """When two spellings are one value, and when only the user can say."""
 
 import dataclasses
+import decimal
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
@@ -20,9 +22,17 @@ UNSEEN = (
     (r"[\x{a0}\x{2007}\x{202f}]", " "),
 )
 #: A whole number as it is written plainly, and as pandas writes it once its column has a gap.
-WHOLE, POINT_ZERO = r"^(0|-?[1-9][0-9]*)$", r"^(0|-?[1-9][0-9]*)\.0$"
-#: By the ending that whole numbers are to have: the pattern of the others, and its replacement.
-TO_ENDING = {"": (POINT_ZERO, r"\1"), ".0": (WHOLE, r"\1.0")}
+WHOLE, _POINT_ZERO = r"^(0|-?[1-9][0-9]*)$", r"^(0|-?[1-9][0-9]*)\.0$"
+#: The ways in which programs write a column of whole numbers or of booleans, each by an example:
+#: the pattern of its values, and the rewrites that give the other ways' values that form.
+STYLES = {
+    "7": (WHOLE, [(_POINT_ZERO, r"\1")]),
+    "7.0": (_POINT_ZERO, [(WHOLE, r"\1.0")]),
+    **{
+        yes: (f"^({yes}|{no})$", [("(?i)^true$", yes), ("(?i)^false$", no)])
+        for yes, no in (("true", "false"), ("True", "False"), ("TRUE", "FALSE"))
+    },
+}
 
 _BOOLEANS = ("True", "False")
 _ROUGHLY = (
@@ -54,25 +64,24 @@ def canonical(text: pa.Array, *, verbatim: bool = False) -> pa.Array:
 
 def rough(text: pa.Array) -> pa.Array:
     """What is left of a value after a spreadsheet, or someone in a hurry, has retyped it."""
-    text = pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
-    for pattern, replacement in _ROUGHLY:
-        text = pc.replace_substring_regex(text, pattern, replacement)
-    return text
+    text = _rewritten(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), _ROUGHLY)
+    # R writes the id 100000 as 1e+05.
+    is_short = pc.match_substring_regex(text, r"^\d(\.\d+)?e\+\d\d$").fill_null(False)
+    digits = [f"{decimal.Decimal(each):f}" for each in text.filter(is_short).to_pylist()]
+    return pc.replace_with_mask(text, is_short, pa.array(digits, text.type)) if digits else text
 
 
-def with_ending(text: pa.Array, ending: str | None) -> pa.Array:
-    """Writes whole numbers with `ending`, which is empty or `.0`. None leaves them."""
-    if ending is None or not (ending or pc.any(pc.ends_with(text, ".0")).as_py()):
+def in_style(text: pa.Array, style: str | None) -> pa.Array:
+    """Writes whole numbers or booleans in one of the `STYLES`. None leaves them."""
+    if style is None or (style == "7" and not pc.any(pc.ends_with(text, ".0")).as_py()):
         return text
-    return pc.replace_substring_regex(text, *TO_ENDING[ending])
+    return _rewritten(text, STYLES[style][1])
 
 
-def ending_of_wholes(text: pa.Array) -> str | None:
-    """Nothing or `.0`, if all values are whole numbers that end that way."""
-    for ending, pattern in (("", WHOLE), (".0", POINT_ZERO)):
-        if pc.all(pc.match_substring_regex(text, pattern)).as_py():
-            return ending
-    return None
+def style_of(text: pa.Array) -> str | None:
+    """The one of the `STYLES` that all values have, if there is one."""
+    fits = (pc.all(pc.match_substring_regex(text, own)).as_py() for own, _ in STYLES.values())
+    return next(itertools.compress(STYLES, fits), None)
 
 
 def meant_by(values: Iterable[str]) -> list[str]:
@@ -148,6 +157,12 @@ def index_in(few: pa.Array, many: pa.Array) -> pa.Array:
     return pa.array(places, mask=places < 0).take(encoded.indices)
 
 
+def _rewritten(text: pa.Array, rewrites: Iterable[tuple[str, str]]) -> pa.Array:
+    for pattern, replacement in rewrites:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
 def _by_value(text: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     encoded = text.dictionary_encode()
     return change(encoded.dictionary).take(encoded.indices)
@@ -155,9 +170,7 @@ def _by_value(text: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Arra
 
 def _respell(text: pa.Array, *, verbatim: bool) -> pa.Array:
     if not verbatim:
-        for pattern, replacement in UNSEEN:
-            text = pc.replace_substring_regex(text, pattern, replacement)
-        text = pc.utf8_trim_whitespace(text)
+        text = pc.utf8_trim_whitespace(_rewritten(text, UNSEEN))
     # Arrow's own NFC takes letters apart, and does not put them together.
     composed = (unicodedata.normalize("NFC", value) or None for value in text.to_pylist())
     return pa.array(composed, pa.string())

@@ -11,6 +11,7 @@ from launch.init.files import words
 from launch.init.profile import Profile
 from launch.init.survey import Survey
 from pipeline.errors import InputError
+from pipeline.labels import gap_among
 
 #: Whole numbers with more values than this are a quantity, unless the column's name says otherwise.
 _MOST_NUMBERED_CLASSES = 20
@@ -42,6 +43,8 @@ def guess_label(found: Survey, format: str) -> LabelGuess:
 
     values = train.values.to_pylist()
     absent = [] if train.words or not train.is_number else _not_numbers(train)
+    while not are_classes and (gap := gap_among(set(values) - set(absent))):
+        absent.append(gap)
     spellings = _respellings(train, list(held_out.values()))
     classes = {spellings.get(value, value) for value in values} - set(absent)
     is_binary = {value.lower() for value in classes} in _BINARY

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from launch.terminal import plural, shorten
 from pipeline import spellings
+from pipeline.labels import gap_among
 from pipeline.sources import values
 from pipeline.sources.kinds.scalars import are_characters
 from pipeline.sources.values import MARKERS, DecimalMark
@@ -121,4 +122,9 @@ def missing_markers(profiles: Collection[Profile], vital: Collection[str | None]
         if text.name in vital or len(held - {"?"}) > 1:
             found -= held if text.are_characters else held - {"?"}
         found -= {word for word in held if word.lower() not in MARKERS}
+    # readr quotes no text, but where numbers have its NA, so may the others.
+    with_na = [each for each in profiles if each.share("^NA$")]
+    in_text = [gap_among(each.values.to_pylist()) == "NA" for each in with_na if each in texts]
+    if in_text and all(in_text) and len(in_text) < len(with_na):
+        found.add("NA")
     return sorted(found)

@@ -17,14 +17,14 @@ class CategoryEncoder(IdEncoder):
     spec = tf.TensorSpec([], tf.int32)
 
     def __init__(self, info: FeatureInfo) -> None:
-        self._buckets, self._ending = info.hash_buckets, info.ending
+        self._buckets, self._style = info.hash_buckets, info.style
         self._vocabulary = vocabulary = info.vocabulary or []
         self.size = FIRST_KNOWN_ID + (self._buckets or len(vocabulary))
         if not self._buckets:
             self.table = base.lookup(["", *vocabulary], range(MISSING_ID, self.size), UNKNOWN_ID)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        values = _with_ending(values, self._ending)
+        values = _in_style(values, self._style)
         if self.table is not None:
             return self.table.lookup(values)
         # This is FarmHash's fingerprint, which TensorFlow promises never to change.
@@ -33,7 +33,7 @@ class CategoryEncoder(IdEncoder):
 
     def describe(self) -> dict[str, Any]:
         ids = {"hash_buckets": self._buckets} if self._buckets else {"vocabulary": self._vocabulary}
-        return {**ids, **_describe_ending(self._ending)}
+        return {**ids, **_describe_style(self._style)}
 
 
 class KeyEncoder(IdEncoder):
@@ -42,25 +42,25 @@ class KeyEncoder(IdEncoder):
     stored = base.single(tf.string)
     spec = tf.TensorSpec([], tf.int64)
 
-    def __init__(self, capacity: int, ending: str | None) -> None:
-        self.size, self._ending = FIRST_KNOWN_ID + capacity, ending
+    def __init__(self, capacity: int, style: str | None) -> None:
+        self.size, self._style = FIRST_KNOWN_ID + capacity, style
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        return keys_of(_with_ending(values, self._ending))
+        return keys_of(_in_style(values, self._style))
 
     def describe(self) -> dict[str, Any]:
-        return {"dynamic": self.size - FIRST_KNOWN_ID, **_describe_ending(self._ending)}
+        return {"dynamic": self.size - FIRST_KNOWN_ID, **_describe_style(self._style)}
 
 
-def _with_ending(values: tf.Tensor, ending: str | None) -> tf.Tensor:
-    """pandas writes 7 as 7.0 in just those files where its column has a gap."""
-    if ending is None:
-        return values
-    return tf.strings.regex_replace(values, *spellings.TO_ENDING[ending])
+def _in_style(values: tf.Tensor, style: str | None) -> tf.Tensor:
+    """One program writes 7 and True, and another 7.0 and TRUE."""
+    for pattern, replacement in spellings.STYLES[style][1] if style else ():
+        values = tf.strings.regex_replace(values, pattern, replacement)
+    return values
 
 
-def _describe_ending(ending: str | None) -> dict[str, str]:
-    return {} if ending is None else {"ending": ending}
+def _describe_style(style: str | None) -> dict[str, str]:
+    return {} if style is None else {"style": style}
 
 
 def keys_of(values: tf.Tensor) -> tf.Tensor:
@@ -72,7 +72,7 @@ def keys_of(values: tf.Tensor) -> tf.Tensor:
 
 
 def category_encoder(info: FeatureInfo) -> IdEncoder:
-    return KeyEncoder(info.capacity, info.ending) if info.capacity else CategoryEncoder(info)
+    return KeyEncoder(info.capacity, info.style) if info.capacity else CategoryEncoder(info)
 
 
 class MultiEncoder(IdEncoder):

@@ -144,18 +144,18 @@ class Categorical(Feature):
         return [] if self._uncounted else public.absent(self, "vocabulary")
 
 
-def with_ending(info: FeatureInfo) -> FeatureInfo:
-    """Notes how the feature's ids write whole numbers. Without a vocabulary they are plain."""
+def with_style(info: FeatureInfo) -> FeatureInfo:
+    """Notes how the feature's vocabulary is written. Without one, whole numbers are plain."""
     if info.type not in ("categorical", "multi"):
         return info
     values = pa.array(info.vocabulary or [], pa.string())
-    ending = "" if info.vocabulary is None else spellings.ending_of_wholes(values)
-    return info.model_copy(update={"ending": ending})
+    style = "7" if info.vocabulary is None else spellings.style_of(values)
+    return info.model_copy(update={"style": style})
 
 
 def _check_spelling(given: list[str], values: pa.Array) -> None:
     listed = pa.array(given)
-    values = spellings.with_ending(values, spellings.ending_of_wholes(listed))
+    values = spellings.in_style(values, spellings.style_of(listed))
     others = values.filter(pc.invert(pc.is_in(values, listed)))
     if twins := spellings.Named(listed, "", None, "").twins(others):
         raise InputError(

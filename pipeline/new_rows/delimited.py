@@ -25,7 +25,8 @@ def trained_dialect(manifest: Manifest) -> Dialect:
     for key in ("delimiter", "decimal"):
         agreed[key] = agreed[key] or manifest.config["source"].get(key)
     if any("NA" in (info.vocabulary or ()) for info in manifest.features.values()):
-        agreed["bare_na"] = None  # Without R's quotes, it may well be that value.
+        # It is that value, unless R wrote train and quotes the new header too.
+        agreed["bare_na"] = None if agreed["bare_na"] else False
     return Dialect(**agreed)
 
 
@@ -45,13 +46,28 @@ def for_new_rows(
     trained, source = source._trained, having(decimal=None)
     assert trained is not None
     names, needed = source.columns or [], _needed(config)
+    if source.sheet:
+        with contextlib.suppress(InputError):  # A workbook's only sheet may have any name.
+            having(sheet=None, columns=None).check(first, [])
+            source = having(sheet=None)
+    shown = having(columns=None, delimiter=None, skip_lines=0)
     with contextlib.suppress(InputError):
-        shown = having(columns=None, delimiter=None, skip_lines=0)
         own = shown.layout(first, needed).names
         if not shown.columns and (needed or not names or set(own).intersection(names)):
             return shown
     if not names:
         return source
+    if trained.header and "columns" not in given:
+        renamed = dict(zip(map(loose, trained.header), names, strict=True))
+        wanted = [
+            Column(old, "text") for old in trained.header if _is_in(renamed[loose(old)], needed)
+        ]
+        with contextlib.suppress(InputError):
+            layout = shown.layout(first, wanted)
+            own = tuple(renamed.get(loose(name), name) for name in layout.names)
+            if set(own).intersection(names):
+                keys = {"delimiter": layout.dialect.delimiter, "skip_lines": layout.line - 1}
+                return having(columns=list(own), **keys)
 
     source = having(delimiter=trained.delimiter)
     if source.skip_lines and not _has_heading(having(columns=None, skip_lines=0), first):
@@ -75,6 +91,10 @@ def _needed(config: DataConfig) -> list[Column]:
     elif config.join or config.transform:
         names = []
     return [Column(name, "text") for name in names]
+
+
+def _is_in(name: str, columns: Sequence[Column]) -> bool:
+    return any(loose(name) == loose(column.name) for column in columns)
 
 
 def _has_heading(source: CsvSource, first: Input) -> bool:

@@ -19,7 +19,7 @@ from pipeline.job import encoding
 from pipeline.job.rows import steps
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.manifest import Manifest
-from pipeline.new_rows.settings import HISTORY_SEPARATOR, narrow
+from pipeline.new_rows.settings import HISTORY_SEPARATOR, Settings, by_spelling, narrow
 from pipeline.new_rows.unseen import Unseen
 from pipeline.source_files import has_changed
 from pipeline.sources import base
@@ -59,9 +59,10 @@ class NewRows:
         keep: Sequence[str] = (),
     ) -> None:
         with _advising(manifest):
-            self._settings, self._inputs = narrow(manifest, paths, overrides, keep)
-            table, self._steps = steps.open_rows(self._settings, self._inputs)
-            self._table = table.keeping(self._inputs, self._settings.kept)
+            runs = by_spelling(manifest, paths, overrides)
+            self._runs = [narrow(manifest, own, overrides, keep) for own in runs]
+            self._open(*self._runs[0])
+        self._inputs = [input for _, inputs in self._runs for input in inputs]
         self._manifest, self._tally, self._unseen = manifest, Tally(), Unseen(manifest)
         self._overlong = Overlong(manifest, self._settings.features)
         known = {source.sha256 for source in manifest.sources}
@@ -84,9 +85,11 @@ class NewRows:
         return [path for input in self._inputs for path in input.paths]
 
     def __iter__(self) -> Iterator[Piece]:
-        for input in self._inputs:
+        for settings, input in ((own, input) for own, inputs in self._runs for input in inputs):
             with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
                 with _advising(self._manifest):
+                    if settings is not self._settings:
+                        self._open(settings, next(i for own, i in self._runs if own is settings))
                     pieces = list(self._table.cut(input, f"{scratch}/"))
                 for piece in pieces:
                     yield self._read(input, piece)
@@ -99,6 +102,10 @@ class NewRows:
                     "data.join.%s: %s rows have no match, and lack its columns.",
                     *(side.name, f"{unmatched:,}"),
                 )
+
+    def _open(self, settings: Settings, inputs: Sequence[Input]) -> None:
+        table, self._steps = steps.open_rows(settings, inputs)
+        self._settings, self._table = settings, table.keeping(inputs, settings.kept)
 
     def _read(self, input: Input, piece: Any) -> Piece:
         with _advising(self._manifest):

@@ -1,7 +1,8 @@
 """Narrows a dataset's `data` section to what a model's inputs need of new files."""
 
+import contextlib
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pipeline import schema
@@ -49,9 +50,32 @@ class Settings(DataConfig):
         return list(dict.fromkeys([*self.wanted.values(), *map(self.as_trained, self.spare)]))
 
 
-def narrow(
-    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str], keep: Sequence[str]
-) -> tuple[Settings, list[Input]]:
+def by_spelling(
+    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]
+) -> Iterator[list[str]]:
+    """The files, in runs of those that can be read with the same keys."""
+    if manifest.config["source"]["format"] not in _TABLES or not paths:
+        yield list(paths)
+        return
+
+    found = [path for each in paths for path in files.find(files.absolute(each), "--input")]
+    keys, run = None, list[str]()
+    for path in found:
+        own = keys
+        if len(found) > 1:
+            with contextlib.suppress(InputError):  # An empty part, or a fault that shows again.
+                own = _fitted(manifest, [path], overrides)[0].source.model_dump(exclude={"files"})
+        if keys and own != keys:
+            yield run
+            run = []
+        keys = own
+        run.append(path)
+    yield run
+
+
+def _fitted(
+    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]
+) -> tuple[DataConfig, list[Input]]:
     config, given = _with_files(manifest, paths, overrides)
     config = _serving(config, manifest, given)
     inputs = config.source.inputs()
@@ -59,6 +83,13 @@ def narrow(
         own = {key.removeprefix("data.source.") for key in given}
         source = delimited.for_new_rows(config, manifest.label, inputs[0], own)
         config = config.model_copy(update={"source": source})
+    return config, inputs
+
+
+def narrow(
+    manifest: Manifest, paths: Sequence[str], overrides: Sequence[str], keep: Sequence[str]
+) -> tuple[Settings, list[Input]]:
+    config, inputs = _fitted(manifest, paths, overrides)
     wanted = {n: _settled(c, manifest.features[n]) for n, c in config.feature_columns().items()}
     for name in config.history or ():
         wanted[name] = Column(name, "texts", f"data.history.{name}", separator=HISTORY_SEPARATOR)
@@ -112,7 +143,9 @@ def _serving(config: DataConfig, manifest: Manifest, given: Collection[str]) -> 
         has_seen = manifest.counters.get(f"join/{name}/unmatched")
         if join.unmatched == "keep" and not (has_seen or f"data.join.{name}.unmatched" in given):
             keys["unmatched"] = "drop"
-        joins[name] = join.model_copy(update=keys | ({"exact": True} if as_typed else {}))
+        if as_typed or (join.exact is None and keys.get("unmatched", join.unmatched) == "drop"):
+            keys["exact"] = True  # A key in another spelling then costs its own row, and no more.
+        joins[name] = join.model_copy(update=keys)
     source = config.source.serving(delimited.trained_dialect(manifest), as_typed)
     return config.model_copy(update={"source": source, "join": joins or None})
 

@@ -34,7 +34,7 @@ class Unseen:
         for name, known in self._known.items():
             values = examples.field(name)
             values = (values.flatten() if pa.types.is_nested(values.type) else values).drop_null()
-            values = spellings.with_ending(values, self._features[name].ending)
+            values = spellings.in_style(values, self._features[name].style)
             self._totals[name] += len(values)
             if len(new := values.filter(pc.invert(pc.is_in(values, known)))):
                 self._counts[name] += len(new)

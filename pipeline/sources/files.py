@@ -22,9 +22,11 @@ _BY_SPLIT = pydantic.TypeAdapter[dict[str, list[str]]](dict[str, _Patterns])
 _PART = re.compile(r"part-[^/]*|\d{6}_\d[^/]*")
 _EMPTY_PART_BYTES = 1 << 16
 #: In a folder or an archive, these tell of the data and hold none.
-_ABOUT = re.compile(r"(?i)(readme|licen[cs]e|citation|changelog)\b.*|.*\.(md|pdf|names|html?)")
+_ABOUT = re.compile(
+    r"(?i)(readme|licen[cs]e|citation|changelog)\b.*|index|.*\.(md|pdf|names|html?)"
+)
 #: `_ann.csv` may be a user's file, and `_id=7` is a partition.
-_HIDDEN = re.compile(r"_[^=.]*|.*\._COPYING_|~\$.*")
+_HIDDEN = re.compile(r"_[^=.]*|.*\._COPYING_|.*_\$folder\$|~\$.*")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 

@@ -30,10 +30,10 @@ _T = TypeVar("_T")
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
-    """The source's `own` piece, and the columns whose whole numbers its file ends in `.0`."""
+    """The source's `own` piece, and the style for each column that its file writes in another."""
 
     own: Any
-    floats: Sequence[Column]
+    styles: dict[Column, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +42,12 @@ class Table:
 
     Attributes:
         settled: Maps each column as the config gives it to the column as it is read.
-        wholes: Columns of text that hold whole numbers, which some files may write as 1.0.
+        styles: For columns of text that hold whole numbers or booleans, how all files' are written.
     """
 
     source: Source
     settled: dict[Column, Column]
-    wholes: Sequence[Column] = ()
+    styles: dict[Column, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def open(cls, source: Source, inputs: Sequence[Input], columns: Sequence[Column]) -> Self:
@@ -56,7 +56,7 @@ class Table:
             source.check(input, image_parts.undecoded(columns))
         first = functools.cache(functools.partial(sample, source, inputs))
         settled = {column: kinds.settle(column, first) for column in columns}
-        return cls(source, settled, _wholes(source, inputs, list(settled.values())))
+        return cls(source, settled, _shared_styles(source, inputs, list(settled.values())))
 
     def cut(self, input: Input, scratch: str, size: int | None = None) -> Iterator[Piece]:
         """The source's pieces. With images, parts of them whose pixels fit in memory.
@@ -70,15 +70,15 @@ class Table:
                 "output."
             )
         source, columns = self.source, self._columns
-        endings = _endings(source, input, self.wholes)
-        floats = [column for column, ending in endings.items() if ending]
+        found = _styles(source, input, list(self.styles))
+        styles = {c: self.styles[c] for c in found if found[c] not in (None, self.styles[c])}
         asked = input, image_parts.undecoded(columns), scratch
         has_images = any(column.kind in images.KINDS for column in columns)
         for number, own in enumerate(
             source.cut_start(*asked, size) if size else source.cut(*asked)
         ):
             parts = image_parts.cut(source, own, columns, f"{scratch}rows-{number}")
-            yield from (Piece(part, floats) for part in (parts if has_images else [own]))
+            yield from (Piece(part, styles) for part in (parts if has_images else [own]))
 
     def read(self, piece: Piece) -> Rows:
         """The piece's rows, under the columns as the config gives them."""
@@ -87,7 +87,7 @@ class Table:
         else:
             rows = self.source.read(piece.own, self._columns)
         read = {c: self.canonical(cells, c) for c, cells in rows.columns.items()}
-        read |= {column: spellings.with_ending(read[column], "") for column in piece.floats}
+        read |= {c: spellings.in_style(read[c], style) for c, style in piece.styles.items()}
         return dataclasses.replace(rows, columns={a: read[c] for a, c in self.settled.items()})
 
     def canonical(self, cells: pa.Array, column: Column) -> pa.Array:
@@ -167,28 +167,34 @@ def sample(source: Source, inputs: Sequence[Input], column: Column) -> pa.Array:
     return pa.concat_arrays(parts)[:SAMPLE_VALUES] if parts else pa.nulls(0)
 
 
-def _wholes(source: Source, inputs: Sequence[Input], columns: Sequence[Column]) -> list[Column]:
-    """Those in which a file's `1.0` is another file's `1`, as each writes all its values one way.
+def _shared_styles(
+    source: Source, inputs: Sequence[Input], columns: Sequence[Column]
+) -> dict[Column, str]:
+    """Where each file writes all its values one way, one file's `1.0` or `TRUE` is another's.
 
-    Where all files write `1.0`, or one writes both, nothing shows that, and values stay as typed.
+    Where all files agree, or one mixes two ways, nothing shows that, and values stay as typed.
     """
-    left = [c for c in columns if c.kind == "text" and not (c.verbatim or c.is_settled)]
     if len(inputs) < 2 or not source.spells_numbers:
-        return []
-    plain = set(left if len(inputs) > _MOST_SAMPLED else ())
+        return {}
+    texts = (c for c in columns if c.kind == "text" and not (c.verbatim or c.is_settled))
+    seen: dict[Column, list[str]] = {column: [] for column in texts}
     for input in spread(inputs):
-        endings = _endings(source, input, left)
-        left = [column for column in left if endings.get(column, "") is not None]
-        plain |= {column for column, ending in endings.items() if ending == ""}
-    return [column for column in left if column in plain]
+        for column, style in _styles(source, input, list(seen)).items():
+            if style:
+                seen[column].append(style)
+            else:
+                del seen[column]
+    is_partial = len(inputs) > _MOST_SAMPLED
+    differing = {c: own for c, own in seen.items() if len(set(own)) > 1 or (own and is_partial)}
+    return {c: "7" if own[0] == "7.0" else own[0] for c, own in differing.items()}
 
 
-def _endings(source: Source, input: Input, columns: Sequence[Column]) -> dict[Column, str | None]:
-    """How the input's first rows end whole numbers, in each column that has a value there."""
+def _styles(source: Source, input: Input, columns: Sequence[Column]) -> dict[Column, str | None]:
+    """Those of the input's first rows, for each column that has a value there."""
     table = Table(source, {column: column for column in columns})
     for _, rows in starts(table, [input], _GLANCE_BYTES) if columns else ():
         present = {c: cells for c, cells in rows.columns.items() if cells.null_count < len(cells)}
-        return {column: spellings.ending_of_wholes(cells) for column, cells in present.items()}
+        return {column: spellings.style_of(cells) for column, cells in present.items()}
     return {}
 
 

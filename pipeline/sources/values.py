@@ -20,7 +20,8 @@ NOT_AVAILABLE = (
     *("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),
 )
 #: What people write for a number that they lack. Only `missing` makes a source take them so.
-MARKERS = ("?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*", "n.a.", "missing")
+MARKERS: tuple[str, ...] = ("?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "*")
+MARKERS += ("n.a.", "n.d.", "missing")
 
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # The least value that rounds to infinity.
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
@@ -94,6 +95,13 @@ def without_markers(
 def _marked_values(missing: tuple[str, ...], type: pa.DataType, decimal: DecimalMark) -> pa.Array:
     read = _integers if type == pa.int64() else _numbers
     return read(pa.array([marker.strip() for marker in missing], pa.string()), decimal).drop_null()
+
+
+def with_point(cells: pa.Array) -> pa.Array:
+    """Respells the cells that have a comma, and are numbers with that as their decimal mark."""
+    text = _trim(cells)
+    has_comma = _matches(text, ",") & _matches(_respell(text), _pattern(","))
+    return pc.if_else(has_comma, _plain(text, ","), cells) if has_comma.any() else cells
 
 
 def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:

@@ -197,6 +197,15 @@ def test_one_bad_cell_does_not_cost_a_short_column_of_numbers(write, rng, cell):
     assert types(guess_config(path, label="y"))["x"] == "numeric"
 
 
+@pytest.mark.parametrize(("towns", "missing"), [("Oslo Lima NA", ["NA"]), ("DE US NA", None)])
+def test_readrs_na_is_no_class_but_namibia_stays(write, rng, tmp_path, towns, missing):
+    columns = {"x": ["NA", *rng.random(59)], "town": rng.choice(towns.split(), 60)}
+    config = guess_config(write({**columns, "y": ["yes", "no", "NA"] * 20}), label="y").config
+    assert config["data"]["source"].get("missing") == missing
+    manifest = prepare(config, tmp_path / "data")
+    assert (manifest.label.type, manifest.filtered) == ("binary", 20)
+
+
 def test_percentages_are_numbers(write, rng):
     columns = {"a": [f"{n % 9}%" for n in range(40)], "b": [f"{x:.2%}" for x in rng.random(40)]}
     guess = guess_config(write({**columns, "y": "ab" * 20}), label="y")

@@ -352,3 +352,12 @@ def test_annotations_may_name_what_only_a_type_checker_imports(bind):
     assert bind({"name": "models.py:build", "shift": 1}, source)(10) == 21
     with pytest.raises(InputError, match="shift: expected a valid integer"):
         bind({"name": "models.py:build", "shift": "x"}, source)
+
+
+@pytest.mark.parametrize("typed", ["[-9 -99]", "[-9; -99]", "-9|-99"])
+def test_markers_need_commas_between_them(load, typed):
+    config = load(
+        f"data: {{source: {{format: csv, files: a, missing: {typed}}}, features: {{x: text}}}}"
+    )
+    with pytest.raises(InputError, match=r"missing: for several values, write \[-9, -99\]"):
+        config.section("data", DataConfig)

@@ -42,6 +42,7 @@ def test_what_looks_the_same_is_one_value(values):
         ([["250"], ["250.0", "250.01"]], ["250", "250.0", "250.01"]),
         ([["1.1"], ["1.10"]], ["1.1", "1.10"]),
         ([["007"], ["7.0"]], ["007", "7.0"]),
+        ([["True", "False"], ["FALSE"], ["true"]], ["False", "True"]),
         ([["NA", "DE"], ["na"]], ["DE", "NA", "na"]),
     ],
 )
@@ -62,6 +63,17 @@ def test_a_positive_in_another_spelling_stops_the_job_until_told(write_table, pr
         ({"map": {held: "churned"}}, [2, 2]),
     ]:
         assert prepare_data(path, label=label | keys, **WHOLE).manifest.label.counts == counts
+
+
+def test_a_class_that_looks_like_a_gap_stops_the_job_until_told(write_table, prepare_data):
+    path = write_table(row=range(3), y=["yes", "no", "NA"])
+    with pytest.raises(InputError, match=r"holds 'NA'.*data\.source\.missing"):
+        prepare_data(path, label={"column": "y"})
+    assert (
+        prepare_data(path, label={"column": "y"}, source={"missing": "NA"}).manifest.filtered == 1
+    )
+    label = {"column": "y", "vocabulary": ["yes", "no", "NA"]}
+    assert prepare_data(path, label=label, **WHOLE).manifest.label.counts == [1, 1, 1]
 
 
 def test_so_does_a_key_of_the_map(write_table, prepare_data):

@@ -140,7 +140,11 @@ class _Predictor:
         files = {} if piece.files is None else {"file": np.array(piece.files, object)}
         by_class = {name: columns.pop(name) for name in self._by_class}
         own = {**columns, "reason": reasons, **files, "line": piece.lines, **by_class}
-        return own | {"input_" * (name in own) + name: cells for name, cells in piece.kept.items()}
+        for name, cells in piece.kept.items():
+            while name in own:
+                name = f"input_{name}"
+            own[name] = cells
+        return own
 
     def _decode(self, outputs: Any) -> dict[str, np.ndarray]:
         columns = self._head.decode(outputs)

@@ -73,6 +73,8 @@ def _load(keys: ExcludeClients, client_column: str) -> spellings.Named:
         cells = _parse(text.replace("\ufeff", ""), keys, client_column)  # Joined files have marks.
     except csv.Error as error:
         raise InputError(f"{_KEY}: {keys.file}: {error}. Check its quotes.") from None
+    # A comment may follow an id. The whole line stays too, as it may be one.
+    cells += [re.split(r"\s#", cell)[0] for cell in cells if "#" in cell[1:]]
     ids = spellings.canonical(pc.utf8_trim_whitespace(pa.array(cells, pa.string())))
     ids = ids.filter(pc.not_equal(ids, "")).unique()
     if not keys.exact and len(rounded := ids.filter(pc.match_substring_regex(ids, _ROUNDED))):
@@ -138,6 +140,8 @@ def _one_id(line: str) -> str | None:
     if _REMARK.match(line):  # It may be an id after all, and taking it for one does no harm.
         return line
     line = line.strip().rstrip("\t;, ")
+    if commented := re.fullmatch(r"([^\t;,]+?)\s+#.*", line):
+        return f"{_unquoted(commented[1])}{line[commented.end(1) :]}"
     if (bare := _unquoted(line)) != line:
         return bare
     return None if any(mark in line for mark in "\t;,") else line

@@ -45,11 +45,11 @@ class _Contents:
     """A side table's rows, one a key, and what reading them found.
 
     Attributes:
-        endings: For each column of the key, how it ends whole numbers, if it holds only those.
+        styles: For each column of the key, the one of `spellings.STYLES` that it has, if any.
     """
 
     keys: spellings.Named
-    endings: list[str | None]
+    styles: list[str | None]
     columns: dict[Column, pa.Array]
     duplicates: int
     rejected: int
@@ -96,7 +96,7 @@ class SideTable:
         """Adds its columns to the rows."""
         contents = self.contents.get()
         parts = [batch.columns[column] for column in key_columns(self.name, self.join)]
-        keys = _keys(list(map(spellings.with_ending, parts, contents.endings)))
+        keys = _keys(list(map(spellings.in_style, parts, contents.styles)))
         places = contents.keys.find(keys)
         matched = np.asarray(places.is_valid())
         unmatched = len(batch) - int(matched.sum())
@@ -191,9 +191,8 @@ def _load(
     if len(chosen) < len(keys):
         keys, columns = keys.take(chosen), {c: v.take(chosen) for c, v in columns.items()}
     named = spellings.Named(keys, f"{where}: the side table", join.exact, f"{where}.exact")
-    is_respelt = not (join.exact or join.source._as_typed)
-    endings = [spellings.ending_of_wholes(columns[c]) if is_respelt else None for c in key]
-    return _Contents(named, endings, columns, duplicates, rejected, warnings, linked)
+    styles = [None if join.source._as_typed else spellings.style_of(columns[c]) for c in key]
+    return _Contents(named, styles, columns, duplicates, rejected, warnings, linked)
 
 
 def _read(name: str, table: Table, inputs: list[Input]) -> tuple[dict[Column, pa.Array], int, str]:

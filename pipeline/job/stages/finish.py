@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline import counters, origins
 from pipeline.features import cuts
-from pipeline.features.categorical import Categorical, lender_of, with_ending
+from pipeline.features.categorical import Categorical, lender_of, with_style
 from pipeline.features.windows import Windows
 from pipeline.job import example_weights, layout
 from pipeline.job.messages import Job, Key, Message
@@ -59,7 +59,7 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
             lender = features[history.column]
             ids = {key: getattr(lender, key) for key in ("vocabulary", "hash_buckets", "dynamic")}
             features[name] = features[name].model_copy(update=ids)
-    features |= {name: with_ending(info) for name, info in features.items()}
+    features |= {name: with_style(info) for name, info in features.items()}
     if label and label.type == "number":
         number = features.pop(label.column)
         label = label.model_copy(update={"statistics": number.statistics, "dtype": number.dtype})

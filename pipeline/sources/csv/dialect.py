@@ -55,6 +55,7 @@ class Sample:
         above: Any `sep=` line, and the comments that open the file.
         start, line: Where the lines below those start.
         comment: The last of the comments, which may be the header, as NumPy writes it.
+        skipped: The last of the lines that `skip_lines` skips.
     """
 
     dialect: Dialect
@@ -63,6 +64,7 @@ class Sample:
     start: int = 0
     line: int = 1
     comment: Row | None = None
+    skipped: bytes = b""
 
     def share_of_width(self, width: int) -> float:
         fitting = sum(row.used <= width <= len(row.cells) for row in self.rows)
@@ -83,9 +85,9 @@ def usual_width(rows: Sequence[Row]) -> int:
 
 def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Sample:
     """Splits `head`, the start of a file, by the delimiter that brings out the needed names."""
-    start, line = 0, 1
+    start, line, skipped = 0, 1, b""
     while line <= keys.skip_lines and start < len(head) and (match := _LINE.match(head, start)):
-        start, line = match.end(), line + 1
+        start, line, skipped = match.end(), line + 1, match[0]
     stated, above = keys.delimiter, []
     if match := _SEP_LINE.match(head, start):
         start, line, stated = match.end(), line + 1, stated or match[1].decode()
@@ -117,7 +119,7 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
     else:
         best = max(samples, key=lambda sample: _header_score(sample, needed))
     comment = best.rows[0] if last and best.rows[0].line < line else None
-    return Sample(best.dialect, best.rows[bool(comment) :], above, start, line, comment)
+    return Sample(best.dialect, best.rows[bool(comment) :], above, start, line, comment, skipped)
 
 
 def _holds_numbers(sample: Sample) -> bool:

@@ -6,12 +6,14 @@ import re
 import statistics
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from pipeline.errors import InputError
 from pipeline.sources.base import Column, NoRows
 from pipeline.sources.csv import dialect
 from pipeline.sources.csv.dialect import NUMBER, Row, Sample, usual_width
 from pipeline.sources.csv.keys import CsvKeys
-from pipeline.sources.csv.records import Dialect
+from pipeline.sources.csv.records import Dialect, Records
 from pipeline.sources.files import partitions
 from pipeline.sources.names import locate, loose
 from pipeline.sources.values import MARKERS, NOT_AVAILABLE
@@ -38,6 +40,8 @@ class Layout:
         folders: The further columns that the names of the file's folders give.
         first: The cells of the first rows of data.
         keeps_empty: Whether a row of empty cells is a row, as it is among those to predict on.
+        is_arff: Whether `?` is missing, and a line that starts with `%` a comment.
+        replaced: The header that `columns` replaces, if `skip_lines` ends with one.
         titles: The other lines above the data. They come again where files were joined.
         start: The offset of the data in the text.
         line: The line on which the data starts.
@@ -50,6 +54,8 @@ class Layout:
     folders: dict[str, str | None]
     first: list[list[str]]
     keeps_empty: bool
+    is_arff: bool
+    replaced: tuple[str, ...] | None
     titles: tuple[str, ...]
     start: int
     line: int
@@ -90,15 +96,20 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
         )
     above = rows[: len(rows) - len(data)]
     start, line = max([(sample.start, sample.line), *((row.end, row.next_line) for row in above)])
-    bare_na = _quotes_all_text(rows[count:]) or bool(keys._trained and keys._trained.bare_na)
+    bare_na = _quotes_all_text(rows[count:])
+    if keys._trained:  # No other row may decide how one to predict on is read.
+        shown = header is not None and _quotes_all_text([rows[header]])
+        bare_na = shown if keys._trained.bare_na is None else keys._trained.bare_na
     return Layout(
-        dataclasses.replace(sample.dialect, bare_na=bare_na and not keys._as_typed),
+        dataclasses.replace(sample.dialect, bare_na=None if keys._as_typed else bare_na),
         tuple(names),
         _data_width(path, data, names) if data else len(names),
         _least_width(data, names),
         {name: value for name, value in folders.items() if loose(name) not in map(loose, names)},
         [row.cells for row in data],
         is_new,
+        keys._is_arff,
+        _replaced_header(sample, keys),
         tuple(filter(None, [*sample.above[-_MOST_COMMENTS:], *(row.text for row in titles)])),
         start,
         line,
@@ -147,6 +158,14 @@ def _with_commented_header(sample: Sample, names: Sequence[str]) -> list[Row]:
     return [comment, *rows] if fits and is_data else rows
 
 
+def _replaced_header(sample: Sample, keys: CsvKeys) -> tuple[str, ...] | None:
+    records = Records(sample.skipped, sample.dialect)
+    for cells in records.cells(np.arange(len(records))) if keys.columns else ():
+        if len(cells) == len(keys.columns or ()) and not any(map(NUMBER.fullmatch, cells)):
+            return tuple(cells)
+    return None
+
+
 def _lacks_row_names(header: Row, data: Sequence[Row]) -> bool:
     """R's write.table starts each row with its name in quotes, and gives that column none."""
     named = {row.cells[0] for row in data if row.text[0] == '"'}
@@ -154,10 +173,11 @@ def _lacks_row_names(header: Row, data: Sequence[Row]) -> bool:
     return header.text[0] == '"' and len(named) == len(data) and widths == {len(header.cells) + 1}
 
 
-def _quotes_all_text(rows: Sequence[Row]) -> bool:
+def _quotes_all_text(rows: Sequence[Row]) -> bool | None:
     """R quotes text that needs no quotes, and so tells the text NA from a missing value."""
     is_needless = any(field[1:-1].isalnum() for row in rows for field in _QUOTED.findall(row.text))
-    return is_needless and not any(_BARE_WORD.search(_QUOTED.sub("", row.text)) for row in rows)
+    has_bare = any(_BARE_WORD.search(_QUOTED.sub("", row.text)) for row in rows)
+    return not has_bare if is_needless else None
 
 
 def _least_width(data: Sequence[Row], names: Sequence[str]) -> int:

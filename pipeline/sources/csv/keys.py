@@ -33,6 +33,8 @@ class CsvKeys(FileSource):
     skip_lines: schema.Whole = 0
     sheet: schema.Text | None = None
 
+    _is_arff: bool = False
+
     @pydantic.field_validator("delimiter")
     @classmethod
     def _spell_out_tab(cls, delimiter: str | None) -> str | None:

@@ -26,13 +26,13 @@ class Dialect:
     Attributes:
         quote: Empty where quotes are ordinary characters.
         backslash: Whether a quote within a field may have one before it, in place of a second.
-        bare_na: Whether an NA without quotes is a missing value.
+        bare_na: Whether an NA without quotes is a missing value. None where nothing is quoted.
     """
 
     delimiter: str
     quote: str
     backslash: bool = True
-    bare_na: bool = False
+    bare_na: bool | None = None
 
     @property
     def mark(self) -> bytes:
@@ -213,7 +213,7 @@ class Records:
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
                     null_values=["NA"],
-                    strings_can_be_null=self.dialect.bare_na,
+                    strings_can_be_null=bool(self.dialect.bare_na),
                     quoted_strings_can_be_null=False,
                     include_columns=names,
                     column_types=dict.fromkeys(names, pa.string()),

@@ -55,6 +55,8 @@ class Cells:
         self.lines = records.lines + piece.span.line
         repeats, self.faults = headings.find(records, layout, piece.span.path, self.lines)
         self.is_data = ~(self._gaps(piece) if layout.keeps_empty else records.blank) & ~repeats
+        if layout.is_arff:
+            self.is_data &= ~_mask(pc.starts_with(records.texts, "%"))
         keep = self.is_data.copy()
         keep[list(self.faults)] = False
 
@@ -76,6 +78,7 @@ class Cells:
             unfit = keep & ~_fits(records, layout)
             for width in np.unique(records.widths[unfit]).tolist():
                 reason = f"has {width} field{'s' * (width > 1)}, not {layout.width}"
+                reason = "has a value beyond the last column" if width == layout.width else reason
                 reject(np.flatnonzero(unfit & (records.widths == width)), reason)
             cells = [_fields(records, np.flatnonzero(keep), place) for place in own]
         if records.lines[-1] > len(records) and b"\r" in records.data:
@@ -98,7 +101,7 @@ def read_rows(piece: Piece, columns: Sequence[Column], keys: CsvKeys) -> Rows:
     cells = Cells(piece, piece.span.load(), columns)
     has_null = not keys._as_typed and b"\\" in cells.records.data
     spelling = kinds.Spelling(
-        [*keys.markers, *[NULL] * has_null],
+        [*keys.markers, *[NULL] * has_null, *["?"] * piece.layout.is_arff],
         piece.decimal or ".",
         os.path.dirname(piece.span.path),
         either_mark=keys._trained is not None and not keys.decimal,

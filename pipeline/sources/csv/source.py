@@ -71,6 +71,7 @@ class CsvSource(CsvKeys):
             quote=written.quote,
             decimal=piece.decimal,
             bare_na=written.bare_na,
+            header=piece.layout.replaced,
         )
 
     def read(self, piece: Piece, columns: Sequence[Column]) -> Rows:
@@ -90,6 +91,7 @@ class CsvSource(CsvKeys):
                 names = ["".join(each) for each in _ATTRIBUTE.findall(arff[0].decode())]
                 top = {"columns": names, "skip_lines": arff[0].count(b"\n")}
                 keys = self.model_copy(update={**top, "quote": self.quote or "'"})
+                keys._is_arff = True
             yield text, keys
 
 

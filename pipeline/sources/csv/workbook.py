@@ -1,8 +1,12 @@
 """A spreadsheet's sheet as delimited text, so that its titles and totals are found as a CSV's."""
 
+import contextlib
 import csv
 import functools
 import io
+import re
+import zipfile
+from collections.abc import Iterator
 from typing import Any
 
 from pipeline import storage
@@ -13,6 +17,7 @@ MAX_BYTES = 256 << 20
 LINE_BREAK = "\v"
 
 _MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_NO_RESULT = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def is_workbook(path: str) -> bool:
@@ -32,7 +37,8 @@ def _as_csv(path: str, sheet: str | None, stamp: str | None) -> bytes:
     import python_calamine as calamine
 
     try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(storage.read(path)))
+        content = io.BytesIO(storage.read(path))
+        book = calamine.CalamineWorkbook.from_filelike(content)
         shown = calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet
         names = [each.name for each in book.sheets_metadata if (each.visible, each.typ) == shown]
         if sheet is not None and sheet not in book.sheet_names:
@@ -50,11 +56,24 @@ def _as_csv(path: str, sheet: str | None, stamp: str | None) -> bytes:
     rows: list[list[Any]] = filled[0].to_python(skip_empty_area=False) if filled else []
     # A cell that is merged with those below it holds the value of them all.
     for (top, left), (bottom, _) in (filled and filled[0].merged_cell_ranges) or ():
-        for row in rows[top + 1 : bottom + 1]:
-            row[left : left + 1] = rows[top][left : left + 1]
+        for below in rows[top + 1 : bottom + 1]:
+            below[left : left + 1] = rows[top][left : left + 1]
+    for row, column in _uncomputed(content, book.sheet_names.index(filled[0].name)) if rows else ():
+        if row < len(rows):  # It must not pass for an empty cell.
+            rows[row] += [""] * (column + 1 - len(rows[row]))
+            rows[row][column] = "=a formula that no spreadsheet has computed"
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_spell, row) for row in rows)
     return text.getvalue().encode()
+
+
+def _uncomputed(content: io.BytesIO, sheet: int) -> Iterator[tuple[int, int]]:
+    """The row and column of each formula that has no result, as openpyxl and pandas write them."""
+    with contextlib.suppress(zipfile.BadZipFile, KeyError):
+        cells = zipfile.ZipFile(content).read(f"xl/worksheets/sheet{sheet + 1}.xml")
+        for letters, number in _NO_RESULT.findall(cells) if b"</f>" in cells else ():
+            column = functools.reduce(lambda left, letter: 26 * left + letter - 64, letters, 0)
+            yield int(number) - 1, column - 1
 
 
 def _spell(cell: Any) -> str:

@@ -1,6 +1,5 @@
 """The keys of `data.source` for JSON."""
 
-import os
 from contextlib import AbstractContextManager
 
 import pydantic
@@ -8,7 +7,7 @@ import pydantic
 from pipeline import schema
 from pipeline.sources.encoding import Encoding, Text, open_text
 from pipeline.sources.files import FileSource
-from pipeline.sources.kinds import Spelling
+from pipeline.sources.kinds import Spelling, typed_spelling
 
 
 class JsonKeys(FileSource):
@@ -29,4 +28,4 @@ class JsonKeys(FileSource):
         return open_text(path, self.encoding, "JSON")
 
     def _spelling(self, path: str) -> Spelling:
-        return Spelling(self.markers, folder=os.path.dirname(path))
+        return typed_spelling(self, path)

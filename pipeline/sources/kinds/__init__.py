@@ -5,12 +5,13 @@ Each module here has `convert`. One whose columns leave something to the data al
 
 import dataclasses
 import importlib
+import os
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import pyarrow as pa
 
-from pipeline.sources.base import Column, Spare
+from pipeline.sources.base import Column, Source, Spare
 from pipeline.sources.values import Converted, DecimalMark
 
 _MODULES = {
@@ -36,12 +37,21 @@ class Spelling:
         missing: What stands for no value, beside the empty cell.
         folder: Where a relative path in a cell starts.
         either_mark: Whether a number may show that it has the other decimal mark.
+        comma_first: Whether a comma is that mark wherever it can be, as it was in train.
     """
 
     missing: Sequence[str] = ()
     decimal: DecimalMark = "."
     folder: str = ""
     either_mark: bool = False
+    comma_first: bool = False
+
+
+def typed_spelling(source: Source, path: str) -> Spelling:
+    """That of a format whose own numbers have a decimal point, whatever its strings have."""
+    trained = source._trained
+    comma_first = trained is not None and trained.decimal == ","
+    return Spelling(source.markers, ".", os.path.dirname(path), trained is not None, comma_first)
 
 
 def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:

@@ -23,6 +23,8 @@ def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
     if pa.types.is_string(cells.type) and _is_utf8(cells):
         if column.verbatim:
             return Converted(values.verbatim(cells, spelling.missing), {})
+        if spelling.comma_first and column.kind != "text":
+            cells = values.with_point(cells)
         marks: dict[str, Any] = {"decimal": spelling.decimal, "either_mark": spelling.either_mark}
         return values.convert(cells, column.kind, missing=spelling.missing, **marks)
     cells = _unwrap(cells)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -74,7 +73,7 @@ class ParquetSource(FileSource):
 
     def _rows(self, file: File, table: pa.Table, columns: Sequence[Column], before: int) -> Rows:
         cells = file.cells(table)
-        spelling = kinds.Spelling(self.markers, folder=os.path.dirname(file.path))
+        spelling = kinds.typed_spelling(self, file.path)
         rows = RowBuilder(len(table), spelling)
         for column in columns:
             try:

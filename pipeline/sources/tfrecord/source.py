@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import os
 from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
@@ -74,7 +73,7 @@ class TfrecordSource(FileSource):
         examples = Examples(records)
         groups = {name: list(examples.feature(key)) for name, key in piece.keys.items()}
 
-        spelling = kinds.Spelling(self.markers, folder=os.path.dirname(piece.path))
+        spelling = kinds.typed_spelling(self, piece.path)
         rows = RowBuilder(len(records), spelling)
         for row in np.flatnonzero(~intact).tolist():
             rows.reject(row, "fails its checksum")

@@ -1,4 +1,5 @@
 import gzip
+import re
 from pathlib import Path
 
 import openpyxl
@@ -93,17 +94,30 @@ def test_ids_that_match_nobody_are_warned_of(write_table, prepare_data):
     assert "nobody was left out" in warning
 
 
-@pytest.mark.parametrize(("listed", "held"), [("1", "001"), ("u7@x.org", "U7@x.org"), ("1.0", "1")])
+@pytest.mark.parametrize(
+    ("listed", "held"),
+    [
+        ("1", "001"),
+        ("u7@x.org", "U7@x.org"),
+        ("1.0", "1"),
+        ("1e+05", "100000"),
+        ("1500000", "1.5e+06"),
+    ],
+)
 def test_an_id_in_another_spelling_stops_the_job_until_told(
     write_table, prepare_data, listed, held
 ):
     path = write_table(row=range(3), user=[held, "gone", "other"])
     ids = write_table("ids", user=[listed, "gone"])
-    with pytest.raises(InputError, match=f"has '{listed}', and the data has '{held}'.*exact"):
+    with pytest.raises(InputError, match=re.escape(f"has '{listed}', and the data has '{held}'")):
         prepare_data(path, exclude_clients=ids, **USERS)
     for exact, rows in ((False, [2]), (True, [0, 2])):
         data = prepare_data(path, exclude_clients={"file": ids, "exact": exact}, **USERS)
         assert sorted(data.by_row()) == rows
+
+
+def test_a_comment_may_follow_an_id(tmp_path):
+    assert {"ann", "bo", "c"} <= set(read(tmp_path, 'ann\nbo # asked in May, twice\n"c"  #x\n'))
 
 
 def test_the_list_may_be_a_workbook(tmp_path):

@@ -44,6 +44,7 @@ def test_a_table_as_spark_writes_it(load, tmp_path, format, pattern):
         "user=c/part-0.gz": gzip.compress(empty.encode()),
         "_temporary/0/user=c/part-0": rows,
         "_SUCCESS": b"",
+        "user=c_$folder$": b"",
     }
     write(tmp_path / "t", files)
     pack(tmp_path / "t.zip", files | {"README.txt": "About", "__MACOSX/._x": "x"})
@@ -120,6 +121,13 @@ def test_a_sheet_reads_as_its_cells_show(load, book, tmp_path):
         ("Köln", "10002", None, 2, 1706788800, None),
     ]
     assert found.reasons == {5: "share: 'old' is not a number"}
+
+
+def test_a_formula_that_was_never_computed_is_no_empty_cell(load, book, tmp_path):
+    book.active["D6"] = "=D4*2"
+    book.save(path := tmp_path / "book.xlsx")
+    assert "formula" in load("xlsx", path, "share:number").reasons[6]
+    assert not load("xlsx", path, "shop").rejected
 
 
 def test_one_of_several_sheets_must_be_named(load, book, tmp_path):

@@ -181,10 +181,11 @@ def test_columns_name_a_file_without_a_header(read, top):
         ("x,y\n#a,1\n# b,2\n", "x", {}, [("#a",), ("# b",)]),
         ("v\n1 2 3\n4 5 6\n", "v", {}, [("1 2 3",), ("4 5 6",)]),
         (
-            "% UCI\n@RELATION r\n@attribute x real\n@attribute 'y z' {'a, b',c}\n@data\n1,'a, b'\n",
+            "% UCI\n@RELATION r\n@attribute x real\n@attribute 'y z' {'a, b',c}\n@data\n"
+            "1,'a, b'\n%\n?,c\n% a, b\n",
             "x y_z",
             {},
-            [("1", "a, b")],
+            [("1", "a, b"), (None, "c")],
         ),
         ("é,y\n1,2\n".encode("cp1252"), "é", {}, [("1",)]),
     ],

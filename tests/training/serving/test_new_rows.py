@@ -102,6 +102,36 @@ def test_skipped_lines_take_no_row_from_a_file_without_them(fit_text, ask):
         assert column(ask(run, f"{top}0,0\n6,1\n")) == ["0", "1"]
 
 
+def test_a_header_that_train_replaced_still_shows_the_order(fit_text, ask):
+    rows = ["Height,Weight,y", *(f"{n % 7},{n % 5},{int(n % 7 > 3)}" for n in range(70))]
+    run = fit_text(rows, dict.fromkeys("ab", "numeric"), columns=["a", "b", "y"], skip_lines=1)
+    for text in ("Height,Weight,y\n0,4,0\n6,0,0\n", "Weight;id;Height\n4;1;0\n0;2;6\n"):
+        assert column(ask(run, text)) == ["0", "1"]
+
+
+def test_booleans_and_namibia_mean_the_same_in_any_file_and_company(fit_text, ask):
+    rows = [f"{n % 2 > 0},{['US', 'NA', ''][n % 3]},{int(n % 6 == 1)}" for n in range(90)]
+    run = fit_text(["member,land,y", *rows], dict.fromkeys(["member", "land"], "categorical"))
+    header = '"member","land"\n'
+    texts = ["member,land\nTrue,NA\n", '{"member": true, "land": "NA"}\n', f"{header}TRUE,NA\n"]
+    found = [ask(run, text)[0] for text in (*texts, f"{header}TRUE,NA\nFALSE,US\n")]
+    assert set(column(found)) == {"1"}
+    assert np.ptp(np.array(column(found, "probability"), float)) < 1e-6
+
+
+def test_each_of_several_files_is_read_as_it_is_saved(incomes, tmp_path, read_csv):
+    files = {
+        "a": "income,kind\n9000,a\n",
+        "b": '{"income": "5,125", "kind": "a"}\n',
+        "c": "kind;income\na;9000\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    predict(incomes.run, [tmp_path / name for name in files], tmp_path / "out.csv")
+    rows = read_csv(tmp_path / "out.csv")
+    assert column(rows) == list("101") and [row["file"][-1] for row in rows] == list(files)
+
+
 def test_every_row_comes_out_with_its_line_and_the_kept_columns(incomes, ask, caplog):
     text = 'id,income,kind,line\n=1,unknown,,x\n,,,\n\n007,9000,"a\nb",NA\n3,1,a,\n,,,\n\n'
     rows = ask(incomes, text, keep=["id", "line"])
@@ -153,8 +183,11 @@ def test_a_row_that_joins_nothing_gets_a_reason_unless_train_had_such(
     unmatched, *others = ask(run, "user\n3\n10\n11.0\n")
     assert ("has no match in data.join.plans" in unmatched["reason"]) == has_seen_none
     assert column(others) == ["0", "1"]
-    with pytest.raises(InputError, match=r"has '10', and the data has '010'.*--set"):
-        ask(run, "user\n010\n")
+    if has_seen_none:
+        assert column(ask(run, "user\n010\n11\n")) == ["", "1"]
+    else:
+        with pytest.raises(InputError, match=r"has '10', and the data has '010'.*--set"):
+            ask(run, "user\n010\n")
 
 
 @pytest.mark.parametrize("keys", [{}, {"hash_buckets": 1000}, {"dynamic": 10}])
