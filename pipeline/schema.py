@@ -74,7 +74,8 @@ def as_list(value: Any) -> Any:
         raise ValueError(value.advice)
     items = value if isinstance(value, list | tuple) else [value]
     for item in items:
-        if isinstance(item, str) and re.fullmatch(r"-[\d.]+(\s*[ ;|]\s*-[\d.]+)+", item):
+        is_open = isinstance(item, Unbracketed) or "|" in str(item)
+        if is_open and re.fullmatch(r"-[\d.]+(\s*[ ;|]\s*-[\d.]+)+", str(item)):
             numbers = ", ".join(re.findall(r"-[\d.]+", item))
             raise ValueError(f"for several values, write [{numbers}]")
     return items
