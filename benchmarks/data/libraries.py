@@ -22,6 +22,7 @@ from pipeline import example_proto, tfrecord
 from pipeline.job import encoding
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
+from pipeline.sources.csv.records import Dialect, Records
 
 _Sides = dict[str, Callable[[], Any]]
 
@@ -31,7 +32,7 @@ _JUNK = ["02/31/2020 10:00:00", "31/12/2020 10:00:00", "12/31/20200", "5", "1.5"
 
 
 def compare(scratch: Path, datasets: Path, copies: int, repeats: int) -> list[str]:
-    """our records, framing and dates against libraries"""
+    """our records, framing, dates and quotes against libraries"""
     tables.adult(scratch, datasets, copies)
     lines = (scratch / tables.ROWS).read_bytes().replace(b"?", b"x").splitlines()
     examples = _examples(lines)
@@ -53,7 +54,20 @@ def compare(scratch: Path, datasets: Path, copies: int, repeats: int) -> list[st
     for name, side in _date_readers(pa.array(_JUNK)).items():
         taken = [cell for cell, read in zip(_JUNK, side(), strict=True) if read.is_valid]
         report.append(f"{name} makes a date of {len(taken)} of {len(_JUNK)} wrong cells: {taken}.")
-    return report
+    return report + _after_a_stray_quote(b"\n".join(lines).replace(b", ", b","))
+
+
+def _after_a_stray_quote(data: bytes) -> list[str]:
+    """How many rows each parser finds once a last cell starts with a quote that never closes."""
+    data = data.replace(b",>50K", b',">50K', 1)
+    table = pyarrow.csv.read_csv(
+        io.BytesIO(data),
+        pyarrow.csv.ReadOptions(column_names=tables.ADULT_COLUMNS, block_size=len(data) + 1),
+        pyarrow.csv.ParseOptions(newlines_in_values=True),
+    )
+    found = {"fedbeam": len(Records(data, Dialect(",", '"'))), "Arrow's CSV parser": len(table)}
+    total = len(data.splitlines())
+    return [f"After a stray quote, {by} finds {n:,} of {total:,} rows." for by, n in found.items()]
 
 
 def _cost(side: Callable[[], Any], repeats: int) -> tuple[float, Any]:

@@ -1,4 +1,7 @@
-"""Finds the records and fields of a block of text, without a loop over either."""
+"""Finds the records and fields of a block of text, without a loop over either.
+
+Arrow parses the fields, but must be told where records end: after a stray quote it loses the rest.
+"""
 
 import codecs
 import dataclasses
