@@ -115,7 +115,7 @@ class Run:
         manifest, found = self.manifest, identity(self.manifest)
         config = found["config"]
         client, splitting = config.get("client") or {}, held_out.splitting(manifest)
-        keys = {key: x for key, x in config.get("split", {}).items() if key != "within"}
+        keys = {k: x for k, x in config.get("split", {}).items() if k != "within" and x is not None}
         config["split"] = keys | {"by": held_out.method(manifest)}
         drops_rows = manifest.counters.get("missing_client") or config.get("exclude_clients")
         is_limited = client.get("min_examples") or client.get("max_examples")

@@ -3,16 +3,19 @@
 Rows are equal if their client, features and time are. Were a class to count too, a held-out row
 could meet its features in train only beside another class, and a model would score below chance.
 
-Whether equal rows are copies follows from their own client's rows alone. They are, unless they are
-too frequent for that, or the client's equal rows often differ in their labels, as copies do not.
+Whether equal rows are copies follows from their own client's rows alone. They are not where the
+ids determine the rest of a row, as an item does its price. Otherwise they are if they are detailed,
+and else unless they are frequent, or the client's equal rows often differ in their labels.
 """
 
 import dataclasses
+import functools
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.job import draws
+from pipeline.job import draws, sums
 from pipeline.job.by_client.runs import starts
 
 #: A row is frequent if files repeat it within themselves this often. Each export holds it once.
@@ -25,6 +28,10 @@ _MOST_EXPORTS = 100
 _MIXED_SETS, _MIXED_SHARE = 10, 0.2
 #: Files overlap if they share this many times the rows that chance would have them share.
 _BEYOND_CHANCE = 5
+#: No chance explains detailed rows: files may share only this many, or this share of them.
+_FEWEST_SHARED, _LEAST_SHARE = 10, 0.01
+#: Ids determine the rest if, among this many sets of equal rows, this share have their own.
+_SAMPLE, _OWN_IDS = 16, 0.75
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,42 +45,50 @@ class Shared:
         pairs = filter(None, [self.files, other.files])
         return Shared(self.rows + other.rows, min(pairs, default=None))
 
-    def is_overlap(self, by_chance: int, sides: list[int], files: list[int]) -> bool:
-        """Whether chance does not explain it, as it does what a file shares with itself.
-
-        Args:
-            by_chance: How many sets of equal rows mix labels, or are repeated within a file.
-            sides: The number of rows on each side between which these rows are shared.
-            files: That in each file.
-        """
-        pairs_across = sum(sides) ** 2 - sum(size**2 for size in sides)
-        pairs_within = sum(size * (size - 1) for size in files)
-        # Where none was seen, a few were still to be expected.
-        expected = (by_chance + 2) * max(pairs_across / max(pairs_within, 1), 1)
-        return self.rows > _BEYOND_CHANCE * expected
-
 
 @dataclasses.dataclass(frozen=True)
 class Overlap:
-    """Rows that are in several files, once in each and with one label, and what else is equal."""
+    """What the sides of some divide have in common.
 
-    between_splits: Shared = Shared()
-    between_clients: Shared = Shared()
+    Attributes:
+        plain: The rows that no file has twice, and that have one label.
+        by_chance: How many sets of equal rows, on any side, are not like that.
+        ids: The least among those of the shared rows, as a sample.
+    """
+
+    plain: Shared = Shared()
+    detailed: Shared = Shared()
     by_chance: int = 0
+    ids: tuple[int, ...] = ()
 
     def __add__(self, other: "Overlap") -> "Overlap":
-        return Overlap(
-            self.between_splits + other.between_splits,
-            self.between_clients + other.between_clients,
-            self.by_chance + other.by_chance,
-        )
+        ids = tuple(sorted(self.ids + other.ids)[:_SAMPLE])
+        by_chance = self.by_chance + other.by_chance
+        return Overlap(self.plain + other.plain, self.detailed + other.detailed, by_chance, ids)
+
+    @property
+    def is_of_ids(self) -> bool:
+        """Whether the ids determine the shared rows, which may then just name the same things."""
+        return len(set(self.ids) - {0}) > _OWN_IDS * len(self.ids)
+
+    def copied(self, sides: list[int], files: list[int]) -> Shared:
+        """The rows that chance does not explain, given the number in each side and each file."""
+        least = max(_FEWEST_SHARED, _LEAST_SHARE * (sum(sides) - max(sides)))
+        if self.detailed.rows > least and not self.is_of_ids:
+            return self.detailed
+        pairs_across = sum(sides) ** 2 - sum(size**2 for size in sides)
+        pairs_within = sum(size * (size - 1) for size in files)
+        # Where none was seen, a few were still to be expected.
+        expected = (self.by_chance + 2) * max(pairs_across / max(pairs_within, 1), 1)
+        return self.plain if self.plain.rows > _BEYOND_CHANCE * expected else Shared()
 
 
 def tally(rows: pa.Table) -> pa.Table:
     """An entry for each `content` in each file, in that order.
 
     Args:
-        rows: In the sources' order, each with its `content`, `label`, `key`, `rank` and `split`.
+        rows: In the sources' order, each with its `content`, `label`, `key`, `rank` and `split`,
+            a hash of its `ids` that is 0 without any, and whether it `is_detailed`.
     """
     rows = rows.take(draws.order(rows["content"].to_numpy()))
     firsts = np.flatnonzero(starts(rows["content"]) | starts(rows["rank"]))
@@ -83,13 +98,13 @@ def tally(rows: pa.Table) -> pa.Table:
     return entries.append_column("is_mixed", [is_mixed])
 
 
-def match(entries: pa.Table) -> tuple[pa.Table, pa.Table, Overlap]:
+def match(entries: pa.Table) -> tuple[pa.Table, pa.Table, Overlap, Overlap]:
     """Finds the equal rows among all tallies of some contents, which come in the sources' order.
 
     Returns:
         The entries that are to be split and have an equal, with what `are_copies` needs to know.
-        For each client `key`, its `sets` of equal rows, and how many have `mixed` labels.
-        What the files share.
+        For each set of equal rows: its client's `key`, its `ids`, and if it has `mixed` labels.
+        What the splits share, and what the files that are to be split do.
     """
     order = draws.order(entries["content"].to_numpy())
     contents = entries["content"].take(order)
@@ -109,30 +124,71 @@ def match(entries: pa.Table) -> tuple[pa.Table, pa.Table, Overlap]:
 
     is_plain = ~is_mixed(equal) & (equal.sum(rows) == equal.sum(is_new_file))
     is_carved, own_rows, mixed = splits == 0, own.sum(rows), is_mixed(own)
-    is_shared = is_plain & (equal.sum(own.is_first & is_carved) > 1)
-    by_chance = int((equal.is_first & ~is_plain).sum())
-    overlap = Overlap(shared(is_plain & equal.differ(splits)), shared(is_shared), by_chance)
+    ids, is_detailed = entries["ids"].to_numpy(), entries["is_detailed"].to_numpy()
 
+    def overlap(which: np.ndarray) -> Overlap:
+        by_chance = int((equal.is_first & ~is_plain).sum())
+        sample = tuple(np.sort(ids[which & equal.is_first])[:_SAMPLE].tolist())
+        return Overlap(shared(which & is_plain), shared(which & is_detailed), by_chance, sample)
+
+    is_shared = equal.sum(is_new_file & is_carved) > 1
     repeats = own_rows - np.where(mixed, 1, own.sum(is_new_file))
-    for name, values in (("equals", own_rows), ("repeats", repeats), ("is_shared", is_shared)):
+    new = {"equals": own_rows, "repeats": repeats, "is_shared": is_shared, "is_plain": is_plain}
+    for name, values in new.items():
         entries = entries.append_column(name, [values])
-    sets = pa.table({"key": entries["key"], "sets": np.ones_like(rows), "mixed": mixed.astype(int)})
-    sets = sets.filter(own.is_first & is_carved & (own_rows > 1))
-    return entries.filter(is_carved & ((own_rows > 1) | is_shared)), sets, overlap
+    sets = pa.table({"key": entries["key"], "ids": ids, "mixed": mixed.astype(int)})
+    return (
+        entries.filter(is_carved & ((own_rows > 1) | is_shared)),
+        sets.filter(own.is_first & is_carved & (own_rows > 1)),
+        overlap(equal.differ(splits)),
+        overlap(is_shared),
+    )
+
+
+def count_sets(sets: pa.Table) -> pa.Table:
+    """For each client `key`: its `sets` of equal rows, and how many have `mixed` labels."""
+    counts = sets.select(["key", "mixed"]).append_column("sets", [np.ones(len(sets), int)])
+    return sums.add_up([counts], "key")
+
+
+def sample_ids(tables: Iterable[pa.Table]) -> pa.Table:
+    """The `key` and `ids` of each client's sets with the least ids, in order. It needs a table."""
+
+    def least(*some: pa.Table) -> pa.Table:
+        sets = pa.concat_tables(each.select(["key", "ids"]) for each in some)
+        keys, ids = sets["key"].to_numpy(), sets["ids"].to_numpy()
+        order = np.flatnonzero(ids)[draws.order(ids[ids > 0])]
+        order = order[draws.order(keys[order])]
+        places = np.arange(len(order)) - keys[order].searchsorted(keys[order])
+        return sets.take(order[places < _SAMPLE])
+
+    rest = iter(tables)
+    return functools.reduce(least, rest, least(next(rest)))
 
 
 def with_few_values(clients: pa.Table) -> np.ndarray:
-    """The keys of those whose equal rows are no copies, given the sums of `match`'s counts."""
+    """The keys of those whose equal rows often mix labels, given the sums of `count_sets`."""
     keys, sets, mixed = (clients[name].to_numpy() for name in ("key", "sets", "mixed"))
     return keys[mixed >= np.maximum(_MIXED_SETS, _MIXED_SHARE * sets)]
 
 
-def are_copies(matched: pa.Table, client_rows: np.ndarray, few_values: np.ndarray) -> np.ndarray:
+def with_telling_ids(sample: pa.Table) -> np.ndarray:
+    """The keys of those whose ids determine their equal rows, given what `sample_ids` returned."""
+    clients, ids = _Runs(sample["key"]), _Runs(sample["key"], sample["ids"])
+    are_own = clients.sum(ids.is_first) > _OWN_IDS * clients.sum(np.ones(len(sample)))
+    return sample["key"].to_numpy()[clients.is_first & are_own]
+
+
+def are_copies(
+    matched: pa.Table, client_rows: np.ndarray, few_values: np.ndarray, telling_ids: np.ndarray
+) -> np.ndarray:
     """For each of `match`'s entries, whose clients have that many rows to split."""
-    equals, repeats = matched["equals"].to_numpy(), matched["repeats"].to_numpy()
+    keys, equals, repeats = (matched[name].to_numpy() for name in ("key", "equals", "repeats"))
     is_rare = repeats < np.clip(_SHARE * client_rows, _FEWEST_REPEATS, _REPEATS)
-    is_varied = ~np.isin(matched["key"].to_numpy(), few_values)
-    return (equals > 1) & (equals <= _MOST_EXPORTS) & is_rare & is_varied
+    is_rare &= (equals <= _MOST_EXPORTS) & ~np.isin(keys, few_values)
+    # Details that are in all of a client's rows are its own, as a price is its item's.
+    is_detailed = matched["is_detailed"].to_numpy() & (equals < client_rows)
+    return (equals > 1) & (is_rare | is_detailed) & ~np.isin(keys, telling_ids)
 
 
 class _Runs:

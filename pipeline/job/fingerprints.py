@@ -1,6 +1,7 @@
 """64-bit hashes of stored values, a column at a time. How a file spelt them does not matter."""
 
 import hashlib
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from pipeline.job import draws, encoding
 
 _WORD = 8
+_ODD = np.uint64(0xBF58476D1CE4E5B9)
 #: Up to this length, NumPy's pass for each word is quicker than Python's call for each value.
 _SHORT_BYTES = 64
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(_WORD + 1)], np.uint64)
@@ -33,6 +35,16 @@ def of(column: pa.Array) -> np.ndarray:
     if column.null_count:
         return np.where(np.asarray(column.is_null()), draws.mix(0), words)
     return words
+
+
+def of_rows(columns: Iterable[pa.Array], start: np.ndarray) -> np.ndarray:
+    """Evenly spread. Each column takes half a step of `draws.mix`, as there may be hundreds."""
+    state = start.copy()
+    for column in columns:
+        state += of(column)
+        state ^= state >> np.uint64(29)
+        state *= _ODD
+    return draws.mix(state)
 
 
 def _of_lists(column: pa.Array) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pipeline.data_config import DataConfig
 from pipeline.job import copies, draws, parts
 from pipeline.job.spills import Spill
-from pipeline.sections.client import OwnClients
+from pipeline.sections.client import ClientByFile, OwnClients
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,15 +19,16 @@ class Matches:
         marks: Each row's `content`, and as its `owner` the place of its client in `clients`.
         clients: By `key`, in order: the client's rows `before` this load, and all `carved` ones.
         equals: The entries that `copies.match` returned.
-        few_values: The `key` of each client whose equal rows are no copies.
-        clients_overlap: Whether the clients are files that copy each other's rows.
+        few_values, telling_ids: The `key` of each client of which `copies` says so.
+        files_overlap: Whether the files that are to be split copy each other's rows.
     """
 
     marks: Spill
     clients: list[Spill]
     equals: list[Spill]
     few_values: Spill
-    clients_overlap: bool
+    telling_ids: Spill
+    files_overlap: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,15 +58,22 @@ class Load:
         lots = draws.for_rows(config.seed, draws.Purpose.SPLIT, ranks, numbers)
 
         equals = _join(matches.equals)
-        sizes = clients["carved"].to_numpy()[known.searchsorted(equals["key"].to_numpy())]
-        own = equals.filter(
-            copies.are_copies(equals, sizes, matches.few_values.table()["key"].to_numpy())
-        )
-        named = draws.mix(contents, keys)
-        is_copy = _among(named, draws.mix(own["content"].to_numpy(), own["key"].to_numpy()))
-        if matches.clients_overlap:
-            is_shared = _among(contents, equals.filter(equals["is_shared"])["content"].to_numpy())
-            named, is_copy = np.where(is_shared, contents, named), is_copy | is_shared
+        own, shared = equals["equals"].to_numpy() > 1, equals["is_shared"].to_numpy()
+        if config.split.copies is None:
+            sizes = clients["carved"].to_numpy()[known.searchsorted(equals["key"].to_numpy())]
+            ordinary = (
+                s.table()["key"].to_numpy() for s in (matches.few_values, matches.telling_ids)
+            )
+            own = copies.are_copies(equals, sizes, *ordinary)
+            shared = shared & (equals["is_plain"].to_numpy() | equals["is_detailed"].to_numpy())
+        own &= config.split.copies != "apart"
+        named, sets = draws.mix(contents, keys), equals["content"].to_numpy()
+        is_copy = _among(named, draws.mix(sets[own], equals["key"].to_numpy()[own]))
+        if matches.files_overlap:
+            is_shared = _among(contents, sets[shared])
+            is_copy |= is_shared
+            if isinstance(config.client, ClientByFile):
+                named = np.where(is_shared, contents, named)
         is_copy &= rows["split"].to_numpy() == 0
         lots[is_copy] = draws.for_copies(config.seed, named[is_copy])
         new = {"key": keys, "rank": ranks, "number": numbers, "lot": lots, "is_copy": is_copy}

@@ -21,6 +21,8 @@ class SplitShares(schema.Section):
         format: How that time is written, if the data leaves it open.
         within: For a split by example: draws rows as if this column were the client. Datasets
             that differ in their clients then hold out the same rows.
+        copies: Whether equal rows stay `together` on one side, or are drawn `apart`, which also
+            lets files overlap. If absent, those that look like copies stay together.
     """
 
     validation: schema.ShareBelowOne = 0.1
@@ -29,6 +31,7 @@ class SplitShares(schema.Section):
     column: schema.Text | None = None
     format: TimeFormat | None = None
     within: schema.Text | None = None
+    copies: Literal["together", "apart"] | None = None
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:

@@ -211,6 +211,74 @@ def test_a_measurement_tells_copies_where_the_features_have_few_values(write_tab
     assert_even({originals[row - 1]: split for row, split in splits.items()}.values())
 
 
+@pytest.mark.parametrize("attributes", ["none", "in the file", "joined", "joined, without the id"])
+def test_rows_that_name_the_same_item_are_no_copies(write_table, sides, rng, attributes):
+    items = {"item": np.arange(700), "price": rng.random(700), "weight": rng.random(700)}
+    items["title"] = np.array([f"a title that is long enough for item {n}" for n in range(700)])
+    item = rng.integers(700, size=2000)
+    table, keys = numbered(**take(items, item), y=item % 10 == 0), {}
+    features = {"item": "categorical"} if "without" not in attributes else {}
+    if attributes != "none":
+        features |= {"price": "numeric", "weight": "numeric", "title": "text"}
+    if "joined" in attributes:
+        source = {"format": "csv", "files": write_table("items.csv", **items)}
+        keys["join"] = {"items": {"source": source, "column": "item"}}
+        table = {name: table[name] for name in ("row", "item", "y")}
+    files = [write_table(f"{n}.csv", **take(table, slice(n, None, 3))) for n in range(3)]
+    splits, manifest = sides(files, features, label=BINARY, **keys, shard_bytes=100_000)
+    assert not manifest.splitting.copies and straddling(splits, item) > 200
+
+
+@pytest.mark.parametrize("features", [{"x": "numeric", "z": "numeric"}, {"text": "text"}])
+@pytest.mark.parametrize("plan", [{}, {"plan": "categorical"}])
+def test_detailed_rows_are_copies_however_often_and_with_whatever_label(
+    write_table, sides, rng, features, plan
+):
+    table = {name: rng.integers(10**4, size=100) / 100 + 0.003 for name in "xz"}
+    table["text"] = np.array([f"a message that is long enough, number {n}" for n in range(100)])
+    originals = np.tile(np.arange(100), 12)
+    path = write_table(
+        **numbered(**take(table, originals), plan=originals % 3, y=rng.integers(2, size=1200))
+    )
+    assert not straddling(sides(path, features | plan, label=BINARY, **FINE)[0], originals)
+
+
+def test_the_key_overrides_the_judgement(write_table, sides, rng):
+    x = rng.integers(300, size=900)
+    path = write_table(**numbered(x=x, z=rng.random(300)[x]))
+    assert not straddling(sides(path, {"x": "categorical"}, split={"copies": "together"})[0], x)
+    assert straddling(sides(path, {"z": "numeric"}, split={"copies": "apart"})[0], x) > 80
+
+
+def test_a_clients_ratings_in_overlapping_exports_are_copies(write_table, sides, rng):
+    table = {
+        "user": np.arange(900) % 30,
+        "item": np.arange(900) // 30,
+        "y": rng.integers(5, size=900),
+    }
+    files, originals = write_exports(write_table, table, [range(600), range(300, 900)], rng)
+    splits, _ = sides(files, {"item": "categorical"}, label=NUMBER, client=USER)
+    assert not straddling(splits, originals)
+
+
+def test_clients_may_name_the_same_items(write_table, prepare_data, rng):
+    files = [write_table(f"{n}.csv", item=rng.permutation(4000)[:400]) for n in range(4)]
+    keys = {"features": {"item": "categorical"}, "client": {"file": True}}
+    assert prepare_data(files, split={"by": "client"}, **keys).manifest.splits["test"].clients == 1
+
+
+@pytest.mark.parametrize("repeats", [0, 200])
+def test_splits_that_share_texts_stop_whatever_each_repeats(write_table, sides, rng, repeats):
+    table = {"text": np.array([f"a message that is long enough, number {n}" for n in range(900)])}
+    windows = [np.r_[:700, 500 : 500 + repeats], range(670, 900)]
+    files = dict(
+        zip(("train", "test"), write_exports(write_table, table, windows, rng)[0], strict=True)
+    )
+    with pytest.raises(InputError, match=r"share 30 copied rows.*data.split.copies: apart"):
+        sides(files, {"text": "text"})
+    assert len(sides(files, {"text": "text"}, split={"copies": "apart"})[0]) == 930 + repeats
+
+
 def test_a_last_row_and_its_copy_are_one(write_table, sides, rng):
     table = exports(rng)
     files, originals = write_exports(write_table, table, [range(900), range(300, 900)], rng)

@@ -18,7 +18,7 @@ from pipeline.job.stages.mark import Marked
 from pipeline.job.stages.match import Matched
 from pipeline.job.stages.sort import Sorting
 from pipeline.manifest import Splitting
-from pipeline.sections.client import OwnClients
+from pipeline.sections.client import ClientByColumn, ClientByFile, OwnClients
 
 
 def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[Message]:
@@ -27,21 +27,21 @@ def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[
     matched = [value for value in inbox if isinstance(value, Matched)]
     config, examples = job.config, [part for each in marked for part in each.parts]
     splitting = _choose(config, census, matched)
-    overlap = sum((each.overlap for each in matched), copies.Overlap())
     by = splitting.by if config.split.holds_out else None
-    clients_overlap = _check_overlap(overlap, examples, census, by)
-    if clients_overlap:
+    files_overlap = _check_overlap(config, matched, examples, census, by)
+    if files_overlap and isinstance(config.client, ClientByFile):
         splitting = splitting.model_copy(update={"clients_overlap": True})
     warnings = [*census.warnings, *_review(config, splitting)]
     census = dataclasses.replace(census, splitting=splitting, warnings=warnings)
 
     keys = copies.with_few_values(sums.add_up((each.sets.table() for each in matched), "key"))
+    others = copies.with_telling_ids(copies.sample_ids(each.ids.table() for each in matched))
     with spills.writing(job.layout.scratch("choose")) as spill:
-        few_values = spill.add_table(pa.table({"key": keys}))
+        few_values, telling_ids = (spill.add_table(pa.table({"key": k})) for k in (keys, others))
     loads = []
     for number, own in enumerate(marked):
         clients, equals = [m.clients[number] for m in matched], [m.equals[number] for m in matched]
-        matches = Matches(own.marks, clients, equals, few_values, clients_overlap)
+        matches = Matches(own.marks, clients, equals, few_values, telling_ids, files_overlap)
         loads.append(Load(own.parts, matches))
     if not config.goes_by_client:
         yield from divide(job, census, loads, [lots for each in marked for lots in each.lots])
@@ -82,31 +82,41 @@ def _review(config: DataConfig, splitting: Splitting) -> Iterator[str]:
 
 
 def _check_overlap(
-    overlap: copies.Overlap, examples: list[Part], census: Census, by: str | None
+    config: DataConfig, matched: list[Matched], examples: list[Part], census: Census, by: str | None
 ) -> bool:
-    """Refuses copies that it cannot keep on one side. Returns whether it must, across clients."""
+    """Refuses copies that it cannot keep on one side. Returns whether it must, across files."""
+    if config.split.copies == "apart":
+        return False
     files, splits, carved = Counter[int | None](), Counter[str](), Counter[int | None]()
     for part in examples:
         files[part.rank] += part.examples
         splits[part.split or "train"] += part.examples
         carved[part.rank] += part.examples * part.is_carved
 
-    def found(shared: copies.Shared, sides: list[int]) -> str | None:
-        if not (shared.files and shared.is_overlap(overlap.by_chance, sides, [*files.values()])):
+    def found(overlap: copies.Overlap, sides: list[int]) -> str | None:
+        shared = overlap.copied(sides, [*files.values()])
+        if not shared.files:
             return None
         first, second = (census.paths[rank] for rank in shared.files)
         return f"share {shared.rows:,} copied rows, as {first} and {second} do"
 
-    if fault := found(overlap.between_splits, [*splits.values()]):
+    way_out = "To use the files as they are, set data.split.copies: apart."
+    if fault := found(
+        sum((m.between_splits for m in matched), copies.Overlap()), [*splits.values()]
+    ):
         raise InputError(
             f"data.source.files: the files of different splits {fault}, so a model would be "
             "scored on rows that it has seen. Remove the copies, or list the files without their "
-            "splits, which keeps copies on one side."
+            f"splits, which keeps copies on one side. {way_out}"
         )
-    fault = found(overlap.between_clients, [*carved.values()])
-    if fault and by == "client":
+    overlap = sum((each.between_files for each in matched), copies.Overlap())
+    # Different people name the same things. Only a column shows that it was the same person.
+    is_ordinary = overlap.is_of_ids and not isinstance(config.client, ClientByColumn)
+    fault = None if is_ordinary else found(overlap, [*carved.values()])
+    are_clients = isinstance(config.client, ClientByFile)
+    if fault and are_clients and by == "client":
         raise InputError(
             f"data.client: each file is a client, but they {fault}, so a held-out client would "
-            "not be new. Remove the copies, or name the column that says whose a row is."
+            f"not be new. Remove the copies, or name the column that says whose a row is. {way_out}"
         )
-    return bool(fault) and by == "example"
+    return bool(fault or config.split.copies) and (by == "example" or not are_clients)

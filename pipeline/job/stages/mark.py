@@ -6,14 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline import indexes
-from pipeline.data_config import DataConfig
-from pipeline.job import client_ids, copies, draws, fingerprints, ownership, parts, spills
+from pipeline.job import client_ids, copies, fingerprints, ownership, parts, spills
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill
 from pipeline.manifest import CLIENT_ID, SPLITS
 from pipeline.sections.client import ClientByColumn, OwnClients
+
+#: A row is detailed with this many measurements, or a text, list or image of these sizes.
+_MEASUREMENTS, _LONG_BYTES, _LONG_ITEMS = 2, 32, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +61,7 @@ def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[Message]:
         keys = client_ids.keys(examples.field(CLIENT_ID))
     if config.label:
         labels = fingerprints.of(examples.field(config.label.column))
-    hashes = {"key": keys, "content": _contents(config, rows, keys), "label": labels}
+    hashes = {"key": keys, "label": labels, **_contents(job, rows, keys)}
     marks = parts.with_columns(rows.select(["rank", "split"]), hashes)
     is_carved, (distinct, owners) = splits == 0, np.unique(keys, return_inverse=True)
     kinds = {"rows": slice(None), "carved": is_carved, "test": splits == SPLITS.index("test")}
@@ -89,17 +92,52 @@ def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[Message]:
     yield Message(Stage.CHOOSE, marked)
 
 
-def _contents(config: DataConfig, rows: pa.Table, keys: np.ndarray) -> np.ndarray:
-    """A client that is a file is no part of them, so that files can be seen to overlap."""
-    examples = rows["example"].chunk(0)
-    columns = [examples.field(name) for name in sorted(config.features)]
-    columns += [rows[name].chunk(0) for name in ("split_time", "time") if name in rows.column_names]
+def _contents(job: Job, rows: pa.Table, keys: np.ndarray) -> dict[str, np.ndarray]:
+    """Each row's `content` and `ids`, and whether it `is_detailed`.
+
+    A client that is a file is no part of them, so that files can be seen to overlap.
+    """
+    config, examples = job.config, rows["example"].chunk(0)
+    names = _id_features(job)
+    others = [examples.field(name) for name in sorted(config.features.keys() - names)]
+    times = [rows[name].chunk(0) for name in ("split_time", "time") if name in rows.column_names]
+    is_detailed = _are_detailed(others, len(rows))
     if config.label and not config.label.is_text:
         # A measurement is seldom equal by chance, unlike a class, a count or a rating in halves.
         numbers = examples.field(config.label.column).to_numpy()
-        columns.append(pa.array(numbers, mask=numbers % 0.5 == 0))
+        others.append(pa.array(numbers, mask=2 * numbers == np.rint(2 * numbers)))
     is_column = config.split.within is not None or isinstance(config.client, ClientByColumn)
-    found = keys if is_column else np.zeros_like(keys)
+    none = np.zeros_like(keys)
+    ids = fingerprints.of_rows(map(examples.field, sorted(names)), keys if is_column else none)
+    return {
+        "content": fingerprints.of_rows([*others, *times], ids),
+        "ids": ids if names and not times else none,  # No id determines when a row happened.
+        "is_detailed": is_detailed,
+    }
+
+
+def _id_features(job: Job) -> set[str]:
+    """Those that may name a thing other than the client, or that a join looks up by its name."""
+    config = job.config
+    names = {n for n, each in config.features.items() if each.type in ("categorical", "multi")}
+    joined = {column for side in job.steps.sides for column in side.columns}
+    names |= {name for name, column in config.feature_columns().items() if column in joined}
+    return names - {config.client.column} if isinstance(config.client, ClientByColumn) else names
+
+
+def _are_detailed(columns: list[pa.Array], rows: int) -> np.ndarray:
+    details = np.zeros(rows, np.int32)
     for column in columns:
-        found = draws.mix(fingerprints.of(column), state=found)
-    return found
+        if pa.types.is_floating(column.type):
+            # Tenths and quarters are steps of a scale.
+            with np.errstate(all="ignore"):
+                steps = column.to_numpy(zero_copy_only=False) * 20
+                details += np.abs(steps - np.rint(steps)) > 1e-3
+        elif pa.types.is_nested(column.type):
+            sizes = pc.list_value_length(column).fill_null(0).to_numpy()
+            details[sizes >= _LONG_ITEMS] = _MEASUREMENTS
+        elif not pa.types.is_integer(column.type):
+            details[pc.binary_length(column).fill_null(0).to_numpy() >= _LONG_BYTES] = _MEASUREMENTS
+        if details.min() >= _MEASUREMENTS:
+            break
+    return details >= _MEASUREMENTS

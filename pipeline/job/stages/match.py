@@ -19,7 +19,7 @@ class Matched:
     """
     Attributes:
         clients, equals: For each load, its part of `loads.Matches`.
-        sets: The counts by client that `copies.match` returned.
+        sets, ids: What `copies.count_sets` and `copies.sample_ids` returned.
         known: How many clients have rows both to split and in the files for test.
         labels: What `ownership.measure` returned, if the split may go by client.
     """
@@ -27,7 +27,9 @@ class Matched:
     clients: list[Spill]
     equals: list[Spill]
     sets: Spill
-    overlap: copies.Overlap
+    ids: Spill
+    between_splits: copies.Overlap
+    between_files: copies.Overlap
     known: int
     labels: tuple[ownership.Spread, Spill] | None
 
@@ -35,9 +37,9 @@ class Matched:
 def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
     contents = [each.contents.table() for each in inbox]
     loads = np.repeat(np.arange(len(inbox)), list(map(len, contents)))
-    equals, sets, overlap = copies.match(pa.concat_tables(contents).append_column("load", [loads]))
-    equals = equals.select(["load", "content", "key", "equals", "repeats", "is_shared"])
-    equals = equals.sort_by("load")
+    entries = pa.concat_tables(contents).append_column("load", [loads])
+    equals, sets, between_splits, between_files = copies.match(entries)
+    equals = equals.drop_columns(["rank", "split", "label", "ids", "rows"]).sort_by("load")
     bounds = np.searchsorted(equals["load"].to_numpy(), range(len(inbox) + 1))
 
     tallies = [each.clients.table() for each in inbox]
@@ -63,8 +65,10 @@ def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
                 spill.add_table(equals[bounds[load] : bounds[load + 1]])
                 for load in range(len(inbox))
             ],
-            spill.add_table(sums.add_up([sets], "key")),
-            overlap,
+            spill.add_table(copies.count_sets(sets)),
+            spill.add_table(copies.sample_ids([sets])),
+            between_splits,
+            between_files,
             int((stays & (carved > 0) & (test > 0)).sum()),
             labels,
         )
