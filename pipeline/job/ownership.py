@@ -9,6 +9,7 @@ import dataclasses
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.data_config import DataConfig
 from pipeline.job import fingerprints, sums
@@ -17,8 +18,10 @@ from pipeline.sections.client import ClientByColumn
 
 #: Above this share, who a client is says more of a row's label than all else can.
 _MOST_OF_IT = 0.5
-#: A model that is told the client is meant for known ones, whose own level it is there to learn.
-_MOST_OF_IT_IF_TOLD = 0.75
+#: A model that is told the client is there to learn its level of a number, unless that is all.
+_ALL_OF_IT = 0.95
+#: No client weighs more than this many rows, lest one such as "guest" hide all others.
+_MOST_ROWS = 30
 #: With fewer clients, a tenth of them is not even one.
 _FEWEST_CLIENTS = 10
 #: The spread within clients takes this many rows beyond the first of each.
@@ -80,17 +83,22 @@ def tally(
 def measure(tallies: pa.Table) -> tuple[Spread, pa.Table]:
     """From all tallies of some clients: their spread, and the `sum` of each `class`."""
     cells = sums.add_up([tallies], "key", "class")
-    own = cells.select(["key", "rows"]).append_column("top", [np.square(cells["sum"].to_numpy())])
-    clients = sums.add_up([own], "key")
-    rows, top = clients["rows"].to_numpy(), clients["top"].to_numpy()
-    squares = float(cells["squares"].to_numpy().sum())
-    spread = Spread(len(clients), int(rows.sum()), squares, float((top / rows).sum()))
-    return spread, sums.add_up([cells.select(["class", "sum"])], "class")
+    own = cells.drop_columns(["class", "sum"])
+    clients = sums.add_up([own.append_column("top", [np.square(cells["sum"].to_numpy())])], "key")
+    rows, squares, top = (clients[name].to_numpy() for name in ("rows", "squares", "top"))
+    counted = np.minimum(rows, _MOST_ROWS)
+    within = (squares - top / rows) * (counted - 1) / np.maximum(rows - 1, 1)
+    total = float((squares * counted / rows).sum())
+    spread = Spread(len(clients), int(counted.sum()), total, total - float(within.sum()))
+    weights = (counted / rows)[pc.index_in(cells["key"], clients["key"]).to_numpy()]
+    weighted = pa.table({"class": cells["class"], "sum": cells["sum"].to_numpy() * weights})
+    return spread, sums.add_up([weighted], "class")
 
 
 def belongs_to_client(config: DataConfig, share: float | None) -> bool:
     is_told = isinstance(config.client, ClientByColumn) and config.client.column in config.features
-    return share is not None and share > (_MOST_OF_IT_IF_TOLD if is_told else _MOST_OF_IT)
+    is_level = is_told and config.label is not None and config.label.type == "number"
+    return share is not None and share > (_ALL_OF_IT if is_level else _MOST_OF_IT)
 
 
 def can_hold_out(clients: int, classes: int) -> bool:

@@ -94,8 +94,20 @@ def test_a_label_that_belongs_to_the_client_holds_out_clients(write_table, sides
     assert "does on new clients. Whole clients are held out" in run.summary(manifest)
 
 
+@pytest.mark.parametrize("case", ["the id is a feature", "one id has most rows"])
+def test_neither_an_id_nor_a_guest_hides_whose_the_label_is(write_table, sides, rng, case):
+    user, features = users(rng), {"x": "numeric"}
+    y = flips(rng, user, noise=0.08)
+    if "feature" in case:
+        features["user"] = "categorical"
+    else:
+        user, y = np.append(user, [99] * 900), np.append(y, rng.integers(2, size=900))
+    path = write_table(**numbered(user=user, x=rng.normal(size=len(y)), y=y))
+    assert not straddling(sides(path, features, label=BINARY, client=USER)[0], user)
+
+
 def test_the_clients_share_is_the_adjusted_r_squared(write_table, sides, rng):
-    user = rng.zipf(1.3, 900) % 70
+    user = rng.permutation(np.arange(60).repeat(np.arange(60) % 29 + 2))[:900]
     y = np.where(rng.random(900) < 0.6, user % 3, rng.integers(3, size=900))
     path = write_table(**numbered(user=user, x=rng.normal(size=900), y=y))
     _, manifest = sides(path, {"x": "numeric"}, label={"column": "y"}, client=USER, **FINE)
@@ -123,7 +135,7 @@ def test_other_labels_are_split_by_example(write_table, sides, rng, case):
     user, label, features = users(rng, 30, 30), {"column": "y"}, {"x": "numeric"}
     y = {"two classes each": (user + 3 * rng.integers(2, size=900)) % 10, "who wrote it": user}
     y["hospitals"] = rng.random(900) < np.array([0.02, 0.05, 0.95, 0.98])[user % 4]
-    y["ratings"] = levels(rng, user, 0.8)
+    y["ratings"] = levels(rng, user, 0.4)
     if case == "ratings":
         label, features = NUMBER, features | {"user": "categorical"}
     user = user % 4 if case == "hospitals" else user
