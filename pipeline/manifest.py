@@ -221,6 +221,7 @@ class Splitting(_Entry):
         copies: How many examples were kept on one side with their copies, in a split by example.
         clients_overlap: Whether that went across clients, which are files that share rows.
         known_clients: How many clients of the files for test are in those for train too.
+        swaps: How many pairs of clients changed places, to give a split a class that it lacked.
     """
 
     by: Literal["example", "client", "time", "leave_last_out"]
@@ -229,6 +230,7 @@ class Splitting(_Entry):
     copies: int = 0
     clients_overlap: bool = False
     known_clients: int | None = None
+    swaps: int = 0
 
 
 class SourceFile(_Entry):
