@@ -30,6 +30,7 @@ def method(manifest: Manifest) -> str:
         return "none"
     found, within = splitting(manifest), drawn_within(manifest)
     how = f"by {found.by} within each {within}" if within else f"by {found.by}"
+    how += " and class" * bool(found.swaps)
     return how + ", with copies on one side" * bool(found.copies)
 
 

@@ -80,8 +80,10 @@ def tally(
     return pa.table(names | totals)
 
 
-def measure(tallies: pa.Table) -> tuple[Spread, pa.Table]:
-    """From all tallies of some clients: their spread, and the `sum` of each `class`."""
+def measure(tallies: pa.Table) -> tuple[Spread, pa.Table, pa.Table]:
+    """From all tallies of some clients: their spread, the `sum` of each `class`, and for each `key`
+    its commonest `class`.
+    """
     cells = sums.add_up([tallies], "key", "class")
     own = cells.drop_columns(["class", "sum"])
     clients = sums.add_up([own.append_column("top", [np.square(cells["sum"].to_numpy())])], "key")
@@ -92,7 +94,9 @@ def measure(tallies: pa.Table) -> tuple[Spread, pa.Table]:
     spread = Spread(len(clients), int(counted.sum()), total, total - float(within.sum()))
     weights = (counted / rows)[pc.index_in(cells["key"], clients["key"]).to_numpy()]
     weighted = pa.table({"class": cells["class"], "sum": cells["sum"].to_numpy() * weights})
-    return spread, sums.add_up([weighted], "class")
+    ranked = cells.sort_by([("rows", "descending"), ("class", "ascending")])
+    firsts = np.unique(ranked["key"].to_numpy(), return_index=True)[1]
+    return spread, sums.add_up([weighted], "class"), ranked.select(["key", "class"]).take(firsts)
 
 
 def belongs_to_client(config: DataConfig, share: float | None) -> bool:

@@ -17,14 +17,26 @@ Lots = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 @dataclasses.dataclass(frozen=True)
 class Cuts:
-    """The largest lots that go to train, and to validation. The rest go to test."""
+    """The largest lots that go to train, and to validation. The rest go to test.
+
+    Attributes:
+        moved: The lots that go elsewhere, in order, each with its split.
+        swaps: How many exchanges that took.
+    """
 
     train: int = _LARGEST
     validation: int = _LARGEST
+    moved: tuple[tuple[int, int], ...] = ()
+    swaps: int = 0
 
     def splits(self, draws: np.ndarray) -> np.ndarray:
         """For each draw, its split's place in `SPLITS`."""
-        return np.searchsorted(np.array([self.train, self.validation], np.uint64), draws)
+        found = np.searchsorted(np.array([self.train, self.validation], np.uint64), draws)
+        if self.moved:
+            lots, splits = np.array(self.moved, np.uint64).T
+            own = np.isin(draws, lots)
+            found[own] = splits[lots.searchsorted(draws[own])]
+        return found
 
 
 def by_example(shares: SplitShares, draws: Iterable[np.ndarray]) -> Cuts:
@@ -60,6 +72,37 @@ def by_client(shares: SplitShares, draws: np.ndarray) -> Cuts:
     while sum(held_out) >= clients:
         held_out[held_out.index(max(held_out))] -= 1
     return Cuts(int(draws[-1 - sum(held_out)]), int(draws[-1 - held_out[1]]))
+
+
+def with_every_class(cuts: Cuts, draws: np.ndarray, classes: np.ndarray) -> Cuts:
+    """Swaps clients until each split has every class that it can: train, then test, the rare first.
+
+    Args:
+        draws, classes: One of each a client.
+    """
+    order = np.argsort(draws)
+    draws, codes = draws[order], np.unique(classes[order], return_inverse=True)[1]
+    splits, swaps = cuts.splits(draws), 0
+    counts = np.zeros((3, codes.max() + 1), int)
+    np.add.at(counts, (splits, codes), 1)
+    for split, yielding in ((0, [1, 2]), (2, [1]), (1, [])):
+        lacking = np.flatnonzero(counts[split] == 0)
+        for code in lacking[np.argsort(counts.sum(0)[lacking], kind="stable")]:
+            is_spare = counts[splits, codes] > 1
+            leaving = np.flatnonzero(is_spare & (splits == split))
+            if not len(leaving):
+                break
+            own = np.flatnonzero(codes == code)
+            coming = [*own[is_spare[own]], *own[np.isin(splits[own], yielding)]]
+            if coming:
+                pair = [leaving[-1], coming[0]]
+                counts[splits[pair], codes[pair]] -= 1
+                splits[pair] = splits[pair[::-1]]
+                counts[splits[pair], codes[pair]] += 1
+                swaps += 1
+    is_moved = splits != cuts.splits(draws)
+    moved = zip(draws[is_moved].tolist(), splits[is_moved].tolist(), strict=True)
+    return dataclasses.replace(cuts, moved=tuple(moved), swaps=swaps)
 
 
 def time_lots(times: np.ndarray) -> np.ndarray:

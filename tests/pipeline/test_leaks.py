@@ -106,6 +106,23 @@ def test_neither_an_id_nor_a_guest_hides_whose_the_label_is(write_table, sides, 
     assert not straddling(sides(path, features, label=BINARY, client=USER)[0], user)
 
 
+@pytest.mark.parametrize("churners", [2, 3])
+def test_each_split_gets_every_class_that_it_can(write_table, sides, rng, churners):
+    user = users(rng)
+    path = write_table(**numbered(user=user, x=rng.normal(size=600), y=user >= 60 - churners))
+    keys = {"features": {"x": "numeric"}, "label": BINARY, "client": USER}
+    splits, manifest = sides(path, **keys, **FINE)
+
+    assert not straddling(splits, user)
+    assert [split.clients for split in manifest.splits.values()] == [48, 6, 6]
+    reached = {split for row, split in splits.items() if user[row - 1] >= 60 - churners}
+    assert reached == {*("train", "test", "validation")[:churners]}
+    assert ("validation split has a single class" in str(manifest.warnings)) == (churners == 2)
+    given = sides(path, split={"by": "client"}, **keys)[1]
+    assert "single class" in str(given.warnings) and not given.splitting.swaps
+    assert held_out.method(given) != held_out.method(manifest)
+
+
 def test_the_clients_share_is_the_adjusted_r_squared(write_table, sides, rng):
     user = rng.permutation(np.arange(60).repeat(np.arange(60) % 29 + 2))[:900]
     y = np.where(rng.random(900) < 0.6, user % 3, rng.integers(3, size=900))

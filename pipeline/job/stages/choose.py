@@ -32,7 +32,8 @@ def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[
     if files_overlap and isinstance(config.client, ClientByFile):
         splitting = splitting.model_copy(update={"clients_overlap": True})
     warnings = [*census.warnings, *_review(config, splitting)]
-    census = dataclasses.replace(census, splitting=splitting, warnings=warnings)
+    classes = [each.labels[2] for each in matched if each.labels]
+    census = dataclasses.replace(census, splitting=splitting, warnings=warnings, classes=classes)
 
     keys = copies.with_few_values(sums.add_up((each.sets.table() for each in matched), "key"))
     others = copies.with_telling_ids(copies.sample_ids(each.ids.table() for each in matched))
@@ -59,8 +60,8 @@ def _choose(config: DataConfig, census: Census, matched: list[Matched]) -> Split
     labels = [each.labels for each in matched if each.labels]
     if not labels:
         return Splitting(by=config.split.by or "example", known_clients=known)
-    spread = sum((own for own, _ in labels), ownership.Spread())
-    classes = sums.add_up((spill.table() for _, spill in labels), "class")
+    spread = sum((own for own, _, _ in labels), ownership.Spread())
+    classes = sums.add_up((spill.table() for _, spill, _ in labels), "class")
     share = spread.share(classes)
     is_called_for = config.split.holds_out and ownership.belongs_to_client(config, share)
     is_possible = ownership.can_hold_out(spread.clients, len(classes))

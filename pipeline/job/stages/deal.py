@@ -12,6 +12,7 @@ from pipeline.job import draws, spills, sums
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.stages.divide import Census
 from pipeline.job.stages.scatter import Scattered
+from pipeline.labels import Label
 from pipeline.manifest import SPLITS, LabelInfo
 from pipeline.partitions.base import Partition
 
@@ -75,7 +76,21 @@ def _review_labels(job: Job, census: Census, scattered: list[Scattered]) -> Deal
         for split, tally in each.labels.items():
             tallies[split].update(tally)
     info = label.describe(tallies)
-    return Dealt(census, info, label.review(info, tallies, census.own_files))
+    warnings = [*label.review(info, tallies, census.own_files), *_single_classes(label, tallies)]
+    return Dealt(census, info, warnings)
+
+
+def _single_classes(label: Label, tallies: dict[str, Counter[str]]) -> Iterator[str]:
+    def count(split: str) -> int:
+        names = pa.array(list(+tallies[split]), pa.string())
+        return len(label.classes(names).unique() if label.is_text else names)
+
+    for split in SPLITS[1:]:
+        if count(split) == 1 < count("train"):
+            yield (
+                f"The {split} split has a single class, so its scores do not show whether a model "
+                "tells classes apart. Hold out more, or change data.split."
+            )
 
 
 def _partition(partition: Partition, seed: int, lines: list[pa.Table]) -> Iterator[pa.Table]:

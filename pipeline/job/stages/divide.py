@@ -34,6 +34,7 @@ class Census:
         paths: The first of each input, by its rank.
         own_files: The splits that the config gives files to.
         buckets: For each split, into how many ranges its shuffled order is cut, and its clients.
+        classes: For each client `key`, its commonest `class`, if the job chose the split.
     """
 
     sources: list[SourceFile]
@@ -47,6 +48,7 @@ class Census:
     warnings: list[str]
     splitting: Splitting = dataclasses.field(default_factory=lambda: Splitting(by="example"))
     buckets: list[int] = dataclasses.field(default_factory=list)
+    classes: list[Spill] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,22 +80,23 @@ def run(job: Job, key: Key, inbox: list[Census | Walked]) -> Iterator[Message]:
 def divide(job: Job, census: Census, loads: list[Load], lots: list[Spill]) -> Iterator[Message]:
     """`lots` are those of `parts.count_lots`."""
     by, examples = census.splitting.by, [part for load in loads for part in load.parts]
-    cuts, sizes = _split(job, by, loads, lots)
+    cuts, sizes = _split(job, census, loads, lots)
+    found = census.splitting.model_copy(update={"swaps": cuts.swaps})
     for place, split in enumerate(SPLITS[1:], 1):
         sizes[place] += sum(part.examples for part in examples if part.split == split)
     record_bytes = sum(p.record_bytes for p in examples) / sum(p.examples for p in examples)
     shard_examples = min(max(job.shard_bytes / record_bytes, 1), _SHARD_EXAMPLES)
     buckets = [min(max(math.ceil(size / shard_examples), 1), MAX_SHARDS) for size in sizes]
-    yield Message(Stage.DEAL, dataclasses.replace(census, buckets=buckets))
+    yield Message(Stage.DEAL, dataclasses.replace(census, splitting=found, buckets=buckets))
     for number, load in enumerate(loads):
         yield Message(Stage.SCATTER, Scattering(load, by, cuts, buckets), (number,))
 
 
 def _split(
-    job: Job, by: str, loads: list[Load], spills: list[Spill]
+    job: Job, census: Census, loads: list[Load], spills: list[Spill]
 ) -> tuple[splitting.Cuts, list[float]]:
     """The cuts between the splits, and about how many of the carved examples each will have."""
-    shares = job.config.split
+    shares, by = job.config.split, census.splitting.by
     total = sum(part.examples for load in loads for part in load.parts if part.is_carved)
     if by == "leave_last_out":  # The walk has taken out what is held out.
         return splitting.Cuts(), [total, 0, 0]
@@ -102,6 +105,11 @@ def _split(
     if by == "client":
         lots, sizes = _lots(sums.add_up((each.table() for each in spills), "lot").sort_by("lot"))
         cuts = splitting.by_client(shares, lots)
+        if census.classes:
+            clients = pa.concat_tables(each.table() for each in census.classes)
+            own = parts.lots(by, job.config.seed, clients)
+            stay = np.isin(own, lots)
+            cuts = splitting.with_every_class(cuts, own[stay], clients["class"].to_numpy()[stay])
         return cuts, np.bincount(cuts.splits(lots), sizes, len(SPLITS)).tolist()
     tables = (load.rows(job.config) for load in loads)
     lazily = (rows["lot"].to_numpy()[rows["split"].to_numpy() == 0] for rows in tables)

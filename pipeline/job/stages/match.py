@@ -31,7 +31,7 @@ class Matched:
     between_splits: copies.Overlap
     between_files: copies.Overlap
     known: int
-    labels: tuple[ownership.Spread, Spill] | None
+    labels: tuple[ownership.Spread, Spill, Spill] | None
 
 
 def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
@@ -57,8 +57,8 @@ def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
         if tables := [each.labels.table() for each in inbox if each.labels]:
             cells = pa.concat_tables(tables)
             cells = cells.filter(pc.is_in(cells["key"], pa.array(keys[stays])))
-            spread, classes = ownership.measure(cells)
-            labels = spread, spill.add_table(classes)
+            spread, classes, commonest = ownership.measure(cells)
+            labels = spread, spill.add_table(classes), spill.add_table(commonest)
         matched = Matched(
             clients,
             [
