@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from launch.report import privacy
 from launch.report.metrics import Metric
-from launch.report.scores import Result, diverged, headline, is_finite
+from launch.report.scores import Result, diverged, headline, is_finite, on_as_many
 
 
 class Gap(NamedTuple):
@@ -20,6 +20,8 @@ def gap(baseline: Result, other: Result) -> Gap | None:
     if found is None or found != headline(other) or diverged(baseline) or diverged(other):
         return None
     split, metric = found
+    if not on_as_many([baseline, other], split):
+        return None
     before, after = baseline[split][metric.key], other[split][metric.key]
     return Gap(split, metric, before, after) if is_finite(before) and is_finite(after) else None
 

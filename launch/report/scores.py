@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from launch.report import privacy
@@ -46,11 +46,21 @@ def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
             metric.heading: [_cell(result, split, metric) for result in results.values()]
             for metric in metrics_among(keys)
         }
+        if rows and not on_as_many(results.values(), split):
+            rows["examples (not the same)"] = [
+                f"{n:,.0f}" if (n := result.get(split, {}).get("examples")) else "-"
+                for result in results.values()
+            ]
         if rows:
             tables.append(ScoreTable(split, list(results), rows | guarantees))
     if guarantees and not tables:
         return [ScoreTable("privacy", list(results), guarantees)]
     return tables
+
+
+def on_as_many(results: Iterable[Result], split: str) -> bool:
+    """Even on one dataset they may not be: personal variables are fitted on part of the rows."""
+    return len({result.get(split, {}).get("examples") for result in results} - {None}) < 2
 
 
 def _cell(result: Result, split: str, metric: Metric) -> str:

@@ -77,7 +77,9 @@ def _standing(series: Sequence[Series]) -> Strips | None:
         return None
     split, metric = found
     score = results[0][split][metric.key]
-    reference = score if series[0].first.mode == "central" and is_finite(score) else None
+    are_same = scores.on_as_many([*results, *(each.result for each in baselines(series))], split)
+    is_central = series[0].first.mode == "central"
+    reference = score if are_same and is_central and is_finite(score) else None
 
     def strip(name: str, colour: str, note: str, value: float, *costs: str) -> Strip:
         change = ""
@@ -106,6 +108,7 @@ def _standing(series: Sequence[Series]) -> Strips | None:
     way = "Higher" if metric.higher_is_better else "Lower"
     examples = results[0][split].get("examples")
     same = f" All are scored on the same {examples:,.0f} examples." if examples else ""
+    same = same if are_same else " They are not all scored on the same examples."
     return Strips(
         f"{split.title()} {metric.title}",
         f"{way} is better.{same * (len(rows) > 1 and len(series[0].held_out) == 1)}",

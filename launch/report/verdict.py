@@ -113,6 +113,14 @@ def cautions(series: Sequence[Series]) -> Iterator[str]:
             yield f"{run.name} diverged: its loss is not finite. Try a lower learning rate."
         elif scores.headline(run.result) is None:
             yield f"{run.name} has no final scores, as its data has no validation or test split."
+    for _, first, each in _pairs(series):
+        results = [first.result or {}, each.result or {}]
+        if (found := scores.headline(results[0])) and not scores.on_as_many(results, found[0]):
+            ours, theirs = (result[found[0]]["examples"] for result in results)
+            yield (
+                f"{first.name} was scored on {ours:,.0f} {found[0]} examples and {each.name} on "
+                f"{theirs:,.0f}, so their scores do not show which is better."
+            )
     yield from _other_models(series)
 
 

@@ -7,6 +7,7 @@ from federated.config import FederatedConfig
 from federated.privacy.scope import not_covered
 from launch.inspection import inspect_dataset
 from launch.report.page import render
+from launch.report.scores import score_tables
 from pipeline.dataset import read_manifest
 from tests.launch.reports import make_run
 
@@ -39,6 +40,17 @@ def test_each_says_which_question_is_answered_and_whether_the_labels_chose(prepa
     privacy = {"noise_multiplier": 1, "clip": 1}
     settings = FederatedConfig(rounds=1, clients_per_round=1, privacy=privacy)
     assert any("split.by" in line for line in not_covered(settings, manifest)) == (not split)
+
+
+def test_scores_on_different_examples_get_no_verdict():
+    runs = [make_run("central", loss=0.5, auc=0.7), make_run("federated", loss=0.3, auc=0.9)]
+    assert "Federating improves" in render(runs) and "the same 100 examples" in render(runs)
+    runs[1].result["test"]["examples"] = 50
+    page = render(runs)
+    assert "Federating improves" not in page and "the same 100 examples" not in page
+    assert "on 100 test examples and federated on 50" in page
+    (table,) = score_tables({run.name: run.result for run in runs})
+    assert table.rows["examples (not the same)"] == ["100", "50"]
 
 
 def test_runs_are_compared_only_on_the_same_rows(prepare):
