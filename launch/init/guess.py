@@ -166,7 +166,7 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
     elif "validation" not in found.splits - set(found.unlabelled):
         data["split"] = Noted({"validation": 0.1}, "taken from train")
     if label_type and "split" in data and found.rows >= _FEWEST_TO_SPLIT:
-        data["split"] = by_time(found, choices, label_type, data["split"])
+        data["split"] = by_time(found, choices, label_type, data["split"], warnings)
     types = {each.type for each in choices.values() if not each.left_out}
     trainers = {}
     if label_type:

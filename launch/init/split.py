@@ -5,6 +5,7 @@ against how much they do once they are shuffled within it. The rows may come in 
 """
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
@@ -26,8 +27,11 @@ _LEAST_TIMED = 0.95
 _CROWD = 10
 #: A class that changes less than this within series, against between them, belongs to the series.
 _LEAST_CHANGE = 0.25
-#: What a column is called that counts time in whole steps.
-_COUNTERS = {"t", "time", "step", "timestep", "tick", "period", "day", "week", "year"}
+#: What a column is called that counts time.
+_COUNTERS = {"t", "time", "timestamp", "seconds", "step", "timestep", "tick", "period"}
+_COUNTERS |= {"day", "week", "year"}
+#: Whole years make fair splits if there are this many, and whole seconds likewise.
+_FEWEST_YEARS, _FEWEST_SECONDS = 5, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +42,9 @@ class Clock:
     explained: float
 
 
-def by_time(found: Survey, choices: dict[str, Choice], label_type: str, shares: Noted) -> Noted:
+def by_time(
+    found: Survey, choices: dict[str, Choice], label_type: str, shares: Noted, warnings: list[str]
+) -> Noted:
     """`shares`, as a split by time if `find_clock` finds one in the sample."""
     times, keys = {}, {}
     categories = [np.array(found.ranks)] if len(found.inputs) > 1 else []
@@ -51,26 +57,55 @@ def by_time(found: Survey, choices: dict[str, Choice], label_type: str, shares: 
         if choice.type == "date":
             if not (choice.note.startswith("is unclear") or {"birth", "dob"} & {*words(name)}):
                 times[name], keys[name] = _seconds(profile, choice.keys.get("format")), choice.keys
-        elif name.lower() in counters and profile.is_whole and np.abs(profile.finite).max() < 1e9:
-            times[name], keys[name] = profile.row_numbers(), {"format": "seconds"}
+        elif name.lower() in counters and profile.is_number and np.abs(profile.finite).max() < 1e9:
+            # Times are cut to whole seconds. Read as days, small fractions stay apart.
+            is_fine = not profile.is_whole and np.abs(profile.finite).max() < _FEWEST_SECONDS
+            times[name] = profile.row_numbers()
+            keys[name] = {"format": "days" if is_fine else "seconds"}
         elif choice.type == "categorical" or (profile.is_whole and profile.counts.mean() >= _CROWD):
             categories.append(profile.codes.astype(np.int64))
     truth, is_number = found.profiles[found.label or ""], label_type == "number"
-    clock = find_clock(
-        times,
-        truth.row_numbers() if is_number else np.where(truth.codes < 0, np.nan, truth.codes),
+    find = functools.partial(
+        find_clock,
+        label=truth.row_numbers() if is_number else np.where(truth.codes < 0, np.nan, truth.codes),
         is_number=is_number,
         client=found.profiles[found.client].codes.astype(np.int64) if found.client else None,
-        categories=categories,
-        counters=[name for name in times if choices[name].type != "date"],
     )
+    plain = [name for name in times if choices[name].type != "date"]
+    clock = find(times, categories=categories, counters=plain)
+    if clock is None and (parts := _calendar(found)):
+        year = parts[0]
+        days = sum(
+            part.row_numbers() * size for part, size in zip(parts, (372, 31, 1), strict=False)
+        )
+        series = [
+            codes for codes in categories if not any(np.array_equal(codes, p.codes) for p in parts)
+        ]
+        clock = find({year.name: np.asarray(days)}, categories=series, counters=[year.name])
+        keys[year.name] = {"format": "seconds"}
+        if clock and len(year.values) < _FEWEST_YEARS:
+            warnings.append(
+                "Neighbours in time give the label away, so a random split will score too well. "
+                f"Join {', '.join(repr(part.name) for part in parts)} into one column of dates, "
+                "and split by it with data.split: {by: time, column: NAME}."
+            )
+            return shares
     if clock is None:
         return shares
     note = f"neighbours in time explain {clock.explained:.0%} of the label"
     return Noted({**shares.value, "by": "time", "column": clock.column, **keys[clock.column]}, note)
 
 
+def _calendar(found: Survey) -> list[Profile]:
+    """The columns of the year, the month and perhaps the day, if a date is spread over them."""
+    whole = {name.lower(): each for name, each in found.profiles.items() if name != found.label}
+    parts = [name for name in ("year", "month", "day") if name in whole and whole[name].is_whole]
+    return [whole[name] for name in parts] if parts[:2] == ["year", "month"] else []
+
+
 def _seconds(profile: Profile, format: str | None) -> np.ndarray:
+    if profile.is_number and not format:  # Unix time, whose unit does not change the order.
+        return profile.row_numbers()
     column = Column(profile.name, "time", format=format)
     distinct = kinds.convert(profile.values, column, kinds.Spelling()).values
     return np.append(distinct.to_numpy(zero_copy_only=False), np.nan)[profile.codes]

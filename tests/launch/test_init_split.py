@@ -96,6 +96,27 @@ def test_init_writes_a_split_that_holds_out_the_future(tmp_path, spelling, clien
     assert [split.examples for split in splits.values()] == [320, 40, 40]
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "step"), [("timestamp", 1.6e9 + 0.5, 60), ("time", 0, 0.5), ("t", 0, 0.001)]
+)
+def test_a_time_with_fractions_is_a_clock(tmp_path, name, start, step):
+    rng, columns = np.random.default_rng(0), {name: start + step * np.arange(400)}
+    columns |= {"x": rng.normal(size=400), "y": rng.normal(size=400).cumsum()}
+    config = guess_config(write(tmp_path / "rows.csv", **columns), label="y").config
+    assert config["data"]["split"].items() >= {"by": "time", "column": name}.items()
+    assert prepare(config, tmp_path / "data").splits["test"].examples == 40
+
+
+@pytest.mark.parametrize("years", [2, 6])
+def test_a_date_in_three_columns_is_split_by_year_or_warned_of(tmp_path, years):
+    days = (np.datetime64("2018-01-01") + np.arange(365 * years)).tolist()
+    columns = {part: [getattr(day, part) for day in days] for part in ("year", "month", "day")}
+    walk = np.random.default_rng(0).normal(size=len(days)).cumsum()
+    guess = guess_config(write(tmp_path / "rows.csv", **columns, y=walk), label="y")
+    assert guess.config["data"]["split"].get("column") == ("year" if years == 6 else None)
+    assert ("Neighbours in time" in str(guess.warnings)) == (years == 2)
+
+
 def test_init_leaves_the_choice_to_the_job_where_time_says_nothing(tmp_path):
     rng, days = np.random.default_rng(0), np.datetime64("2025-01-01") + np.arange(300)
     path = write(tmp_path / "rows.csv", day=days, x=rng.normal(size=300), y=rng.normal(size=300))
