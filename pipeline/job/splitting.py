@@ -131,7 +131,7 @@ def by_time(shares: SplitShares, rows: int, lots: Lots) -> tuple[Cuts, list[floa
         cuts.append(latest)
         sizes.append(left - stay)
         left = stay
-    return Cuts(*reversed(cuts)), [left, *reversed(sizes)]
+    return Cuts(cuts[1], cuts[0]), [left, *reversed(sizes)]
 
 
 def _select(lots: Lots, place: int, low: int, high: int) -> tuple[int, int, int]:
