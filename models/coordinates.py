@@ -64,7 +64,7 @@ class Coordinates:
 
 
 def _shape(info: FeatureInfo) -> tuple[int, ...]:
-    return info.shape or (len(info.means or [0]) + info.has_flag,)
+    return info.shape or (len(info.means or [0]) + info.overall_columns + info.has_flag,)
 
 
 def with_slopes(function: Callable[[Any], Any], points: Any) -> tuple[Any, Any]:

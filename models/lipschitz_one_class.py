@@ -90,6 +90,9 @@ def _box(manifest: Manifest, coordinates: Coordinates, extent: float) -> np.ndar
             side[:, : len(bounds.low)] *= np.where(reach + 1 > extent, 2 * reach / extent, 1).clip(
                 1
             )
+        if overall := manifest.features[name].overall:
+            start = len(manifest.features[name].means or [0])
+            side[:, start : start + len(overall.components)] = [[-overall.limit], [overall.limit]]
         sides.append(side)
     is_unit = coordinates.is_pixel | coordinates.is_flag
     return np.where(is_unit, [[0], [1]], np.hstack(sides)).astype(np.float32)

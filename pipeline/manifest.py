@@ -52,6 +52,18 @@ class Outliers(_Entry):
     high: list[float]
 
 
+class Overall(_Entry):
+    """One more column for each of `components`: (x - mean) / std, clipped to ±`limit`.
+
+    A number, its logarithm, or a date's trend is component 0.
+    """
+
+    components: list[int]
+    mean: list[float]
+    std: list[float]
+    limit: float
+
+
 def _with_given(found: Statistics, mean: float | None, std: float | None) -> Statistics:
     return found if std is None else found.model_copy(update={"mean": mean, "std": std})
 
@@ -68,6 +80,7 @@ class FeatureInfo(_Entry):
         log_statistics: With the scale `log`: those of sign(x) log(1 + |x|).
         inliers: Where train has outliers, the statistics of its other values, or of their logs.
         outliers: What a model gets in place of a value that is far from train's.
+        overall: Where train has outliers, a second scaling, which keeps them apart.
         dtype: For `numeric` and `vector`, where float32 would blur the values.
         boundaries: For a number in buckets: the greatest value of each but the last.
         vocabulary: For `categorical`, `multi` and `text`: commonest first, ties by value.
@@ -97,6 +110,7 @@ class FeatureInfo(_Entry):
     log_statistics: Statistics | None = None
     inliers: Statistics | None = None
     outliers: Outliers | None = None
+    overall: Overall | None = None
     dtype: Literal["float64"] | None = None
     boundaries: list[float] | None = None
     vocabulary: list[str] | None = None
@@ -122,6 +136,10 @@ class FeatureInfo(_Entry):
     @property
     def has_flag(self) -> bool:
         return bool(self.missing) if self.missing_flag is None else self.missing_flag
+
+    @property
+    def overall_columns(self) -> int:
+        return len(self.overall.components) if self.overall else 0
 
     @property
     def scaling(self) -> Statistics:

@@ -20,7 +20,7 @@ from pipeline.manifest import Manifest
 
 _MOST_LINES = 10
 #: Fields of a feature that have a column of their own, or that only a model needs.
-_UNSHOWN = {"type", "missing", "log_statistics", "stds", "inliers", "outliers"}
+_UNSHOWN = {"type", "missing", "log_statistics", "stds", "inliers", "outliers", "overall"}
 
 
 @dataclasses.dataclass(frozen=True)
