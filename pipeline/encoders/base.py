@@ -9,7 +9,7 @@ from typing import Any, Self
 import tensorflow as tf
 
 from pipeline import float64
-from pipeline.manifest import Outliers, Statistics
+from pipeline.manifest import Outliers, Overall, Statistics
 
 #: What stands for a missing value once a record is parsed, by the type it is stored as.
 MISSING = {tf.float32: math.nan, tf.float64: math.nan, tf.int64: tf.int64.min, tf.string: b""}
@@ -93,18 +93,26 @@ class Scaler:
     mean: float | list[float]
     std: float | list[float]
     outliers: Outliers | None = None
+    overall: Overall | None = None
 
     @classmethod
-    def of(cls, statistics: Statistics, outliers: Outliers | None = None) -> Self:
-        return cls(statistics.mean, scale_of(statistics), outliers)
+    def of(
+        cls, by: Statistics, outliers: Outliers | None = None, overall: Overall | None = None
+    ) -> Self:
+        return cls(by.mean, scale_of(by), outliers, overall)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        """From a column a component to the same, followed by any columns of `overall`."""
         # In float64, because a timestamp's spread can vanish in float32 beside its size.
         wide = functools.partial(tf.constant, dtype=tf.float64)
-        scaled = (tf.cast(values, tf.float64) - wide(self.mean)) / wide(self.std)
+        values = tf.cast(values, tf.float64)
+        scaled = (values - wide(self.mean)) / wide(self.std)
         if bounds := self.outliers:
             inside = tf.where(scaled < wide(bounds.below), wide(bounds.low), scaled)
             scaled = tf.where(scaled > wide(bounds.above), wide(bounds.high), inside)
+        if by := self.overall:
+            again = (tf.gather(values, by.components, axis=1) - wide(by.mean)) / wide(by.std)
+            scaled = tf.concat([scaled, tf.clip_by_value(again, -by.limit, by.limit)], axis=1)
         return tf.cast(scaled, tf.float32)
 
     def describe(self) -> dict[str, Any]:
@@ -112,6 +120,8 @@ class Scaler:
         if self.outliers:
             is_vector = isinstance(self.mean, list)
             found["outliers"] = {key: z if is_vector else z[0] for key, z in self.outliers}
+        if self.overall:
+            found["overall"] = self.overall.model_dump()
         return found
 
 

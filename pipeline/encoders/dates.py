@@ -18,13 +18,14 @@ class DateEncoder(base.Encoder):
     def __init__(self, info: FeatureInfo) -> None:
         assert info.parts
         self._parts, self._flag = info.parts, info.has_flag
-        self._scaler = base.Scaler.of(info.scaling, info.outliers)
-        self.spec = tf.TensorSpec([sum(_WIDTHS[p] for p in info.parts) + self._flag], tf.float32)
+        self._scaler = base.Scaler.of(info.scaling, info.outliers, info.overall)
+        width = sum(_WIDTHS[p] for p in info.parts) + info.overall_columns + self._flag
+        self.spec = tf.TensorSpec([width], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         places = _calendar(values)
         columns = [
-            self._scaler(values)[:, None]
+            self._scaler(values[:, None])
             if part == "trend"
             else tf.one_hot(places[part], _WIDTHS[part])
             for part in self._parts

@@ -22,14 +22,13 @@ class NumberEncoder(Encoder):
 
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
-        self._scaler = base.Scaler.of(info.scaling, info.outliers)
+        self._scaler = base.Scaler.of(info.scaling, info.outliers, info.overall)
         self.stored, self.takes_float64 = _stored(info), bool(info.dtype)
-        self.spec = tf.TensorSpec([2 if info.has_flag else 1], tf.float32)
+        self.spec = tf.TensorSpec([1 + info.overall_columns + info.has_flag], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        missing = base.is_missing(values)
-        scaled = tf.where(missing, 0.0, self._scale(values))
-        return tf.stack([scaled, tf.cast(missing, tf.float32)][: self.spec.shape[0]], axis=-1)
+        scaled = self._scale(values[:, None])
+        return base.with_gaps(scaled, base.is_missing(values), flag=self._info.has_flag)
 
     def describe(self) -> dict[str, Any]:
         scale = self._info.scale or "standard"
@@ -70,13 +69,13 @@ class VectorEncoder(Encoder):
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
         stds = [std or 1.0 for std in info.stds or []]
-        self._scaler = base.Scaler(info.means or [], stds, info.outliers)
+        self._scaler = base.Scaler(info.means or [], stds, info.outliers, info.overall)
         self.takes_float64 = bool(info.dtype)
         length = len(info.means or [])
         self.stored = tf.io.FixedLenFeature(
             [length], tf.float32, [base.MISSING[tf.float32]] * length
         )
-        self.spec = tf.TensorSpec([length + info.has_flag], tf.float32)
+        self.spec = tf.TensorSpec([length + info.overall_columns + info.has_flag], tf.float32)
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         missing = base.is_missing(values[:, 0])

@@ -68,6 +68,17 @@ def sentences(manifest: Manifest) -> Iterator[str]:
                 f"({_share(train.unknown, train.values)}) are outside the vocabulary of "
                 f"{len(info.vocabulary or ()):,}, and share one id. See min_count and max_size."
             )
+    for name, info in (manifest.as_prepared or manifest).features.items():
+        if not info.overall:
+            continue
+        found = f"train has outliers in {info.overall_columns:,} of its components"
+        if info.statistics and info.inliers:
+            total = info.statistics.count
+            found = f"outliers are {total - info.inliers.count:,} of train's {total:,} values"
+        how = "twice: scaled by the other values with the outliers clipped, and scaled by all"
+        if manifest.features[name].overall != info.overall:
+            how = "scaled as in the warm start's source, which may clip them"
+        yield f"'{name}': {found}. A model gets it {how}."
     for counter, what in _OF_QUESTIONS.items():
         if count := manifest.counters.get(counter):
             yield f"{what}: {count:,}."

@@ -1,8 +1,10 @@
 """What scaling needs to know of some columns of numbers: their outliers, and their precision.
 
 An outlier lies beyond an empty stretch that is many times the range of all the nearer values. The
-heavier their tail, the longer that stretch must be, so rare and heavy-tailed values are kept. No
-rule here knows a column's unit or offset.
+heavier their tail, the longer that stretch must be, so rare and heavy-tailed values are kept. With
+no such stretch, far values are outliers if they would flatten the rest. Only the label could tell
+junk from real values, so a model also gets such a column scaled by all of them. No rule here knows
+a column's unit or offset.
 """
 
 import dataclasses
@@ -15,14 +17,18 @@ import pyarrow as pa
 
 from pipeline import float64
 from pipeline.features.moments import Moments
-from pipeline.manifest import Outliers
+from pipeline.manifest import Outliers, Overall
 
 #: The empty stretch before an outlier, in ranges of the inliers, for light tails and for heavy.
 _LEAST_GAP, _MOST_GAP = 5, 200
 #: Where train has no outlier, a value must be this many times further out, so models extrapolate.
 _UNSEEN = 10
-#: More than this share of the rows are outliers only if they repeat a few values, as markers do.
-_FEW, _MARKERS = 0.01, 3
+#: More than this share of the rows must lie further out to be outliers.
+_FEW = 0.01
+#: Far values flatten the rest if they make the standard deviation this many times greater.
+_FLATTENED = 30
+#: Scaled by all values, a few outliers stay within this of 0, lest one huge value upset SGD.
+_REACH = 32
 #: For a public mean and std, which may be rough, and must leave nothing to the data.
 _GIVEN = {"below": -1000.0, "above": 1000.0, "low": -10.0, "high": 10.0}
 #: The encoder may round a constant's logarithm otherwise than NumPy does.
@@ -48,7 +54,7 @@ class Spread:
         inliers = Moments(**dataclasses.asdict(whole))
         errors = np.zeros((len(columns), 0)) if rounded is None else np.square(rows - rounded).T
         rounding = errors.sum(axis=1)
-        for column, kept in _with_outliers(columns):
+        for column, kept in _with_outliers(columns, whole.centre_and_spread()[1]):
             for key, (value,) in vars(Moments.of(columns[column, kept, None])).items():
                 getattr(inliers, key)[column] = value
             rounding[column] = 0 if rounded is None else errors[column, kept].sum()
@@ -76,7 +82,21 @@ class Spread:
         return {
             "inliers": self.inliers.statistics(0) if has_outliers else None,
             "outliers": Outliers(**{key: z[:1] for key, z in self.outliers(is_given=is_given)}),
+            "overall": None if is_given else self.overall(columns=1),
         }
+
+    def overall(self, columns: int | None = None) -> Overall | None:
+        """For those of the first `columns` that have outliers."""
+        (far,) = np.nonzero((self.inliers.count < self.whole.count)[:columns])
+        if not far.size:
+            return None
+        mean, std = (x[far] for x in self.whole.centre_and_spread())
+        reach = np.maximum(self.whole.max[far] - mean, mean - self.whole.min[far]) / std
+        # Many outliers are a heavy tail, which a model would be slow to fit if it were shrunk.
+        are_few = self.inliers.count[far] > (1 - _FEW) * self.whole.count[far]
+        shrink = np.where(are_few, 2 ** np.ceil(np.log2(np.maximum(reach / _REACH, 1))), 1)
+        limit = 2 ** np.ceil(np.log2(2 * max(_REACH, *reach / shrink)))
+        return Overall(components=far.tolist(), mean=mean, std=std * shrink, limit=limit)
 
     def outliers(self, *, is_given: bool) -> Outliers:
         """All four bounds are coarse, lest an export tell a client's extreme value."""
@@ -87,16 +107,17 @@ class Spread:
             (x - mean) / np.where(std, std, 1)
             for x in (self.inliers.min, self.inliers.max, self.whole.min, self.whole.max)
         )
-        gap = _gap(high - low)
+        gap = _UNSEEN * _gap(high - low)
 
-        def fence(edge: np.ndarray, extreme: np.ndarray) -> np.ndarray:
-            bound = edge + np.where(extreme > edge + gap, gap, _UNSEEN * gap)
-            return np.where(std, 2 ** np.floor(np.log2(np.maximum(bound, 1))), _CONSTANT_FENCE)
+        def side(edge: np.ndarray, extreme: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            # Near enough not to upset training, and still outside all that is ordinary. An
+            # irrational margin keeps a column of two values from landing on a whole number.
+            stand_in = np.ceil(edge + np.sqrt(2))
+            fence = 2 ** np.floor(np.log2(np.maximum(edge + gap, 1)))
+            fence = np.where(extreme > edge, stand_in, fence)
+            return np.where(std, fence, _CONSTANT_FENCE), stand_in
 
-        # Near enough not to upset training, and still outside all that is ordinary. An irrational
-        # margin keeps a column of two values from landing on a whole number.
-        below, above = -fence(-low, -least), fence(high, most)
-        low, high = np.floor(low - np.sqrt(2)), np.ceil(high + np.sqrt(2))
+        (below, low), (above, high) = np.negative(side(-low, -least)), side(high, most)
         return Outliers(below=below, above=above, low=low, high=high)
 
 
@@ -164,7 +185,7 @@ def _gap(span: Any) -> Any:
     return span * np.clip(span**2 / 8, _LEAST_GAP, _MOST_GAP)
 
 
-def _with_outliers(columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def _with_outliers(columns: np.ndarray, stds: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """Each column that has outliers, and which of its values are inliers."""
     count = columns.shape[1]
     if count < 3:
@@ -178,21 +199,46 @@ def _with_outliers(columns: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         quarter = np.diff(ordered[:, [count // 4, middle, -1 - count // 4]]).min(axis=1)[:, None]
         sides = (ordered[:, middle:], -ordered[:, middle::-1])
         gaps = [np.diff(x) > _LEAST_GAP * np.maximum(x[:, :-1] - x[:, :1], quarter) for x in sides]
-    for column in np.flatnonzero(gaps[0].any(axis=1) | gaps[1].any(axis=1)).tolist():
-        distances = np.abs(columns[column] - np.float64(ordered[column, middle]))
-        ranked = np.sort(distances)
-        near, far = ranked[middle:-1], ranked[middle + 1 :]
-        for reach in near[(far > _LEAST_GAP * near) & (near > 0)]:
-            if _stand_apart(columns[column], kept := distances <= reach, ranked):
-                yield column, kept
-                break
+        # The inliers take in the middle half, so their std is over a third of its range.
+        may_be_flat = stds > _FLATTENED / 3 * (ordered[:, -1 - count // 4] - ordered[:, count // 4])
+    has_gap = gaps[0].any(axis=1) | gaps[1].any(axis=1)
+    for column in np.flatnonzero(has_gap | may_be_flat).tolist():
+        rising = ordered[column].astype(np.float64)
+        inliers = _before_gap(rising) if has_gap[column] else rising
+        inliers = _unflattened(inliers)
+        if len(inliers) < count:
+            yield column, (columns[column] >= inliers[0]) & (columns[column] <= inliers[-1])
+
+
+def _before_gap(rising: np.ndarray) -> np.ndarray:
+    """The values on this side of the nearest empty stretch that is long enough, or else all."""
+    middle = len(rising) // 2
+    distances = np.abs(rising - rising[middle])
+    ranked = np.sort(distances)
+    near, far = ranked[middle:-1], ranked[middle + 1 :]
+    for reach in near[(far > _LEAST_GAP * near) & (near > 0)]:
+        if _stand_apart(rising, kept := distances <= reach, ranked):
+            return rising[kept]
+    return rising
+
+
+def _unflattened(rising: np.ndarray) -> np.ndarray:
+    """The values within Tukey's far fences, drawn from deciles, if the others flatten them."""
+    median = rising[len(rising) // 2]
+    others = rising[rising != median]  # Or a rare feature's deciles would both be its usual value.
+    if not (tenth := len(others) // 10):
+        return rising
+    low, high = min(others[tenth], median), max(others[-1 - tenth], median)
+    width = 3 * (high - low)
+    bulk = rising[rising.searchsorted(low - width) : rising.searchsorted(high + width, "right")]
+    return bulk if len(bulk) < len(rising) and rising.std() > _FLATTENED * bulk.std() else rising
 
 
 def _stand_apart(values: np.ndarray, kept: np.ndarray, distances: np.ndarray) -> bool:
     """`distances` are those from the median, in rising order."""
-    near, far = values[kept].astype(np.float64), values[~kept]
+    near, far = values[kept], values[~kept]
     share, span, std = len(far) / len(values), np.ptp(near), near.std()
-    if not std or (share > _FEW and len(np.unique(far)) > _MARKERS):
+    if not std:
         return False
     # In a small sample, a heavy tail shows sooner against the median than against the std.
     others = distances[np.searchsorted(distances, 0, "right") : len(near)]

@@ -71,6 +71,7 @@ class Vector(Feature):
             "means": means,
             "stds": stds,
             "outliers": None if self.scale == "none" else found.outliers(is_given=bool(self.std)),
+            "overall": None if self.scale == "none" or self.std else found.overall(),
             "dtype": "float64" if is_wide else None,
             "missing_flag": self.missing_flag,
         }

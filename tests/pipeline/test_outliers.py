@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from launch.inspection.rows import read_rows
+from models.coordinates import Coordinates
 from pipeline import dataset
+from pipeline.features import cuts
 from pipeline.features.provenance import taken_from_train
 from pipeline.reader import Reader
+from training.control import encodings, rescaling
 
 ROWS = 1200
 WHOLE = {"split": {"validation": 0, "test": 0}}
@@ -20,9 +23,7 @@ FAMILIES = {
     "student": lambda rng, n: rng.standard_t(2, n),
     "rare": lambda rng, n: (np.arange(n) % 600 == 7) * rng.lognormal(3, 1, n),
     "flag": lambda rng, n: (np.arange(n) % 2).astype(float),
-    "two_modes": lambda rng, n: (
-        rng.normal(size=n) + (rng.random(n) < 0.2) * rng.normal(1e4, 1e3, n)
-    ),
+    "two_modes": lambda rng, n: rng.normal(size=n) + (rng.random(n) < 0.2) * rng.normal(99, 9, n),
 }
 
 
@@ -54,7 +55,7 @@ def test_rare_and_heavy_tailed_numbers_are_only_standardized(write_table, prepar
         assert data.examples(split)[0].keys() == {"row", *columns}
         for name, x in columns.items():
             expected = standard(x, values["train"][name])
-            np.testing.assert_allclose(found[name][:, 0], expected, 1e-4, 1e-4, err_msg=name)
+            np.testing.assert_allclose(found[name], expected[:, None], 1e-4, 1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize("shard_bytes", [None, 40_000])
@@ -83,6 +84,66 @@ def test_outliers_flatten_nothing_and_stay_small(write_table, prepare_data, shar
             assert 1 < np.sign(value) * own - (np.sign(value) * z[count:]).max() < 3, name
     np.testing.assert_allclose(found["vector"][:, 1], standard(x), atol=1e-5)
     assert data.manifest.features["numeric"].statistics.max == np.float32(999999999)
+
+
+def far_values(rng):
+    """For each case, the ordinary values and the far ones, which may be real or junk."""
+    ages = rng.integers(18, 90, ROWS)
+    return {
+        "wholesale": (rng.uniform(1, 100, ROWS), rng.uniform(5000, 20000, 11)),
+        "plans": (rng.choice([1, 2, 5, 10], ROWS), np.repeat([1000, 5000], 24)),
+        "ladder": (ages, [400, 2000, 1e4, 5e4, 3e5, 2e6, 1e7, 1e8]),
+        "gapless": (ages, -np.geomspace(400, 1e8, 40)),
+        "varied": (ages, rng.uniform(1e8, 1e9, 36)),
+        "many": (ages, rng.uniform(1e8, 1e9, 300)),
+        "one": (ages, [1e30]),
+    }
+
+
+@pytest.mark.parametrize("kind", ["numeric", "vector"])
+def test_a_model_can_read_both_the_ordinary_values_and_the_far(write_table, prepare_data, kind):
+    cases = far_values(np.random.default_rng(0))
+    values = {name: np.append(far, near[len(far) :]) for name, (near, far) in cases.items()}
+    written = {name: cells(np.stack([x, np.arange(ROWS)], 1)) for name, x in values.items()}
+    written = {name: [*x, ""] for name, x in (written if kind == "vector" else values).items()}
+    features = {"row": "integer"} | dict.fromkeys(cases, kind)
+    data = prepare_data([write_table(row=range(ROWS + 1), **written)], features=features, **WHOLE)
+    found, said = encoded(data), list(cuts.sentences(data.manifest))
+    assert len(said) == len(cases)
+    for (name, x), sentence in zip(values.items(), said, strict=True):
+        count, (*z, missing) = len(cases[name][1]), found[name]
+        near, *_, overall, flag = np.transpose(z)
+        np.testing.assert_allclose(near[count:], standard(x[count:]), atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(standard(overall), standard(x), atol=1e-3, err_msg=name)
+        assert np.abs(near).max() <= 4 and not flag.any()
+        reach = np.abs(overall).max()
+        assert 16 < reach <= 32 if name in ("one", "ladder") else np.isclose(overall.std(), 1)
+        assert missing.tolist() == [0] * (2 + (kind == "vector")) + [1]
+        assert Coordinates(data.manifest.features).shapes[name] == missing.shape
+        counted = f"{count} of train's 1,200" if kind == "numeric" else "1 of its components"
+        assert sentence.startswith(f"'{name}'") and counted in sentence
+
+
+def test_a_public_scale_keeps_its_one_column(write_table, prepare_data):
+    features = {"row": "integer", "x": {"type": "numeric", "mean": 0, "std": 50}}
+    path = write_table(row=range(100), x=[1e9, *range(99)])
+    assert encoded(prepare_data([path], features=features, **WHOLE))["x"].shape == (100, 1)
+
+
+def test_a_warm_start_has_the_columns_of_its_source(write_table, prepare_data):
+    near, far = far_values(np.random.default_rng(0))["wholesale"]
+    clean, mixed = (
+        prepare_data([write_table(x=x)], features={"x": "numeric"}, **WHOLE).manifest
+        for x in (near, np.append(near, far))
+    )
+    bare = mixed.features["x"].model_copy(update=dict.fromkeys(["inliers", "outliers", "overall"]))
+    released = mixed.model_copy(update={"features": {"x": bare}})
+    for own, source in ((clean, mixed), (mixed, clean), (mixed, released)):
+        run = rescaling._rescaled(own, source, [])
+        assert run.features["x"].overall == source.features["x"].overall
+        assert not encodings.rescaled(source, run)
+    # Its one column held the far values, and still does.
+    assert run.features["x"].outliers.above[0] > standard(np.append(near, far)).max()
 
 
 def test_an_outlier_that_train_lacks_stays_small(write_table, prepare_data):

@@ -62,7 +62,10 @@ def rescaled(old: Manifest, new: Manifest) -> list[str]:
     found = []
     for name, before, after in _pairs(old, new):
         a, b = (np.array(scaling(info) if info else ()) for info in (before, after))
-        if a.size and b.size and (a.shape != b.shape or (a != b)[:, a[1] > 0].any()):
+        if not (a.size and b.size):
+            continue
+        is_same = getattr(before, "overall", None) == getattr(after, "overall", None)
+        if not is_same or a.shape != b.shape or (a != b)[:, a[1] > 0].any():
             found.append(name)
     return found
 

@@ -64,16 +64,27 @@ def _feature(own: FeatureInfo, source: FeatureInfo) -> FeatureInfo:
         return own
     # Of a constant, the source has learnt nothing.
     to_mean, to_std = np.where(to_std > 0, [to_mean, to_std], [mean, std])
+    far = {key: np.array(z) for key, z in own.outliers or ()}
+    if by := own.overall:
+        # A source of one column whose scale is nearer to that of all values has learnt from them.
+        twice = source.overall.components if source.overall else []
+        for k, all_mean, all_std in zip(by.components, by.mean, by.std, strict=True):
+            if k not in twice and to_std[k] ** 2 > std[k] * all_std:
+                for key, z in far.items():
+                    edge = all_mean + np.sign(z[k]) * by.limit * all_std
+                    far[key][k] = (edge - to_mean[k]) / to_std[k]
+                mean[k], std[k] = to_mean[k], to_std[k]
     if not _are_near(mean, std, to_mean, to_std):
         return own
     update: dict[str, Any] = {"means": to_mean.tolist(), "stds": to_std.tolist()}
     if not own.means:
         update = {"mean": to_mean.item(), "std": to_std.item()}
-    if own.outliers:
+    update["overall"] = source.overall  # The weights have a place for just these columns.
+    if far:
         # Whatever either dataset takes for ordinary is no outlier.
         unit = np.where(to_std, to_std, 1)
         shift, stretch = (mean - to_mean) / unit, np.where(std, std, unit) / unit
-        bounds = {key: shift + stretch * np.array(z) for key, z in own.outliers}
+        bounds = {key: shift + stretch * z for key, z in far.items()}
         for key, z in source.outliers or ():
             bounds[key] = (np.minimum if key in ("below", "low") else np.maximum)(bounds[key], z)
         update["outliers"] = Outliers(**bounds)

@@ -181,9 +181,11 @@ def test_tflite_answers_as_predict_does_and_its_description_is_whole(case, tmp_p
         each, x = about["inputs"][name], np.array([row[name] for row in case.typed], float)
         how, x = each["encoded"], x.reshape(NEW_ROWS, -1)
         z = np.sign(x) * np.log1p(abs(x)) if how.get("scale") == "log" else x
+        by = how.get("overall", {"components": [], "mean": 0, "std": 1, "limit": 0})
+        again = ((z[:, by["components"]] - by["mean"]) / by["std"]).clip(-by["limit"], by["limit"])
         z, far = (z - how["mean"]) / how["std"], how["outliers"]
         z = np.select([z < far["below"], z > far["above"]], [far["low"], far["high"]], z)
-        z = np.where(np.isin(x, each["missing"]), 0, z)
+        z = np.where(np.isin(x[:, :1], each["missing"]), 0, np.hstack([z, again]))
         np.testing.assert_allclose(encoded[name][:, : z.shape[1]], z, atol=1e-5, err_msg=name)
 
 
