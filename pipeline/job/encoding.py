@@ -51,6 +51,9 @@ def estimate_bytes(examples: pa.StructArray) -> int:
             total += 0 if pa.types.is_primitive(column.type) else len(column) * _ITEM_OVERHEAD
         if pa.types.is_primitive(column.type):
             total += len(column) * 4
+        elif pa.types.is_dictionary(column.type):
+            sizes = pc.binary_length(column.dictionary).take(column.indices)
+            total += pc.sum(sizes, min_count=0).as_py()
         else:
             total += pc.sum(pc.binary_length(column), min_count=0).as_py()
     return total
@@ -113,6 +116,9 @@ def _fill_in_footers(data: np.ndarray, bounds: np.ndarray) -> None:
 
 def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Values, and each row's place among them. Repeats are left out where they are likely."""
+    if pa.types.is_dictionary(column.type):
+        values = pa.concat_arrays([column.dictionary, pa.nulls(1, column.type.value_type)])
+        return values, column.indices.fill_null(len(values) - 1).to_numpy()
     if not _is_short(column):
         return column, np.arange(len(column))
     is_float = column.type == pa.float32()  # Compared as bits, so that -0.0 is not 0.0.

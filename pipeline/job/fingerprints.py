@@ -27,6 +27,9 @@ def of(column: pa.Array) -> np.ndarray:
         words = column.fill_null(0).to_numpy().astype(np.uint64)
     elif pa.types.is_nested(column.type):
         words = _of_lists(column)
+    elif pa.types.is_dictionary(column.type):
+        known = np.append(_of_bytes(column.dictionary), np.uint64(0))
+        words = known[column.indices.fill_null(-1).to_numpy()]
     elif column.nbytes > _SHORT_BYTES * len(column):
         words = _of_bytes(column)
     else:  # Short values repeat.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.data_config import DataConfig
-from pipeline.job import draws, encoding, splitting
+from pipeline.job import dictionaries, draws, encoding, splitting
 from pipeline.job.spills import Spill, SpillWriter
 from pipeline.manifest import SPLITS
 
@@ -55,7 +55,7 @@ def read(parts: Iterable[Part]) -> pa.Table:
             new["rank"] = np.full(len(table), part.rank, np.uint64)
             new["number"] = part.first + table["number"].to_numpy()
         tables.append(with_columns(table, new))
-    return pa.concat_tables(tables).combine_chunks()
+    return dictionaries.concatenated(tables)
 
 
 def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.ChunkedArray]) -> pa.Table:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import IO, Annotated
 
+import numpy as np
 import pydantic
 
 from pipeline import storage
@@ -96,7 +97,7 @@ class Text:
         text = self._decode(block)
         self._is_changed |= text != block[mark:]
         self._unchanged += 0 if self._is_changed else len(text)
-        self._lines += text.count(b"\n")
+        self._lines += np.count_nonzero(np.frombuffer(text, np.uint8) == 10)
         self._ready += text
 
     def _decode(self, block: bytes) -> bytes:

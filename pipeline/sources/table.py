@@ -22,7 +22,7 @@ from pipeline.sources.kinds import images
 #: What the config leaves open is settled by this many values, however the files are cut.
 SAMPLE_VALUES = 10_000
 
-_SAMPLE_BYTES, _GLANCE_BYTES = 1 << 20, 1 << 16
+_SAMPLE_BYTES, _GLANCE_BYTES = 1 << 18, 1 << 16
 _MOST_SAMPLED = 32
 
 _T = TypeVar("_T")

@@ -294,3 +294,16 @@ def test_two_spellings_of_one_numeric_label_are_pointed_out(write_table, prepare
     path = write_table(row=range(40), y=["0", "1", "1.0", "2"] * 10)
     warnings = prepare_data([path], label={"column": "y", "type": "class"}).manifest.warnings
     assert sum("'1' and '1.0'" in text and "data.label.map" in text for text in warnings) == 1
+
+
+def test_a_category_may_have_few_values_in_some_pieces_and_many_in_others(
+    write_table, prepare_data
+):
+    kinds = ["a", "", "b"] * 400 + [f"k{n}" for n in range(1200)]
+    path = write_table(row=range(len(kinds)), kind=kinds, few=["x", "y"] * 1200)
+    keys = {"features": {"row": "integer", "kind": "categorical", "few": "categorical"}}
+    whole = prepare_data(path, shard_bytes=20_000, **keys)
+    assert [each.get("kind", b"").decode() for _, each in sorted(whole.by_row().items())] == kinds
+    for size in (1500, 6000):
+        cut = prepare_data(path, piece_bytes=size, shard_bytes=20_000, **keys)
+        assert (cut.contents(), cut.manifest) == (whole.contents(), whole.manifest)

@@ -1,5 +1,6 @@
 """One task an input: takes its checksum, and cuts it into pieces."""
 
+import concurrent.futures
 import dataclasses
 from collections.abc import Iterator
 
@@ -30,8 +31,10 @@ def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
     (origin,) = inbox
     input, scratch = origin.input, job.layout.scratch("cut", *key, "")
     dialect = None
-    for number, piece in enumerate(job.table.cut(input, scratch)):
-        dialect = job.table.dialect_of(piece)
-        yield Message(Stage.READ, (origin, piece), (input.rank, number))
-    files = [fingerprint(path).model_copy(update={"dialect": dialect}) for path in input.paths]
+    with concurrent.futures.ThreadPoolExecutor(1) as beside:  # A lone input leaves cores idle.
+        found = beside.map(fingerprint, input.paths)
+        for number, piece in enumerate(job.table.cut(input, scratch)):
+            dialect = job.table.dialect_of(piece)
+            yield Message(Stage.READ, (origin, piece), (input.rank, number))
+        files = [file.model_copy(update={"dialect": dialect}) for file in found]
     yield Message(Stage.PLAN, Fingerprint(input, files, tuple(map(start_of, files))))

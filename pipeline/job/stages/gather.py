@@ -15,7 +15,7 @@ from pipeline.features.categorical import Categorical
 from pipeline.features.date import Date
 from pipeline.features.numbers import Numeric
 from pipeline.features.sequence import Sequence
-from pipeline.job import client_ids, draws, encoding, layout, spills
+from pipeline.job import client_ids, dictionaries, draws, encoding, layout, spills
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill, SpillWriter
 from pipeline.job.stages import scatter
@@ -114,7 +114,7 @@ def _narrowed(config: DataConfig, examples: pa.StructArray) -> pa.StructArray:
 def _shuffled(fragments: list[Spill]) -> tuple[pa.StructArray, np.ndarray]:
     """The examples in order, and their clients' keys where the data has clients."""
     # The fragments and their rows come in the sources' order, which settles any tie.
-    rows = pa.concat_tables(fragment.table() for fragment in fragments)
+    rows = dictionaries.concatenated(fragment.table() for fragment in fragments)
     order = draws.order(rows["order"].to_numpy())
     return rows["example"].combine_chunks().take(order), rows["key"].take(order).to_numpy()
 

@@ -101,7 +101,10 @@ def _contents(job: Job, rows: pa.Table, keys: np.ndarray) -> dict[str, np.ndarra
     names = _id_features(job)
     others = [examples.field(name) for name in sorted(config.features.keys() - names)]
     times = [rows[name].chunk(0) for name in ("split_time", "time") if name in rows.column_names]
-    is_detailed = _are_detailed(others, len(rows))
+    measured = (
+        n for n in config.features.keys() - names if config.features[n].type != "categorical"
+    )
+    is_detailed = _are_detailed(list(map(examples.field, measured)), len(rows))
     if config.label and not config.label.is_text:
         # A measurement is seldom equal by chance, unlike a class, a count or a rating in halves.
         numbers = examples.field(config.label.column).to_numpy()

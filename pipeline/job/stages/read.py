@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pipeline import counters
 from pipeline.data_config import DataConfig
-from pipeline.job import example_weights, parts, spills
+from pipeline.job import dictionaries, example_weights, parts, spills
 from pipeline.job.messages import Count, Job, Key, Message, Stage
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.spills import Spill
@@ -122,6 +122,9 @@ def _clients(config: DataConfig, batch: Batch, origin: Origin) -> pa.Array:
 def _table(config: DataConfig, batch: Batch, origin: Origin) -> pa.Table:
     label, columns = config.label, batch.columns
     fields = {n: config.features[n].store(columns[c]) for n, c in config.feature_columns().items()}
+    for name, feature in () if config.goes_by_client else config.features.items():
+        if feature.type == "categorical":
+            fields[name] = dictionaries.encoded_if_few(fields[name])
     if label:
         fields[label.column] = label.store(columns[label.source_column])
     if weight := config.weight_column():

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline import spellings
 from pipeline.errors import InputError
 from pipeline.sources import values
 from pipeline.sources.base import Column
@@ -83,6 +84,8 @@ def _unwrap(cells: pa.Array) -> pa.Array:
 
 def _is_utf8(cells: pa.Array) -> bool:
     """Arrow takes a Parquet file's word for it."""
+    if spellings.is_ascii(cells):
+        return True
     try:
         cells.validate(full=True)
     except pa.ArrowInvalid:
