@@ -1,7 +1,9 @@
 """Prepares a dataset: `python -m pipeline.run --config C --output DATA [Beam's flags]`."""
 
+import atexit
 import contextlib
 import dataclasses
+import gc
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -161,6 +163,7 @@ def command(argv: Sequence[str]) -> int:
         config = load_config(flags.config, flags.overrides)
         manifest = prepare(config, flags.output, overwrite=flags.overwrite, beam_args=beam_args)
         print(summary(manifest))
+        atexit.register(gc.freeze)  # Or Python goes through all of Beam's objects as it exits.
 
     return execute(action, verbose=flags.verbose)
 
