@@ -97,7 +97,7 @@ class Text:
         text = self._decode(block)
         self._is_changed |= text != block[mark:]
         self._unchanged += 0 if self._is_changed else len(text)
-        self._lines += np.count_nonzero(np.frombuffer(text, np.uint8) == 10)
+        self._lines += int(np.count_nonzero(np.frombuffer(text, np.uint8) == 10))
         self._ready += text
 
     def _decode(self, block: bytes) -> bytes:
