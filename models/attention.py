@@ -48,7 +48,7 @@ def check_length(manifest: Manifest, text: str) -> None:
     length = manifest.features[text].max_length or 0
     if length > _USUAL_MAX_LENGTH and is_sized_by_data(manifest, text, "max_length"):
         raise InputError(
-            f"data.features.{text}.max_length: train has texts of {length:,} tokens, and the cost "
+            f"data.features.{text}.max_length: there are texts of {length:,} tokens, and the cost "
             f"of attention grows with the square of that. Set this key: to {length} to read them "
             f"whole, or lower, as to {_USUAL_MAX_LENGTH}, to read the start of each."
         )

@@ -46,9 +46,10 @@ class Sets:
 
     def find(self, keys: tf.Tensor, read: Read) -> tf.Tensor:
         """Each key's id: its row, or else that of the unknown or the missing."""
-        rows = self.candidates(keys)
-        found = tf.reduce_max(tf.where(read(rows) == keys[..., None], rows, UNKNOWN_ID), axis=-1)
-        return tf.where(keys == NO_KEY, MISSING_ID, found)
+        flat = tf.reshape(keys, [-1])  # TFLite's converter mixes up two axes of unknown size.
+        rows = self.candidates(flat)
+        ids = tf.reduce_max(tf.where(read(rows) == flat[:, None], rows, UNKNOWN_ID), axis=-1)
+        return tf.reshape(tf.where(flat == NO_KEY, MISSING_ID, ids), tf.shape(keys))
 
 
 def scrambled(keys: tf.Tensor, salt: int | tf.Tensor = 0) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import keras
 from keras import layers, ops
 
 from pipeline.encoders.base import MISSING_ID
@@ -25,3 +26,24 @@ class Pooling(layers.Layer):
         count = ops.maximum(ops.sum(present, axis=-1, keepdims=True), 1.0)
         weights = present / ops.power(count, self._power)
         return ops.sum(vectors * ops.cast(ops.expand_dims(weights, -1), vectors.dtype), axis=-2)
+
+
+class Bag(Pooling):
+    """Pools the vectors that a table gave for a list, so it takes a list of any length."""
+
+
+def takes_any_length(model: keras.Model, feature: str) -> bool:
+    """Whether a list reaches the model's outputs only through a `Bag`, if at all.
+
+    A subclass has no graph that would show this, so it may name such lists in `any_length_inputs`.
+    """
+    if not isinstance(model, keras.Function) or not isinstance(model.input, dict):
+        return feature in getattr(model, "any_length_inputs", ())
+    others = [x for name, x in model.input.items() if name != feature]
+    bags = [layer.output for layer in model.layers if isinstance(layer, Bag)]
+    try:
+        rest = keras.Function([*others, *bags], model.outputs)
+    except ValueError:  # The outputs need an input that was left out.
+        return False
+    # Older versions of Keras take in such an input without an error.
+    return all(operation.output is not model.input[feature] for operation in rest.operations)

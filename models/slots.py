@@ -5,7 +5,7 @@ from typing import Any
 
 from keras import layers
 
-from models.pooling import Combiner, Pooling
+from models.pooling import Bag, Combiner
 from models.spec import Spec
 from models.tables import Table
 from pipeline import schema
@@ -62,7 +62,7 @@ class Slots(layers.Layer):
             self._tables[owner] = spec.table(owner, columns, features, **options)
             self._tables[owner].build()
         self._poolings = {
-            name: Pooling(slot.combiner or combiner)
+            name: Bag(slot.combiner or combiner)
             for name, slot in slots.items()
             if len(spec.inputs[name].shape) == 2
         }

@@ -8,7 +8,7 @@ import keras
 from keras import layers, ops
 
 from models.heads import HEADS, Head
-from models.pooling import Pooling
+from models.pooling import Bag
 from models.tables import Table
 from pipeline.encoders.base import IdEncoder
 from pipeline.errors import InputError
@@ -105,7 +105,7 @@ class Spec:
     def pool(self, name: str, width: int, initializer: str = "uniform") -> Any:
         """As `embed`, but one vector an example, also for a list."""
         vectors = self.embed(name, width, initializer)
-        return vectors if len(vectors.shape) == 2 else Pooling()(vectors, self.inputs[name])
+        return vectors if len(vectors.shape) == 2 else Bag()(vectors, self.inputs[name])
 
 
 def table_name(feature: str) -> str:

@@ -28,6 +28,7 @@ class LanguageModel(keras.Model):
         self._text, self._size = text, spec.sizes[text]
         self._table = Table(self._size, width, [text], name=table_name(text))
         self._table.build()
+        self.any_length_inputs = frozenset(spec.inputs) - {text}  # It does not read them.
         vectors = keras.Input((spec.inputs[text].shape[1], width), dtype=self.compute_dtype)
         self._network = keras.Model(vectors, network(vectors))
         self._softmax = Softmax(self._size, self._network.output.shape[-1], samples)

@@ -19,7 +19,7 @@ from pipeline.encoders.base import Encoder
 from pipeline.encoders.text import PromptEncoder
 from pipeline.errors import InputError, suggest
 from pipeline.features.categorical import CHEAP_SIZE, SMALL_SHARE
-from pipeline.features.cuts import is_sized_by_data
+from pipeline.features.cuts import has_cut_rows, is_sized_by_data
 from pipeline.features.sequence import CHEAP_LENGTH
 from pipeline.features.text import ENOUGH_UNKNOWN
 from pipeline.manifest import Manifest
@@ -88,10 +88,9 @@ class LanguageTask(Task):
 
     def serving_encoders(self) -> dict[str, Encoder]:
         manifest, info = self._manifest, self._manifest.features[self._text]
-        is_whole = not manifest.config["features"][self._text]["max_length"] and not (
-            manifest.coverage and manifest.coverage[self._text]["train"].cut_rows
-        )
-        # Where train's longest texts just fill max_length, they all ended there, so a prompt does.
+        is_given = manifest.config["features"][self._text]["max_length"]
+        is_whole = not is_given and not has_cut_rows(manifest, self._text)
+        # Where the longest texts just fill max_length, they all ended there, so a prompt does.
         return {self._text: PromptEncoder(info, (info.max_length or 1) - (not is_whole))}
 
     def metric_sums(self, weights: Weights, batch: Batch) -> dict[str, Any]:
@@ -203,7 +202,7 @@ def _check_logits(manifest: Manifest, text: str) -> None:
     for key in large if size * length > _MOST_LOGITS else ():
         if large[key] and is_sized_by_data(manifest, text, key):
             raise InputError(
-                f"data.features.{text}.{key}: train has {size:,} different tokens and texts of "
+                f"data.features.{text}.{key}: the data has {size:,} different tokens and texts of "
                 f"{length:,}, for which a full softmax takes {size * length >> 18:,} MiB a text. "
                 "Set this key to what you can afford, or set model.sampled_softmax."
             )

@@ -25,7 +25,7 @@ class PairModel(keras.Model):
     def __init__(self, spec: Spec, roles: Roles, slots: Slots, match: Match, l2: float) -> None:
         super().__init__()
         self._roles, self._slots, self._l2 = roles, slots, l2
-        self._embedded = frozenset(spec.sizes)
+        self.any_length_inputs = self._embedded = frozenset(spec.sizes)
         self._widths = {
             name: slots.width(name) if name in spec.sizes else math.prod(x.shape[1:])
             for name, x in spec.inputs.items()

@@ -47,6 +47,16 @@ class IdEncoder(Encoder):
     size: int
 
 
+class ListEncoder(IdEncoder):
+    """Gives the ids of the first `max_length` items of a list or a text, and then `padding`."""
+
+    padding: int = MISSING_ID
+
+    def ids(self, values: Any) -> tf.RaggedTensor:
+        """The ids of all the items."""
+        raise NotImplementedError
+
+
 def single(dtype: tf.DType) -> tf.io.FixedLenFeature:
     return tf.io.FixedLenFeature([], dtype, MISSING[dtype])
 

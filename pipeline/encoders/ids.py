@@ -75,23 +75,22 @@ def category_encoder(info: FeatureInfo) -> IdEncoder:
     return KeyEncoder(info.capacity, info.style) if info.capacity else CategoryEncoder(info)
 
 
-class MultiEncoder(IdEncoder):
-    """The ids of the first `max_length` items, then padding."""
+class MultiEncoder(base.ListEncoder):
+    """Each item of a list has the id of a category."""
 
     # Not dense, as one long list would then make every row of its batch as long.
     stored = tf.io.RaggedFeature(tf.string)
 
     def __init__(self, info: FeatureInfo) -> None:
         self._item = category_encoder(info)
-        self._padding = NO_KEY if info.dynamic else MISSING_ID
+        self.padding = NO_KEY if info.dynamic else MISSING_ID
         self.size, self.table = self._item.size, self._item.table
         self.spec = tf.TensorSpec([info.max_length], self._item.spec.dtype)
 
     def __call__(self, values: tf.RaggedTensor) -> tf.Tensor:
-        return self.ids(values).to_tensor(self._padding, shape=[None, *self.spec.shape])
+        return self.ids(values).to_tensor(self.padding, shape=[None, *self.spec.shape])
 
     def ids(self, values: tf.RaggedTensor) -> tf.RaggedTensor:
-        """Those of all the items."""
         return values.with_values(self._item(values.values))
 
     def describe(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from pipeline import origins, spellings
 from pipeline.encoders import base, spelling
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.served import ServedList
 from pipeline.manifest import Dialect, FeatureInfo, Manifest
 from pipeline.new_rows.delimited import trained_dialect
 from pipeline.sources import kinds
@@ -72,11 +73,19 @@ class RawInputs:
         """For values that a source has read, and so are clean already."""
         return {feature: self._encode(feature, values) for feature, values in stored.items()}
 
-    def from_examples(self, records: tf.Tensor) -> dict[str, tf.Tensor]:
-        stored = base.parse(records, self.encoders, strict=True)
-        return self.from_stored({name: self._clean(name, x) for name, x in stored.items()})
+    def truncated(self, stored: Mapping[str, Any]) -> tf.Tensor | None:
+        """Which rows a default length cuts, or None if no feature has one."""
+        lists = {name: e for name, e in self.encoders.items() if isinstance(e, ServedList)}
+        flags = [encoder.is_truncated(stored[name]) for name, encoder in lists.items()]
+        return tf.reduce_any(flags, axis=0) if flags else None
 
-    def from_columns(self, columns: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    def read_examples(self, records: tf.Tensor) -> dict[str, Any]:
+        """The stored values of a caller's records."""
+        stored = base.parse(records, self.encoders, strict=True)
+        return {name: self._clean(name, x) for name, x in stored.items()}
+
+    def read_columns(self, columns: Mapping[str, tf.Tensor]) -> dict[str, Any]:
+        """The stored values of a caller's columns."""
         stored = {}
         for feature, name in self.names.items():
             values = columns[name]
@@ -85,7 +94,7 @@ class RawInputs:
             stored[feature] = self._clean(feature, values)
             if self._label_map and self._lists_labels(feature):
                 stored[feature] = tf.ragged.map_flat_values(self._mapped, stored[feature])
-        return self.from_stored(stored)
+        return stored
 
     def _lists_labels(self, feature: str) -> bool:
         column = self._histories.get(feature, {}).get("column")

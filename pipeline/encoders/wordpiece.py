@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.encoders import base
-from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, IdEncoder
+from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, ListEncoder
 from pipeline.manifest import FeatureInfo
 from pipeline.tokenizers import wordpiece
 
@@ -13,7 +13,7 @@ _IDEOGRAPHS = "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in word
 _NO_PIECE = -1
 
 
-class WordPieceEncoder(IdEncoder):
+class WordPieceEncoder(ListEncoder):
     """The ids of the first `max_length` pieces, then padding."""
 
     stored = base.single(tf.string)

@@ -1,14 +1,10 @@
 """What a model does not see of the data: refuses a large loss by default, and words every other."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-
-import pyarrow as pa
+from collections.abc import Callable, Iterator, Mapping
 
 from pipeline import counters
 from pipeline.errors import InputError
 from pipeline.features import categorical, sequence
-from pipeline.features.base import Feature
 from pipeline.features.categorical import SMALL_SHARE, Categorical
 from pipeline.manifest import Coverage, FeatureInfo, Manifest
 from pipeline.questions.windows import USUAL_ANSWER_LENGTH
@@ -20,34 +16,79 @@ _OF_QUESTIONS = {
 }
 
 
-def check(key: str, feature: Categorical, info: FeatureInfo, train: Coverage) -> None:
+def check(
+    key: str, feature: Categorical, info: FeatureInfo, splits: Mapping[str, Coverage]
+) -> None:
     """Stops where a limit that the config did not set would lose more than a small share."""
-    if not getattr(feature, "max_length", True) and train.cut_rows > SMALL_SHARE * train.rows:
+    train, rows = splits["train"], sum(each.rows for each in splits.values())
+    cut = sum(each.cut_rows for each in splits.values())
+    if not getattr(feature, "max_length", True) and cut > SMALL_SHARE * rows:
         raise InputError(
-            f"{key}.max_length: {train.cut_rows:,} of train's {train.rows:,} rows are longer than "
-            f"the limit of {sequence.MAX_LENGTH:,}. Split them into shorter rows, or set this key "
-            "to keep only the start of each."
+            f"{key}.max_length: {cut:,} of {rows:,} rows are longer than the limit of "
+            f"{sequence.MAX_LENGTH:,}. Split them into shorter rows, or set this key to keep only "
+            "the start of each."
         )
     is_full = len(info.vocabulary or ()) == categorical.USUAL_MAX_SIZE
     is_given = feature.max_size or feature.vocabulary or feature.vocabulary_of
     if is_full and not is_given and train.unknown > SMALL_SHARE * train.values:
         raise InputError(
             f"{key}.max_size: a vocabulary of {categorical.USUAL_MAX_SIZE:,}, the most by default, "
-            f"would leave out {_share(train.unknown, train.values)} of train's values. Set this "
+            f"would leave out {percent(train.unknown, train.values)} of train's values. Set this "
             "key to the size that you can afford, or give the feature hash_buckets."
         )
 
 
 def is_sized_by_data(manifest: Manifest, name: str, key: str) -> bool:
-    """Whether the feature's `max_size` or `max_length` is as large as train made it."""
+    """Whether the feature's `max_size` or `max_length` is as large as the data made it."""
     if name not in (manifest.coverage or ()):
         return False
     keys = manifest.config["features"].get(name) or manifest.config["history"][name]
     if key == "max_length":
-        return not keys.get(key)
+        return bool(manifest.features[name].max_length) and not (keys.get(key) or "length" in keys)
     if lender := keys.get("vocabulary_of") or keys.get("column"):
         keys = manifest.config["features"].get(lender, {}) | {k: v for k, v in keys.items() if v}
     return not any(map(keys.get, (key, "vocabulary", "hash_buckets", "dynamic")))
+
+
+def has_cut_rows(manifest: Manifest, name: str) -> bool:
+    return any(each.cut_rows for each in (manifest.coverage or {}).get(name, {}).values())
+
+
+def served_lengths(manifest: Manifest, is_pooled: Callable[[str], bool]) -> dict[str, int]:
+    """How many items of a new row a model reads, for each feature with a default `max_length`.
+
+    A model that only pools a list can read a longer one than it has met. It does, unless its
+    dataset had outliers: those were trained on and scored as cut, and must be served so too.
+    """
+    return {
+        name: sequence.MAX_LENGTH
+        if is_pooled(name) and not has_cut_rows(manifest, name)
+        else info.max_length or 0
+        for name, info in manifest.features.items()
+        if is_sized_by_data(manifest, name, "max_length")
+    }
+
+
+def check_new_rows(name: str, lengths: Mapping[int, int], limit: int, remedy: str) -> None:
+    """Stops where a default `limit` would lose more than a small share of new rows' items.
+
+    Args:
+        lengths: How many rows have each number of items.
+        remedy: What the user does to accept the loss.
+    """
+    rows, cut = sum(lengths.values()), sum(k for n, k in lengths.items() if n > limit)
+    items = sum(n * k for n, k in lengths.items())
+    lost = sum((n - limit) * k for n, k in lengths.items() if n > limit)
+    if cut > SMALL_SHARE * rows and lost > SMALL_SHARE * items:
+        longest = max(lengths)
+        better = f"train with this key at {longest} or more"
+        raise InputError(
+            f"data.features.{name}.max_length: {cut:,} of {rows:,} rows are longer than the "
+            f"{limit:,} items that this model reads, so it would miss {percent(lost, items)} of "
+            f"'{name}'. To read them whole, "
+            f"{better if longest <= sequence.MAX_LENGTH else 'split them into shorter rows'}. "
+            f"To read only the start of each, {remedy}."
+        )
 
 
 def sentences(manifest: Manifest) -> Iterator[str]:
@@ -57,7 +98,7 @@ def sentences(manifest: Manifest) -> Iterator[str]:
         what = "tokens" if info.type == "text" else "values"
         if rows := [f"{c.cut_rows:,} in {split}" for split, c in splits.items() if c.cut_rows]:
             lost = sum(each.cut_values for each in splits.values())
-            share = _share(lost, sum(each.values for each in splits.values()))
+            share = percent(lost, sum(each.values for each in splits.values()))
             yield (
                 f"'{name}': rows longer than the max_length of {info.max_length:,} are cut "
                 f"({', '.join(rows)}), which loses {share} of the {what}."
@@ -65,7 +106,7 @@ def sentences(manifest: Manifest) -> Iterator[str]:
         if train.unknown:
             yield (
                 f"'{name}': {train.unknown:,} of train's {train.values:,} {what} "
-                f"({_share(train.unknown, train.values)}) are outside the vocabulary of "
+                f"({percent(train.unknown, train.values)}) are outside the vocabulary of "
                 f"{len(info.vocabulary or ()):,}, and share one id. See min_count and max_size."
             )
     for name, info in (manifest.as_prepared or manifest).features.items():
@@ -84,33 +125,5 @@ def sentences(manifest: Manifest) -> Iterator[str]:
             yield f"{what}: {count:,}."
 
 
-class Overlong:
-    """Counts the new rows that are too long for a run's model.
-
-    Attributes:
-        counts: What `Feature.expand` is to add to.
-    """
-
-    def __init__(self, manifest: Manifest, features: Mapping[str, Feature]) -> None:
-        self._infos, self._features = manifest.features, features
-        self._rows, self.counts = Counter[str](), Counter[str]()
-
-    def add(self, examples: pa.StructArray) -> None:
-        for name, feature in self._features.items():
-            if isinstance(feature, sequence.Sequence):
-                info, summary = self._infos[name], feature.summarize(examples.field(name))
-                lengths = feature.lengths([summary], info.vocabulary)
-                self._rows[name] += sum(k for n, k in lengths.items() if n > (info.max_length or 0))
-
-    def warning(self) -> str | None:
-        found = [
-            f"{rows:,} in '{name}', whose max_length is {self._infos[name].max_length:,}"
-            for name, rows in (+self._rows).items()
-        ]
-        if questions := self.counts[counters.CUT_QUESTION]:
-            found.append(f"{questions:,} whose question exceeds max_question_length")
-        return f"The model saw only part of some rows: {'; '.join(found)}." if found else None
-
-
-def _share(part: int, whole: int) -> str:
+def percent(part: int, whole: int) -> str:
     return "under 0.1%" if part < whole / 1000 else f"{part / whole:.1%}"

@@ -24,7 +24,7 @@ class Sequence(Categorical):
     """Records keep every item. A model sees the first `max_length`.
 
     Attributes:
-        max_length: How many items a model sees. If absent, the most in train, outliers aside.
+        max_length: How many items a model sees. If absent, the most in a row, outliers aside.
     """
 
     max_length: Annotated[schema.Count, pydantic.Field(le=MAX_LENGTH)] | None = None
@@ -44,10 +44,9 @@ class Sequence(Categorical):
             found.update(dict(json.loads(summary.schema.metadata[b"lengths"])))
         return found
 
-    def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        ids = super().describe(summaries, source_type)
-        length = self.max_length or _fitting(self.lengths(summaries, ids.get("vocabulary")))
-        return {**ids, "max_length": length}
+    def length(self, summaries: Iterable[pa.Table], known: list[str] | None) -> int:
+        """The `max_length`, from the summaries of all splits, so that held-out rows fit too."""
+        return self.max_length or _fitting(self.lengths(summaries, known))
 
     def coverage(self, summaries: Iterable[pa.Table], info: FeatureInfo) -> Coverage:
         lengths, most = self.lengths(summaries, info.vocabulary), info.max_length or 0

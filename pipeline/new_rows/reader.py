@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 
 from pipeline import tfrecord
 from pipeline.errors import InputError
-from pipeline.features.cuts import Overlong
 from pipeline.job import encoding
 from pipeline.job.rows import steps
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.manifest import Manifest
+from pipeline.new_rows.overlong import Overlong
 from pipeline.new_rows.settings import HISTORY_SEPARATOR, Settings, by_spelling, narrow
 from pipeline.new_rows.unseen import Unseen
 from pipeline.source_files import has_changed
@@ -49,7 +49,11 @@ class Piece:
 
 
 class NewRows:
-    """The files at `paths`, with the joins and the transform of a dataset, but no filters."""
+    """The files at `paths`, with the joins and the transform of a dataset, but no filters.
+
+    Args:
+        limits: How many items the model reads of each feature with a default `max_length`.
+    """
 
     def __init__(
         self,
@@ -57,6 +61,7 @@ class NewRows:
         paths: Sequence[str],
         overrides: Sequence[str],
         keep: Sequence[str] = (),
+        limits: Mapping[str, int] | None = None,
     ) -> None:
         with _advising(manifest):
             runs = by_spelling(manifest, paths, overrides)
@@ -64,7 +69,7 @@ class NewRows:
             self._open(*self._runs[0])
         self._inputs = [input for _, inputs in self._runs for input in inputs]
         self._manifest, self._tally, self._unseen = manifest, Tally(), Unseen(manifest)
-        self._overlong = Overlong(manifest, self._settings.features)
+        self._overlong = Overlong(manifest, self._settings.features, limits or {})
         known = {source.sha256 for source in manifest.sources}
         is_chosen = any(each.strip().startswith("data.transform") for each in overrides)
         code = self._settings.transform and self._settings.transform.path
@@ -93,6 +98,7 @@ class NewRows:
                     pieces = list(self._table.cut(input, f"{scratch}/"))
                 for piece in pieces:
                     yield self._read(input, piece)
+        self._overlong.check()
         for warning in filter(None, (*self._unseen.warnings(), self._overlong.warning())):
             log.warning("%s", warning)
         for side in self._steps.sides:

@@ -23,6 +23,7 @@ from pipeline.sources.names import loose
 
 #: What may differ from the dataset: how files are read, but not what a model makes of them.
 _SECTIONS, _FEATURE_KEYS = ("source", "join", "transform"), ("format", "separator", "root")
+_LENGTHS = ("max_length", "max_question_length")
 HISTORY_SEPARATOR = "|"
 #: A run that read one of these reads any of them.
 _TABLES = ("csv", "xlsx", "jsonl", "parquet")
@@ -114,6 +115,8 @@ def _with_files(
         _, section, *rest = [*key.split("."), ""]
         is_spelling = section == "features" and len(rest) > 2 and rest[-2] in _FEATURE_KEYS
         is_spelling |= section in ("split", "history") and rest[-2:] == ["format", ""]
+        if section == "features" and len(rest) > 2 and rest[-2] in _LENGTHS:
+            continue  # It accepts a cut, and `Overlong` checks its value.
         if key.startswith("data.source.files"):
             raise InputError(f"--set {key}: name the files with --input.")
         if not (key.startswith("data.") and (section in _SECTIONS or is_spelling)):

@@ -103,7 +103,7 @@ def test_characters_are_read_alike_in_train_and_in_serving(tmp_path, format, is_
     expected[-1] *= format == "text"
     for found in (
         inputs.from_stored(inputs.parse(records)),
-        inputs.from_columns({"text": tf.constant(texts)}),
+        inputs.from_stored(inputs.read_columns({"text": tf.constant(texts)})),
     ):
         assert ["".join(letters[id] for id in row) for row in found["text"].numpy()] == expected
 
@@ -119,7 +119,7 @@ def test_a_model_that_would_never_see_an_unknown_word_is_refused(make_dataset):
 def test_attention_asks_for_a_length_that_costs_much(make_dataset, name):
     model, texts = {"name": name, "embedding_size": 2, "heads": 1, "blocks": 1}, ["a " * 600] * 2
     label = {"column": "y", "type": "number"} if name == "transformer" else None
-    with pytest.raises(InputError, match=r"text\.max_length: train has texts of 600 tokens"):
+    with pytest.raises(InputError, match=r"text\.max_length: there are texts of 600 tokens"):
         opened(make_dataset, texts, "text", model, label=label)
     opened(make_dataset, texts, {"type": "text", "max_length": 600}, model, label=label)
 
@@ -127,7 +127,7 @@ def test_attention_asks_for_a_length_that_costs_much(make_dataset, name):
 def test_a_softmax_asks_for_a_size_that_costs_much(make_dataset, monkeypatch):
     monkeypatch.setattr(language, "_MOST_LOGITS", 10)
     monkeypatch.setattr(language, "CHEAP_SIZE", 3)
-    with pytest.raises(InputError, match=r"text\.max_size: train has 4 different tokens"):
+    with pytest.raises(InputError, match=r"text\.max_size: the data has 4 different tokens"):
         opened(make_dataset, ["a b c d"], "text")
     opened(make_dataset, ["a b c d"], {"type": "text", "max_size": 4})
     opened(make_dataset, ["a b c d"], "text", LSTM | {"sampled_softmax": 2})

@@ -70,7 +70,8 @@ def test_cuts_are_counted_as_the_reader_makes_them(prepared, write_table, caplog
     made = prepared(keys | {"max_length": given}, train, test, shard_bytes=20_000)
     manifest, info = made.manifest, made.manifest.features["x"]
     assert len(manifest.splits["train"].files) > 1
-    assert info.max_length == (given or max(map(len, ids_of(info, train[1:], max_length=99))))
+    longest = max(map(len, ids_of(info, [*train[1:], *test], max_length=256)))
+    assert info.max_length == (given or longest)
     for split, texts in (("train", train), ("test", test)):
         ids = [ids_of(info, [t], max_length=len(t))[0] for t in texts if len(t) > 999]
         ids += ids_of(info, [t for t in texts if len(t) <= 999], max_length=999)
@@ -82,11 +83,11 @@ def test_cuts_are_counted_as_the_reader_makes_them(prepared, write_table, caplog
             "cut_rows": len(lost),
             "cut_values": sum(lost),
         }
-    said = f" in train, {len(lost)} in test)"
+    said = f" in train, {len(lost)} in test)" if given else "(1 in train)"
     assert said in run.summary(manifest) and said in inspect_dataset(made.folder).as_text()
     for piece in NewRows(manifest, [write_table("new.csv", x=test, y=test)], []):
         list(piece.records)
-    assert f"only part of some rows: {len(lost)} in 'x'" in caplog.text
+    assert (f"only part of some rows: {len(lost)} in 'x'" in caplog.text) == bool(given)
 
 
 def test_a_text_that_is_seldom_there_is_no_outlier(prepared):
@@ -136,7 +137,7 @@ def test_a_limit_that_nobody_set_may_lose_only_a_little(prepared, monkeypatch):
     assert prepared("categorical", list("abc" * 40 + "d")).manifest.coverage["x"]["train"].unknown
     with pytest.raises(InputError, match=r"features\.x\.max_size: .* leave out 25\.0%"):
         prepared("categorical", list("abcd" * 9))
-    with pytest.raises(InputError, match=r"features\.x\.max_length: 9 of train's 18 rows"):
+    with pytest.raises(InputError, match=r"features\.x\.max_length: 9 of 18 rows"):
         prepared("text", ["a a a a a a", "a"] * 9)
     asked = prepared({"type": "text", "max_size": 3, "max_length": 5}, ["a b c d a b"] * 9)
     assert run.summary(asked.manifest).count("'x'") == 2

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from models.task import Weights
+from pipeline import dataset
 from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError, suggest
 from training import trees
@@ -86,11 +87,12 @@ def export(
 def _measure(
     trained: Trained, weights: Weights, lite: tflite.LiteModel, data: str | os.PathLike[str]
 ) -> dict[str, Any]:
-    reader = trained.reader(data)
-    splits = reader.manifest.splits
+    splits = dataset.read_manifest(data).splits
     split = next(name for name in ("test", "validation", "train") if splits[name].examples)
+    reader = trained.reader(data, split)
     with reader.unchanged():
-        batches = reader.batches(split, batch_size=trained.batch_size)
+        size = trained.batch_size(reader.preprocessor.example_bytes)
+        batches = reader.batches(split, batch_size=size)
         return {"on": split, **tflite.measure(trained, weights, lite, batches)}
 
 

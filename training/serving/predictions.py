@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from models.heads import Classifier
@@ -29,6 +30,7 @@ _Decoded = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]
 #: Up to this many classes each get a column.
 MOST_CLASS_COLUMNS = 20
 
+_IDS_A_BATCH = 1 << 18
 _ROWS_A_WRITE = 8192
 _SECONDS_BETWEEN_LINES = 10
 
@@ -63,7 +65,9 @@ def predict(
     predictor = (_JoiningPredictor if joins else _Predictor)(trained)
     paths = [input] if isinstance(input, str | os.PathLike) else input
     keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
-    pieces = NewRows(trained.manifest, [os.fspath(path) for path in paths], overrides, keep)
+    prompts = trained.task.serving_encoders()  # They keep a long text's end, by design.
+    limits = {name: limit for name, limit in trained.lengths.items() if name not in prompts}
+    pieces = NewRows(trained.manifest, [os.fspath(x) for x in paths], overrides, keep, limits)
     output = os.fspath(output)
     sources = [*pieces.paths, *(source.path for source in trained.manifest.sources)]
     if storage.resolve(output) in map(storage.resolve, sources):
@@ -109,7 +113,10 @@ def _is_ours(columns: Sequence[str], keep: Sequence[str]) -> Proof:
 class _Predictor:
     def __init__(self, trained: Trained) -> None:
         inputs, (_, weights) = trained.raw_inputs(), trained.weights()
-        self._head, self._batch_size = trained.task.head, trained.batch_size
+        self._head = trained.task.head
+        self._batch_size = trained.batch_size(trained.preprocessor.example_bytes)
+        features, lengths = trained.manifest.features, trained.lengths.items()
+        self._widest = max((n for f, n in lengths if n != features[f].max_length), default=1)
         classes = self._head.classes if isinstance(self._head, Classifier) else ()
         has_columns = len(classes) <= MOST_CLASS_COLUMNS
         self._by_class = [f"probability_{name}" for name in classes if has_columns]
@@ -164,8 +171,11 @@ class _Predictor:
     def _batches(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Any]]:
         """Each record's row, the records, whether their outputs are finite, and those."""
         for numbers, records in piece.records:
-            for start in range(0, len(numbers), self._batch_size):
-                part = slice(start, start + self._batch_size)
+            # A batch is padded to its longest list, which has no more items than bytes.
+            width = min(pc.max(pc.binary_length(records)).as_py() or 1, self._widest)
+            size = min(self._batch_size, _IDS_A_BATCH // width)
+            for start in range(0, len(numbers), size):
+                part = slice(start, start + size)
                 some = records[part].to_numpy(zero_copy_only=False)
                 outputs = self._outputs(tf.constant(some))
                 finite = np.isfinite(outputs.numpy()).reshape(len(some), -1).all(axis=1)

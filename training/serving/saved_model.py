@@ -16,11 +16,13 @@ def save_model(task: Task, weights: Weights, inputs: RawInputs, folder: str) -> 
     # A graph's constants may hold 2 GiB in all, which a large table of embeddings exceeds.
     variables = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
 
-    def answer(features: Tensors) -> Tensors:
+    def answer(stored: Tensors) -> Tensors:
         values = {name: variable.read_value() for name, variable in variables.items()}
-        answers = task.head.interpret(task.outputs(values, features))
+        answers = task.head.interpret(task.outputs(values, inputs.from_stored(stored)))
         if task.head.classes:
             answers["prediction"] = tf.gather(list(task.head.classes), answers["prediction"])
+        if (truncated := inputs.truncated(stored)) is not None:
+            answers["truncated"] = truncated
         return answers
 
     _save(answer, inputs, list(variables.values()), folder)
@@ -28,7 +30,11 @@ def save_model(task: Task, weights: Weights, inputs: RawInputs, folder: str) -> 
 
 def save_preprocessing(inputs: RawInputs, folder: str) -> None:
     """From raw values to the inputs of the numeric model."""
-    _save(lambda features: {inputs.names[n]: x for n, x in features.items()}, inputs, [], folder)
+
+    def encode(stored: Tensors) -> Tensors:
+        return {inputs.names[name]: x for name, x in inputs.from_stored(stored).items()}
+
+    _save(encode, inputs, [], folder)
 
 
 def _save(
@@ -36,11 +42,11 @@ def _save(
 ) -> None:
     @tf.function(autograph=False)
     def from_columns(**columns: tf.Tensor) -> Tensors:
-        return finish(inputs.from_columns(columns))
+        return finish(inputs.read_columns(columns))
 
     @tf.function(autograph=False)
     def from_examples(examples: tf.Tensor) -> Tensors:
-        return finish(inputs.from_examples(examples))
+        return finish(inputs.read_examples(examples))
 
     module = tf.Module()
     module.weights, module.tables = variables, inputs.tables

@@ -168,10 +168,11 @@ class _Scorer:
         split: str,
         robustness: Robustness | None,
     ) -> None:
-        self._trained, self._split, reader = trained, split, trained.reader(data)
+        self._trained, self._split, reader = trained, split, trained.reader(data, split)
         self._reader = reader
         strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "central"))
-        self._evaluator = Evaluator(_detailed(trained.task), reader, strategy, trained.batch_size)
+        size = trained.batch_size(reader.preprocessor.example_bytes)
+        self._evaluator = Evaluator(_detailed(trained.task), reader, strategy, size)
         theirs, ours = _digest(reader.manifest), _digest(trained.manifest)
         name = split if theirs == ours else f"{split}-{theirs[:8]}"
         self._folder = f"{run_folder.EVALUATIONS}/{name}"

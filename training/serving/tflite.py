@@ -25,7 +25,7 @@ class LiteModel:
 
     Attributes:
         content: Of the `.tflite` file.
-        specs: Its inputs, by their names there.
+        specs: Its inputs, by their names there. A list that it only pools may be wider.
     """
 
     def __init__(
@@ -45,7 +45,11 @@ class LiteModel:
             for feature, encoder in trained.preprocessor.features.items():
                 name, spec = names[feature], encoder.spec
                 self.specs[name] = tf.TensorSpec([rows, *spec.shape], spec.dtype, name)
-            function = tf.function(serve, autograph=False).get_concrete_function(**self.specs)
+            specs = dict(self.specs)
+            for feature, limit in trained.lengths.items():
+                if limit > (spec := specs[names[feature]]).shape[1]:
+                    specs[names[feature]] = tf.TensorSpec([rows, None], spec.dtype, spec.name)
+            function = tf.function(serve, autograph=False).get_concrete_function(**specs)
             converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
             converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
             return converter.convert()

@@ -1,8 +1,11 @@
 """A run's model, rebuilt from its folder alone."""
 
 import dataclasses
+import functools
+import logging
 import os
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -11,18 +14,26 @@ import tensorflow as tf
 
 from models.building import build_task
 from models.config import model_config
+from models.pooling import takes_any_length
 from models.task import Task, Weights
 from pipeline import dataset, storage, user_code
 from pipeline.config import load_config
+from pipeline.encoders.base import ListEncoder
 from pipeline.encoders.raw import RawInputs
+from pipeline.encoders.served import ServedList
 from pipeline.errors import InputError
+from pipeline.features import cuts
+from pipeline.features.sequence import histogram
 from pipeline.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 from pipeline.reader import Reader
 from training import served
 from training.run_folder import CONFIG, DATASET, RunFolder
 
+log = logging.getLogger("fedbeam")
+
 _BATCH_BYTES = 32 << 20
+_ROWS_A_COUNT = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,19 +70,32 @@ class Trained:
         preprocessor = Preprocessor(manifest)
         with user_code.frozen(folder.read_code(values)):
             task = build_task(model_config(config), manifest, preprocessor, config.seed)
+        task.model.input_spec = None  # A list may be longer than in training: see `lengths`.
         return cls(folder, values, manifest, preprocessor, task)
 
     @property
     def mode(self) -> str:
         return "federated" if "federated" in self.config else "central"
 
-    @property
-    def batch_size(self) -> int:
+    def batch_size(self, example_bytes: int) -> int:
         most = self.config[self.mode]["eval_batch_size"]
-        return max(min(most, _BATCH_BYTES // self.preprocessor.example_bytes), 1)
+        return max(min(most, _BATCH_BYTES // example_bytes), 1)
+
+    @functools.cached_property
+    def lengths(self) -> dict[str, int]:
+        """How many items the model reads of each text or list that has a default `max_length`."""
+        is_pooled = functools.partial(takes_any_length, self.task.model)
+        return cuts.served_lengths(self.manifest, is_pooled)
 
     def raw_inputs(self) -> RawInputs:
-        return RawInputs(self.manifest, self.preprocessor.features | self.task.serving_encoders())
+        lists = {name: ServedList(self._list(name), most) for name, most in self.lengths.items()}
+        encoders = self.preprocessor.features | lists | self.task.serving_encoders()
+        return RawInputs(self.manifest, encoders)
+
+    def _list(self, feature: str) -> ListEncoder:
+        encoder = self.preprocessor.features[feature]
+        assert isinstance(encoder, ListEncoder)
+        return encoder
 
     def origin(self, step: int) -> dict[str, Any]:
         """What a file that is made from a checkpoint says of it."""
@@ -98,10 +122,10 @@ class Trained:
                 )
         return {name: tf.constant(arrays[name]) for name in like}
 
-    def reader(self, data: str | os.PathLike[str]) -> Reader:
+    def reader(self, data: str | os.PathLike[str], split: str) -> Reader:
         """Records hold raw values, so any dataset of the same columns suits the run's encoders.
 
-        The task studies it, so that it can score it.
+        The task studies it, so that it can score `split`.
         """
         ours, theirs = _stored(self.manifest), _stored(dataset.read_manifest(data))
         for what, form in ours.items():
@@ -113,8 +137,36 @@ class Trained:
                 )
         reader = Reader(data)
         reader.preprocessor = self.preprocessor
+        if self.lengths and dataset.compare(self.manifest, reader.manifest):
+            reader.preprocessor = Preprocessor(self._fitted(reader, split))
         self.task.study(reader)
         return reader
+
+    def _fitted(self, reader: Reader, split: str) -> Manifest:
+        """The run's manifest, with room for another dataset's rows, which it cuts as `predict`."""
+        lengths = {name: Counter[int]() for name in self.lengths}
+        rows = reader.batches(split, batch_size=_ROWS_A_COUNT, raw=True)
+        encoders = {name: self._list(name) for name in lengths}
+        sizes = rows.map(lambda x: {n: e.ids(x[n]).row_lengths() for n, e in encoders.items()})
+        with reader.unchanged():
+            for batch in sizes.as_numpy_iterator():
+                for name, each in batch.items():
+                    lengths[name] += histogram(each)
+        features = dict(self.manifest.features)
+        for name, limit in self.lengths.items():
+            own = features[name].max_length or 0
+            if reader.manifest.config["features"][name].get("max_length") != limit:
+                cuts.check_new_rows(
+                    name, lengths[name], limit, f"prepare --data with it at {limit}"
+                )
+            if cut := sum(count for length, count in lengths[name].items() if length > limit):
+                log.warning(
+                    "The model reads only the first %s items of '%s', and %s rows are longer.",
+                    *(f"{limit:,}", name, f"{cut:,}"),
+                )
+            width = min(max([own, *lengths[name]]), limit)
+            features[name] = features[name].model_copy(update={"max_length": width})
+        return self.manifest.model_copy(update={"features": features})
 
 
 def _stored(manifest: Manifest) -> dict[str, str]:

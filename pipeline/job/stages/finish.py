@@ -1,4 +1,4 @@
-"""A barrier: merges the train shards' summaries, and drafts the manifest."""
+"""A barrier: merges the shards' summaries, and drafts the manifest."""
 
 import dataclasses
 from collections import Counter
@@ -9,6 +9,7 @@ import pyarrow as pa
 from pipeline import counters, origins
 from pipeline.features import cuts
 from pipeline.features.categorical import Categorical, lender_of, with_style
+from pipeline.features.sequence import Sequence
 from pipeline.features.windows import Windows
 from pipeline.job import example_weights, layout
 from pipeline.job.messages import Job, Key, Message
@@ -26,7 +27,7 @@ class _Summaries:
     name: str
 
     def __iter__(self) -> Iterator[pa.Table]:
-        return (shard.summaries[self.name].table() for shard in self.shards)
+        return (s.summaries[self.name].table() for s in self.shards if self.name in s.summaries)
 
 
 def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Message]:
@@ -49,6 +50,10 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Me
     }
     for name, shared in _shared_vocabularies(job, train).items():
         features[name] = features[name].model_copy(update={"vocabulary": shared})
+    for name, feature in summarized(config).items():
+        if isinstance(feature, Sequence):
+            length = feature.length(_Summaries(shards, name), features[name].vocabulary)
+            features[name] = features[name].model_copy(update={"max_length": length})
     settled = job.steps.settled(job.table)
     for name, column in config.feature_columns().items():
         # Whoever reads new rows for this dataset's model must not guess these anew.
@@ -126,7 +131,7 @@ def _coverage(
             if (own := [s for s in shards if s.split == split and name in s.summaries])
         }
         section = "features" if name in job.config.features else "history"
-        cuts.check(f"data.{section}.{name}", feature, info, found["train"])
+        cuts.check(f"data.{section}.{name}", feature, info, found)
         yield name, found
 
 
