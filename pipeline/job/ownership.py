@@ -22,8 +22,10 @@ _MOST_OF_IT = 0.5
 _ALL_OF_IT = 0.95
 #: No client weighs more than this many rows, lest one such as "guest" hide all others.
 _MOST_ROWS = 30
-#: With fewer clients, a tenth of them is not even one.
+#: Fewer clients are taken for sites, which a model is to serve themselves...
 _FEWEST_CLIENTS = 10
+#: ...unless each has a single label, as a patient has. Then a known client asks nothing of a model.
+_FEWEST_OF_ONE_LABEL = 4
 #: The spread within clients takes this many rows beyond the first of each.
 _FEWEST_FURTHER_ROWS = 10
 
@@ -105,6 +107,6 @@ def belongs_to_client(config: DataConfig, share: float | None) -> bool:
     return share is not None and share > (_ALL_OF_IT if is_level else _MOST_OF_IT)
 
 
-def can_hold_out(clients: int, classes: int) -> bool:
+def can_hold_out(clients: int, classes: int, share: float | None) -> bool:
     """Not where a class has about one client, as when the label names it: train would lack it."""
-    return clients >= max(_FEWEST_CLIENTS, 2 * classes)
+    return clients >= max(_FEWEST_OF_ONE_LABEL if share == 1 else _FEWEST_CLIENTS, 2 * classes)

@@ -55,11 +55,12 @@ def by_example(shares: SplitShares, draws: Iterable[np.ndarray]) -> Cuts:
     return Cuts(max(train, smallest), max(validation, smallest))
 
 
-def by_client(shares: SplitShares, draws: np.ndarray) -> Cuts:
+def by_client(shares: SplitShares, draws: np.ndarray, classes: int = 1) -> Cuts:
     """Cuts that give exact numbers of clients, since there may be only a handful.
 
     Args:
         draws: One a client, sorted.
+        classes: How many the clients fall into. Test gets room for two, if train can spare it.
     """
     clients = len(draws)
     held_out = [max(round(s * clients), 1) if s else 0 for s in (shares.validation, shares.test)]
@@ -69,6 +70,8 @@ def by_client(shares: SplitShares, draws: np.ndarray) -> Cuts:
             f"data.split: {needed} splits by client need {needed} clients, and the data has "
             f"{clients}. Split by example, or set a share to 0."
         )
+    if classes > 1 and held_out[1] == 1 and clients >= classes + held_out[0] + 2:
+        held_out[1] = 2
     while sum(held_out) >= clients:
         held_out[held_out.index(max(held_out))] -= 1
     return Cuts(int(draws[-1 - sum(held_out)]), int(draws[-1 - held_out[1]]))

@@ -106,6 +106,19 @@ def test_neither_an_id_nor_a_guest_hides_whose_the_label_is(write_table, sides, 
     assert not straddling(sides(path, features, label=BINARY, client=USER)[0], user)
 
 
+@pytest.mark.parametrize(("count", "clients"), [(4, [2, 1, 1]), (8, [5, 1, 2]), (12, [9, 1, 2])])
+def test_a_few_patients_are_held_out_whole(write_table, sides, rng, count, clients):
+    user = users(rng, count, 50)
+    path = write_table(**numbered(user=user, x=user + rng.random(len(user)), y=user % 2))
+    splits, manifest = sides(path, {"x": "numeric"}, label=BINARY, client=USER)
+
+    assert not straddling(splits, user)
+    assert [split.clients for split in manifest.splits.values()] == clients
+    for name, size in zip(SPLITS, clients, strict=True):
+        classes = {user[row - 1] % 2 for row, split in splits.items() if split == name}
+        assert len(classes) == min(size, 2)
+
+
 @pytest.mark.parametrize("churners", [2, 3])
 def test_each_split_gets_every_class_that_it_can(write_table, sides, rng, churners):
     user = users(rng)

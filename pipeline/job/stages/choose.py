@@ -64,7 +64,7 @@ def _choose(config: DataConfig, census: Census, matched: list[Matched]) -> Split
     classes = sums.add_up((spill.table() for _, spill, _ in labels), "class")
     share = spread.share(classes)
     is_called_for = config.split.holds_out and ownership.belongs_to_client(config, share)
-    is_possible = ownership.can_hold_out(spread.clients, len(classes))
+    is_possible = ownership.can_hold_out(spread.clients, len(classes), share)
     return Splitting(
         by="client" if is_called_for and is_possible else "example",
         client_share=share,

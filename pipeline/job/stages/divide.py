@@ -104,12 +104,15 @@ def _split(
         return splitting.by_time(shares, total, lambda: (_lots(each.table()) for each in spills))
     if by == "client":
         lots, sizes = _lots(sums.add_up((each.table() for each in spills), "lot").sort_by("lot"))
-        cuts = splitting.by_client(shares, lots)
         if census.classes:
             clients = pa.concat_tables(each.table() for each in census.classes)
             own = parts.lots(by, job.config.seed, clients)
             stay = np.isin(own, lots)
-            cuts = splitting.with_every_class(cuts, own[stay], clients["class"].to_numpy()[stay])
+            classes = clients["class"].to_numpy()[stay]
+            cuts = splitting.by_client(shares, lots, len(np.unique(classes)))
+            cuts = splitting.with_every_class(cuts, own[stay], classes)
+        else:
+            cuts = splitting.by_client(shares, lots)
         return cuts, np.bincount(cuts.splits(lots), sizes, len(SPLITS)).tolist()
     tables = (load.rows(job.config) for load in loads)
     lazily = (rows["lot"].to_numpy()[rows["split"].to_numpy() == 0] for rows in tables)
