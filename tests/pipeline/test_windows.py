@@ -9,6 +9,7 @@ from pipeline.config import load_config
 from pipeline.data_config import data_config
 from pipeline.encoders.windows import questions_in
 from pipeline.errors import InputError
+from pipeline.new_rows.reader import NewRows
 from pipeline.questions.question import Answer, Question
 from pipeline.questions.windows import Cutter, Tokenizer
 from pipeline.reader import Reader
@@ -149,6 +150,19 @@ def test_questions_are_cut_only_on_request(tmp_path):
         prepare(config, tmp_path / "data")
     asked = load_config(config, ["data.features.qa.max_question_length=2"])
     assert "and lose their ends: 9." in summary(prepare(asked, tmp_path / "data"))
+
+
+def test_new_questions_are_cut_only_on_request(tmp_path, caplog):
+    manifest = prepare(write(tmp_path, [1] * 9), tmp_path / "data")
+    path = write(tmp_path, [1] * 9, "a b c d e?")["data"]["source"]["files"]
+
+    def read(*overrides):
+        return [list(piece.records) for piece in NewRows(manifest, [path], overrides)]
+
+    with pytest.raises(InputError, match=r"qa\.max_question_length: 9 of 9 questions"):
+        read()
+    assert read("data.features.qa.max_question_length=2")
+    assert "only part of some rows: 9 whose question" in caplog.text
 
 
 def test_a_model_that_could_not_give_the_answers_is_refused(tmp_path):

@@ -155,10 +155,9 @@ class Trained:
         features = dict(self.manifest.features)
         for name, limit in self.lengths.items():
             own = features[name].max_length or 0
-            if reader.manifest.config["features"][name].get("max_length") != limit:
-                cuts.check_new_rows(
-                    name, lengths[name], limit, f"prepare --data with it at {limit}"
-                )
+            if reader.manifest.config["features"].get(name, {}).get("max_length") != limit:
+                remedy = f"prepare --data with it at {limit}"
+                cuts.check_new_rows(name, lengths[name], limit, remedy)
             if cut := sum(count for length, count in lengths[name].items() if length > limit):
                 log.warning(
                     "The model reads only the first %s items of '%s', and %s rows are longer.",
