@@ -3,6 +3,7 @@
 import codecs
 import copy
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -115,7 +116,12 @@ def _apply(values: dict[str, Any], override: str) -> None:
     if text.lstrip().startswith("#") or text.strip() in ("|", ">"):
         raise InputError(f"--set {override}: YAML reads this as no value. Put quotes around it.")
     node: Any = values
-    for depth, key in enumerate(keys):
+    for depth in itertools.count():
+        if isinstance(node, dict) and keys[depth] not in node:  # Its name may have dots.
+            ends = range(len(keys), depth + 1, -1)
+            if end := next((end for end in ends if ".".join(keys[depth:end]) in node), None):
+                keys[depth:end] = [".".join(keys[depth:end])]
+        key = keys[depth]
         slot: Any = key
         if isinstance(node, list):
             if not key.isdecimal() or int(key) >= len(node):

@@ -87,7 +87,7 @@ def _by_client(
         else:
             found["run"] = scorer.shared(weights)
         if settings and steps:
-            log.info("report: %d clients train alone, as a baseline.", len(sample.clients))
+            log.info("report: clients train alone, as a baseline: %d.", len(sample.clients))
             found["alone"] = scorer.alone(_first_weights(run, settings), steps)
     return found
 
@@ -97,7 +97,11 @@ def _steps_alone(
 ) -> int:
     if not settings.train_alone:
         return 0
-    train = experiment.reader.manifest.splits["train"]
+    manifest = experiment.reader.manifest
+    train, splitting = manifest.splits["train"], manifest.splitting
+    if splitting and splitting.by == "client" and splitting.client_share is not None:
+        log.info("report: no clients train alone, as each would only have to recall its own label.")
+        return 0
     size = trees.size(trees.select(weights, experiment.task.trainable))
     steps = settings.train_alone.steps or affordable_steps(
         settings, train.examples / train.clients, size, len(sample.clients)

@@ -11,6 +11,7 @@ from launch.init import document, questions, sources, survey, training
 from launch.init.document import Noted
 from launch.init.excerpt import read_start
 from launch.init.label import guess_label
+from launch.init.ownership import measure_ownership
 from launch.init.selection import select_features
 from launch.init.split import by_time
 from launch.init.survey import Survey
@@ -149,7 +150,10 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
         warnings.append(
             "No --label was given, so this config prepares the data and trains nothing."
         )
-    choices = select_features(found, source["format"], label_type)
+    is_number, by_file = label_type == "number", "file" in client.value
+    owned = measure_ownership(found, is_number=is_number, by_file=by_file)
+    clients = min(clients, owned.train_clients or clients)
+    choices = select_features(found, source["format"], label_type, owned.owners)
     is_noted = len(choices) <= _MOST_NOTED
     for name, choice in choices.items():
         note = f"Left out: it {choice.note}" if choice.left_out else choice.note

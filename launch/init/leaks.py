@@ -25,12 +25,25 @@ class Leak:
     is_certain: bool
 
 
-def find_leaks(label: Profile, is_number: bool, columns: Sequence[Profile]) -> list[Leak]:
-    """At most one for each column."""
+def find_leaks(
+    label: Profile, is_number: bool, columns: Sequence[Profile], owners: np.ndarray | None
+) -> list[Leak]:
+    """At most one for each column.
+
+    Args:
+        owners: Each row's client, if each client has about one label. Any column that tells
+            clients apart would then seem to tell the label, so each client counts once.
+    """
     rng = np.random.default_rng(0)
     # Shuffled, so that rows are not neighbours just because the file is sorted.
     has_label = np.isfinite(label.row_numbers()) if is_number else label.codes >= 0
-    rows = rng.permutation(np.flatnonzero(has_label))[:_MOST_ROWS]
+    rows = rng.permutation(np.flatnonzero(has_label))
+    is_unsure = False
+    if owners is not None:
+        firsts = np.sort(np.unique(owners[rows], return_index=True)[1])
+        is_unsure = len(firsts) < _FEWEST_ROWS
+        rows = rows if is_unsure else rows[firsts]
+    rows = rows[:_MOST_ROWS]
     truth = (label.row_numbers() if is_number else label.codes)[rows]
     if len(rows) < _FEWEST_ROWS or np.ptp(truth) == 0:
         return []
@@ -41,6 +54,10 @@ def find_leaks(label: Profile, is_number: bool, columns: Sequence[Profile]) -> l
         numbers = [column for column in rest if column.is_number][:_PAIR_COLUMNS]
         terms = {column.name: column.row_numbers()[rows[:_PAIR_ROWS]] for column in numbers}
         leaks |= {leak.column: leak for leak in _pairs(terms, truth[:_PAIR_ROWS])}
+    # So few clients prove only a column that spells the label another way.
+    for name in (c.name for c in columns if is_unsure and len(c.values) > len(label.values)):
+        if name in leaks:
+            leaks[name] = Leak(name, "may give the label away, or just tell clients apart", False)
     return list(leaks.values())
 
 

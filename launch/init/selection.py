@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from launch.init import features
 from launch.init.features import Choice
 from launch.init.leaks import find_leaks
@@ -11,11 +13,17 @@ from pipeline.errors import InputError
 from pipeline.manifest import CLIENT_ID
 
 
-def select_features(found: Survey, format: str, label_type: str | None) -> dict[str, Choice]:
-    """A choice for every column but the label and the client. At least one is kept."""
+def select_features(
+    found: Survey, format: str, label_type: str | None, owners: np.ndarray | None
+) -> dict[str, Choice]:
+    """A choice for every column but the label and the client. At least one is kept.
+
+    Args:
+        owners: Each row's client, if each client has about one label.
+    """
     choices = _choose(found, format)
     if label_type:
-        _mark_leaks(found, choices, is_number=label_type == "number")
+        _mark_leaks(found, choices, label_type == "number", owners)
     kept = [name for name, choice in choices.items() if not choice.left_out]
     for name in kept[MAX_FEATURES:]:
         choices[name] = choices[name].leave_out(f"is past the limit of {MAX_FEATURES:,} features")
@@ -52,12 +60,13 @@ def _precedes_label(found: Survey, name: str) -> bool:
     return bool(is_next) and found.profiles[name].share(r"\S \S.* \S") > 0.9
 
 
-def _mark_leaks(found: Survey, choices: dict[str, Choice], is_number: bool) -> None:
+def _mark_leaks(
+    found: Survey, choices: dict[str, Choice], is_number: bool, owners: np.ndarray | None
+) -> None:
     assert found.label
     names = [n for n, c in choices.items() if not c.left_out and n in found.profiles]
-    for leak in find_leaks(
-        found.profiles[found.label], is_number, [found.profiles[n] for n in names]
-    ):
+    columns = [found.profiles[name] for name in names]
+    for leak in find_leaks(found.profiles[found.label], is_number, columns, owners):
         choice = choices[leak.column]
         if leak.is_certain:
             choices[leak.column] = choice.leave_out(leak.reason)

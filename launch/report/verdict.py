@@ -113,6 +113,8 @@ def cautions(series: Sequence[Series]) -> Iterator[str]:
             yield f"{run.name} diverged: its loss is not finite. Try a lower learning rate."
         elif scores.headline(run.result) is None:
             yield f"{run.name} has no final scores, as its data has no validation or test split."
+    warnings = (text for each in series for text in each.first.manifest.warnings)
+    yield from dict.fromkeys(text for text in warnings if "test split has a single class" in text)
     for _, first, each in _pairs(series):
         results = [first.result or {}, each.result or {}]
         if (found := scores.headline(results[0])) and not scores.on_as_many(results, found[0]):

@@ -81,7 +81,7 @@ def check_new_rows(name: str, lengths: Mapping[int, int], limit: int, remedy: st
     lost = sum((n - limit) * k for n, k in lengths.items() if n > limit)
     if cut > SMALL_SHARE * rows and lost > SMALL_SHARE * items:
         longest = max(lengths)
-        better = f"train with this key at {longest} or more"
+        better = f"train with this key at {longest} or more, if you can afford that"
         raise InputError(
             f"data.features.{name}.max_length: {cut:,} of {rows:,} rows are longer than the "
             f"{limit:,} items that this model reads, so it would miss {percent(lost, items)} of "

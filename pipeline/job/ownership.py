@@ -17,7 +17,7 @@ from pipeline.labels import Label
 from pipeline.sections.client import ClientByColumn
 
 #: Above this share, who a client is says more of a row's label than all else can.
-_MOST_OF_IT = 0.5
+MOST_OF_IT = 0.5
 #: A model that is told the client is there to learn its level of a number, unless that is all.
 _ALL_OF_IT = 0.95
 #: No client weighs more than this many rows, lest one such as "guest" hide all others.
@@ -104,7 +104,7 @@ def measure(tallies: pa.Table) -> tuple[Spread, pa.Table, pa.Table]:
 def belongs_to_client(config: DataConfig, share: float | None) -> bool:
     is_told = isinstance(config.client, ClientByColumn) and config.client.column in config.features
     is_level = is_told and config.label is not None and config.label.type == "number"
-    return share is not None and share > (_ALL_OF_IT if is_level else _MOST_OF_IT)
+    return share is not None and share > (_ALL_OF_IT if is_level else MOST_OF_IT)
 
 
 def can_hold_out(clients: int, classes: int, share: float | None) -> bool:

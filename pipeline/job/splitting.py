@@ -60,7 +60,7 @@ def by_client(shares: SplitShares, draws: np.ndarray, classes: int = 1) -> Cuts:
 
     Args:
         draws: One a client, sorted.
-        classes: How many the clients fall into. Test gets room for two, if train can spare it.
+        classes: How many the clients fall into. Test gets room for two, even at validation's cost.
     """
     clients = len(draws)
     held_out = [max(round(s * clients), 1) if s else 0 for s in (shares.validation, shares.test)]
@@ -70,8 +70,8 @@ def by_client(shares: SplitShares, draws: np.ndarray, classes: int = 1) -> Cuts:
             f"data.split: {needed} splits by client need {needed} clients, and the data has "
             f"{clients}. Split by example, or set a share to 0."
         )
-    if classes > 1 and held_out[1] == 1 and clients >= classes + held_out[0] + 2:
-        held_out[1] = 2
+    if classes > 1 and held_out[1] == 1 and clients >= classes + 2:
+        held_out = [min(held_out[0], clients - classes - 2), 2]
     while sum(held_out) >= clients:
         held_out[held_out.index(max(held_out))] -= 1
     return Cuts(int(draws[-1 - sum(held_out)]), int(draws[-1 - held_out[1]]))

@@ -66,7 +66,7 @@ class Overlong:
         for name, lengths in self._lengths.items():
             limit = self._limit(name)
             if rows := sum(count for length, count in lengths.items() if length > limit):
-                parts.append(f"{rows:,} in '{name}', of which it reads {limit:,} items")
+                parts.append(f"{rows:,} in '{name}', which have over {limit:,} items")
         if questions := self.counts[counters.CUT_QUESTION]:
             parts.append(f"{questions:,} whose question exceeds max_question_length")
         return f"The model saw only part of some rows: {'; '.join(parts)}." if parts else None

@@ -122,7 +122,8 @@ def _with_files(
         if not (key.startswith("data.") and (section in _SECTIONS or is_spelling)):
             raise InputError(
                 f"--set {key}: the run has settled this. Only data.source, data.join, "
-                "data.transform and a feature's format, separator and root can change."
+                "data.transform and a feature's format, separator and root can change, and its "
+                "max_length can be named to accept a cut."
             )
     old, keys = manifest.config["source"], after["data"]["source"]
     if not isinstance(keys, dict) or "format" not in keys:

@@ -269,6 +269,16 @@ def test_set_reaches_into_lists_short_forms_and_new_sections(load):
     }
 
 
+def test_set_finds_a_key_that_has_dots(load):
+    config = load(
+        "data: {features: {msg.body.en: text, a.b: text}}",
+        "data.features.msg.body.en.max_length=5",
+        "data.features.a.b=multi",
+    )
+    features = {"msg.body.en": {"type": "text", "max_length": 5}, "a.b": "multi"}
+    assert config.values == {"data": {"features": features}}
+
+
 def test_set_changes_neither_an_anchors_other_uses_nor_the_callers_mapping(load):
     config = load("central: &both {rate: 1}\nfederated: *both", "central.rate=2")
     assert config.values == {"central": {"rate": 2}, "federated": {"rate": 1}}

@@ -106,7 +106,7 @@ def test_neither_an_id_nor_a_guest_hides_whose_the_label_is(write_table, sides, 
     assert not straddling(sides(path, features, label=BINARY, client=USER)[0], user)
 
 
-@pytest.mark.parametrize(("count", "clients"), [(4, [2, 1, 1]), (8, [5, 1, 2]), (12, [9, 1, 2])])
+@pytest.mark.parametrize(("count", "clients"), [(4, [2, 0, 2]), (8, [5, 1, 2]), (12, [9, 1, 2])])
 def test_a_few_patients_are_held_out_whole(write_table, sides, rng, count, clients):
     user = users(rng, count, 50)
     path = write_table(**numbered(user=user, x=user + rng.random(len(user)), y=user % 2))

@@ -77,7 +77,7 @@ def export(
             (draft / TFLITE).write_bytes(lite.content)
             saved_model.save_preprocessing(inputs, str(draft / PREPROCESS))
         else:
-            saved_model.save_model(trained.task, weights, inputs, scratch)
+            saved_model.save_model(trained, weights, inputs, scratch)
         outputs = trained.task.head.describe()
         missing = [each.strip() for each in trained.manifest.config["source"].get("missing", ())]
         about |= {"missing": missing, "outputs": outputs, "inputs": described}

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 import tensorflow as tf
 
 from models.heads import Classifier
@@ -30,7 +29,6 @@ _Decoded = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]
 #: Up to this many classes each get a column.
 MOST_CLASS_COLUMNS = 20
 
-_IDS_A_BATCH = 1 << 18
 _ROWS_A_WRITE = 8192
 _SECONDS_BETWEEN_LINES = 10
 
@@ -115,15 +113,11 @@ class _Predictor:
         inputs, (_, weights) = trained.raw_inputs(), trained.weights()
         self._head = trained.task.head
         self._batch_size = trained.batch_size(trained.preprocessor.example_bytes)
-        features, lengths = trained.manifest.features, trained.lengths.items()
-        self._widest = max((n for f, n in lengths if n != features[f].max_length), default=1)
         classes = self._head.classes if isinstance(self._head, Classifier) else ()
         has_columns = len(classes) <= MOST_CLASS_COLUMNS
         self._by_class = [f"probability_{name}" for name in classes if has_columns]
         self._outputs = tf.function(
-            lambda records: trained.task.outputs(
-                weights, inputs.from_stored(inputs.parse(records))
-            ),
+            lambda records: trained.outputs(weights, inputs.from_stored(inputs.parse(records))),
             input_signature=[tf.TensorSpec([None], tf.string)],
             autograph=False,
         )
@@ -171,11 +165,8 @@ class _Predictor:
     def _batches(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Any]]:
         """Each record's row, the records, whether their outputs are finite, and those."""
         for numbers, records in piece.records:
-            # A batch is padded to its longest list, which has no more items than bytes.
-            width = min(pc.max(pc.binary_length(records)).as_py() or 1, self._widest)
-            size = min(self._batch_size, _IDS_A_BATCH // width)
-            for start in range(0, len(numbers), size):
-                part = slice(start, start + size)
+            for start in range(0, len(numbers), self._batch_size):
+                part = slice(start, start + self._batch_size)
                 some = records[part].to_numpy(zero_copy_only=False)
                 outputs = self._outputs(tf.constant(some))
                 finite = np.isfinite(outputs.numpy()).reshape(len(some), -1).all(axis=1)

@@ -5,22 +5,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.task import Task, Weights
+from models.task import Weights
 from pipeline.encoders.raw import PREPARED, RawInputs
+from training.serving.trained import Trained
 
 Tensors = dict[str, tf.Tensor]
 
 
-def save_model(task: Task, weights: Weights, inputs: RawInputs, folder: str) -> None:
+def save_model(trained: Trained, weights: Weights, inputs: RawInputs, folder: str) -> None:
     """From raw values to the head's answers."""
+    head = trained.task.head
     # A graph's constants may hold 2 GiB in all, which a large table of embeddings exceeds.
     variables = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
 
     def answer(stored: Tensors) -> Tensors:
         values = {name: variable.read_value() for name, variable in variables.items()}
-        answers = task.head.interpret(task.outputs(values, inputs.from_stored(stored)))
-        if task.head.classes:
-            answers["prediction"] = tf.gather(list(task.head.classes), answers["prediction"])
+        answers = head.interpret(trained.outputs(values, inputs.from_stored(stored)))
+        if head.classes:
+            answers["prediction"] = tf.gather(list(head.classes), answers["prediction"])
         if (truncated := inputs.truncated(stored)) is not None:
             answers["truncated"] = truncated
         return answers

@@ -172,7 +172,7 @@ class _Scorer:
         self._reader = reader
         strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "central"))
         size = trained.batch_size(reader.preprocessor.example_bytes)
-        self._evaluator = Evaluator(_detailed(trained.task), reader, strategy, size)
+        self._evaluator = Evaluator(_detailed(trained), reader, strategy, size)
         theirs, ours = _digest(reader.manifest), _digest(trained.manifest)
         name = split if theirs == ours else f"{split}-{theirs[:8]}"
         self._folder = f"{run_folder.EVALUATIONS}/{name}"
@@ -230,15 +230,17 @@ def _robustness(trained: Trained, given: Mapping[str, Any]) -> Robustness | None
     return None
 
 
-def _detailed(task: Task) -> Task:
-    """The task, with the states of its head's details among its own."""
+def _detailed(trained: Trained) -> Task:
+    """The task as it is served, with the states of its head's details among its own."""
+    task: Any = copy.copy(trained.task)
+    task.outputs = trained.outputs
 
     def metric_sums(weights: Weights, batch: Batch) -> dict[str, Any]:
         outputs = task.outputs(weights, batch.features)  # The graph's optimizer merges the two.
         details = task.head.detail_sums(batch.label, outputs, batch.weight)
         return details | task.metric_sums(weights, batch)
 
-    detailed: Any = copy.copy(task)
+    detailed = copy.copy(task)
     detailed.metric_sums = metric_sums
     return detailed
 

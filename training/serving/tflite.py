@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -15,6 +16,7 @@ import tensorflow as tf
 from models.task import Weights
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
+from training.serving.grouping import call_by_length
 from training.serving.trained import Trained
 
 OUTPUT = "outputs"
@@ -46,9 +48,8 @@ class LiteModel:
                 name, spec = names[feature], encoder.spec
                 self.specs[name] = tf.TensorSpec([rows, *spec.shape], spec.dtype, name)
             specs = dict(self.specs)
-            for feature, limit in trained.lengths.items():
-                if limit > (spec := specs[names[feature]]).shape[1]:
-                    specs[names[feature]] = tf.TensorSpec([rows, None], spec.dtype, spec.name)
+            for name in (names[feature] for feature in trained.growing_lists):
+                specs[name] = tf.TensorSpec([rows, None], specs[name].dtype, name)
             function = tf.function(serve, autograph=False).get_concrete_function(**specs)
             converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
             converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantize else []
@@ -105,16 +106,17 @@ def measure(
 ) -> dict[str, Any]:
     """How far the converted model is from the run's on `batches`."""
     task = trained.task
-    original = tf.function(lambda x: task.outputs(weights, x), autograph=False)
+    original = tf.function(lambda x: trained.outputs(weights, x), autograph=False)
+    converted = functools.partial(call_by_length, lite, lists=trained.growing_lists)
     examples, same, largest = 0, 0, 0.0
     totals: dict[str, Any] = collections.defaultdict(lambda: collections.defaultdict(float))
     for batch in batches:
-        before, after = original(batch.features), lite(batch.features)
+        before, after = original(batch.features), converted(batch.features)
         examples += len(before)
         largest = float(np.maximum(largest, np.abs(after - before).max()))
         one, other = (task.head.decode(each)["prediction"] for each in (before, after))
         same += int(np.sum(one == other))
-        for side, model in (("original", original), ("tflite", lite)):
+        for side, model in (("original", original), ("tflite", converted)):
             for name, value in task.sums_by(model, batch).items():
                 totals[side][name] += np.asarray(value, np.float64)
     found: dict[str, Any] = {"examples": examples, "largest_output_change": largest}

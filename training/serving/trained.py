@@ -29,6 +29,7 @@ from pipeline.preprocess import Preprocessor
 from pipeline.reader import Reader
 from training import served
 from training.run_folder import CONFIG, DATASET, RunFolder
+from training.serving.grouping import call_by_length
 
 log = logging.getLogger("fedbeam")
 
@@ -91,6 +92,17 @@ class Trained:
         lists = {name: ServedList(self._list(name), most) for name, most in self.lengths.items()}
         encoders = self.preprocessor.features | lists | self.task.serving_encoders()
         return RawInputs(self.manifest, encoders)
+
+    def outputs(self, weights: Weights, features: Mapping[str, Any]) -> Any:
+        """The task's outputs, for features whose lists may be longer than in training."""
+        model = functools.partial(self.task.outputs, weights)
+        return call_by_length(model, features, self.growing_lists)
+
+    @property
+    def growing_lists(self) -> dict[str, ListEncoder]:
+        """The encoders of the features of which the model reads more than their `max_length`."""
+        lists = {name: self._list(name) for name in self.lengths}
+        return {name: e for name, e in lists.items() if self.lengths[name] > e.spec.shape[0]}
 
     def _list(self, feature: str) -> ListEncoder:
         encoder = self.preprocessor.features[feature]

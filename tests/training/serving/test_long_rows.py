@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pipeline.encoders import ENCODERS
 from pipeline.errors import InputError
+from pipeline.manifest import FeatureInfo
 from pipeline.run import prepare
 from training.serving import evaluate, export, predict
+from training.serving.grouping import call_by_length
 from training.serving.trained import Trained
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:\s*Warning. tf.lite.Interpreter is deprecated")
@@ -182,3 +185,21 @@ def test_a_length_that_was_asked_for_is_kept(fit, data, ask):
     run = fit(data({"type": "text", "max_length": 2})).run
     starts = [row | {"x": " ".join(row["x"].split()[:2])} for row in LONG]
     np.testing.assert_allclose(ask(run, LONG), ask(run, starts), atol=1e-6)
+
+
+@pytest.mark.parametrize("lengths", [[], [0], [3] * 999 + [16_000, 0, 900] + [2] * 99])
+def test_one_long_row_does_not_pad_all_others(lengths):
+    encoder = ENCODERS["multi"](FeatureInfo(type="multi", hash_buckets=9, max_length=3))
+    ids = tf.where(tf.sequence_mask(tf.constant(lengths, tf.int32), 16_000), 5, encoder.padding)
+    sizes = []
+
+    def model(features):
+        sizes.append(int(tf.size(features["x"])))
+        return tf.stack(
+            [tf.math.count_nonzero(features["x"] == 5, 1, dtype="float32"), features["row"]], 1
+        )
+
+    features = {"x": ids, "row": tf.range(len(lengths), dtype="float32")}
+    outputs = call_by_length(model, features, {"x": encoder})
+    assert outputs.numpy().tolist() == [[n, row] for row, n in enumerate(lengths)]
+    assert sum(sizes) < 300_000
