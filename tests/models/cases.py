@@ -121,7 +121,10 @@ CASES = {
     "transformer": Case(_table("binary", "letters", "input_0"), _BLOCK),
     "lstm_lm": Case(_table(None, "letters"), {"hidden": 4, "samples": {"count": 0}}),
     "transformer_lm": Case(_table(None, "pieces"), _BLOCK),
-    "lipschitz_one_class": Case(_AMOUNTS, {"normal": "dog", "hidden": 4, "negatives": 8}),
+    # More steps bring a negative onto the hinge, where rounding decides its gradient.
+    "lipschitz_one_class": Case(
+        _AMOUNTS, {"normal": "dog", "hidden": 4, "negatives": 8, "steps": 2}
+    ),
     "dlrm": Case(clicks("binary"), {"bottom": 8, "top": 8, "embedding_size": 4}, _EACH_LABEL),
     "deepfm": Case(clicks("binary"), {"hidden": 8, "embedding_size": 4}, _EACH_LABEL[:2]),
     "matrix_factorization": Case(pairs("number"), _PAIR | {"l2": 0.1}, [pairs(None)]),
