@@ -12,7 +12,7 @@ from benchmarks.peers import fedbeam
 from benchmarks.peers.registry import PEERS
 from benchmarks.prepared import Prepared
 from benchmarks.workloads import WORKLOADS
-from pipeline import command
+from pipeline.runtime import command
 
 TARGET = 1.2
 

@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from benchmarks import shell
 from benchmarks.data import cost
-from pipeline import command
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 
@@ -66,8 +66,8 @@ def measure(scratch: Path, ids: int, capacity: int, batch_size: int) -> str:
 def _rows(run: Path) -> tuple[int, int]:
     """How many ids the run admitted, and how many its last checkpoint holds."""
     command.start_tensorflow()
-    from training import served
-    from training.run_folder import RunFolder
+    from training.runs import served
+    from training.runs.run_folder import RunFolder
 
     keys = served.of_run(str(run))[1]["embedding_item/keys"]
     return int(RunFolder(run).read_metrics()[-1]["embedding_item/admitted"]), int((keys >= 0).sum())

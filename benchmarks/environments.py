@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from federated.engines.tff import environment
-from pipeline import processes
+from pipeline.runtime import processes
 
 _LOG_LINES_SHOWN = 20
 #: Not every peer would find a GPU, so none may.

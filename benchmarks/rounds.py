@@ -15,8 +15,8 @@ from benchmarks.peers import fedbeam
 from benchmarks.peers.registry import PEERS
 from benchmarks.prepared import Prepared
 from benchmarks.workloads import WORKLOADS
-from pipeline import command
 from pipeline.config import Config
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 

@@ -14,8 +14,8 @@ import numpy as np
 from benchmarks import shell
 from benchmarks.data import cost, tables
 from benchmarks.data.cost import Cost, verdict
-from pipeline import command
 from pipeline.errors import InputError
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 
@@ -109,7 +109,7 @@ def _train(config: Path, model: str | Mapping[str, Any], **settings: int) -> Cos
 
 def _seconds(config: Path) -> list[float]:
     command.start_tensorflow()
-    from training.run_folder import RunFolder
+    from training.runs.run_folder import RunFolder
 
     return [row["seconds"] for row in RunFolder(config.with_name("run")).read_metrics()]
 

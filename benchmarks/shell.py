@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from pipeline import command
 from pipeline.job.runner.local import cores
+from pipeline.runtime import command
 
 
 def count(text: str) -> int:

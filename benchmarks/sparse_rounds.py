@@ -14,8 +14,8 @@ import pyarrow.csv
 
 from benchmarks import shell
 from benchmarks.data import cost
-from pipeline import command
 from pipeline.errors import InputError
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 
@@ -107,7 +107,7 @@ def _train(folder: Path) -> _Metrics:
         *("--output", folder / "run", "--overwrite"),
     )
     command.start_tensorflow()
-    from training.run_folder import RunFolder
+    from training.runs.run_folder import RunFolder
 
     return RunFolder(folder / "run").read_metrics()
 

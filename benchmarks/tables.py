@@ -15,7 +15,7 @@ import pyarrow.csv
 from benchmarks import shell
 from benchmarks.central.workloads import Lap, Workload
 from benchmarks.data.cost import verdict
-from pipeline import command
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 

@@ -23,8 +23,8 @@ from federated.read_ahead import ReadAhead
 from federated.rounds import RoundTrainer
 from federated.tables.choice import choose
 from federated.tables.layout import RowTables
-from pipeline.clients import Clients
 from pipeline.errors import InputError
+from pipeline.prepared.clients import Clients
 from training.experiment import Experiment
 from training.gradients import use_xla
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from federated.packing import Packing
-from pipeline.clients import Client, Clients
+from pipeline.prepared.clients import Client, Clients
 from pipeline.preprocess import Preprocessor
 
 #: Examples, as the matrices of a `Packing`.

@@ -10,7 +10,7 @@ from federated import columns
 from federated.config import FederatedConfig
 from federated.local_batches import LocalBatches
 from federated.sampling import Cohort, Sampler, Visit
-from pipeline.clients import Client, Clients
+from pipeline.prepared.clients import Client, Clients
 
 _REMEMBERED = 4096
 

@@ -7,7 +7,7 @@ import pydantic
 from federated.evaluation.config import ClientEval, TrainAlone
 from federated.privacy.config import Privacy
 from pipeline import schema
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 from training.config import TrainerConfig
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from federated.config import FederatedConfig
 from federated.sampling import Cohort, Visit
 from training.control.guard import Divergence
-from training.writers import Row
+from training.runs.writers import Row
 
 EXPLOSION = 1000
 #: A window has at least so many of both, so that a few odd clients in a row do not fill it.

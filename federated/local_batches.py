@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from federated.client_data import Rows
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 
 
 class Steps(NamedTuple):

@@ -7,7 +7,7 @@ from federated.algorithms.fedsgd import FedSGD
 from federated.algorithms.mimelite import SharedStatistics
 from federated.config import ClientOptimizer, FederatedConfig
 from pipeline.errors import InputError
-from pipeline.plugins import Choice, Plugin
+from pipeline.plugins.registry import Choice, Plugin
 from training.optimizers import OPTIMIZERS
 
 

@@ -9,7 +9,7 @@ from federated.algorithms import ALGORITHMS
 from federated.algorithms.fedavg import FedAvg
 from federated.config import FederatedConfig
 from pipeline.errors import InputError
-from pipeline.plugins import Choice, Plugin, Registry
+from pipeline.plugins.registry import Choice, Plugin, Registry
 
 _REQUIRED: dict[type, tuple[str, ...]] = {
     Stage: ("apply",),

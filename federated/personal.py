@@ -15,8 +15,8 @@ from federated.algorithms.mimelite import SharedStatistics
 from federated.config import Personal
 from federated.sampling import Sampler
 from models.freezing import matching
-from pipeline.clients import Clients
 from pipeline.errors import InputError
+from pipeline.prepared.clients import Clients
 from pipeline.preprocess import Batch
 from training import trees
 from training.trees import Tree

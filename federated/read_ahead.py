@@ -4,7 +4,7 @@ from federated.config import FederatedConfig
 from federated.engines.exchange import Simulation
 from federated.engines.replicas import Replicas
 from federated.sampling import Cohort, Visit
-from pipeline.clients import Clients
+from pipeline.prepared.clients import Clients
 
 
 class ReadAhead:
@@ -19,7 +19,7 @@ class ReadAhead:
         examples: int,
     ) -> None:
         self._simulation, self._settings = simulation, settings
-        self._workers = replicas if replicas and replicas.team.size > 1 else None
+        self._workers = replicas if replicas and replicas.group.size > 1 else None
         self._clients, self._examples, self._is_first = clients, examples, True
 
     def __call__(self, cohort: Cohort) -> None:

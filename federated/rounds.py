@@ -18,11 +18,11 @@ from federated.memories import Memories
 from federated.privacy.budget import Budget
 from federated.sampling import Cohort
 from pipeline.errors import InputError
+from training.control.controller import Trainer
 from training.control.profiler import profiling
-from training.controller import Trainer
 from training.optimizers import Optimizer
+from training.runs.writers import Row
 from training.trees import Tree
-from training.writers import Row
 
 log = logging.getLogger("fedbeam")
 
@@ -39,7 +39,7 @@ _PRIVACY = "privacy"
 
 
 class RoundTrainer(Trainer):
-    """Advances an engine round by round, for `training.controller`."""
+    """Advances an engine round by round, for `training.control.controller`."""
 
     def __init__(
         self,

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from federated.config import FederatedConfig
 from models.config import model_config
-from pipeline import user_code
-from pipeline.command import launch, start_tensorflow, unlogged
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
-from pipeline.plugins import user_code_error
-from training.cluster import read_cluster
+from pipeline.plugins import user_code
+from pipeline.plugins.registry import user_code_error
+from pipeline.prepared.manifest import Manifest
+from pipeline.runtime.command import launch, start_tensorflow, unlogged
 from training.command import run_trainer
+from training.distribution.cluster import read_cluster
 
 if TYPE_CHECKING:
     from federated.engines.replicas import Replicas
     from federated.parts import Parts
-    from training.controller import Controller
-    from training.request import Request
-    from training.team import Team
+    from training.control.controller import Controller
+    from training.distribution.process_group import ProcessGroup
+    from training.runs.request import Request
 
 
 class Checked(NamedTuple):
@@ -38,8 +38,8 @@ def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Che
     """Raises InputError for any fault in `model` and `federated`, also against `data` if given."""
     config = load_config(config)
     settings = _settings(config)
-    from pipeline.dataset import read_manifest
-    from training import strategies
+    from pipeline.prepared.dataset import read_manifest
+    from training.distribution import strategies
 
     if settings.replicas:
         strategies.reserve_devices(settings.strategy, settings.replicas, "federated")
@@ -93,16 +93,16 @@ def train(
     """
     config = load_config(config)
     # Workers join first, so that a fault which only one of them meets still ends them all.
-    team, replicas = _start(_settings(config))
-    from pipeline import dataset
-    from training import chief
+    group, replicas = _start(_settings(config))
+    from pipeline.prepared import dataset
+    from training.control import chief
 
     with (
-        team,
+        group,
         dataset.locked(data),
-        _controller(config, data, output, replicas, team, overwrite=overwrite) as controller,
+        _controller(config, data, output, replicas, group, overwrite=overwrite) as controller,
     ):
-        return chief.run_on(team, controller, overwrite=overwrite)
+        return chief.run_on(group, controller, overwrite=overwrite)
 
 
 def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
@@ -110,8 +110,8 @@ def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) 
     settings = _settings(config)
     from federated.engines.tff import plan
     from training.control.schedule import Schedule
-    from training.request import Request, spell_out
-    from training.run_folder import RunFolder
+    from training.runs.request import Request, spell_out
+    from training.runs.run_folder import RunFolder
 
     plugins = _parts(settings).as_config()
     if settings.engine == "tff" and plan.is_own(settings):
@@ -137,23 +137,23 @@ def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Control
         from federated.engines.tff.environment import tff_python
 
         tff_python()
-    from training.team import Team
+    from training.distribution.process_group import ProcessGroup
 
-    with unlogged(), _controller(config, data, "", None, Team()) as controller:
+    with unlogged(), _controller(config, data, "", None, ProcessGroup()) as controller:
         yield controller
 
 
-def _start(settings: FederatedConfig) -> "tuple[Team, Replicas | None]":
+def _start(settings: FederatedConfig) -> "tuple[ProcessGroup, Replicas | None]":
     import tensorflow as tf
 
     from federated.engines.replicas import Replicas
-    from training import strategies
+    from training.distribution import strategies
 
     name = "one_device" if settings.engine == "tff" else settings.strategy
-    strategy, team = strategies.start(name, settings.replicas, "federated")
+    strategy, group = strategies.start(name, settings.replicas, "federated")
     if isinstance(strategy, tf.distribute.OneDeviceStrategy):
-        return team, None
-    return team, Replicas(strategy, team, on_tpu=settings.strategy == "tpu")
+        return group, None
+    return group, Replicas(strategy, group, on_tpu=settings.strategy == "tpu")
 
 
 @contextlib.contextmanager
@@ -162,7 +162,7 @@ def _controller(
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
     replicas: "Replicas | None",
-    team: "Team",
+    group: "ProcessGroup",
     *,
     overwrite: bool = False,
 ) -> "Iterator[Controller]":
@@ -170,16 +170,16 @@ def _controller(
     from federated.assembly import assemble
     from federated.engines.lanes import Lanes
     from federated.evaluation.scores import scorer
-    from training import strategies
-    from training.controller import Controller
+    from training.control.controller import Controller
+    from training.distribution import strategies
     from training.evaluation import Evaluator
     from training.experiment import Experiment
-    from training.run_folder import TENSORBOARD, RunFolder
+    from training.runs.run_folder import TENSORBOARD, RunFolder
 
     folder, resumed = RunFolder(output), "" if overwrite else output
-    experiment = Experiment.open(config, data, settings, resumed=resumed, team=team)
+    experiment = Experiment.open(config, data, settings, resumed=resumed, group=group)
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
-    own = settings if team.is_chief else settings.model_copy(update={"profile_rounds": []})
+    own = settings if group.is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
     with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
         lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))

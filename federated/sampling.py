@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 
 
 class Visit(NamedTuple):

@@ -12,8 +12,8 @@ from typing import NoReturn
 from launch import demo, serving
 from launch.experiment import Outcome, run_experiment
 from launch.sweep import command as sweep
-from pipeline import command
 from pipeline.config import load_config
+from pipeline.runtime import command
 
 
 def main() -> NoReturn:
@@ -168,8 +168,8 @@ def _schema(args: argparse.Namespace) -> None:
 
 def _show(outcome: Outcome) -> None:
     from launch.report.scores import score_tables
-    from pipeline import held_out
     from pipeline.features import cuts
+    from pipeline.prepared import held_out
 
     sizes = (f"{split.examples:,} {name}" for name, split in outcome.manifest.splits.items())
     print(f"Data: {outcome.data} ({', '.join(sizes)} examples)")

@@ -21,7 +21,7 @@ from collections.abc import Collection, Iterator
 from ctypes import c_long
 
 from pipeline.errors import InputError
-from training import loopback
+from training.distribution import loopback
 
 #: Each processor's AUDIT_ARCH, and its numbers for the calls `seccomp` and `bind`.
 _MACHINES = {"x86_64": (0xC000003E, 317, 49), "aarch64": (0xC00000B7, 277, 200)}

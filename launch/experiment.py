@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from launch import report
-from pipeline import outputs, user_code
-from pipeline.command import start_tensorflow
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
-from training.cluster import implied_strategy
+from pipeline.plugins import user_code
+from pipeline.prepared.manifest import Manifest
+from pipeline.runtime.command import start_tensorflow
+from pipeline.storage import outputs
+from training.distribution.cluster import implied_strategy
 
 if TYPE_CHECKING:
-    from training.request import Request
+    from training.runs.request import Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +70,7 @@ def run_sections(
     config: Config, output: str, *, overwrite: bool, beam_args: Sequence[str] = ()
 ) -> Outcome:
     """All of `run_experiment` but the page itself."""
-    from pipeline.data_config import data_config
+    from pipeline.sections.data_config import data_config
 
     if not output or os.path.isfile(output):
         raise InputError(f"the output '{output}' is not a folder. Name a new or an earlier one.")
@@ -80,7 +81,7 @@ def run_sections(
     import pipeline.run
     import training.run
     from launch.report.measuring import add_baselines
-    from training.run_folder import RunFolder
+    from training.runs.run_folder import RunFolder
 
     known = {"central": training.run, "federated": federated.run}
     trainers = {name: trainer for name, trainer in known.items() if name in config}

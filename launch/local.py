@@ -16,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from federated.config import FederatedConfig
 from launch.confinement import confined
 from launch.processes import Group
-from pipeline import command
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.processes import ending
+from pipeline.runtime import command
+from pipeline.runtime.processes import ending
 from training.command import trainer_parser
 from training.config import CentralConfig, TrainerConfig
 

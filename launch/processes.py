@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import IO, Self
 
-from pipeline.processes import guarded_group
+from pipeline.runtime.processes import guarded_group
 
 
 class Group:

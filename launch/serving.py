@@ -10,9 +10,9 @@ from typing import Any
 from launch import terminal
 from models.attacks.config import SCORE_PREFIX
 from pipeline import config_yaml
-from pipeline.command import start_tensorflow
 from pipeline.config import load_config
 from pipeline.errors import InputError
+from pipeline.runtime.command import start_tensorflow
 
 
 def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:

@@ -10,8 +10,8 @@ from models.recipe import Recipe
 from models.spec import Spec
 from models.task import Task
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
-from pipeline.plugins import Plugin, user_code_error
+from pipeline.plugins.registry import Plugin, user_code_error
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 
 _PLAIN = Recipe()

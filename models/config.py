@@ -7,29 +7,29 @@ import pydantic
 
 from pipeline import schema
 from pipeline.config import Config
-from pipeline.plugins import Choice, Plugin, Registry, with_options
+from pipeline.plugins.registry import Choice, Plugin, Registry, with_options
 
 _Build = TypeVar("_Build", bound=Callable[..., Any])
 
 MODELS = Registry(
     "model",
     {
-        "linear": "models.linear:build",
-        "mlp": "models.mlp:build",
-        "cnn": "models.cnn:build",
-        "resnet": "models.resnet:build",
-        "autoencoder": "models.autoencoder:build",
-        "transformer": "models.transformer:build",
-        "lstm_lm": "models.lstm_lm:build",
-        "transformer_lm": "models.transformer_lm:build",
-        "dlrm": "models.dlrm:build",
-        "deepfm": "models.deepfm:build",
-        "matrix_factorization": "models.matrix_factorization:build",
-        "ncf": "models.ncf:build",
-        "two_tower": "models.two_tower:build",
-        "poincare": "models.poincare:build",
-        "span_qa": "models.span_qa:build",
-        "lipschitz_one_class": "models.lipschitz_one_class:build",
+        "linear": "models.tabular.linear:build",
+        "mlp": "models.tabular.mlp:build",
+        "cnn": "models.vision.cnn:build",
+        "resnet": "models.vision.resnet:build",
+        "autoencoder": "models.vision.autoencoder:build",
+        "transformer": "models.language.transformer:build",
+        "lstm_lm": "models.language.lstm_lm:build",
+        "transformer_lm": "models.language.transformer_lm:build",
+        "dlrm": "models.recommenders.dlrm:build",
+        "deepfm": "models.recommenders.deepfm:build",
+        "matrix_factorization": "models.recommenders.matrix_factorization:build",
+        "ncf": "models.recommenders.ncf:build",
+        "two_tower": "models.recommenders.two_tower:build",
+        "poincare": "models.recommenders.poincare:build",
+        "span_qa": "models.question_answering.span_qa:build",
+        "lipschitz_one_class": "models.one_class.lipschitz_one_class:build",
     },
     user_files=True,
 )

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 
 def is_continuous(info: FeatureInfo) -> bool:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from models import auc, losses
-from models.confusion import Confusion
+from models import losses
+from models.metrics import auc
+from models.metrics.confusion import Confusion
 from pipeline.encoders.base import scale_of
-from pipeline.manifest import LabelInfo
+from pipeline.prepared.manifest import LabelInfo
 
 Sums = Mapping[str, np.ndarray]
 

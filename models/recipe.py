@@ -9,7 +9,7 @@ from keras import ops
 
 from models.heads import Head
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import LabelInfo
+from pipeline.prepared.manifest import LabelInfo
 
 
 @dataclasses.dataclass(frozen=True)

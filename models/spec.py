@@ -8,11 +8,11 @@ import keras
 from keras import layers, ops
 
 from models.heads import HEADS, Head
-from models.pooling import Bag
-from models.tables import Table
+from models.layers.pooling import Bag
+from models.layers.tables import Table
 from pipeline.encoders.base import IdEncoder
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 
 #: Above this many ids, a one-hot vector costs more than it is worth.

@@ -8,9 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from models import freezing, naming, tables
+from models import freezing
 from models.heads import Head, Sums
+from models.layers import tables
 from models.media import Findings, Media
+from models.metrics import naming
 from models.recipe import Recipe
 from pipeline.encoders.base import Encoder
 from pipeline.errors import InputError

@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from pipeline import dataset, indexes, storage, tfrecord
+from pipeline import storage
 from pipeline.errors import InputError, StoreError
+from pipeline.prepared import dataset, indexes, tfrecord
 
 #: Python reads this much in far less time than TensorFlow takes to trace and start its reader.
 SHORT_BYTES = 1 << 20

@@ -8,7 +8,7 @@ from pipeline.encoders import ENCODERS
 from pipeline.encoders.base import Encoder, parse
 from pipeline.encoders.labels import LabelEncoder
 from pipeline.encoders.windows import AnswerEncoder, WindowEncoder
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.questions.windows import ANSWER
 
 

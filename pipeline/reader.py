@@ -10,11 +10,12 @@ from typing import Annotated, Any
 import pydantic
 import tensorflow as tf
 
-from pipeline import blocks, dataset, schema, storage
+from pipeline import blocks, schema, storage
 from pipeline.blocks import Blocks
-from pipeline.clients import Clients
 from pipeline.errors import InputError
-from pipeline.manifest import CLIENT_ID, MANIFEST, Manifest
+from pipeline.prepared import dataset
+from pipeline.prepared.clients import Clients
+from pipeline.prepared.manifest import CLIENT_ID, MANIFEST, Manifest
 from pipeline.preprocess import Preprocessor
 
 # Parsing costs least on runs of about this size, however small the batch is.

@@ -9,11 +9,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipeline import dataset, held_out, source_files, storage
-from pipeline.command import Parser, add_common_flags, execute, launch
+from pipeline import storage
 from pipeline.config import ConfigLike, describe_differences, differences, load_config
-from pipeline.counters import dropped
-from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
 from pipeline.features import cuts
 from pipeline.job.layout import REJECTED, Layout
@@ -22,7 +19,11 @@ from pipeline.job.output import DatasetFolder, names_in
 from pipeline.job.runner import Runner, choose
 from pipeline.job.stamps import Stamps
 from pipeline.job.watch import Watch
-from pipeline.manifest import Manifest
+from pipeline.prepared import dataset, held_out, source_files
+from pipeline.prepared.counters import dropped
+from pipeline.prepared.manifest import Manifest
+from pipeline.runtime.command import Parser, add_common_flags, execute, launch
+from pipeline.sections.data_config import DataConfig, data_config
 
 log = logging.getLogger("fedbeam")
 

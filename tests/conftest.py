@@ -39,7 +39,7 @@ def _is_exhaustive(item):
 def pytest_collection_finish(session):
     """Splits the CPU for the tests of replicas, which TensorFlow allows only before it starts."""
     if "tensorflow" in sys.modules:
-        from training.strategies import reserve_devices
+        from training.distribution.strategies import reserve_devices
 
         reserve_devices("mirrored", 2, "tests")
 

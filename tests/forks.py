@@ -76,7 +76,7 @@ class Process:
 def _serve():
     """Returns in each program's process, with its order."""
     gc.disable()
-    import training.controller  # noqa: F401
+    import training.control.controller  # noqa: F401
 
     gc.freeze()
     gc.enable()

@@ -4,10 +4,10 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.config import load_config
-from pipeline.dataset import read_manifest
-from training.checkpoints import Checkpoints
+from pipeline.prepared.dataset import read_manifest
 from training.experiment import Experiment
-from training.run_folder import RunFolder
+from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import RunFolder
 
 MODEL = {"name": "mlp", "hidden": [5]}
 NAMES = ("hidden_1/kernel", "hidden_1/bias", "output/kernel", "output/bias")

@@ -1,17 +1,17 @@
-"""The central trainer: it feeds stacks of batches to an engine, which takes many steps a call."""
+"""The central trainer feeds superbatches to an engine, which takes many steps a call."""
 
 import functools
 
-from pipeline import stacks
 from pipeline.reader import Reader
-from training import trees, writers
+from training import trees
 from training.config import CentralConfig
-from training.controller import Trainer
-from training.distribution import canary
+from training.control.controller import Trainer
+from training.distribution import canary, superbatches
 from training.distribution.engine import Engine
 from training.distribution.feed import Feed
+from training.distribution.process_group import ProcessGroup
 from training.optimization.step import Step
-from training.team import Team
+from training.runs import writers
 
 
 class CentralTrainer(Trainer):
@@ -21,12 +21,12 @@ class CentralTrainer(Trainer):
         self,
         step: Step,
         engine: Engine,
-        team: Team,
+        group: ProcessGroup,
         reader: Reader,
         settings: CentralConfig,
         total: int,
     ) -> None:
-        self._step, self._engine, self._team = step, engine, team
+        self._step, self._engine, self._group = step, engine, group
         self._reader, self._settings, self._total = reader, settings, total
         self._feed: Feed | None = None
         self._loaded: trees.Tree | None = None
@@ -68,19 +68,19 @@ class CentralTrainer(Trainer):
             shuffle_window=self._settings.shuffle_window,
             seed=self._step.seed,
         )
-        canary.check(self._step, self._engine, self._team, next(iter(batches)))
+        canary.check(self._step, self._engine, self._group, next(iter(batches)))
 
     def _feed_from(self, start: int) -> Feed:
         reader, size = self._reader, self._settings.batch_size
-        steps = self._engine.stack_steps(stacks.steps_for(reader, size))
+        steps = self._engine.superbatch_steps(superbatches.steps_for(reader, size))
         build = functools.partial(
-            stacks.stacks,
+            superbatches.superbatches,
             reader,
             steps=steps,
             batch_size=size,
             shuffle_window=self._settings.shuffle_window,
             seed=self._step.seed,
             start_batch=start,
-            keep=stacks.pays_to_keep(reader, (self._total - start) * size),
+            keep=superbatches.pays_to_keep(reader, (self._total - start) * size),
         )
-        return Feed(lambda: self._engine.iterate(build), steps, start, self._team)
+        return Feed(lambda: self._engine.iterate(build), steps, start, self._group)

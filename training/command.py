@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from pipeline import command
 from pipeline.config import load_config
+from pipeline.runtime import command
 
 
 def trainer_parser(module: str, summary: str = "") -> command.Parser:

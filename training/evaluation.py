@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from models.joining import JoiningHead
+from models.metrics.joining import JoiningHead
 from models.task import Task, Weights
-from pipeline import dataset
+from pipeline.prepared import dataset
 from pipeline.preprocess import Batch
 from pipeline.reader import CACHE_BYTES, Reader
-from training import served, trees
-from training.strategies import Replicated, iterate
+from training import trees
+from training.distribution.strategies import Replicated, iterate
+from training.runs import served
 
 
 class Evaluator:

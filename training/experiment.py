@@ -7,15 +7,15 @@ from models.building import build_task
 from models.config import model_config
 from models.recipe import Recipe
 from models.task import Task
-from pipeline import dataset
 from pipeline.config import Config
-from pipeline.plugins import Plugin
+from pipeline.plugins.registry import Plugin
+from pipeline.prepared import dataset
 from pipeline.reader import Reader
 from training.config import CentralConfig, TrainerConfig
 from training.control import rescaling
+from training.distribution.process_group import ProcessGroup
 from training.optimization import fitting
 from training.robustness.arming import arm
-from training.team import Team
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Experiment:
         settings: TrainerConfig | None = None,
         *,
         resumed: str | os.PathLike[str] = "",
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
     ) -> "Experiment":
         """Without `settings`, the task is the plain model in float32.
 
@@ -47,7 +47,7 @@ class Experiment:
         dataset.check_prepared_from(config, reader.manifest, os.fspath(data))
         if settings:
             reader.manifest = rescaling.for_run(
-                reader.manifest, settings.warm_start, os.fspath(resumed), team or Team()
+                reader.manifest, settings.warm_start, os.fspath(resumed), group or ProcessGroup()
             )
         recipe = fitting.recipe_of(settings, reader.manifest) if settings else Recipe()
         task = build_task(model, reader.manifest, reader.preprocessor, seed, recipe)

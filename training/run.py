@@ -13,22 +13,22 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from models.config import model_config
-from pipeline import user_code
-from pipeline.command import launch, start_tensorflow, unlogged
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
-from pipeline.plugins import Plugin
-from training import cluster
+from pipeline.plugins import user_code
+from pipeline.plugins.registry import Plugin
+from pipeline.prepared.manifest import Manifest
+from pipeline.runtime.command import launch, start_tensorflow, unlogged
 from training.command import run_trainer
 from training.config import CentralConfig
+from training.distribution import cluster
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from training.controller import Controller, Schedule
-    from training.request import Request
-    from training.team import Team
+    from training.control.controller import Controller, Schedule
+    from training.distribution.process_group import ProcessGroup
+    from training.runs.request import Request
 
 DEFAULT_EPOCHS = 5
 _CLUSTERS = ("multi_worker", "parameter_server")
@@ -38,7 +38,7 @@ def check(config: ConfigLike) -> None:
     """Raises InputError for any fault in the `model` and `central` sections."""
     config = load_config(config)
     settings, name = _settings(config)
-    from training import strategies
+    from training.distribution import strategies
 
     is_local = name not in (*_CLUSTERS, "tpu")  # The others are counted only once they start.
     devices = strategies.reserve_devices(name, settings.replicas, "central") if is_local else [""]
@@ -87,21 +87,22 @@ def train(
     """
     config = load_config(config)
     settings, name = _settings(config)
-    from pipeline import dataset
-    from training import chief, strategies
+    from pipeline.prepared import dataset
+    from training.control import chief
+    from training.distribution import strategies
 
     # Workers join first, so that a fault which only one of them meets still ends them all.
-    strategy, team = strategies.start(name, settings.replicas, "central")
-    with team, dataset.locked(data):
-        controller = _controller(config, data, output, name, strategy, team, overwrite=overwrite)
-        return chief.run_on(team, controller, overwrite=overwrite)
+    strategy, group = strategies.start(name, settings.replicas, "central")
+    with group, dataset.locked(data):
+        controller = _controller(config, data, output, name, strategy, group, overwrite=overwrite)
+        return chief.run_on(group, controller, overwrite=overwrite)
 
 
 def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
     """The run that `config` asks for on this dataset."""
     settings, _ = _settings(config)
-    from training.request import Request, spell_out
-    from training.run_folder import RunFolder
+    from training.runs.request import Request, spell_out
+    from training.runs.run_folder import RunFolder
     from training.tables import plan
 
     plugins = {
@@ -121,11 +122,11 @@ def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Control
     """
     config = load_config(config, ["central.strategy=one_device", "central.replicas=null"])
     start_tensorflow()
-    from training import strategies
+    from training.distribution import strategies
 
-    strategy, team = strategies.start("one_device", None, "central")
+    strategy, group = strategies.start("one_device", None, "central")
     with unlogged():
-        yield _controller(config, data, "", "one_device", strategy, team)
+        yield _controller(config, data, "", "one_device", strategy, group)
 
 
 def _controller(
@@ -134,13 +135,13 @@ def _controller(
     output: str | os.PathLike[str],
     name: str,
     strategy: "tf.distribute.Strategy",
-    team: "Team",
+    group: "ProcessGroup",
     *,
     overwrite: bool = False,
 ) -> "Controller":
-    from training import strategies
     from training.central import CentralTrainer
-    from training.controller import Controller
+    from training.control.controller import Controller
+    from training.distribution import strategies
     from training.distribution.engine import Engine
     from training.distribution.lockstep import Lockstep, check_fit_for_tpu
     from training.distribution.parameter_server import ParameterServers
@@ -153,7 +154,7 @@ def _controller(
     replicas = 1 if name == "parameter_server" else strategy.num_replicas_in_sync
     optimizer = _optimizer(config, settings, replicas)
     experiment = Experiment.open(
-        config, data, settings, resumed="" if overwrite else output, team=team
+        config, data, settings, resumed="" if overwrite else output, group=group
     )
     task, reader = experiment.task, experiment.reader
     tables = plan.make(task, settings, optimizer())
@@ -163,7 +164,7 @@ def _controller(
     engine: Engine = (
         ParameterServers(step, strategy, settings.steps_per_loop)
         if name == "parameter_server"
-        else Lockstep(step, strategy, team, on_tpu=name == "tpu")
+        else Lockstep(step, strategy, group, on_tpu=name == "tpu")
     )
     asked = request(config, reader.manifest, output)
     scoring = strategies.own_device() if name in _CLUSTERS else strategy  # The chief scores alone.
@@ -171,13 +172,13 @@ def _controller(
         **vars(asked),
         reader=reader,
         task=task,
-        trainer=CentralTrainer(step, engine, team, reader, settings, asked.schedule.total),
+        trainer=CentralTrainer(step, engine, group, reader, settings, asked.schedule.total),
         evaluate=Evaluator(task, reader, scoring, settings.eval_batch_size),
     )
 
 
 def _schedule(settings: CentralConfig, examples: int) -> "Schedule":
-    from training.controller import Schedule
+    from training.control.controller import Schedule
 
     per_epoch = examples / settings.batch_size
     # Rounding first keeps an error in the last bit from adding a step.

@@ -11,7 +11,7 @@ from benchmarks import shell
 from benchmarks.central.workloads import WORKLOADS, Lap, Workload
 from benchmarks.data.cost import verdict
 from benchmarks.measurement import OURS
-from pipeline import command
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 

@@ -9,7 +9,7 @@ from tensorboard.compat.proto import event_pb2
 
 from benchmarks.central.workloads import Lap, Workload
 from training.run import train
-from training.run_folder import TENSORBOARD, RunFolder
+from training.runs.run_folder import TENSORBOARD, RunFolder
 
 
 def measure(workload: Workload, data: Path, output: Path, laps: int) -> list[Lap]:

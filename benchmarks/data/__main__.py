@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.data import jobs, libraries, reading
 from benchmarks.shell import count, datasets, launch, machine
-from pipeline import command
+from pipeline.runtime import command
 
 #: Each benchmark's function, and its flags with their defaults. All of them are counts.
 BENCHMARKS = {

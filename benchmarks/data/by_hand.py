@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 
 _AUTO = tf.data.AUTOTUNE
 

@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.data import cost, tables
 from benchmarks.data.cost import Cost, verdict
 from benchmarks.data.example import example_class
-from pipeline import tfrecord
 from pipeline.job.runner.local import cores
-from pipeline.manifest import MANIFEST, Manifest
+from pipeline.prepared import tfrecord
+from pipeline.prepared.manifest import MANIFEST, Manifest
 
 log = logging.getLogger("fedbeam")
 

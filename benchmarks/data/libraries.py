@@ -18,8 +18,8 @@ import pyarrow.csv
 
 from benchmarks.data import per_row, tables
 from benchmarks.data.example import example_class
-from pipeline import example_proto, tfrecord
 from pipeline.job import encoding
+from pipeline.prepared import example_proto, tfrecord
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
 from pipeline.sources.csv.records import Dialect, Records

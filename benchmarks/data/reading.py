@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.data import tables
 from benchmarks.data.cost import verdict
-from pipeline import command
 from pipeline.run import prepare
+from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 

@@ -16,7 +16,7 @@ def measure(prepared: Prepared, scratch: Path) -> Measurement:
 
 def train(prepared: Prepared, scratch: Path, *flags: str) -> list[dict[str, float]]:
     """The rows of the run's metrics."""
-    from training.run_folder import RunFolder
+    from training.runs.run_folder import RunFolder
 
     scratch.mkdir(parents=True)
     config, output = scratch / "config.yaml", scratch / "run"

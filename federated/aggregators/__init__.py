@@ -1,6 +1,6 @@
 """How the clients' updates become one: stages that each update passes, and then a combiner."""
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 
 AGGREGATORS = Registry(
     "aggregator",

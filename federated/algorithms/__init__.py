@@ -1,6 +1,6 @@
 """Federated algorithms, one a file. Each subclasses FedAvg and overrides what differs."""
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 
 ALGORITHMS = Registry(
     "algorithm",

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from federated.sampling import Sampler, UniformSampler
 from models.task import Task, Weights
-from pipeline.clients import Clients
+from pipeline.prepared.clients import Clients
 from pipeline.preprocess import Batch
 from training import gradients, trees
 from training.gradients import Gradients

@@ -12,7 +12,7 @@ import tensorflow as tf
 from federated.algorithms.fedavg import FedAvg
 from federated.clock import SimulatedClock
 from federated.sampling import Sampler
-from pipeline.clients import Clients
+from pipeline.prepared.clients import Clients
 from pipeline.schema import Count, NonNegative, Whole
 from training import trees
 from training.trees import Tree

@@ -16,24 +16,26 @@ from federated.engines.lanes import Own, Program, deal, own_results
 from federated.engines.tracing import compile_once, specs_of
 from federated.sampling import Visit
 from pipeline.errors import InputError
-from training import tpu
-from training.team import Team, pack, unpack
+from training.distribution import tpu
+from training.distribution.process_group import ProcessGroup, pack, unpack
 from training.trees import Tree
 
 
 class Replicas:
     """`count` replicas in all, of which this process runs `local`."""
 
-    def __init__(self, strategy: tf.distribute.Strategy, team: Team, *, on_tpu: bool) -> None:
-        self.strategy, self.team, self.on_tpu = strategy, team, on_tpu
+    def __init__(
+        self, strategy: tf.distribute.Strategy, group: ProcessGroup, *, on_tpu: bool
+    ) -> None:
+        self.strategy, self.group, self.on_tpu = strategy, group, on_tpu
         self.count: int = strategy.num_replicas_in_sync
-        self.local = self.count // team.size
+        self.local = self.count // group.size
         #: Numbers the exchanges, so that processes in different ones of a round notice.
         self.exchanges = itertools.count(1)
 
     def shares(self, visits: Sequence[Visit]) -> list[list[Visit]]:
         """The visits of each of this process's replicas."""
-        return deal(visits, self.count)[self.team.rank :: self.team.size]
+        return deal(visits, self.count)[self.group.rank :: self.group.size]
 
 
 class Lockstep:
@@ -56,17 +58,17 @@ class Lockstep:
 
     def run(self, program: Program, state: Tree, visits: Sequence[Visit]) -> tuple[list[Tree], Own]:
         """The whole cohort's sums and own results, in every process."""
-        replicas, team = self._replicas, self._replicas.team
+        replicas, group = self._replicas, self._replicas.group
         carries, own = [program.blank] * replicas.local, Own()
-        with team.together(f"exchange {self._number} of round {int(state['round'])}"):
+        with group.together(f"exchange {self._number} of round {int(state['round'])}"):
             streams = map(program.chunks, replicas.shares(visits))
             for turn in itertools.zip_longest(*streams, fillvalue=(self._idle, {})):
                 carries, rows = self._step(state, carries, [chunk for chunk, _ in turn])
                 for found, (_, ends) in zip(rows, turn, strict=True):
                     own |= own_results(found, ends)
-        with team.connected():
+        with group.connected():
             sums = self._add_up([carry["sums"] for carry in carries])
-        return [sums], self._swap(own) if team.size > 1 else own
+        return [sums], self._swap(own) if group.size > 1 else own
 
     def _each(self, state: Tree, carries: list[Tree], chunks: list[Chunk]) -> tuple[Any, Any]:
         strategy = self._replicas.strategy
@@ -94,7 +96,7 @@ class Lockstep:
     def _swap(self, own: Own) -> Own:
         flat = {f"{key}/{id}": array for id, row in own.items() for key, array in row.items()}
         everyone: Own = {}
-        for content in self._replicas.team.gather("the clients' own results", pack(flat)):
+        for content in self._replicas.group.gather("the clients' own results", pack(flat)):
             for name, array in unpack(content).items():
                 key, _, id = name.partition("/")
                 everyone.setdefault(id, {})[key] = array

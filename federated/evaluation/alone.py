@@ -23,8 +23,8 @@ from federated.evaluation.sample import Member, Sample, sample_scores
 from federated.sampling import Visit
 from models.heads import Sums
 from models.task import Task, Weights
-from pipeline.clients import Client
-from pipeline.progress import Progress
+from pipeline.prepared.clients import Client
+from pipeline.runtime.progress import Progress
 
 _MOST_STEPS = 1000
 #: Steps times weights, for all clients. A step here writes every row of a table, unlike a round's.

@@ -22,18 +22,18 @@ from federated.evaluation.trivial import trivial_scores
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
 from models.task import Weights
-from pipeline import user_code
-from pipeline.command import unlogged
 from pipeline.config import Config
 from pipeline.errors import InputError
+from pipeline.plugins import user_code
+from pipeline.runtime.command import unlogged
 from training import trees
-from training.checkpoints import Checkpoints
 from training.config import CentralConfig
 from training.control import warm_start
 from training.experiment import Experiment
 from training.gradients import use_xla
-from training.run_folder import CONFIG, RunFolder
-from training.schedules import RateSchedule
+from training.optimizers.schedules import RateSchedule
+from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import CONFIG, RunFolder
 from training.serving.trained import Trained
 from training.table_files.load import load_tables
 

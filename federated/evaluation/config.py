@@ -5,7 +5,7 @@ from typing import Annotated
 import pydantic
 
 from pipeline import schema
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 
 
 class TuningOptimizer(Choice):

@@ -21,7 +21,7 @@ from federated.tables.layout import Sizes
 from federated.tables.touched import Finder, Plan, Touch
 from models.heads import Sums
 from models.task import Weights
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 
 _CLIENTS_AT_ONCE = 1024
 

@@ -14,7 +14,7 @@ from federated.engines.exchange import Simulation
 from federated.engines.tracing import compile_once
 from models.heads import Sums
 from models.task import Task, Weights
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 from pipeline.preprocess import Batch
 from training import gradients, trees
 from training.optimizers import Optimizer

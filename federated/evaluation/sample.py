@@ -12,7 +12,7 @@ from federated.client_data import ClientData, Rows
 from federated.evaluation import support
 from models.heads import Sums
 from models.task import Task
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 
 MOST_CLIENTS = 50

@@ -17,12 +17,13 @@ from federated.evaluation.local_program import Training
 from federated.evaluation.seen import Seen
 from federated.evaluation.summary import Metrics, summarize
 from federated.personal import Personalized
-from models import naming
-from pipeline.clients import Client
-from training import served, trees
+from models.metrics import naming
+from pipeline.prepared.clients import Client
+from training import trees
 from training.evaluation import Evaluator
 from training.experiment import Experiment
-from training.schedules import RateSchedule
+from training.optimizers.schedules import RateSchedule
+from training.runs import served
 from training.trees import Tree
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from models import naming
+from models.metrics import naming
 
 Metrics = Mapping[str, float]
 

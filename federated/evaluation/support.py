@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from federated.client_data import Rows
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 
 
 def divide(

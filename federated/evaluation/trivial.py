@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from models.heads import BinaryHead, ClassHead, Head, NumberHead
 from models.task import Task
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training import trees

@@ -18,7 +18,7 @@ from federated.privacy.gaussian import Gaussian
 from federated.privacy.mechanism import MAX_NOISE
 from federated.privacy.secret import Purpose, Secret
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from training.trees import Tree
 
 log = logging.getLogger("fedbeam")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from federated.config import FederatedConfig
-from pipeline import held_out
 from pipeline.features.provenance import taken_from_train
-from pipeline.manifest import Manifest
+from pipeline.prepared import held_out
+from pipeline.prepared.manifest import Manifest
 
 
 def unit(manifest: Manifest) -> str:

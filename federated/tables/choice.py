@@ -16,7 +16,7 @@ from federated.personal import Personalized
 from federated.tables.layout import RowTables
 from pipeline.errors import InputError
 from pipeline.features.cuts import is_sized_by_data
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from training import trees
 from training.optimizers import Optimizer
 

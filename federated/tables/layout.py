@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from models.tables import Table
+from models.layers.tables import Table
 
 #: Some rows of each table, as their ids in rising order.
 Ids = dict[str, np.ndarray]

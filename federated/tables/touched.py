@@ -12,7 +12,7 @@ from federated.engines.chunks import Chunk, Chunker, Segment, Work
 from federated.engines.exchange import Simulation
 from federated.engines.tracing import compile_once
 from federated.tables.layout import Ids, union
-from models.tables import Table, places_key
+from models.layers.tables import Table, places_key
 from models.task import Task
 from training import gradients
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from launch.cloud import shell
 from launch.dataflow.job import Job, prepare_on_dataflow
-from pipeline import command
 from pipeline.config import load_config
 from pipeline.run import summary
+from pipeline.runtime import command
 
 _WORK = shell.Code('"$work"')
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launch.cloud import shell, wheel
-from pipeline import command
 from pipeline.errors import InputError
+from pipeline.runtime import command
 
 
 def write_context(folder: Path, *, tfds: bool = False) -> None:

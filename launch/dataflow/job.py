@@ -10,11 +10,11 @@ from typing import Self
 from launch.cloud import names, wheel
 from pipeline import storage
 from pipeline.config import Config, ConfigLike, load_config
-from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.plugins.user_code import Code
+from pipeline.prepared.manifest import Manifest
 from pipeline.run import prepare
-from pipeline.user_code import Code
+from pipeline.sections.data_config import DataConfig, data_config
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from launch.experiment import Outcome, run_sections, with_report
-from pipeline import user_code
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
+from pipeline.plugins import user_code
 
 log = logging.getLogger("fedbeam")
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from pipeline.errors import InputError
-from pipeline.manifest import SPLITS
+from pipeline.prepared.manifest import SPLITS
 from pipeline.sources.files import find
 
 _SPLIT_OF_WORD = {

@@ -7,19 +7,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from launch.init import document, questions, sources, survey, training
+from launch.init import document, questions, sampling, sources, training
 from launch.init.document import Noted
 from launch.init.excerpt import read_start
 from launch.init.label import guess_label
 from launch.init.ownership import measure_ownership
+from launch.init.sampling import Survey
 from launch.init.selection import select_features
 from launch.init.split import by_time
-from launch.init.survey import Survey
 from launch.terminal import plural, shorten, visible
 from pipeline import config_yaml
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
+from pipeline.sections.data_config import data_config
 from pipeline.sources.files import absolute
 
 log = logging.getLogger("fedbeam")
@@ -83,7 +83,7 @@ def _guess(
         source["columns"] = _number_columns(row, {"--label": label, "--client": client})
     usual = {"images": "label", "idx": "label", "leaf": "y"}.get(source["format"])
     client = client or ("user" if source["format"] == "leaf" else None)
-    found = survey.take_survey(source, label or usual, client)
+    found = sampling.take_survey(source, label or usual, client)
 
     warnings: list[str] = []
     is_questions = source["format"] == "squad" and not label
@@ -184,7 +184,7 @@ def _try_out(found: Survey, values: dict[str, Any], warnings: list[str]) -> None
     data = data_config(load_config(config_yaml.parse(text, "the guess")))
     columns = [column for column in data.columns() if column.kind != "image"]
     try:
-        read = read_start(data.source, found.inputs, columns, survey.train_bytes(data.source))
+        read = read_start(data.source, found.inputs, columns, sampling.train_bytes(data.source))
     except InputError as error:
         raise InputError(f"{error} To init, give it as --set KEY=VALUE.") from None
     if not read.rejected:

@@ -9,9 +9,9 @@ import numpy as np
 from launch.init.features import is_picture, names_things
 from launch.init.files import words
 from launch.init.profile import Profile
-from launch.init.survey import Survey
+from launch.init.sampling import Survey
 from pipeline.errors import InputError
-from pipeline.labels import gap_among
+from pipeline.sections.labels import gap_among
 
 #: Whole numbers with more values than this are a quantity, unless the column's name says otherwise.
 _MOST_NUMBERED_CLASSES = 20

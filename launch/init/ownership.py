@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from launch.init.survey import Survey
+from launch.init.sampling import Survey
 from pipeline.job import ownership
-from pipeline.labels import Label
+from pipeline.sections.labels import Label
 
 #: Above this share, whatever tells clients apart also seems to give the label away.
 _ONE_LABEL_EACH = 0.9

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from launch.terminal import plural, shorten
 from pipeline import spellings
-from pipeline.labels import gap_among
+from pipeline.sections.labels import gap_among
 from pipeline.sources import values
 from pipeline.sources.kinds.scalars import are_characters
 from pipeline.sources.values import MARKERS, DecimalMark

@@ -5,7 +5,7 @@ from typing import Any
 
 from launch.init import training
 from launch.init.document import Noted
-from launch.init.survey import Survey
+from launch.init.sampling import Survey
 from pipeline.sources.squad.articles import WHOLE
 
 #: With fewer, holding some out could leave train with one.

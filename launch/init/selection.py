@@ -7,10 +7,10 @@ import numpy as np
 from launch.init import features
 from launch.init.features import Choice
 from launch.init.leaks import find_leaks
-from launch.init.survey import Survey
-from pipeline.data_config import MAX_FEATURES
+from launch.init.sampling import Survey
 from pipeline.errors import InputError
-from pipeline.manifest import CLIENT_ID
+from pipeline.prepared.manifest import CLIENT_ID
+from pipeline.sections.data_config import MAX_FEATURES
 
 
 def select_features(

@@ -14,7 +14,7 @@ from launch.init.document import Noted
 from launch.init.features import Choice
 from launch.init.files import words
 from launch.init.profile import Profile
-from launch.init.survey import Survey
+from launch.init.sampling import Survey
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from launch.init.document import Noted
-from launch.init.survey import Survey
+from launch.init.sampling import Survey
 from launch.terminal import plural
 
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from pipeline import indexes, storage, tfrecord
+from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.job import layout
-from pipeline.manifest import MANIFEST, ClientGroup, Manifest
+from pipeline.prepared import indexes, tfrecord
+from pipeline.prepared.manifest import MANIFEST, ClientGroup, Manifest
 
 
 class Folder:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import float64
+from pipeline.prepared import float64
 from pipeline.sources.tfrecord.examples import Examples
 
 _BATCH_BYTES = 8 << 20

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from launch import terminal
 from launch.inspection import records
 from launch.inspection.folder import Folder
-from pipeline import indexes
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import CLIENT_ID, Manifest
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import CLIENT_ID, Manifest
 
 MAX_ROWS = 10_000
 _CELL_WIDTH = 60

@@ -8,7 +8,7 @@ import numpy as np
 
 from launch.inspection import records
 from launch.inspection.folder import Folder
-from pipeline.manifest import LabelInfo
+from pipeline.prepared.manifest import LabelInfo
 
 MOST_CLIENTS, MOST_EXAMPLES, MOST_BYTES = 1000, 100_000, 256 << 20
 

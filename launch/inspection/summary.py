@@ -13,10 +13,10 @@ from launch.inspection.rejections import Reason, by_reason
 from launch.inspection.sizes import ClientSizes, client_sizes
 from launch.inspection.skew import LabelSkew, label_skew
 from launch.terminal import plural, shorten, table, visible
-from pipeline import counters, held_out
 from pipeline.features import cuts
 from pipeline.job import layout
-from pipeline.manifest import Manifest
+from pipeline.prepared import counters, held_out
+from pipeline.prepared.manifest import Manifest
 
 _MOST_LINES = 10
 #: Fields of a feature that have a column of their own, or that only a model needs.

@@ -3,7 +3,7 @@
 import json
 from typing import Literal
 
-from pipeline.command import start_tensorflow
+from pipeline.runtime.command import start_tensorflow
 
 
 def describe_config(format: Literal["json", "markdown"] = "json") -> str:

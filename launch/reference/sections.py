@@ -16,12 +16,12 @@ from federated.config import AggregatorChoice, AlgorithmChoice, ClientOptimizer,
 from federated.evaluation.config import TuningOptimizer
 from models.config import MODELS, ModelChoice
 from pipeline import schema
-from pipeline.data_config import DataConfig
 from pipeline.features import FEATURES
 from pipeline.features.base import Feature
 from pipeline.partitions import PARTITIONS
 from pipeline.partitions.base import Partition
-from pipeline.plugins import Choice, Registry, options_schema
+from pipeline.plugins.registry import Choice, Registry, options_schema
+from pipeline.sections.data_config import DataConfig
 from pipeline.sections.split import LastRows, SplitShares
 from pipeline.sources import SOURCES
 from pipeline.sources.base import Source

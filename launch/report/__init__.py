@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from pipeline import outputs
-from pipeline.command import start_tensorflow
 from pipeline.errors import InputError
+from pipeline.runtime.command import start_tensorflow
+from pipeline.storage import outputs
 
 Path = str | os.PathLike[str]
 

@@ -11,8 +11,8 @@ from launch.report.runs import Run
 from launch.sweep.folder import RESULT, SweepFolder
 from pipeline import storage
 from pipeline.errors import InputError
-from training import run_folder
-from training.run_folder import RunFolder
+from training.runs import run_folder
+from training.runs.run_folder import RunFolder
 
 
 def find_runs(paths: Sequence[str]) -> dict[str, str]:

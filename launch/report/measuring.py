@@ -15,11 +15,11 @@ from federated.config import FederatedConfig
 from federated.evaluation.baselines import score_baselines
 from launch.inspection import inspect_dataset
 from launch.inspection.folder import Folder
-from pipeline import dataset
 from pipeline.blocks import input_errors
 from pipeline.config import Config
 from pipeline.errors import InputError
-from training.run_folder import BASELINES, CONFIG, INSPECTION, RunFolder
+from pipeline.prepared import dataset
+from training.runs.run_folder import BASELINES, CONFIG, INSPECTION, RunFolder
 
 log = logging.getLogger("fedbeam")
 

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from launch.terminal import plural
-from pipeline import held_out
-from pipeline.manifest import Manifest
+from pipeline.prepared import held_out
+from pipeline.prepared.manifest import Manifest
 
 
 @dataclasses.dataclass(frozen=True)

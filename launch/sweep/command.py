@@ -5,8 +5,8 @@ import shlex
 from typing import Any
 
 from launch.terminal import visible
-from pipeline import command
 from pipeline.config import load_config
+from pipeline.runtime import command
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

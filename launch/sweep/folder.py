@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from launch.report import REPORT, is_report
-from pipeline import outputs, storage
+from pipeline import storage
 from pipeline.job.output import DatasetFolder
-from pipeline.manifest import load_versioned
+from pipeline.prepared.manifest import load_versioned
+from pipeline.storage import outputs
 
 FORMAT_VERSION = 1
 RESULT, SUMMARY, TRIALS = "sweep.json", "summary.csv", "trials.csv"
@@ -57,7 +58,7 @@ class SweepFolder(outputs.Output):
 
     def clear(self, keeping: Collection[str]) -> None:
         """Deletes all that sweeps have written here, but for the datasets in `keeping`."""
-        from training.run_folder import RunFolder
+        from training.runs.run_folder import RunFolder
 
         self.remove()
         runs = list(self._folders(RUNS, _SETTING, _SEED))

@@ -15,8 +15,10 @@ from typing import IO
 
 from launch.sweep.folder import SweepFolder
 from launch.sweep.trials import Trial
-from pipeline import config_yaml, processes, user_code
+from pipeline import config_yaml
 from pipeline.job.runner.local import cores
+from pipeline.plugins import user_code
+from pipeline.runtime import processes
 
 log = logging.getLogger("fedbeam")
 

@@ -13,11 +13,12 @@ from launch.sweep import pool, space, summary, trials
 from launch.sweep.folder import SweepFolder
 from launch.sweep.summary import Sweep
 from launch.sweep.trials import Trial
-from pipeline import storage, user_code
-from pipeline.command import start_tensorflow
+from pipeline import storage
 from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
+from pipeline.plugins import user_code
 from pipeline.run import Prepared
+from pipeline.runtime.command import start_tensorflow
 
 log = logging.getLogger("fedbeam")
 
@@ -78,7 +79,7 @@ def _get_ready(
 
     Every refusal comes before anything in the folder is replaced.
     """
-    from training.run_folder import RESULT, RunFolder
+    from training.runs.run_folder import RESULT, RunFolder
 
     folder.check()
     earlier = folder.read_result()

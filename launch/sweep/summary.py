@@ -17,7 +17,7 @@ from launch.sweep.folder import SUMMARY, TRIALS, SweepFolder
 from launch.sweep.space import Point
 from launch.sweep.trials import Trial
 from pipeline.errors import InputError, suggest
-from pipeline.spreadsheet import as_text
+from pipeline.storage.spreadsheet import as_text
 
 log = logging.getLogger("fedbeam")
 
@@ -173,7 +173,7 @@ def summarize(
 
 
 def figures(run: Path) -> dict[str, float]:
-    from training.run_folder import RunFolder
+    from training.runs.run_folder import RunFolder
 
     result = RunFolder(run).read_result() or {}
     found = {f"{split}/{k}": x for split in _SPLITS for k, x in result.get(split, {}).items()}

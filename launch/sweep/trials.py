@@ -16,8 +16,8 @@ from launch.sweep.folder import DATA, RUNS
 from launch.sweep.space import Point
 from pipeline import config_yaml
 from pipeline.config import Config, load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
+from pipeline.sections.data_config import data_config
 from training.config import CentralConfig, TrainerConfig
 
 #: Settings times repeats.

@@ -12,10 +12,11 @@ from types import ModuleType
 
 import federated.run
 import training.run
-from pipeline import command, config_yaml
+from pipeline import config_yaml
 from pipeline.config import Config
 from pipeline.errors import InputError
-from pipeline.user_code import Code, frozen
+from pipeline.plugins.user_code import Code, frozen
+from pipeline.runtime import command
 
 
 def main(argv: Sequence[str]) -> int:

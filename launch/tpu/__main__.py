@@ -1,4 +1,4 @@
 from launch.tpu.cli import main
-from pipeline.command import launch
+from pipeline.runtime.command import launch
 
 launch(main)

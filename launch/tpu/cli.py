@@ -14,9 +14,9 @@ from launch.tpu.log import Log
 from launch.tpu.resource import Resource, Status, status_of
 from launch.tpu.run import MAX_RESTARTS, train_on_tpu
 from launch.tpu.script import script
-from pipeline import command
 from pipeline.config import load_config
 from pipeline.errors import InputError
+from pipeline.runtime import command
 
 
 def main(argv: Sequence[str]) -> int:

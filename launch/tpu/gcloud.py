@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from launch.cloud import shell
-from pipeline import processes
 from pipeline.errors import InputError
+from pipeline.runtime import processes
 
 log = logging.getLogger("fedbeam")
 

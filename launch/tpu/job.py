@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from launch.cloud import names, shell, wheel
-from launch.tpu.cargo import Cargo, gather
 from launch.tpu.commands import FOLDER, Commands
 from launch.tpu.hardware import Tpu
+from launch.tpu.payload import Cargo, gather
 from pipeline import config_yaml
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError, suggest

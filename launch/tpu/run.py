@@ -18,7 +18,7 @@ from launch.tpu.resource import Lost, Resource, status_of
 from launch.tpu.signals import Signals
 from pipeline.config import ConfigLike
 from pipeline.errors import InputError
-from pipeline.manifest import MANIFEST, Manifest
+from pipeline.prepared.manifest import MANIFEST, Manifest
 
 log = logging.getLogger("fedbeam")
 
@@ -85,7 +85,7 @@ def _check_name_is_free(job: Job) -> None:
 
 
 def _check_dataset(job: Job) -> None:
-    from pipeline.dataset import check_prepared_from
+    from pipeline.prepared.dataset import check_prepared_from
 
     path = f"{job.data}/{MANIFEST}"
     if (content := gcloud.ask(job.commands.read(path), patient=False)) is None:

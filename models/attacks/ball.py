@@ -10,7 +10,7 @@ from keras import ops
 from models.attacks.config import Adversarial, Attack
 from models.coordinates import Coordinates, is_continuous, lengths
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 
 _NEWTON_STEPS = 3
 

@@ -9,8 +9,8 @@ from keras import ops
 
 from models.language import tokens
 from models.language.softmax import NEVER, Softmax, surprise
+from models.layers.tables import Table
 from models.spec import Spec, table_name
-from models.tables import Table
 
 #: From [batch, length, n] to [batch, length, m], such that no place depends on a later one.
 Network = Callable[[Any], Any]

@@ -22,7 +22,7 @@ from pipeline.features.categorical import CHEAP_SIZE, SMALL_SHARE
 from pipeline.features.cuts import has_cut_rows, is_sized_by_data
 from pipeline.features.sequence import CHEAP_LENGTH
 from pipeline.features.text import ENOUGH_UNKNOWN
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 

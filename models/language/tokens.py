@@ -8,7 +8,7 @@ from keras import ops
 
 from models.heads import Head, Sums
 from pipeline.encoders.base import MISSING_ID
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from pipeline.tokenizers import wordpiece
 
 BOUNDARY = MISSING_ID

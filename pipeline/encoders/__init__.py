@@ -13,7 +13,7 @@ from pipeline.encoders.images import ImageEncoder
 from pipeline.encoders.numbers import VectorEncoder, number_encoder
 from pipeline.encoders.text import text_encoder
 from pipeline.encoders.windows import WindowEncoder
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 ENCODERS: Mapping[str, Callable[[FeatureInfo], Encoder]] = {
     "numeric": number_encoder,

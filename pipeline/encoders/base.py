@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import tensorflow as tf
 
-from pipeline import float64
-from pipeline.manifest import Outliers, Overall, Statistics
+from pipeline.prepared import float64
+from pipeline.prepared.manifest import Outliers, Overall, Statistics
 
 #: What stands for a missing value once a record is parsed, by the type it is stored as.
 MISSING = {tf.float32: math.nan, tf.float64: math.nan, tf.int64: tf.int64.min, tf.string: b""}

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.encoders import base
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 _WIDTHS = {"trend": 1, "month": 12, "day": 31, "weekday": 7, "hour": 24}
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from pipeline import spellings
 from pipeline.encoders import base
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, NO_KEY, UNKNOWN_ID, IdEncoder
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 
 class CategoryEncoder(IdEncoder):

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.encoders import base
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 
 class ImageEncoder(base.Encoder):

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from pipeline.encoders import base
-from pipeline.manifest import LabelInfo
+from pipeline.prepared.manifest import LabelInfo
 
 
 class LabelEncoder(base.Encoder):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from pipeline.encoders import base
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, Encoder, IdEncoder
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 
 def number_encoder(info: FeatureInfo) -> Encoder:

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from pipeline import origins, spellings
+from pipeline import spellings
 from pipeline.encoders import base, spelling
 from pipeline.encoders.base import Encoder
 from pipeline.encoders.served import ServedList
-from pipeline.manifest import Dialect, FeatureInfo, Manifest
 from pipeline.new_rows.delimited import trained_dialect
+from pipeline.prepared import origins
+from pipeline.prepared.manifest import Dialect, FeatureInfo, Manifest
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
 from pipeline.sources.csv.rows import NULL

@@ -9,7 +9,7 @@ from pipeline.encoders import base
 from pipeline.encoders.base import MISSING_ID, Encoder
 from pipeline.encoders.ids import MultiEncoder
 from pipeline.encoders.wordpiece import WordPieceEncoder
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from pipeline.tokenizers import characters, words
 
 

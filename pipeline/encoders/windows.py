@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, Encoder, IdEncoder
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from pipeline.questions import windows
 from pipeline.questions.question import Question
 from pipeline.questions.windows import Window

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from pipeline.encoders import base
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, UNKNOWN_ID, ListEncoder
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from pipeline.tokenizers import wordpiece
 
 _IDEOGRAPHS = "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in wordpiece.IDEOGRAPHS)

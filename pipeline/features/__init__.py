@@ -1,6 +1,6 @@
 """The types that a feature may have. Each is a `Feature`, and a line here."""
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 
 FEATURES = Registry(
     "feature type",

@@ -12,7 +12,7 @@ from pipeline import schema, spellings
 from pipeline.errors import InputError, suggest
 from pipeline.features import public, vocabulary
 from pipeline.features.base import Feature
-from pipeline.manifest import FORMER_DEFAULTS, Coverage, FeatureInfo
+from pipeline.prepared.manifest import FORMER_DEFAULTS, Coverage, FeatureInfo
 from pipeline.sections.dynamic import Dynamic
 from pipeline.sources.base import Kind
 

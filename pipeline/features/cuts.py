@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from pipeline import counters
 from pipeline.errors import InputError
 from pipeline.features import categorical, sequence
 from pipeline.features.categorical import SMALL_SHARE, Categorical
-from pipeline.manifest import Coverage, FeatureInfo, Manifest
+from pipeline.prepared import counters
+from pipeline.prepared.manifest import Coverage, FeatureInfo, Manifest
 from pipeline.questions.windows import USUAL_ANSWER_LENGTH
 
 _OF_QUESTIONS = {

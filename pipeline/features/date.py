@@ -11,7 +11,7 @@ import pydantic
 from pipeline import schema
 from pipeline.features import public, spread
 from pipeline.features.base import Feature
-from pipeline.manifest import DatePart
+from pipeline.prepared.manifest import DatePart
 from pipeline.sources.base import Column
 from pipeline.sources.kinds.times import TimeFormat
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.manifest import Statistics
+from pipeline.prepared.manifest import Statistics
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from pipeline import float64, schema
+from pipeline import schema
 from pipeline.features import public, spread
 from pipeline.features.base import Feature
 from pipeline.features.quantiles import Sketch
+from pipeline.prepared import float64
 
 MAX_BUCKETS = 1000
 

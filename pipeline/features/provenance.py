@@ -1,8 +1,8 @@
 """What of a model's inputs and outputs was learnt from the train split, and not given."""
 
 from pipeline.features import FEATURES
-from pipeline.labels import Label
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
+from pipeline.sections.labels import Label
 
 
 def taken_from_train(manifest: Manifest) -> dict[str, list[str]]:

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from pipeline import hub, schema
+from pipeline import schema
 from pipeline.errors import InputError
 from pipeline.sources.encoding import read_text
+from pipeline.storage import hub
 
 MAX_FILE_BYTES = 64 << 20
 

@@ -13,7 +13,7 @@ import pydantic
 from pipeline import schema
 from pipeline.features import public
 from pipeline.features.categorical import SMALL_SHARE, Categorical
-from pipeline.manifest import Coverage, FeatureInfo
+from pipeline.prepared.manifest import Coverage, FeatureInfo
 
 MAX_LENGTH = 16_384
 #: Padding every example to this length costs any model little.

@@ -15,9 +15,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from pipeline import float64
 from pipeline.features.moments import Moments
-from pipeline.manifest import Outliers, Overall
+from pipeline.prepared import float64
+from pipeline.prepared.manifest import Outliers, Overall
 
 #: The empty stretch before an outlier, in ranges of the inliers, for light tails and for heavy.
 _LEAST_GAP, _MOST_GAP = 5, 200

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from pipeline import counters, schema
+from pipeline import schema
 from pipeline.errors import InputError
 from pipeline.features import public
 from pipeline.features.base import Feature
 from pipeline.features.categorical import MAX_HASH_BUCKETS, SMALL_SHARE
 from pipeline.features.sequence import MAX_LENGTH
+from pipeline.prepared import counters
 from pipeline.questions import windows
 from pipeline.questions.question import Question
 from pipeline.tokenizers import wordpiece

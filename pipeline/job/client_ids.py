@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from pipeline import indexes, storage
+from pipeline import storage
+from pipeline.prepared import indexes
 from pipeline.sources.base import Input
 
 

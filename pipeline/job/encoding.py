@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import example_proto, float64, tfrecord
+from pipeline.prepared import example_proto, float64, tfrecord
 
 _BYTES = pa.large_binary()
 #: Rows are encoded about this much at a time, so that the copies stay in the processor's cache.

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 _KEY = "data.example_weight"
 #: Records hold float32, which loses its digits below 1e-38.

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import BinaryIO
 
 from pipeline import storage
-from pipeline.manifest import SPLITS
+from pipeline.prepared.manifest import SPLITS
 
 REJECTED = "rejected/rows.jsonl"
 SCRATCH = "_scratch"

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data_config import DataConfig
 from pipeline.job import copies, draws, parts
 from pipeline.job.spills import Spill
 from pipeline.sections.client import ClientByFile, OwnClients
+from pipeline.sections.data_config import DataConfig
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,9 @@ import enum
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pipeline.data_config import DataConfig
 from pipeline.job.layout import Layout
 from pipeline.job.rows.steps import Steps
+from pipeline.sections.data_config import DataConfig
 from pipeline.sources.table import Table
 
 

@@ -1,9 +1,9 @@
 """What the driver finds out before the job starts."""
 
-from pipeline.data_config import DataConfig
 from pipeline.job.layout import Layout
 from pipeline.job.messages import Job
 from pipeline.job.rows import steps
+from pipeline.sections.data_config import DataConfig
 from pipeline.sources.base import Input
 
 

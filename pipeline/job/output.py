@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from pipeline import outputs, source_files, storage
+from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.job import layout
 from pipeline.job.layout import Layout
-from pipeline.manifest import MANIFEST, SPLITS, Manifest, is_manifest
+from pipeline.prepared import source_files
+from pipeline.prepared.manifest import MANIFEST, SPLITS, Manifest, is_manifest
+from pipeline.storage import outputs
 
 #: Written first, so that the folder is known to be ours without a manifest. It carries the lock.
 MARKER = ".fedbeam"

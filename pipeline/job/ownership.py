@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data_config import DataConfig
 from pipeline.job import fingerprints, sums
-from pipeline.labels import Label
 from pipeline.sections.client import ClientByColumn
+from pipeline.sections.data_config import DataConfig
+from pipeline.sections.labels import Label
 
 #: Above this share, who a client is says more of a row's label than all else can.
 MOST_OF_IT = 0.5

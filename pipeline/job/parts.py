@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data_config import DataConfig
 from pipeline.job import dictionaries, draws, encoding, splitting
 from pipeline.job.spills import Spill, SpillWriter
-from pipeline.manifest import SPLITS
+from pipeline.prepared.manifest import SPLITS
+from pipeline.sections.data_config import DataConfig
 
 
 @dataclasses.dataclass(frozen=True)

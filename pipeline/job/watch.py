@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline import storage
 from pipeline.job.messages import Count, Job, Key, Message, Stage, Task
-from pipeline.progress import Progress
+from pipeline.runtime.progress import Progress
 
 if TYPE_CHECKING:
     import apache_beam as beam

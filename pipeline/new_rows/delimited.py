@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
-from pipeline.manifest import Dialect, LabelInfo, Manifest
+from pipeline.prepared.manifest import Dialect, LabelInfo, Manifest
+from pipeline.sections.data_config import DataConfig
 from pipeline.sources import encoding
 from pipeline.sources.base import Column, Input
 from pipeline.sources.csv import CsvSource, header

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from pipeline import counters
 from pipeline.errors import InputError
 from pipeline.features import cuts
 from pipeline.features.base import Feature
 from pipeline.features.categorical import SMALL_SHARE
 from pipeline.features.sequence import Sequence
 from pipeline.features.windows import Windows
-from pipeline.manifest import Manifest
+from pipeline.prepared import counters
+from pipeline.prepared.manifest import Manifest
 
 
 class Overlong:

@@ -12,16 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import tfrecord
 from pipeline.errors import InputError
 from pipeline.job import encoding
 from pipeline.job.rows import steps
 from pipeline.job.rows.batch import Batch, Tally
-from pipeline.manifest import Manifest
 from pipeline.new_rows.overlong import Overlong
 from pipeline.new_rows.settings import HISTORY_SEPARATOR, Settings, by_spelling, narrow
 from pipeline.new_rows.unseen import Unseen
-from pipeline.source_files import has_changed
+from pipeline.prepared import tfrecord
+from pipeline.prepared.manifest import Manifest
+from pipeline.prepared.source_files import has_changed
 from pipeline.sources import base
 from pipeline.sources.base import Input, Rows
 

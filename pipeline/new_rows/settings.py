@@ -7,12 +7,12 @@ from typing import Any
 
 from pipeline import schema
 from pipeline.config import differences, load_config
-from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
 from pipeline.job.rows import joins
 from pipeline.job.rows.catalog import Catalog
-from pipeline.manifest import FeatureInfo, Manifest
 from pipeline.new_rows import delimited
+from pipeline.prepared.manifest import FeatureInfo, Manifest
+from pipeline.sections.data_config import DataConfig
 from pipeline.sections.join import Join
 from pipeline.sources import SOURCES, files
 from pipeline.sources.base import Column, Input, Spare

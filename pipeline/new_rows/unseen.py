@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline import spellings
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 
 _SHOWN_FEATURES = 5
 #: In these types of feature, new words are usual.

@@ -1,6 +1,6 @@
 """The ways to make clients of data that has none. Each is a `Partition`, and a line here."""
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 
 PARTITIONS = Registry(
     "partition",

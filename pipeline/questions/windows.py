@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline import counters
+from pipeline.prepared import counters
 from pipeline.questions.question import Answer, Question
 from pipeline.tokenizers import wordpiece
 

@@ -1,1 +1,1 @@
-"""The schemas of the larger keys of `data`, which `pipeline.data_config` puts together."""
+"""The schemas of the larger keys of `data`, which `pipeline.sections.data_config` puts together."""

@@ -9,7 +9,7 @@ from pipeline import schema
 from pipeline.errors import suggest
 from pipeline.features import FEATURES
 from pipeline.features.base import Feature
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 from pipeline.sources import SOURCES
 from pipeline.sources.base import Source
 

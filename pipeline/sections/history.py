@@ -9,8 +9,8 @@ from pipeline import schema
 from pipeline.features.base import Feature
 from pipeline.features.categorical import Categorical
 from pipeline.features.multi import Multi
-from pipeline.labels import Label
-from pipeline.manifest import CLIENT_ID
+from pipeline.prepared.manifest import CLIENT_ID
+from pipeline.sections.labels import Label
 from pipeline.sections.split import SplitShares
 from pipeline.sources.base import Column
 from pipeline.sources.kinds.times import TimeFormat

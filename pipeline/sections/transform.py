@@ -5,7 +5,7 @@ from typing import Any, Literal
 import pydantic
 
 from pipeline import schema
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 
 _Kind = Literal["text", "number", "integer", "time", "texts", "numbers"]
 _Columns = schema.OneOrMore[schema.Text] | dict[str, _Kind | None] | None

@@ -1,6 +1,6 @@
 """The formats that raw data may have. Each is a `Source`, and a line here."""
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 
 SOURCES = Registry(
     "format",

@@ -10,7 +10,7 @@ import pydantic
 
 from pipeline import schema, spellings
 from pipeline.errors import InputError
-from pipeline.manifest import Dialect
+from pipeline.prepared.manifest import Dialect
 
 #: About how much of an input one piece holds, and so what a worker has in memory at once.
 PIECE_BYTES = 8 << 20

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pipeline import spellings
 from pipeline.errors import InputError
-from pipeline.manifest import Dialect
+from pipeline.prepared.manifest import Dialect
 from pipeline.sources import image_parts, kinds
 from pipeline.sources.base import Column, Input, Rejected, Rows, Source, Spare
 from pipeline.sources.kinds import images

@@ -9,7 +9,7 @@ from federated.aggregators import AGGREGATORS
 from federated.aggregators.base import CohortCombiner, Wire
 from federated.aggregators.chain import COMBINER, Chain
 from pipeline.errors import InputError
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 from tests.federated import papers
 from tests.federated.trials import named
 from training import trees

@@ -11,8 +11,8 @@ from federated.evaluation import local_program, support
 from federated.evaluation.summary import summarize
 from federated.run import train
 from federated.sampling import UniformSampler
-from pipeline.clients import Client
 from pipeline.errors import InputError
+from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 from tests import oracle
 

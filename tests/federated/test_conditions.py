@@ -12,8 +12,8 @@ from federated.config import Faults, FederatedConfig
 from federated.local_batches import LocalBatches
 from federated.run import train
 from federated.sampling import UniformSampler
-from pipeline.clients import Client
 from pipeline.errors import InputError
+from pipeline.prepared.clients import Client
 from pipeline.preprocess import Batch
 from tests import oracle
 from tests.federated import papers, trials

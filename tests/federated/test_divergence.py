@@ -9,8 +9,8 @@ from federated.config import FederatedConfig
 from federated.divergence import LostUpdates
 from federated.run import train
 from federated.sampling import Cohort, Visit
-from pipeline.clients import Client
 from pipeline.errors import InputError
+from pipeline.prepared.clients import Client
 from tests import oracle
 from tests.federated import trials
 from tests.federated.trials import named, sgd

@@ -7,7 +7,7 @@ from federated.engines.compiled import CompiledEngine
 from federated.local_batches import LocalBatches
 from federated.run import train
 from federated.sampling import UniformSampler
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 from tests import oracle
 

@@ -14,8 +14,8 @@ from federated.run import train
 from pipeline.errors import InputError
 from tests.federated import trials
 from tests.federated.trials import config, named
-from training.checkpoints import Checkpoints
-from training.run_folder import RunFolder
+from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import RunFolder
 
 
 def stateful(**keys):

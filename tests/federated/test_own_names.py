@@ -8,7 +8,7 @@ from federated.run import train
 from pipeline.errors import InputError
 from tests import oracle
 from tests.federated.trials import config, named
-from training.run_folder import RunFolder
+from training.runs.run_folder import RunFolder
 
 FREE = ["kept", "loss", "mine", "half_clients"]
 TAKEN = [

@@ -15,7 +15,7 @@ from federated.run import train
 from federated.tables import choice, layout, touched
 from federated.tables.memories import RowMemories
 from pipeline.errors import InputError
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 from tests import oracle
 from tests.federated import trials
 from tests.federated.trials import named, sgd

@@ -13,12 +13,12 @@ from pipeline.errors import InputError
 from tests import oracle
 from tests.federated.test_replicas import assert_close, config
 from tests.training.test_warm_start import make_source
-from training.run_folder import RunFolder
+from training.runs.run_folder import RunFolder
 
 # Makes one worker's third share of a round fail once, as a flaky file system would.
 FLAKY = """
 import itertools
-from pipeline.command import launch
+from pipeline.runtime.command import launch
 from federated import run
 
 def command(argv):

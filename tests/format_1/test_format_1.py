@@ -18,8 +18,8 @@ from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.folders import contents
 from tests.format_1.write import GRID, PLACE, RUNS, config_of, relocate, train
-from training import served
-from training.checkpoints import Checkpoints
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
 from training.serving import evaluate, export, predict
 from training.table_files.dump import dump_tables
 

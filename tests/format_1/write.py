@@ -60,7 +60,7 @@ def write(project):
     from launch.report import write_report
     from launch.sweep.run import run_sweep
     from pipeline.run import prepare
-    from training import served
+    from training.runs import served
     from training.serving import evaluate, export, predict
     from training.table_files.dump import dump_tables
 
@@ -102,7 +102,7 @@ def anonymous(entry):
 
 
 if __name__ == "__main__":
-    from pipeline.command import start_tensorflow
+    from pipeline.runtime.command import start_tensorflow
 
     start_tensorflow()
     with tempfile.TemporaryDirectory() as folder:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 
 from launch.report.runs import Run
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 
 MANIFEST = Manifest(
     config={"source": {"format": "csv", "files": ["/a/x.csv"]}, "seed": 0},

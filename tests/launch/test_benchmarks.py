@@ -19,7 +19,7 @@ from benchmarks.workloads import EXAMPLES, WORKLOADS
 from federated.run import check, train
 from pipeline.config import load_config
 from pipeline.run import prepare
-from training.run_folder import RunFolder
+from training.runs.run_folder import RunFolder
 
 
 def summary(ours, **peers):

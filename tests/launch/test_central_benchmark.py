@@ -5,7 +5,7 @@ import pytest
 from benchmarks.central import keras_fit, ours
 from benchmarks.central.__main__ import summarize
 from benchmarks.central.workloads import Lap, Workload
-from pipeline.dataset import read_manifest
+from pipeline.prepared.dataset import read_manifest
 
 
 def test_both_trainers_do_the_same_work(table, tmp_path):

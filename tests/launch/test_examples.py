@@ -7,8 +7,8 @@ import pytest
 import federated.run
 import training.run
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.run import prepare
+from pipeline.sections.data_config import data_config
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -8,7 +8,7 @@ from federated.privacy.scope import not_covered
 from launch.inspection import inspect_dataset
 from launch.report.page import render
 from launch.report.scores import score_tables
-from pipeline.dataset import read_manifest
+from pipeline.prepared.dataset import read_manifest
 from tests.launch.reports import make_run
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from launch.cli import dispatch
 from launch.experiment import run_experiment
-from launch.init import document, files, guess_config, survey
+from launch.init import document, files, guess_config, sampling
 from launch.inspection import inspect_dataset, read_rows
 from pipeline import config_yaml
 from pipeline.errors import InputError
@@ -377,7 +377,7 @@ def test_only_the_start_of_a_large_file_is_read(tmp_path, monkeypatch, name):
             "\n".join(map(json.dumps, rows)) if "jsonl" in name else json.dumps(rows)
         ).encode()
     (tmp_path / name).write_bytes(content[:-9])  # Reading to the end would fail.
-    for size in ("launch.init.survey.CSV_BYTES", "launch.init.survey.OTHER_BYTES"):
+    for size in ("launch.init.sampling.CSV_BYTES", "launch.init.sampling.OTHER_BYTES"):
         monkeypatch.setattr(size, 20_000)
     monkeypatch.setattr("pipeline.sources.csv.dialect.HEAD_BYTES", 20_000)
     monkeypatch.setattr("pipeline.sources.jsonl.source._HEAD_BYTES", 20_000)
@@ -487,7 +487,7 @@ def test_adult_raises_no_alarm(real_data, tmp_path):
 
 
 def test_a_flights_delay_is_given_away_by_its_arrival(real_data, monkeypatch):
-    monkeypatch.setattr(survey, "CSV_BYTES", 4 << 20)
+    monkeypatch.setattr(sampling, "CSV_BYTES", 4 << 20)
     guess = guess_config(real_data("nycflights") / "nycflights.csv.gz", label="arr_delay")
     assert [warning.split("'")[1] for warning in guess.warnings] == ["dep_delay", "arr_time"]
     assert "dep_delay" in types(guess) and "arr_time" not in types(guess)

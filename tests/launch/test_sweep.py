@@ -14,7 +14,7 @@ from launch.sweep.run import run_sweep
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from tests.folders import contents
-from training.run_folder import RunFolder
+from training.runs.run_folder import RunFolder
 
 RATE = "central.optimizer.learning_rate"
 
@@ -197,7 +197,7 @@ def test_what_would_spoil_trials_is_refused_before_any(config, tmp_path, grid, m
 
 def test_an_edit_during_a_sweep_reaches_no_trial(config, tmp_path, monkeypatch):
     own, start = tmp_path / "own.py", pool._Job.start
-    own.write_text("from models.linear import build\n")
+    own.write_text("from models.tabular.linear import build\n")
 
     def edit_and_start(job):
         own.write_text("raise ValueError\n")

@@ -8,7 +8,7 @@ from models.building import build_task
 from models.config import model_config
 from models.recipe import Recipe
 from pipeline.config import load_config
-from pipeline.manifest import SPLITS, FeatureInfo, LabelInfo, Manifest, Split, Statistics
+from pipeline.prepared.manifest import SPLITS, FeatureInfo, LabelInfo, Manifest, Split, Statistics
 from pipeline.preprocess import Batch, Preprocessor
 
 PLAIN = Recipe()

@@ -13,7 +13,7 @@ from models.attacks.config import Adversarial, Attack
 from models.attacks.generator import Generator
 from models.attacks.target import Target
 from models.coordinates import Coordinates, is_continuous
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from tests.models.conftest import FEATURES
 from training import gradients
 

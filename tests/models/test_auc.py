@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from models import auc
+from models.metrics import auc
 
 SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.bool, tf.float32, tf.float32)]
 histogram = tf.function(auc.histogram, SPECS, autograph=False)

@@ -9,9 +9,9 @@ import pytest
 import federated.run
 import training.run
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from pipeline.run import prepare
+from pipeline.sections.data_config import data_config
 from training.experiment import Experiment
 from training.serving import evaluate, export, predict
 

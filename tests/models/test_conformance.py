@@ -21,21 +21,23 @@ import federated.run
 import training.run
 from federated.config import FederatedConfig
 from models.config import MODELS
-from models.joining import JoiningHead
-from models.tables import places_key
+from models.layers.tables import places_key
+from models.metrics.joining import JoiningHead
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows
 from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.models.cases import CASES
-from training import chief, gradients, served, tpu, trees
-from training.checkpoints import Checkpoints
+from training import gradients, trees
 from training.config import CentralConfig
-from training.distribution import canary, engine
+from training.control import chief
+from training.distribution import canary, engine, tpu
 from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
 from training.serving.exports import export
 from training.serving.predictions import predict
 from training.serving.trained import Trained

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 
 MNIST = {"image": FeatureInfo(type="image", shape=(28, 28, 1))}
 WORDS = {"word": FeatureInfo(type="categorical", vocabulary=[f"w{n}" for n in range(300)])}

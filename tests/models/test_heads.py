@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from models import losses
 from models.heads import ClassHead
-from pipeline.manifest import LabelInfo
+from pipeline.prepared.manifest import LabelInfo
 from pipeline.preprocess import Batch
 
 

@@ -15,7 +15,7 @@ from models.language.sampling import continued
 from models.language.softmax import Softmax
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from training.experiment import Experiment
 
 SEED = np.array([1, 2], np.int32)

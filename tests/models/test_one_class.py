@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from models.coordinates import with_slopes
-from models.lipschitz import orthogonalized
+from models.one_class.lipschitz import orthogonalized
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from tests.models.conftest import FEATURES
 from training.experiment import Experiment
 from training.run import train

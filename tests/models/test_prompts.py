@@ -9,13 +9,13 @@ import tensorflow as tf
 
 from launch.report import write_report
 from models.language import task as language
-from pipeline import checked_json
 from pipeline.config import load_config
 from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows
 from pipeline.preprocess import Preprocessor
 from pipeline.run import prepare
+from pipeline.storage import checked_json
 from training.experiment import Experiment
 from training.run import train
 from training.serving import export, predict

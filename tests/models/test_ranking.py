@@ -10,12 +10,13 @@ import tensorflow as tf
 
 import training.run
 from launch.report import scores
-from models.pairs.losses import ranking_loss
+from models.recommenders.pairs.losses import ranking_loss
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.manifest import SPLITS
+from pipeline.prepared.manifest import SPLITS
 from pipeline.preprocess import Batch
-from training import serving, strategies
+from training import serving
+from training.distribution import strategies
 from training.evaluation import Evaluator
 from training.experiment import Experiment
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from models import recipe
 from models.heads import BinaryHead, ClassHead
 from models.recipe import Recipe
-from pipeline.manifest import LabelInfo
+from pipeline.prepared.manifest import LabelInfo
 from tests.models.conftest import LABELS
 
 

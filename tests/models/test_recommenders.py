@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo, Statistics
+from pipeline.prepared.manifest import FeatureInfo, Statistics
 
 SEED = np.array([1, 2], np.int32)
 IDS = FeatureInfo(type="categorical", vocabulary=list("abcdefgh"))

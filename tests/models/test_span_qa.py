@@ -8,8 +8,8 @@ import pytest
 
 import training.run
 from launch.init import guess_config
-from models.spans import decoding
-from models.spans.scores import score
+from models.question_answering import decoding
+from models.question_answering.scores import score
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.job import opening

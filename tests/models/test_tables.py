@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from models.tables import places_key
+from models.layers.tables import places_key
 
 SEED = np.array([1, 2], np.int32)
 

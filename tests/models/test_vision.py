@@ -9,10 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import training.run
 from federated.config import FederatedConfig
-from models.augmentation import Augment, Augmentation
+from models.vision.augmentation import Augment, Augmentation
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo, LabelInfo
+from pipeline.prepared.manifest import FeatureInfo, LabelInfo
 from pipeline.run import prepare
 from tests.models import cases
 from tests.models.conftest import FEATURES, LABELS, STATISTICS

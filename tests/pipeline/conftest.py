@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline import indexes, run, tfrecord
+from pipeline import run
 from pipeline.job import opening
 from pipeline.job.messages import Job
+from pipeline.prepared import indexes, tfrecord
 from pipeline.sources import base
 
 

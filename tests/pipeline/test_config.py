@@ -13,11 +13,11 @@ import yaml
 
 from pipeline import config_yaml, schema
 from pipeline.config import differences, load_config
-from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
-from pipeline.filters import Filter
-from pipeline.labels import Label
-from pipeline.plugins import Choice, Registry
+from pipeline.plugins.registry import Choice, Registry
+from pipeline.sections.data_config import DataConfig
+from pipeline.sections.filters import Filter
+from pipeline.sections.labels import Label
 from pipeline.sources.base import Column
 
 
@@ -310,7 +310,7 @@ def test_differences_are_dotted_keys():
 
 
 def test_results_print_in_a_locale_that_cannot_spell_them():
-    code = "from pipeline.command import launch; launch(lambda _: print('K\\xf6ln'))"
+    code = "from pipeline.runtime.command import launch; launch(lambda _: print('K\\xf6ln'))"
     env = {**os.environ, "PYTHONIOENCODING": "ascii"}
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, check=True)
     assert done.stdout == b"K\\xf6ln\n"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from pipeline.config import load_config
-from pipeline.data_config import DataConfig, data_config
 from pipeline.errors import InputError
+from pipeline.sections.data_config import DataConfig, data_config
 
 BASE = {"source": {"format": "csv", "files": "absent.csv"}, "features": {"x": "numeric"}}
 

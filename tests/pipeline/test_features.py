@@ -10,9 +10,9 @@ import tensorflow as tf
 import federated.run
 import training.run
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from pipeline.reader import Reader
+from pipeline.sections.data_config import data_config
 
 ROWS = 400
 _rng = np.random.default_rng(0)

@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 from apache_beam.metrics import MetricsFilter
 
-from pipeline import indexes
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from pipeline.job import graph, runner
 from pipeline.job.layout import Layout
 from pipeline.job.opening import open_job
-from pipeline.manifest import SPLITS
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import SPLITS
+from pipeline.sections.data_config import data_config
 
 FEATURES = {"row": "integer", "amount": "numeric", "city": "categorical"}
 WHOLE = {"validation": 0, "test": 0}

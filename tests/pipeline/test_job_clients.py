@@ -3,12 +3,12 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from pipeline import indexes
-from pipeline.data_config import SplitShares
 from pipeline.errors import InputError
 from pipeline.job import client_ids, splitting
-from pipeline.manifest import SPLITS
 from pipeline.partitions.shards import Shards
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import SPLITS
+from pipeline.sections.data_config import SplitShares
 from pipeline.sources.base import Input
 
 LABEL = {"column": "label"}

@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline import labels
 from pipeline.errors import InputError
+from pipeline.sections import labels
 
 
 @pytest.fixture

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline import dataset, held_out, run
+from pipeline import run
 from pipeline.errors import InputError
 from pipeline.features.provenance import taken_from_train
 from pipeline.job import draws, fingerprints
-from pipeline.manifest import SPLITS
+from pipeline.prepared import dataset, held_out
+from pipeline.prepared.manifest import SPLITS
 
 USER, BINARY = {"column": "user"}, {"column": "y", "type": "binary"}
 NUMBER = {"column": "y", "type": "number"}

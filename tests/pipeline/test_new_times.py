@@ -4,9 +4,9 @@ import datetime as dt
 
 import pytest
 
-from pipeline import example_proto
 from pipeline.features.provenance import taken_from_train
 from pipeline.new_rows.reader import NewRows
+from pipeline.prepared import example_proto
 from pipeline.run import prepare
 
 TRANSFORM = """

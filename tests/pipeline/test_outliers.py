@@ -7,9 +7,9 @@ import pytest
 
 from launch.inspection.rows import read_rows
 from models.coordinates import Coordinates
-from pipeline import dataset
 from pipeline.features import cuts
 from pipeline.features.provenance import taken_from_train
+from pipeline.prepared import dataset
 from pipeline.reader import Reader
 from training.control import encodings, rescaling
 

@@ -7,12 +7,12 @@ import pytest
 import tensorflow as tf
 
 from pipeline.config import load_config
-from pipeline.data_config import data_config
-from pipeline.dataset import read_manifest
 from pipeline.encoders.labels import LabelEncoder
 from pipeline.errors import InputError
 from pipeline.features.provenance import taken_from_train
+from pipeline.prepared.dataset import read_manifest
 from pipeline.preprocess import Preprocessor
+from pipeline.sections.data_config import data_config
 
 SCALED = {"mean": 2, "std": 4, "missing_flag": True}
 PUBLIC = {

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline import blocks, dataset, indexes, storage
+from pipeline import blocks, storage
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError, StoreError
 from pipeline.job import opening
 from pipeline.job.messages import Job
+from pipeline.prepared import dataset, indexes
 from pipeline.reader import Reader
 
 ROWS, BLOCK = 500, 16

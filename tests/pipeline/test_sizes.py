@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 
 from launch.inspection import inspect_dataset
-from pipeline import checked_json, dataset, run
+from pipeline import run
 from pipeline.config import load_config
 from pipeline.encoders import ENCODERS
 from pipeline.errors import InputError
 from pipeline.features import categorical, sequence
 from pipeline.new_rows.reader import NewRows
+from pipeline.prepared import dataset
+from pipeline.storage import checked_json
 
 LISTS = {
     "words": {"type": "text"},

@@ -9,12 +9,12 @@ import pytest
 import tensorflow as tf
 
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.encoders import wordpiece as in_graph
 from pipeline.encoders.text import split_characters, text_encoder
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from pipeline.run import prepare
+from pipeline.sections.data_config import data_config
 from pipeline.tokenizers import characters, wordpiece
 from pipeline.tokenizers.learning import learn
 

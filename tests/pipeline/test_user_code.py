@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.job.layout import Layout
 from pipeline.job.opening import open_job
-from pipeline.user_code import Code, execute, frozen
+from pipeline.plugins.user_code import Code, execute, frozen
+from pipeline.sections.data_config import data_config
 
 FILES = {
     "main.py": """import json, near.deep, loose.part as part

@@ -4,16 +4,16 @@ import random
 
 import pytest
 
-from pipeline import dataset
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.encoders.windows import questions_in
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows
+from pipeline.prepared import dataset
 from pipeline.questions.question import Answer, Question
 from pipeline.questions.windows import Cutter, Tokenizer
 from pipeline.reader import Reader
 from pipeline.run import prepare, summary
+from pipeline.sections.data_config import data_config
 from training.experiment import Experiment
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "b", "c", "d", "e", "un", "##do", "?"]

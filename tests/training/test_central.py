@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline import stacks
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
-from training import strategies
-from training.distribution import feed
+from training.distribution import feed, strategies, superbatches
 from training.run import train
-from training.run_folder import RunFolder
+from training.runs.run_folder import RunFolder
 
 USER_MODEL = """
 import keras
@@ -129,13 +127,13 @@ def test_input_seconds_counts_the_wait_for_input_alone(table, tmp_path, monkeypa
 
     monkeypatch.setattr(feed, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(strategies, "iterate", slowly)
-    monkeypatch.setattr(stacks, "steps_for", lambda *_: 4)
+    monkeypatch.setattr(superbatches, "steps_for", lambda *_: 4)
     train(config(steps=13, steps_per_loop=6, xla=False), table, tmp_path)
     assert [row["input_seconds"] for row in RunFolder(tmp_path).read_metrics()] == [10, 5, 5]
 
 
 def test_a_replica_with_an_empty_batch_adds_zero(table, tmp_path, monkeypatch):
-    whole = stacks.stacks
+    whole = superbatches.stacks
 
     def emptied(*arguments, **options):
         def empty(number, stack):
@@ -143,7 +141,7 @@ def test_a_replica_with_an_empty_batch_adds_zero(table, tmp_path, monkeypatch):
 
         return whole(*arguments, **options).enumerate().map(empty)
 
-    monkeypatch.setattr(stacks, "stacks", emptied)
+    monkeypatch.setattr(superbatches, "stacks", emptied)
     sgd = {"name": "sgd", "learning_rate": 0.3}
     settings = config(steps=1, replicas=2, shuffle_window=0, optimizer=sgd, xla=False)
     train(settings, table, tmp_path)

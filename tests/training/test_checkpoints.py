@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from pipeline import storage
 from pipeline.errors import InputError
-from training.checkpoints import Checkpoints
+from training.runs.checkpoints import Checkpoints
 
 
 def state(step):

@@ -19,19 +19,20 @@ import numpy as np
 import pytest
 
 from models.task import Task
-from pipeline import outputs, schema
-from pipeline.command import execute
+from pipeline import schema
 from pipeline.errors import InputError, Terminated
 from pipeline.reader import Reader
+from pipeline.runtime.command import execute
+from pipeline.storage import outputs
 from tests import oracle
-from tests.training.test_team import on_three  # noqa: F401 - a fixture
-from training import chief, served
-from training.checkpoints import Checkpoints
+from tests.training.test_process_group import on_three  # noqa: F401 - a fixture
 from training.config import CentralConfig
-from training.control import termination
-from training.controller import Controller, Schedule, Trainer
-from training.run_folder import RunFolder
-from training.team import Team
+from training.control import chief, termination
+from training.control.controller import Controller, Schedule, Trainer
+from training.distribution.process_group import ProcessGroup
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import RunFolder
 
 
 class Killed(BaseException):
@@ -65,7 +66,7 @@ class Scripted(Trainer):
 def run(table):
     reader = Reader(table)
 
-    def run(trainer, output, steps, overwrite=False, per_row=1, per_eval=2, team=None, **keys):
+    def run(trainer, output, steps, overwrite=False, per_row=1, per_eval=2, group=None, **keys):
         keys = {"steps": steps, "steps_per_eval": per_eval, "steps_per_checkpoint": 5, **keys}
         settings = schema.validate(CentralConfig, keys, "central")
         controller = Controller(
@@ -80,7 +81,7 @@ def run(table):
             evaluate=trainer.evaluate,
             folder=RunFolder(output),
         )
-        return chief.run_on(team or Team(), controller, overwrite=overwrite)
+        return chief.run_on(group or ProcessGroup(), controller, overwrite=overwrite)
 
     return run
 
@@ -238,10 +239,10 @@ def test_sigterm_to_any_of_a_team_saves_and_ends_all(run, tmp_path, monkeypatch,
     own = threading.local()  # Its processes are threads here, which take no signals.
     monkeypatch.setattr(termination, "deferred", lambda: contextlib.nullcontext(own.sigterm))
 
-    def member(team):
+    def member(group):
         own.sigterm = termination.Sigterm()
-        events = {7: lambda: setattr(own.sigterm, "came", team.rank in ranks)}
-        run(Scripted([1] * 11, events=events), tmp_path, 10, team=team)
+        events = {7: lambda: setattr(own.sigterm, "came", group.rank in ranks)}
+        run(Scripted([1] * 11, events=events), tmp_path, 10, group=group)
 
     errors = on_three(member)
     assert [type(error) for error in errors] == [Terminated] * 3

@@ -14,12 +14,12 @@ import training.run
 from launch.report import write_report
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.run import prepare
 from tests.folders import contents
-from training import served
 from training.central import CentralTrainer
-from training.run_folder import RunFolder
+from training.runs import served
+from training.runs.run_folder import RunFolder
 from training.serving import evaluate, export, predict
 
 FILES = {

@@ -11,8 +11,8 @@ import pytest
 
 from pipeline.errors import InputError
 from tests.listeners import listening
-from training import strategies
-from training.cluster import Cluster
+from training.distribution import strategies
+from training.distribution.cluster import Cluster
 
 # A process may join twice: `fedbeam run` does, for its two trainers.
 JOIN = """
@@ -85,7 +85,7 @@ def test_only_a_cluster_that_names_no_other_host_is_local(hosts, expected, monke
     ("name", "value"),
     [
         ("platform.libc_ver", lambda: ("", "")),
-        ("training.local_server._LIBRARIES", re.compile(b"no such library")),
+        ("training.distribution.local_server._LIBRARIES", re.compile(b"no such library")),
     ],
 )
 def test_a_server_that_cannot_be_kept_on_loopback_is_not_started(name, value, monkeypatch):

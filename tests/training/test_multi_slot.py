@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import training.run
 from pipeline.config import load_config
-from training import served
 from training.experiment import Experiment
-from training.run_folder import RunFolder
+from training.runs import served
+from training.runs.run_folder import RunFolder
 
 STEPS, BATCH, RATE = 5, 16, 0.5
 SLOTS = {

@@ -10,14 +10,15 @@ from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
-from training import gradients, served, trees
+from training import gradients, trees
 from training import run as central
-from training.checkpoints import Checkpoints
 from training.config import CentralConfig
 from training.experiment import Experiment
 from training.optimization import loss_scale
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
 
 SEED = np.array([1, 2], np.int32)
 PRIVATE = {"privacy": {"noise_multiplier": 1, "clip": 1}}

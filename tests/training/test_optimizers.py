@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from pipeline.errors import InputError
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 from training.optimizers import OPTIMIZERS
 
 START = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)

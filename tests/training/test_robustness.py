@@ -16,10 +16,10 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.models import cases
-from training import served
 from training.config import CentralConfig
 from training.experiment import Experiment
 from training.run import train
+from training.runs import served
 
 ATTACKS = [
     {"name": "fgsm", "epsilon": 0.3},

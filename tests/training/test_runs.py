@@ -14,9 +14,10 @@ import yaml
 
 from pipeline.errors import InputError
 from tests import oracle
-from training import served, trees
-from training.checkpoints import Checkpoints
-from training.run_folder import RunFolder
+from training import trees
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import RunFolder
 
 # Dropout, batch norm and Adam make every kind of state matter to a resume.
 NET = """

@@ -16,10 +16,9 @@ import yaml
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
-from training import cluster, strategies, tpu
-from training.distribution import canary
+from training.distribution import canary, cluster, strategies, tpu
 from training.run import check, train
-from training.run_folder import RunFolder
+from training.runs.run_folder import RunFolder
 
 # A layer that computes wrongly on the second replica, or in a type that a TPU lacks.
 ODD = """

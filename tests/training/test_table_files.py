@@ -16,11 +16,11 @@ from launch import cli
 from pipeline.config import load_config
 from pipeline.encoders.base import NO_KEY
 from pipeline.errors import InputError
-from training import served
-from training.checkpoints import Checkpoints
 from training.experiment import Experiment
-from training.inputs import Inputs
-from training.run_folder import RunFolder
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
+from training.runs.inputs import Inputs
+from training.runs.run_folder import RunFolder
 from training.table_files import chunks
 from training.table_files.dump import dump_tables
 from training.table_files.load import load_tables

@@ -11,16 +11,16 @@ from federated.config import FederatedConfig
 from federated.evaluation.baselines import score_baselines
 from federated.privacy import scope
 from pipeline.config import load_config
-from pipeline.dataset import read_manifest
 from pipeline.errors import InputError
+from pipeline.prepared.dataset import read_manifest
 from tests import oracle
-from training import served
-from training.checkpoints import Checkpoints
 from training.control import warm_start
 from training.control.config import WarmStart
 from training.experiment import Experiment
-from training.inputs import Inputs
-from training.run_folder import RunFolder
+from training.runs import served
+from training.runs.checkpoints import Checkpoints
+from training.runs.inputs import Inputs
+from training.runs.run_folder import RunFolder
 from training.serving import predict
 
 RENAMED = """

@@ -6,9 +6,9 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from models.media import Histogram, Image, Text
-from pipeline import outputs
 from pipeline.errors import InputError
-from training.writers import EVENTS, CsvWriter, TensorBoardWriter, read_csv
+from pipeline.storage import outputs
+from training.runs.writers import EVENTS, CsvWriter, TensorBoardWriter, read_csv
 
 ROWS = [{"step": 1, "loss": 0.1}, {"step": 2, "loss": 1 / 3, "auc": 0.5}, {"step": 3, "loss": 1e-9}]
 

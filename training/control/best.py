@@ -7,10 +7,10 @@ import sys
 
 import numpy as np
 
-from training.checkpoints import Attachment, Checkpoint, Checkpoints, DamagedCheckpointError
 from training.control.config import Watched
+from training.runs.checkpoints import Attachment, Checkpoint, Checkpoints, DamagedCheckpointError
+from training.runs.writers import Row
 from training.trees import Tree
-from training.writers import Row
 
 log = logging.getLogger("fedbeam")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from models import spec
 from pipeline.encoders.base import FIRST_KNOWN_ID
-from pipeline.manifest import FeatureInfo, LabelInfo, Manifest
+from pipeline.prepared.manifest import FeatureInfo, LabelInfo, Manifest
 
 # These decide what an input or an output stands for. For statistics, see `rescaling`.
 _MEANING = (

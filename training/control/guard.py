@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from training.runs.writers import Row
 from training.trees import Tree
-from training.writers import Row
 
 
 class Divergence(NamedTuple):

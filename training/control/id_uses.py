@@ -4,10 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.tables import places_key
+from models.layers.tables import places_key
 from models.task import Task
 from pipeline.encoders.base import FIRST_KNOWN_ID
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 from training import trees
 

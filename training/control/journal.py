@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from models.media import Media
-from pipeline.progress import Progress
-from training import writers
+from pipeline.runtime.progress import Progress
 from training.control.schedule import Schedule
-from training.run_folder import METRICS, TENSORBOARD, RunFolder
+from training.runs import writers
+from training.runs.run_folder import METRICS, TENSORBOARD, RunFolder
 
 
 @contextlib.contextmanager

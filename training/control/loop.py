@@ -9,17 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline.errors import InputError, Terminated
-from training import run_folder, served, trees, writers
-from training.checkpoints import Checkpoint, Checkpoints, DamagedCheckpointError
+from training import trees
 from training.control.best import Best
 from training.control.guard import Divergence, Guard, check_weights
 from training.control.journal import open_journal
 from training.control.profiler import Profiler
 from training.control.stopping import Patience
 from training.control.termination import Sigterm
+from training.runs import run_folder, served, writers
+from training.runs.checkpoints import Checkpoint, Checkpoints, DamagedCheckpointError
 
 if TYPE_CHECKING:
-    from training.controller import Controller
+    from training.control.controller import Controller
 
 log = logging.getLogger("fedbeam")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from training.run_folder import PROFILE, RunFolder
+from training.runs.run_folder import PROFILE, RunFolder
 
 log = logging.getLogger("fedbeam")
 

@@ -5,20 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import dataset
 from pipeline.errors import InputError
-from pipeline.manifest import MANIFEST, Encoding, FeatureInfo, LabelInfo, Manifest, Outliers
-from training.checkpoints import Checkpoints
+from pipeline.prepared import dataset
+from pipeline.prepared.manifest import (
+    MANIFEST,
+    Encoding,
+    FeatureInfo,
+    LabelInfo,
+    Manifest,
+    Outliers,
+)
 from training.control import encodings
 from training.control.config import WarmStart
-from training.run_folder import CHECKPOINTS, RunFolder
-from training.team import Team
+from training.distribution.process_group import ProcessGroup
+from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import CHECKPOINTS, RunFolder
 
 #: Beyond this many standard deviations, or this factor between two, a column holds something else.
 _MOST_APART = 100
 
 
-def for_run(manifest: Manifest, start: WarmStart | None, resumed: str, team: Team) -> Manifest:
+def for_run(
+    manifest: Manifest, start: WarmStart | None, resumed: str, group: ProcessGroup
+) -> Manifest:
     """The dataset's manifest, encoding as the run `resumed` does, or else as that of `start`.
 
     Only the chief opens runs. A fault in either is told later, by whoever needs its weights.
@@ -26,13 +35,13 @@ def for_run(manifest: Manifest, start: WarmStart | None, resumed: str, team: Tea
     found = manifest
     with contextlib.suppress(InputError):
         run = RunFolder(resumed)
-        if team.is_chief and resumed and Checkpoints(run / CHECKPOINTS).steps():
+        if group.is_chief and resumed and Checkpoints(run / CHECKPOINTS).steps():
             found = run.read_manifest()
-        elif team.is_chief and start:
+        elif group.is_chief and start:
             found = _rescaled(manifest, RunFolder(start.run).read_manifest(), start.allow_changed)
-    if team.size > 1:
+    if group.size > 1:
         content = b"" if found == manifest else found.to_json().encode()
-        content = team.announce("the statistics", content)
+        content = group.announce("the statistics", content)
         found = Manifest.from_json(content, MANIFEST) if content else manifest
     if dataset.compare(found, manifest):
         return manifest

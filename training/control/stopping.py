@@ -3,7 +3,7 @@
 import math
 
 from training.control.config import EarlyStopping
-from training.writers import Row
+from training.runs.writers import Row
 
 
 class Patience:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from training import trees, writers
-from training.checkpoints import Attachment
+from training import trees
 from training.control.guard import RowGuard
+from training.runs import writers
+from training.runs.checkpoints import Attachment
 
 
 class Trainer:

@@ -11,11 +11,12 @@ from models.freezing import matching
 from models.task import Task
 from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import Manifest
-from training import served, trees
+from pipeline.prepared.manifest import Manifest
+from training import trees
 from training.control import encodings, id_uses
 from training.control.config import WarmStart
-from training.run_folder import RunFolder
+from training.runs import served
+from training.runs.run_folder import RunFolder
 
 log = logging.getLogger("fedbeam")
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from pipeline.preprocess import Batch
 from training.distribution.engine import Engine
+from training.distribution.process_group import ProcessGroup, pack, unpack
 from training.optimization.step import Step
-from training.team import Team, pack, unpack
 from training.trees import Tree
 
 # Sound devices differ too, as they may choose other kernels, and the more so in 16 bits.
@@ -20,16 +20,16 @@ class DeviceError(OSError):
     """A device computes wrongly."""
 
 
-def check(step: Step, engine: Engine, team: Team, batch: Batch) -> None:
-    """Every process of the team calls this with the same state and `batch`."""
+def check(step: Step, engine: Engine, group: ProcessGroup, batch: Batch) -> None:
+    """Every process of the group calls this with the same state and `batch`."""
 
     def fingerprint(state: Tree, batch: Batch) -> tf.Tensor:
         found = step.gradients(state, batch, tf.constant(0))[0]
         return tf.stack([_summary(leaf) for leaf in tf.nest.flatten(found)])
 
-    with team.together("the canary"):
+    with group.together("the canary"):
         own = engine.on_each(fingerprint, batch)
-    everyone = team.gather("the canary's gradients", pack(own))
+    everyone = group.gather("the canary's gradients", pack(own))
     found = {name: x for content in everyone for name, x in unpack(content).items()}
     tolerance = _TOLERANCE if step.settings.precision == "float32" else _MIXED_TOLERANCE
     if odd := outliers(found, tolerance):

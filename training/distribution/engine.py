@@ -20,8 +20,8 @@ class Engine(Protocol):
     #: How many devices compute gradients, in all processes together.
     devices: int
 
-    def stack_steps(self, most: int) -> int:
-        """How many batches it wants in a stack."""
+    def superbatch_steps(self, most: int) -> int:
+        """How many batches it wants in a superbatch."""
 
     def iterate(self, build: Build) -> Iterator[Any]: ...
 
@@ -52,16 +52,16 @@ def xla_for(step: Step) -> tuple[bool, bool]:
     return gradients.use_xla(step.task, step.settings.xla), step.settings.xla is not False
 
 
-def batch_at(stack: Batch, number: tf.Tensor) -> Batch:
-    return tf.nest.map_structure(lambda column: tf.gather(column, number), stack)
+def batch_at(superbatch: Batch, number: tf.Tensor) -> Batch:
+    return tf.nest.map_structure(lambda column: tf.gather(column, number), superbatch)
 
 
 def loop(
     take_step: Callable[[tf.Tensor], tf.Tensor], steps: int, first: tf.Tensor, last: tf.Tensor
 ) -> tf.Tensor:
-    """The loss of each of a stack's `steps`, of which those from `first` up to `last` are taken.
+    """Takes steps `first` up to `last` of a superbatch, and returns a loss for each of `steps`.
 
-    The bounds are tensors and nothing is summed, so that where a loop or a resume cuts a stack
+    The bounds are tensors and nothing is summed, so that where a loop or a resume cuts a superbatch
     changes neither the program nor a bit of its result.
     """
 

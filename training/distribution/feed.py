@@ -1,53 +1,53 @@
-"""Hands out stacks of batches by absolute step, and times the wait for them."""
+"""Hands out superbatches by absolute step, and times the wait for them."""
 
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from pipeline.blocks import input_errors
-from training.team import Team
+from training.distribution.process_group import ProcessGroup
 
 
 class Piece(NamedTuple):
-    """Batches `first` up to `last` of a `stack`, whose batch 0 is global batch `origin`."""
+    """Batches `first` up to `last` of a `superbatch`, whose batch 0 is global batch `origin`."""
 
-    stack: Any
+    superbatch: Any
     origin: int
     first: int
     last: int
 
 
 class Feed:
-    """Reads the stacks that `begin` yields, of `steps` batches each, from batch `position` on.
+    """Reads the superbatches of `steps` batches that `begin` yields, from batch `position` on.
 
     Attributes:
         position: The next batch to be handed out.
-        waited: Seconds spent waiting for stacks, in the latest call of `until`.
+        waited: Seconds spent waiting for superbatches, in the latest call of `until`.
     """
 
     def __init__(
-        self, begin: Callable[[], Iterator[Any]], steps: int, position: int, team: Team
+        self, begin: Callable[[], Iterator[Any]], steps: int, position: int, group: ProcessGroup
     ) -> None:
-        self._begin, self._steps, self._team = begin, steps, team
-        self._stacks: Iterator[Any] | None = None
-        self._stack, self._origin = None, position - steps
+        self._begin, self._steps, self._group = begin, steps, group
+        self._superbatches: Iterator[Any] | None = None
+        self._superbatch, self._origin = None, position - steps
         self.position, self.waited = position, 0.0
 
     def until(self, stop: int) -> Iterator[Piece]:
         self.waited = 0.0
         while self.position < stop:
             if self.position == self._origin + self._steps:
-                self._stack, self._origin = self._next(), self.position
+                self._superbatch, self._origin = self._next(), self.position
             start, self.position = self.position, min(stop, self._origin + self._steps)
             origin = self._origin
-            yield Piece(self._stack, origin, start - origin, self.position - origin)
+            yield Piece(self._superbatch, origin, start - origin, self.position - origin)
 
     def _next(self) -> Any:
         began = time.perf_counter()
         # A worker that cannot read must say so now: inside a step, the others could not hear it.
-        with self._team.together(f"the input of step {self.position + 1}"), input_errors():
-            if self._stacks is None:
-                self._stacks = self._begin()
-            stack = next(self._stacks)
+        with self._group.together(f"the input of step {self.position + 1}"), input_errors():
+            if self._superbatches is None:
+                self._superbatches = self._begin()
+            superbatch = next(self._superbatches)
         self.waited += time.perf_counter() - began
-        return stack
+        return superbatch

@@ -8,14 +8,13 @@ import tensorflow as tf
 
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
-from training import strategies, tpu
-from training.distribution import engine
+from training.distribution import engine, strategies, tpu
 from training.distribution.feed import Piece
+from training.distribution.process_group import ProcessGroup
 from training.optimization.step import Step
 from training.tables import slices, stored
 from training.tables.slices import Touched
 from training.tables.store import Rows
-from training.team import Team
 from training.trees import Tree
 
 
@@ -23,9 +22,9 @@ class Lockstep:
     """The engine of `one_device`, `mirrored`, `multi_worker` and `tpu`."""
 
     def __init__(
-        self, step: Step, strategy: tf.distribute.Strategy, team: Team, *, on_tpu: bool
+        self, step: Step, strategy: tf.distribute.Strategy, group: ProcessGroup, *, on_tpu: bool
     ) -> None:
-        self._step, self._strategy, self._team = step, strategy, team
+        self._step, self._strategy, self._group = step, strategy, group
         self.devices: int = strategy.num_replicas_in_sync
         self._state: strategies.Replicated | None = None
         self._tables = stored.StoredTables(step, {}, Rows)
@@ -50,11 +49,11 @@ class Lockstep:
         assert self._state is not None, "`load` comes first"
         return self._state
 
-    def stack_steps(self, most: int) -> int:
+    def superbatch_steps(self, most: int) -> int:
         return most
 
     def iterate(self, build: engine.Build) -> Iterator[Any]:
-        return strategies.iterate(self._strategy, build, self._team)
+        return strategies.iterate(self._strategy, build, self._group)
 
     def load(self, state: Tree) -> None:
         rest, parts = self._step.split(state)
@@ -63,7 +62,7 @@ class Lockstep:
             self._tables.assign(parts)
             return
         # No sooner, as workers must meet to make variables, and so must be known to agree.
-        with self._team.connected():
+        with self._group.connected():
             self._state = strategies.Replicated(self._strategy, rest)
             self._tables = stored.StoredTables(
                 self._step, parts, lambda x: Rows(strategies.on_each_replica(self._strategy, x))
@@ -74,9 +73,9 @@ class Lockstep:
 
     def run(self, pieces: Iterable[Piece]) -> list[float]:
         losses: list[float] = []
-        for stack, _, first, last in pieces:
-            with self._team.connected():
-                found = self._run(stack, tf.constant(first), tf.constant(last)).numpy()
+        for superbatch, _, first, last in pieces:
+            with self._group.connected():
+                found = self._run(superbatch, tf.constant(first), tf.constant(last)).numpy()
             losses += found[first:last].tolist()
         return losses
 
@@ -93,26 +92,26 @@ class Lockstep:
 
         return dict(zip(strategy.extended.worker_devices, run(batch), strict=True))
 
-    def _loop_inside(self, stack: Any, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
-        losses = self._strategy.run(self._own_loop, (stack, first, last))
+    def _loop_inside(self, superbatch: Any, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
+        losses = self._strategy.run(self._own_loop, (superbatch, first, last))
         return self._strategy.reduce("SUM", losses, axis=None)
 
-    def _loop_on_replica(self, stack: Batch, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
-        take_step = functools.partial(self._take_step, stack)
-        return engine.loop(take_step, stack.weight.shape[0], first, last)
+    def _loop_on_replica(self, superbatch: Batch, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
+        take_step = functools.partial(self._take_step, superbatch)
+        return engine.loop(take_step, superbatch.weight.shape[0], first, last)
 
-    def _loop_around(self, stack: Any, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
+    def _loop_around(self, superbatch: Any, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
         def take_step(number: tf.Tensor) -> tf.Tensor:
-            losses = self._strategy.run(self._take_step, (stack, number))
+            losses = self._strategy.run(self._take_step, (superbatch, number))
             return self._strategy.reduce("SUM", losses, axis=None)
 
-        own = self._strategy.experimental_local_results(stack)[0]
+        own = self._strategy.experimental_local_results(superbatch)[0]
         return engine.loop(take_step, own.weight.shape[0], first, last)
 
-    def _take_step(self, stack: Batch, number: tf.Tensor) -> tf.Tensor:
+    def _take_step(self, superbatch: Batch, number: tf.Tensor) -> tf.Tensor:
         rest, replica = self._variables.read(), tf.distribute.get_replica_context()
         rank = replica.replica_id_in_sync_group
-        batch = self._sample(rest, engine.batch_at(stack, number), rank)
+        batch = self._sample(rest, engine.batch_at(superbatch, number), rank)
         self._tables.admit(batch, rest["step"] + 1, slices.all_gather)
         state, batch, ids = self._tables.look_up(rest, batch)
         found, loss, untrained = self._gradients(state, batch, rank)

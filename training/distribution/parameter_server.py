@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from pipeline.preprocess import Batch
 from training import trees
-from training.cluster import read_cluster
 from training.distribution import engine
+from training.distribution.cluster import read_cluster
 from training.distribution.feed import Piece
 from training.optimization.step import Step
 from training.tables import slices, stored
@@ -47,7 +47,7 @@ class ParameterServers:
         self._update = engine.compiled(lambda *x: stored.update(step, *x), xla=self._xla)
         self._run = tf.function(self._loop, autograph=False)
 
-    def stack_steps(self, most: int) -> int:
+    def superbatch_steps(self, most: int) -> int:
         return min(most, -(-self._steps_per_loop // (_CALLS * self.devices)))
 
     def iterate(self, build: engine.Build) -> Iterator[Any]:
@@ -96,16 +96,16 @@ class ParameterServers:
 
     def _schedule(self, piece: Piece) -> tf.distribute.coordinator.RemoteValue:
         bounds = tf.constant([piece.origin, piece.first, piece.last], tf.int64)
-        return self._coordinator.schedule(self._run, (piece.stack, bounds))
+        return self._coordinator.schedule(self._run, (piece.superbatch, bounds))
 
-    def _loop(self, stack: Batch, bounds: tf.Tensor) -> tf.Tensor:
+    def _loop(self, superbatch: Batch, bounds: tf.Tensor) -> tf.Tensor:
         def take_step(number: tf.Tensor) -> tf.Tensor:
             # A batch's own number decides its dropout, whenever its turn comes.
             old = self._pull() | {"step": bounds[0] + tf.cast(number, tf.int64)}
-            return self._take_step(old, engine.batch_at(stack, number))
+            return self._take_step(old, engine.batch_at(superbatch, number))
 
         return engine.loop(
-            take_step, stack.weight.shape[0], *tf.unstack(tf.cast(bounds[1:], "int32"))
+            take_step, superbatch.weight.shape[0], *tf.unstack(tf.cast(bounds[1:], "int32"))
         )
 
     def _take_step(self, old: Tree, batch: Batch) -> tf.Tensor:

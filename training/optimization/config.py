@@ -7,7 +7,7 @@ import pydantic
 
 from models.attacks.config import Adversarial
 from pipeline import schema
-from pipeline.plugins import Choice
+from pipeline.plugins.registry import Choice
 from training.tables.config import TableKeys
 
 _CLASS_WEIGHTS = pydantic.TypeAdapter(

@@ -7,7 +7,7 @@ from models import freezing, recipe
 from models.recipe import Recipe
 from models.task import Task
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from pipeline.reader import Reader
 from training import trees
 from training.config import CentralConfig, TrainerConfig

@@ -14,10 +14,10 @@ from training import gradients, trees
 from training.optimization import loss_scale
 from training.optimization.config import StepKeys
 from training.optimizers import Optimizer
+from training.runs.writers import Row
 from training.tables import directory, layout, slices
 from training.tables.plan import Plan
 from training.trees import Tree
-from training.writers import Row
 
 DIRECTORIES = "directories"
 _SCALE, _EMBEDDING = "loss_scale", "embedding_optimizer"

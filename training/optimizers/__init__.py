@@ -4,7 +4,7 @@ Keras's own keep their state in variables, which a compiled loop over many clien
 Where Keras has the same optimizer, ours has its keys and arithmetic, or says what differs.
 """
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 from training.optimizers.base import Optimizer
 
 __all__ = ["OPTIMIZERS", "Optimizer"]

@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from pipeline.schema import NonNegative, Positive, Switch
 from training import trees
-from training.checkpoints import AVERAGE
 from training.optimizers.lookahead import Lookahead
 from training.optimizers.plateau import Plateau
-from training.schedules import RateSchedule
+from training.optimizers.schedules import RateSchedule
+from training.runs.checkpoints import AVERAGE
 from training.trees import Tree
 
 Slots = dict[str, tf.Tensor]

@@ -13,8 +13,8 @@ from models.attacks.config import NO_ATTACK, SCORE_PREFIX, Robustness
 from models.media import Findings, Image
 from models.task import Task, Weights
 from pipeline.preprocess import Batch
-from pipeline.progress import Progress
 from pipeline.reader import Reader
+from pipeline.runtime.progress import Progress
 from training.robustness import gallery
 from training.robustness.attacker import Attacker, Outcome
 from training.robustness.checks import check_classifier

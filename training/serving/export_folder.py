@@ -9,8 +9,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline import outputs, storage
-from training.run_folder import versioned
+from pipeline import storage
+from pipeline.storage import outputs
+from training.runs.run_folder import versioned
 
 ABOUT, TFLITE, PREPROCESS = "export.json", "model.tflite", "preprocess"
 #: What a loader looks for. They are written last and removed first.

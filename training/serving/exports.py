@@ -12,9 +12,9 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from models.task import Weights
-from pipeline import dataset
 from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError, suggest
+from pipeline.prepared import dataset
 from training import trees
 from training.serving import saved_model, tflite
 from training.serving.export_folder import PREPROCESS, TFLITE, ExportFolder

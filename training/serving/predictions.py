@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from models.heads import Classifier
-from models.joining import JoiningHead
+from models.metrics.joining import JoiningHead
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows, Piece
-from pipeline.outputs import Proof, create_file
-from pipeline.spreadsheet import as_text
+from pipeline.storage.outputs import Proof, create_file
+from pipeline.storage.spreadsheet import as_text
 from training.serving.trained import Trained
 
 log = logging.getLogger("fedbeam")

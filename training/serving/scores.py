@@ -10,20 +10,23 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from models import naming
 from models.attacks.config import Robustness
+from models.metrics import naming
 from models.task import Task, Weights
-from pipeline import dataset, schema, storage
+from pipeline import schema, storage
 from pipeline.blocks import input_errors
 from pipeline.config import ConfigLike
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.prepared import dataset
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
-from training import run_folder, served, strategies, trees
-from training.checkpoints import Checkpoints, DamagedCheckpointError
+from training import trees
+from training.distribution import strategies
 from training.evaluation import Evaluator
 from training.robustness.audit import Audit
-from training.run_folder import RunFolder
+from training.runs import run_folder, served
+from training.runs.checkpoints import Checkpoints, DamagedCheckpointError
+from training.runs.run_folder import RunFolder
 from training.serving.trained import Trained
 from training.serving.untrained import write_untrained
 

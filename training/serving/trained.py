@@ -14,9 +14,9 @@ import tensorflow as tf
 
 from models.building import build_task
 from models.config import model_config
-from models.pooling import takes_any_length
+from models.layers.pooling import takes_any_length
 from models.task import Task, Weights
-from pipeline import dataset, storage, user_code
+from pipeline import storage
 from pipeline.config import load_config
 from pipeline.encoders.base import ListEncoder
 from pipeline.encoders.raw import RawInputs
@@ -24,11 +24,13 @@ from pipeline.encoders.served import ServedList
 from pipeline.errors import InputError
 from pipeline.features import cuts
 from pipeline.features.sequence import histogram
-from pipeline.manifest import Manifest
+from pipeline.plugins import user_code
+from pipeline.prepared import dataset
+from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 from pipeline.reader import Reader
-from training import served
-from training.run_folder import CONFIG, DATASET, RunFolder
+from training.runs import served
+from training.runs.run_folder import CONFIG, DATASET, RunFolder
 from training.serving.grouping import call_by_length
 
 log = logging.getLogger("fedbeam")

@@ -2,14 +2,14 @@
 
 import os
 
-from pipeline import user_code
 from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
-from training import run_folder
-from training.checkpoints import Checkpoints
+from pipeline.plugins import user_code
 from training.experiment import Experiment
-from training.inputs import Inputs
-from training.run_folder import RunFolder
+from training.runs import run_folder
+from training.runs.checkpoints import Checkpoints
+from training.runs.inputs import Inputs
+from training.runs.run_folder import RunFolder
 
 #: Few examples, as a pretrained model is large.
 _SECTION = {"steps": 0, "eval_batch_size": 32}

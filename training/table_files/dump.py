@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from models.freezing import matching
-from pipeline import outputs, storage
+from pipeline import storage
 from pipeline.errors import InputError
+from pipeline.storage import outputs
 from training.serving.trained import Trained
 from training.table_files import chunks, naming, parquet
 from training.table_files.keys import Keys, keys_of

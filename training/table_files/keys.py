@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from models.dynamic import Sets
+from models.layers.dynamic import Sets
 from pipeline.encoders import ids
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, NO_KEY, UNKNOWN_ID
 from pipeline.errors import InputError

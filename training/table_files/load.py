@@ -10,7 +10,7 @@ import numpy as np
 from models.task import Task
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.manifest import Manifest
+from pipeline.prepared.manifest import Manifest
 from training.table_files import chunks, naming, parquet, text
 from training.table_files.keys import ABSENT, Directory, Keys, keys_of
 from training.table_files.ledger import Ledger

@@ -4,11 +4,11 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
+from models.layers.tables import Table
 from models.spec import MAX_ONE_HOT, table_name
-from models.tables import Table
 from models.task import Task
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import FeatureInfo, Manifest
+from pipeline.prepared.manifest import FeatureInfo, Manifest
 
 SHARD = re.compile(r"part-\d{5}-of-(\d{5})\.parquet")
 MAX_SHARDS = 99_999

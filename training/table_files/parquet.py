@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import load_versioned
+from pipeline.prepared.manifest import load_versioned
 from training.table_files import chunks
 
 FORMAT_VERSION = 1

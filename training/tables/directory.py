@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from models.tables import Table
+from models.layers.tables import Table
 from pipeline.encoders.base import FIRST_KNOWN_ID, NO_KEY
 from training.tables.store import Rows
 from training.trees import Tree

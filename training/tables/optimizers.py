@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pipeline.plugins import Registry
+from pipeline.plugins.registry import Registry
 from pipeline.schema import NonNegative
 from training import optimizers
 from training.optimizers.base import Optimizer, Slots

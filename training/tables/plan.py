@@ -5,10 +5,10 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from models.tables import Table
+from models.layers.tables import Table
 from models.task import Task
 from pipeline.errors import InputError
-from pipeline.plugins import Plugin
+from pipeline.plugins.registry import Plugin
 from training.optimization.config import StepKeys
 from training.optimizers import Optimizer
 from training.optimizers.adam import LAMB

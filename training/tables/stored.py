@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.tables import places_key
+from models.layers.tables import places_key
 from pipeline.preprocess import Batch
 from training import trees
 from training.optimization.step import DIRECTORIES, Step

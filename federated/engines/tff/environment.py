@@ -13,8 +13,8 @@ from typing import IO
 
 import uv
 
-from pipeline import processes
 from pipeline.errors import InputError
+from pipeline.runtime import processes
 
 log = logging.getLogger("fedbeam")
 

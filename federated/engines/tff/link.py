@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from federated.engines.tff.environment import tff_python
-from pipeline import processes
 from pipeline.errors import InputError
+from pipeline.runtime import processes
 
 log = logging.getLogger("fedbeam")
 

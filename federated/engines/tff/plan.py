@@ -14,8 +14,8 @@ from federated.config import AlgorithmChoice, FederatedConfig
 from federated.parts import Parts
 from federated.privacy.budget import Budget
 from pipeline.errors import InputError
-from pipeline.plugins import Plugin
-from pipeline.user_code import Code
+from pipeline.plugins.registry import Plugin
+from pipeline.plugins.user_code import Code
 
 Plan = dict[str, Any]
 

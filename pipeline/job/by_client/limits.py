@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.counters import MAX_EXAMPLES, MIN_EXAMPLES
 from pipeline.job import draws
 from pipeline.job.by_client import runs
+from pipeline.prepared.counters import MAX_EXAMPLES, MIN_EXAMPLES
 from pipeline.sections.client import OwnClients
 
 

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from pipeline.data_config import DataConfig
 from pipeline.errors import InputError, suggest
 from pipeline.job.rows.joins import blaming
+from pipeline.sections.data_config import DataConfig
 from pipeline.sources import image_parts
 from pipeline.sources.base import Column, Input, Source
 from pipeline.sources.names import loose

@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import counters, spellings
+from pipeline import spellings
 from pipeline.errors import InputError
 from pipeline.job.rows.batch import Tally
 from pipeline.job.rows.loaded import Loaded
+from pipeline.prepared import counters
 from pipeline.sections.client import ExcludeClients
 from pipeline.sources.csv import workbook
 from pipeline.sources.encoding import read_text

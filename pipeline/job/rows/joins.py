@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import counters, spellings, storage
+from pipeline import spellings, storage
 from pipeline.errors import InputError
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.rows.loaded import Loaded
+from pipeline.prepared import counters
 from pipeline.sections.join import Join
 from pipeline.sources.base import Column, Input
 from pipeline.sources.linked import Linked, noting

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline import neighbours, storage
-from pipeline.data_config import DataConfig
+from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.job.rows import joins, transform
 from pipeline.job.rows.batch import Batch, Tally
@@ -17,13 +16,15 @@ from pipeline.job.rows.catalog import Catalog
 from pipeline.job.rows.exclusions import Exclusions
 from pipeline.job.rows.joins import SideTable
 from pipeline.job.rows.loaded import Loaded
-from pipeline.manifest import CLIENT_ID, SourceFile, TimeSpelling
+from pipeline.plugins import neighbours
+from pipeline.plugins.user_code import Code
+from pipeline.prepared.manifest import CLIENT_ID, SourceFile, TimeSpelling
+from pipeline.prepared.source_files import fingerprint
 from pipeline.sections.client import ClientByColumn
-from pipeline.source_files import fingerprint
+from pipeline.sections.data_config import DataConfig
 from pipeline.sources import base, kinds
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.table import SAMPLE_VALUES, Table, starts
-from pipeline.user_code import Code
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,16 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import counters, plugins
 from pipeline.errors import InputError, suggest
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.rows.catalog import Catalog
 from pipeline.job.rows.loaded import Loaded
+from pipeline.plugins import registry
+from pipeline.plugins.user_code import Code
+from pipeline.prepared import counters
 from pipeline.sections.transform import Transform
 from pipeline.sources import kinds
 from pipeline.sources.base import Column, Spare
 from pipeline.sources.names import loose
-from pipeline.user_code import Code
 
 KEY = "data.transform"
 #: The column by which a row is known again when the function returns it.
@@ -65,10 +66,10 @@ class Function:
     keys: Transform
     code: Code
 
-    def bind(self) -> plugins.Plugin:
+    def bind(self) -> registry.Plugin:
         options = dict(self.keys.model_extra or {})
-        target = plugins.load_user_code(self.keys.name, KEY, self.code)
-        plugin = plugins.with_options(self.keys.name, target, options, KEY)
+        target = registry.load_user_code(self.keys.name, KEY, self.code)
+        plugin = registry.with_options(self.keys.name, target, options, KEY)
         if _arguments(plugin) not in (1, 2):
             raise InputError(
                 f"{KEY}: {self.keys.name} must take (batch) or (batch, counters). Put any options "
@@ -89,7 +90,7 @@ class Transformer:
     """
 
     keys: Transform
-    function: Loaded[plugins.Plugin]
+    function: Loaded[registry.Plugin]
     given: Sequence[Column]
     wanted: Mapping[Column, Column]
     folder: str
@@ -124,7 +125,7 @@ class Transformer:
         try:
             result = function(*(rows, own)[: _arguments(function)])
         except (Exception, SystemExit) as error:
-            failure = plugins.user_code_error(error, self.keys.path, KEY)
+            failure = registry.user_code_error(error, self.keys.path, KEY)
             if isinstance(error, KeyError):
                 names = ", ".join(rows.column_names)[:500]
                 failure = InputError(f"{failure}. The batch has the columns {names}.")
@@ -206,7 +207,7 @@ def _as_given(values: pa.Array, column: Column) -> pa.Array:
     return values.cast(_TIME) if column.kind == "time" else values
 
 
-def _arguments(function: plugins.Plugin) -> int:
+def _arguments(function: registry.Plugin) -> int:
     """How many arguments it takes beside its options."""
     parameters = inspect.signature(function.target).parameters.values()
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from pipeline.data_config import DataConfig
 from pipeline.errors import InputError
 from pipeline.job import copies, ownership, spills, sums
 from pipeline.job.loads import Load, Matches
@@ -17,8 +16,9 @@ from pipeline.job.stages.divide import MAX_SHARDS, Census, divide
 from pipeline.job.stages.mark import Marked
 from pipeline.job.stages.match import Matched
 from pipeline.job.stages.sort import Sorting
-from pipeline.manifest import Splitting
+from pipeline.prepared.manifest import Splitting
 from pipeline.sections.client import ClientByColumn, ClientByFile, OwnClients
+from pipeline.sections.data_config import DataConfig
 
 
 def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[Message]:

@@ -5,8 +5,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from pipeline.job.messages import Job, Key, Message, Stage
-from pipeline.manifest import SourceFile
-from pipeline.source_files import fingerprint, start_of
+from pipeline.prepared.manifest import SourceFile
+from pipeline.prepared.source_files import fingerprint, start_of
 from pipeline.sources.base import Input
 
 

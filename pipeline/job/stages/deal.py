@@ -12,9 +12,9 @@ from pipeline.job import draws, spills, sums
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.stages.divide import Census
 from pipeline.job.stages.scatter import Scattered
-from pipeline.labels import Label
-from pipeline.manifest import SPLITS, LabelInfo
 from pipeline.partitions.base import Partition
+from pipeline.prepared.manifest import SPLITS, LabelInfo
+from pipeline.sections.labels import Label
 
 
 @dataclasses.dataclass(frozen=True)

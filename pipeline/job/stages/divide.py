@@ -11,14 +11,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline import counters
 from pipeline.errors import InputError
 from pipeline.job import parts, splitting, sums
 from pipeline.job.loads import Load
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill
 from pipeline.job.stages.walk import Walked
-from pipeline.manifest import SPLITS, SourceFile, Splitting
+from pipeline.prepared import counters
+from pipeline.prepared.manifest import SPLITS, SourceFile, Splitting
 
 #: Past this many, a split's shards grow instead: references number scatter tasks times shards.
 MAX_SHARDS = 4096

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from pipeline import counters, origins
 from pipeline.features import cuts
 from pipeline.features.categorical import Categorical, lender_of, with_style
 from pipeline.features.sequence import Sequence
@@ -16,7 +15,8 @@ from pipeline.job.messages import Job, Key, Message
 from pipeline.job.stages.deal import Dealt
 from pipeline.job.stages.gather import Shard, summarized
 from pipeline.job.stages.group import Grouped
-from pipeline.manifest import SPLITS, Coverage, FeatureInfo, Manifest, Split
+from pipeline.prepared import counters, origins
+from pipeline.prepared.manifest import SPLITS, Coverage, FeatureInfo, Manifest, Split
 
 
 @dataclasses.dataclass(frozen=True)

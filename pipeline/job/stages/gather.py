@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import indexes
-from pipeline.data_config import DataConfig
 from pipeline.features.base import Feature
 from pipeline.features.categorical import Categorical
 from pipeline.features.date import Date
@@ -20,8 +18,10 @@ from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill, SpillWriter
 from pipeline.job.stages import scatter
 from pipeline.job.stages.deal import Gathering
-from pipeline.manifest import CLIENT_ID, SPLITS
 from pipeline.partitions.base import Runs
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import CLIENT_ID, SPLITS
+from pipeline.sections.data_config import DataConfig
 
 
 @dataclasses.dataclass(frozen=True)

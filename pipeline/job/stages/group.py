@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline import indexes
 from pipeline.job import encoding, layout
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.stages.gather import ClientFragment, client_index, client_order
-from pipeline.manifest import SPLITS, ClientGroup
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import SPLITS, ClientGroup
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline import indexes
 from pipeline.job import client_ids, copies, fingerprints, ownership, parts, spills
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.spills import Spill
-from pipeline.manifest import CLIENT_ID, SPLITS
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import CLIENT_ID, SPLITS
 from pipeline.sections.client import ClientByColumn, OwnClients
 
 #: A row is detailed with this many measurements, or a text, list or image of these sizes.

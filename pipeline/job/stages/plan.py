@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from pipeline import counters, source_files
 from pipeline.errors import InputError
 from pipeline.job import layout, parts
 from pipeline.job.messages import Job, Key, Message, Stage
@@ -19,6 +18,7 @@ from pipeline.job.stages.cut import Fingerprint
 from pipeline.job.stages.divide import MAX_SHARDS, Census
 from pipeline.job.stages.mark import Marking
 from pipeline.job.stages.read import Piece
+from pipeline.prepared import counters, source_files
 from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
 

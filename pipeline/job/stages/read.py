@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline import counters
-from pipeline.data_config import DataConfig
 from pipeline.job import dictionaries, example_weights, parts, spills
 from pipeline.job.messages import Count, Job, Key, Message, Stage
 from pipeline.job.rows.batch import Batch, Tally
 from pipeline.job.spills import Spill
 from pipeline.job.stages.cut import Origin
-from pipeline.manifest import CLIENT_ID
+from pipeline.prepared import counters
+from pipeline.prepared.manifest import CLIENT_ID
 from pipeline.sections.client import ClientByColumn, OwnClients
+from pipeline.sections.data_config import DataConfig
 from pipeline.sources.base import Column, Input, Rejected
 from pipeline.sources.linked import noting
 

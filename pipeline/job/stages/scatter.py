@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline import indexes
-from pipeline.data_config import DataConfig
 from pipeline.job import draws, parts, spills
 from pipeline.job.messages import Job, Key, Message, Stage
 from pipeline.job.stages.divide import Scattering
-from pipeline.manifest import SPLITS
 from pipeline.partitions.base import Partition
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import SPLITS
+from pipeline.sections.data_config import DataConfig
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline import indexes
 from pipeline.job import parts, spills
 from pipeline.job.by_client import runs
 from pipeline.job.loads import Load
 from pipeline.job.messages import Job, Key, Message, Stage
-from pipeline.manifest import CLIENT_ID
+from pipeline.prepared import indexes
+from pipeline.prepared.manifest import CLIENT_ID
 
 #: A walk holds a block of each run, so blocks are much smaller than shards.
 _BLOCKS_A_SHARD = 256

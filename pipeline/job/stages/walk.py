@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline import counters
 from pipeline.errors import InputError
 from pipeline.job import parts, spills
 from pipeline.job.by_client import runs
@@ -15,7 +14,8 @@ from pipeline.job.by_client.history import Memory
 from pipeline.job.by_client.last_rows import Countdown
 from pipeline.job.by_client.limits import Limits
 from pipeline.job.messages import Count, Job, Key, Message, Stage
-from pipeline.manifest import SPLITS
+from pipeline.prepared import counters
+from pipeline.prepared.manifest import SPLITS
 from pipeline.sections.client import OwnClients
 
 #: What it takes, beside the text, to put one value into a list.

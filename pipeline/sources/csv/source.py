@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from pipeline import manifest
+from pipeline.prepared import manifest
 from pipeline.sources import base
 from pipeline.sources.base import MAX_ROW_BYTES, Column, Input, Rows
 from pipeline.sources.csv import decimal_mark, dialect, header, workbook

@@ -7,9 +7,10 @@ import os
 import sys
 from typing import Any
 
-from pipeline import storage, user_code
+from pipeline import storage
 from pipeline.errors import InputError, suggest
-from pipeline.plugins import user_code_error
+from pipeline.plugins import user_code
+from pipeline.plugins.registry import user_code_error
 
 log = logging.getLogger("fedbeam")
 

@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline import storage, tfrecord
+from pipeline import storage
 from pipeline.errors import InputError
+from pipeline.prepared import tfrecord
 from pipeline.sources import base
 
 FORMATS = ("tfrecord", "array_record", "parquet")

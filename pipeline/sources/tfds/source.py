@@ -10,7 +10,7 @@ import pydantic
 
 from pipeline import schema, storage
 from pipeline.errors import InputError, suggest
-from pipeline.manifest import SPLITS
+from pipeline.prepared.manifest import SPLITS
 from pipeline.sources import kinds
 from pipeline.sources.base import Column, Input, Rows, Source
 from pipeline.sources.cells import RowBuilder

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from pipeline import example_proto
+from pipeline.prepared import example_proto
 from pipeline.sources.base import MAX_COLUMNS
 from pipeline.sources.cells import Group
 

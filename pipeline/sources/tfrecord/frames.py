@@ -1,7 +1,7 @@
 """Finds the records of someone else's TFRecord file.
 
-Unlike `pipeline.tfrecord`, which reads our own, this leaves the data's checksums to the workers,
-and lets them reject a damaged record alone. Beam's reader can do neither.
+Unlike `pipeline.prepared.tfrecord`, which reads our own, this leaves the data's checksums to the
+workers, and lets them reject a damaged record alone. Beam's reader can do neither.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.tfrecord import FRAME_BYTES, HEADER, mask
+from pipeline.prepared.tfrecord import FRAME_BYTES, HEADER, mask
 
 MAX_RECORD_BYTES = 64 << 20
 

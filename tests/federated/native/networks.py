@@ -8,7 +8,7 @@ from keras import layers, ops
 from federated.packing import Packing
 from models.heads import HEADS
 from models.task import Task
-from pipeline.manifest import LabelInfo, Statistics
+from pipeline.prepared.manifest import LabelInfo, Statistics
 from pipeline.preprocess import Batch
 
 

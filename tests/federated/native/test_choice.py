@@ -17,7 +17,7 @@ from pipeline.preprocess import Batch
 from tests.federated.native.networks import task_of
 from training.optimizers.adam import Adam
 from training.optimizers.classic import SGD
-from training.schedules import RateSchedule
+from training.optimizers.schedules import RateSchedule
 
 
 class Doubled(layers.Dense):

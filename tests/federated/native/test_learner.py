@@ -15,7 +15,7 @@ from federated.engines.native.learner import Broadcast, Learner
 from federated.engines.native.network import recognise
 from federated.local_batches import LocalBatches
 from federated.sampling import Visit
-from pipeline.clients import Client
+from pipeline.prepared.clients import Client
 from tests.federated.native import networks
 from training import trees
 

@@ -17,7 +17,7 @@ from federated.engines.tff.link import Link, Message
 from federated.run import train
 from tests.conftest import ROOT
 from tests.federated.trials import assert_same, config, named
-from training.checkpoints import Checkpoints
+from training.runs.checkpoints import Checkpoints
 
 
 def tff_processes(parent):

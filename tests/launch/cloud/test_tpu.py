@@ -13,7 +13,7 @@ import yaml
 import federated.run
 import training.run
 from launch.tpu import script
-from pipeline.dataset import read_manifest
+from pipeline.prepared.dataset import read_manifest
 
 SAY = "print('step 1', file=sys.stderr, flush=True)"
 PREEMPTED = {"trainer": f"{SAY}; host.end()"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pipeline.job import splitting
-from pipeline.manifest import SPLITS
+from pipeline.prepared.manifest import SPLITS
 from pipeline.sections.split import SplitShares
 
 

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from pipeline.job.layout import Layout
 from pipeline.job.opening import open_job
+from pipeline.sections.data_config import data_config
 
 
 @pytest.fixture

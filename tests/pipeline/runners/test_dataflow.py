@@ -13,7 +13,6 @@ from apache_beam.portability.api import beam_runner_api_pb2
 
 from pipeline import run
 from pipeline.config import load_config
-from pipeline.data_config import data_config
 from pipeline.errors import InputError
 from pipeline.job import graph, runner
 from pipeline.job.layout import Layout
@@ -21,6 +20,7 @@ from pipeline.job.messages import Stage
 from pipeline.job.opening import open_job
 from pipeline.job.runner import dataflow
 from pipeline.job.watch import Watch
+from pipeline.sections.data_config import data_config
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 

@@ -5,10 +5,11 @@ import itertools
 import sys
 import threading
 
-from pipeline import progress, run
+from pipeline import run
 from pipeline.job import watch
 from pipeline.job.messages import Stage
 from pipeline.job.stages import gather
+from pipeline.runtime import progress
 
 
 def test_each_stage_counts_up_to_the_number_of_its_tasks(prepare_visits, monkeypatch):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from pipeline.encoders import ENCODERS
 from pipeline.errors import InputError
-from pipeline.manifest import FeatureInfo
+from pipeline.prepared.manifest import FeatureInfo
 from pipeline.run import prepare
 from training.serving import evaluate, export, predict
 from training.serving.grouping import call_by_length

@@ -15,7 +15,7 @@ from models.heads import Head
 from pipeline.errors import InputError
 from pipeline.sources import base
 from pipeline.sources.tfds import builders
-from pipeline.spreadsheet import as_text
+from pipeline.storage.spreadsheet import as_text
 from training.serving import predict
 
 

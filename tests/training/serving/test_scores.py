@@ -8,10 +8,10 @@ from launch.cli import dispatch
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.run import prepare
-from training.checkpoints import Checkpoints
 from training.evaluation import Evaluator
-from training.inputs import Inputs
-from training.run_folder import RunFolder
+from training.runs.checkpoints import Checkpoints
+from training.runs.inputs import Inputs
+from training.runs.run_folder import RunFolder
 from training.serving import evaluate, scores
 
 

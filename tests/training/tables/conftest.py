@@ -3,15 +3,16 @@ import pytest
 import tensorflow as tf
 
 from pipeline.config import load_config
-from training import strategies, trees
+from training import trees
 from training.config import CentralConfig
+from training.distribution import strategies
 from training.distribution.feed import Piece
 from training.distribution.lockstep import Lockstep
+from training.distribution.process_group import ProcessGroup
 from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
 from training.tables import plan
-from training.team import Team
 
 
 class Bench:
@@ -26,7 +27,7 @@ class Bench:
         tables = plan.make(self.task, settings, optimizer)
         self.step = Step(self.task, optimizer, settings, 0, replicas, tables)
         self._strategy = strategies.create("auto", ["/CPU:0", "/CPU:1"][:replicas])
-        self.engine = Lockstep(self.step, self._strategy, Team(), on_tpu=False)
+        self.engine = Lockstep(self.step, self._strategy, ProcessGroup(), on_tpu=False)
         self.engine.load(self.step.initialize())
 
     def take(self, batch):

@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from federated.run import train as train_federated
-from models.dynamic import Sets
-from models.tables import Table
+from models.layers.dynamic import Sets
+from models.layers.tables import Table
 from pipeline.encoders.base import NO_KEY
 from pipeline.encoders.ids import keys_of
 from pipeline.errors import InputError
@@ -14,8 +14,8 @@ from pipeline.preprocess import Batch
 from pipeline.sections.dynamic import Dynamic
 from tests import oracle
 from training import serving, trees
-from training.checkpoints import Checkpoints
 from training.run import train
+from training.runs.checkpoints import Checkpoints
 from training.tables import directory
 from training.tables.store import Rows, ShardedRows
 

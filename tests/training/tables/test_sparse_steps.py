@@ -10,7 +10,7 @@ from training.distribution.lockstep import check_fit_for_tpu
 
 NET = """
 import keras
-from models.slots import Slot, Slots
+from models.recommenders.slots import Slot, Slots
 
 class Net(keras.Model):
     def __init__(self, spec):

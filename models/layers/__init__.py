@@ -1,0 +1,1 @@
+"""Several families of models share these layers."""

@@ -1,0 +1,1 @@
+"""These metrics have states that add up over batches, replicas and clients."""

@@ -1,0 +1,1 @@
+"""The one-class model scores how far an example lies from the normal ones."""

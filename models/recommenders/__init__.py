@@ -1,0 +1,1 @@
+"""These models predict ratings and rank items."""

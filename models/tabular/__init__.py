@@ -1,0 +1,1 @@
+"""These models predict a label from the columns of a table."""

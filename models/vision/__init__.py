@@ -1,0 +1,1 @@
+"""These models work on images."""

@@ -1,0 +1,1 @@
+"""This package finds and loads the code that a config names."""

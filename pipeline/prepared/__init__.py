@@ -1,0 +1,1 @@
+"""This package defines the files of a prepared dataset, and opens them."""

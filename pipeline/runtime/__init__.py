@@ -1,0 +1,1 @@
+"""Every command shares these flags, child processes and progress reports."""

@@ -1,0 +1,205 @@
+"""The outer loop of both trainers: restore, train, evaluate, write, checkpoint, and finish.
+
+A trainer only advances its state from one absolute step or round to another, and everything
+random follows from that number. A resume therefore needs nothing but the last checkpoint.
+"""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import logging
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from models.metrics import naming
+from models.task import Task
+from pipeline.blocks import input_errors
+from pipeline.errors import InputError
+from pipeline.prepared.manifest import SPLITS
+from pipeline.reader import Reader
+from training import trees
+from training.control import termination, warm_start
+from training.control.config import CentralControlKeys
+from training.control.loop import Loop
+from training.control.schedule import Schedule
+from training.control.trainer import Trainer
+from training.runs import run_folder, served, summaries
+from training.runs.checkpoints import folder_name
+from training.runs.inputs import Inputs
+from training.runs.request import Request
+from training.table_files.load import load_tables
+
+__all__ = ["Controller", "Schedule", "Trainer"]
+
+log = logging.getLogger("fedbeam")
+
+#: Keys of a result that readers act on, though not every run has them.
+_RESERVED = ("format_version", "figures", "privacy", "best", "stopped_early")
+
+
+class _Start(NamedTuple):
+    """`sources` holds the files that say where its weights came from, by name."""
+
+    state: trees.Tree
+    sources: dict[str, dict[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Controller(Request):
+    """Runs a trainer to the end of its schedule.
+
+    Attributes:
+        evaluate: Scores a state on a split that is not empty.
+    """
+
+    reader: Reader
+    task: Task
+    trainer: Trainer
+    evaluate: Callable[[trees.Tree, str], dict[str, Any]]
+
+    def run(self, *, overwrite: bool) -> dict[str, Any]:
+        """Trains, resumes, or finds the run done. Returns the content of `result.json`.
+
+        Raises:
+            Terminated: After a SIGTERM, once there is a checkpoint of all the work so far.
+        """
+        folder = self.folder
+        self._check()
+        with termination.deferred() as sigterm, folder.lock():
+            if result := self.check_output(overwrite=overwrite):
+                log.info("%s: %s is already done.", self.mode, folder.path)
+                return result
+            with self.reader.unchanged():
+                loop = Loop(self)
+                if not overwrite and loop.resume():
+                    inputs = folder.read_inputs() or Inputs.of(self.config)
+                    folder.begin(inputs.model_copy(update={"config": self.config}), self.manifest)
+                else:
+                    self._begin(loop, self._start(), overwrite=overwrite)
+                loop.train(sigterm)
+                result = self._result(loop)
+            return folder.write_result(result)
+
+    def rehearse(self, *, load: bool) -> None:
+        """Raises what a new run would before it trains. With `load`, of its first weights too."""
+        with input_errors():
+            self._check()
+            self._start() if load else self._first_state()
+
+    def metric_names(self) -> Iterator[str]:
+        """Those that a result will have for validation, first the ones that cost less to find."""
+        with input_errors():
+            state = self.trainer.initialize()
+            yield from trees.flatten(self.evaluate(state, "validation"))
+            for find in (self.task.findings, *self.task.audits):
+                yield from find(served.of_state(state)).entries.get("validation", ())
+
+    @property
+    def profile_steps(self) -> list[int]:
+        return self.settings.profile_steps if isinstance(self.settings, CentralControlKeys) else []
+
+    def scores(self, state: trees.Tree, splits: Sequence[str]) -> trees.Tree:
+        # `train/loss` is taken by the running loss, so the train split's scores have another name.
+        return {
+            "train_eval" if split == "train" else split: self.evaluate(state, split)
+            for split in splits
+            if self.manifest.splits[split].examples
+        }
+
+    def _check(self) -> None:
+        mode, total = self.mode, self.schedule.total
+        empty = [s for s in self.settings.evaluate_on if not self.manifest.splits[s].examples]
+        if self.settings.watched and "validation" in empty:
+            raise InputError(
+                f"{mode}.{next(iter(self.settings.watched))}: it goes by the validation split, "
+                "which is empty. Set data.split.validation, and prepare the data again."
+            )
+        if self.profile_steps and self.profile_steps[0] > total:
+            raise InputError(f"{mode}.profile_steps: the run ends at step {total:,}. Start sooner.")
+        if empty:
+            log.warning("%s.evaluate_on: the %s split is empty, so is skipped.", mode, empty[0])
+
+    def _start(self) -> _Start:
+        self.task.check_start(self.reader)
+        sources = {}
+        if start := self.settings.warm_start:
+            report = warm_start.load(
+                self.task, self.manifest, self.config, self.mode, self.folder.path
+            )
+            warm_start.check_scaling(report, start, self.mode)
+            sources[run_folder.WARM_START] = report
+        if tables := self.settings.load_tables:
+            sources[run_folder.LOADED] = load_tables(self.task, self.manifest, tables, self.mode)
+        return _Start(self._first_state(), sources)
+
+    def _first_state(self) -> trees.Tree:
+        state = self.trainer.initialize()
+        # Only an evaluation shows which metrics this model and these labels have.
+        scores = self.evaluate(state, "validation") if self.settings.watched else {}
+        metrics = [name for name, value in scores.items() if isinstance(value, float)]
+        for key, watched in self.settings.watched.items():
+            watched.check(f"{self.mode}.{key}", metrics)
+        return state
+
+    def _begin(self, loop: Loop, start: _Start, *, overwrite: bool) -> None:
+        schedule, loop.state = self.schedule, start.state
+        log.info("%s: training for %s %ss.", self.mode, f"{schedule.total:,}", schedule.unit)
+        inputs = Inputs.of(self.config)
+        if overwrite:
+            self.folder.remove()  # Only now, so that no refusal costs the old run.
+        self.folder.begin(inputs, self.manifest)
+        for name, content in start.sources.items():
+            self.folder.write_versioned(name, content)
+        if start.sources:
+            loop.save()  # From here on, a resume does without them.
+
+    def _result(self, loop: Loop) -> dict[str, Any]:
+        unit, stopping = self.schedule.unit, self.settings.early_stopping
+        result: dict[str, Any] = {"mode": self.mode, f"{unit}s": loop.done}
+        if stopping and loop.done < self.schedule.total:
+            result["stopped_early"] = {"metric": stopping.column, "patience": stopping.patience}
+            log.info(
+                "%s: stopped early at %s %s, as %s had not improved in %d evaluations.",
+                *(self.mode, unit, f"{loop.done:,}", stopping.column, stopping.patience),
+            )
+        kind, step, state = run_folder.CHECKPOINTS, loop.done, loop.state
+        if best := loop.best():
+            kind, (step, state) = run_folder.BEST, best
+            metric = next(iter(self.settings.watched.values())).column
+            result["best"] = {"metric": metric, unit: step}
+            log.info("%s: the result is that of %s %s, the best.", self.mode, unit, f"{step:,}")
+        result = {
+            **result,
+            "checkpoint": f"{kind}/{folder_name(step)}",
+            "weights_sha256": trees.sha256(served.of_state(state)),
+            **self.scores(state, ["validation", "test"]),
+            **self.trainer.result(),
+            "seconds": round(loop.seconds, 6),
+            "versions": _versions(),
+        }
+        return self._with_findings(result, state)
+
+    def _with_findings(self, result: dict[str, Any], state: trees.Tree) -> dict[str, Any]:
+        for find in (self.task.findings, *self.task.audits):
+            entries, figures = find(served.of_state(state))
+            splits = {name: own for name, own in entries.items() if name in result.keys() & SPLITS}
+            for name, own in splits.items():
+                result[name] |= naming.apart(own, result[name])
+            others = {name: value for name, value in entries.items() if name not in splits}
+            result |= naming.apart(others, {*result, *_RESERVED})
+            for name, image in figures.items():
+                path = self.folder.write_figure(name, summaries.png(image))
+                result.setdefault("figures", []).append(path)
+        return result
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["fedbeam"] = importlib.metadata.version("fedbeam")
+    return versions | {module.__name__: module.__version__ for module in (tf, keras, np)}

@@ -1,0 +1,156 @@
+"""The processes of one run, and how they tell each other things and end together.
+
+They speak in one way only: all meet, and each hears what every one brought. So a process that
+leaves, for whatever reason, can say so at the others' next meeting, whichever that is, and none is
+left waiting.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from pipeline.errors import InputError
+
+_LEAVING = "leaving"
+_GROUP_KEY = 1 << 20  # Clear of the strategy's own, which count up from 1.
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 10, 4 << 20
+_GO_ON = "Start all the workers again to go on from the last checkpoint."
+
+
+class ProcessGroupError(ConnectionError):
+    """The run cannot go on with these processes, so a retry is of no use."""
+
+
+class ProcessGroup:
+    """This process is number `rank` of `size`. Leaving its `with` block ends the others' too."""
+
+    def __init__(self, rank: int = 0, size: int = 1) -> None:
+        self.rank, self.size = rank, size
+        self._ended = size == 1
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if not self._ended:
+            with contextlib.suppress(
+                ProcessGroupError
+            ):  # Its own result or error is what matters now.
+                self._meet(_LEAVING, b"", error)
+
+    def gather(self, topic: str, content: bytes = b"") -> list[bytes]:
+        """Every process's `content`, by rank. All must come with the same `topic`."""
+        if self.size == 1:
+            return [content]
+        notes, contents = self._meet(topic, content)
+        # One that leaves comes first: its error is the one to end with.
+        for rank, note in sorted(enumerate(notes), key=lambda each: each[1]["topic"] != _LEAVING):
+            if note["error"]:
+                raise _restated(rank, *note["error"], is_final=self._ended)
+        if self._ended:
+            topics = "; ".join(f"worker {n}: {note['topic']}" for n, note in enumerate(notes))
+            raise ProcessGroupError(f"The workers are out of step ({topics}). {_GO_ON}")
+        return contents
+
+    def announce(self, topic: str, content: bytes = b"") -> bytes:
+        """The chief's `content`."""
+        return self.gather(topic, content if self.is_chief else b"")[0]
+
+    @contextlib.contextmanager
+    def together(self, topic: str) -> Iterator[None]:
+        """If the block fails in one process it fails in all, so that all can try it again."""
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if self.size > 1:
+                self._meet(topic, b"", error)
+                if self._ended:
+                    raise ProcessGroupError(f"Another worker has stopped. {_GO_ON}") from error
+            raise
+        self.gather(topic)
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[None]:
+        """Surrounds collective ops. Once one has failed, TensorFlow fails every later one."""
+        try:
+            yield
+        except tf.errors.OpError as error:
+            if self.size == 1:
+                raise
+            self._ended = True
+            raise ProcessGroupError(
+                f"A worker was lost ({type(error).__name__}). {_GO_ON}"
+            ) from error
+
+    def _meet(
+        self, topic: str, content: bytes, error: BaseException | None = None
+    ) -> tuple[list[dict[str, Any]], list[bytes]]:
+        failure = error and [type(error).__name__, getattr(error, "message", None) or str(error)]
+        note = json.dumps({"rank": self.rank, "topic": topic, "error": failure}).encode()
+        with self.connected():
+            heard = [
+                each.partition(b"\n") for each in _all_gather(note + b"\n" + content, self.size)
+            ]
+        found = sorted(((json.loads(n), c) for n, _, c in heard), key=lambda x: x[0]["rank"])
+        self._ended = topic == _LEAVING or any(note["topic"] != topic for note, _ in found)
+        return [note for note, _ in found], [content for _, content in found]
+
+
+def _restated(rank: int, kind: str, message: str, *, is_final: bool) -> Exception:
+    """Another process's error as this one's, so that all end with the same status."""
+    if kind == InputError.__name__:
+        return InputError(f"worker {rank}: {message}")
+    if not is_final:
+        return getattr(tf.errors, kind, tf.errors.UnknownError)(
+            None, None, f"worker {rank}: {message}"
+        )
+    cause = ": ".join([kind, *message.strip().splitlines()[:1]])
+    return ProcessGroupError(f"Worker {rank} has stopped ({cause}). {_GO_ON}")
+
+
+def _all_gather(content: bytes, size: int) -> list[bytes]:
+    """A small block brings each one's length, and mostly all of its content too."""
+    framed = len(content).to_bytes(8, "little") + content
+    blocks = [_gather_block(framed[:_SMALLEST_BLOCK], _SMALLEST_BLOCK, size)]
+    lengths = [8 + int.from_bytes(row[:8].tobytes(), "little") for row in blocks[0]]
+    width = min(1 << max(lengths).bit_length(), _LARGEST_BLOCK)
+    for start in range(_SMALLEST_BLOCK, max(lengths), width):
+        blocks.append(_gather_block(framed[start : start + width], width, size))
+    rows = np.concatenate(blocks, axis=1)
+    return [row[8:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
+
+
+def _gather_block(content: bytes, width: int, size: int) -> np.ndarray:
+    # TensorFlow keeps every instance key for good, each with one shape: hence only a few widths.
+    with tf.device("/CPU:0"):
+        rows = tf.raw_ops.CollectiveGatherV2(
+            input=np.frombuffer(content.ljust(width, b"\0"), np.int64)[None],
+            group_size=size,
+            group_key=_GROUP_KEY,
+            instance_key=width,
+            ordering_token=[],
+        )
+    return rows.numpy().view(np.uint8)
+
+
+def pack(arrays: dict[str, Any]) -> bytes:
+    """Arrays by name as bytes. Nothing is pickled, so nothing that arrives is run."""
+    plain = {name: np.asarray(array) for name, array in arrays.items()}
+    header = [[name, array.dtype.str, array.shape] for name, array in plain.items()]
+    return b"".join([json.dumps(header).encode(), b"\n", *(a.tobytes() for a in plain.values())])
+
+
+def unpack(content: bytes) -> dict[str, np.ndarray]:
+    arrays, start = {}, content.index(b"\n") + 1
+    for name, dtype, shape in json.loads(content[:start]):
+        arrays[name] = np.frombuffer(content, dtype, int(np.prod(shape)), start).reshape(shape)
+        start += arrays[name].nbytes
+    return arrays

@@ -1,0 +1,171 @@
+"""Atomic checkpoints of a tree of tensors.
+
+A checkpoint is a folder named after its step. `arrays.npz` holds the leaves by path, and
+`checkpoint.json`, written last, commits it and holds its checksum. State that may not fit in memory
+goes to `attachment.bin` beside them.
+"""
+
+import io
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import google_crc32c
+import numpy as np
+import tensorflow as tf
+
+from pipeline import storage
+from pipeline.errors import InputError
+from pipeline.prepared.manifest import check_format_version
+from pipeline.storage import outputs
+from training import trees
+from training.runs import npz
+
+log = logging.getLogger("fedbeam")
+
+FORMAT_VERSION = 1
+_ARRAYS, _ATTACHMENT, _MARKER = "arrays.npz", "attachment.bin", "checkpoint.json"
+_STEP = r"\d{10,}"
+#: Their names, the marker first, so that half a checkpoint never counts. A killed writer of the
+#: first release left its draft as `.partial`.
+FILES = [rf"{_STEP}/{re.escape(name)}(\.partial)?" for name in (_MARKER, _ARRAYS, _ATTACHMENT)]
+#: Where an optimizer's state holds its moving average of the weights, if it keeps one.
+AVERAGE = "average"
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    state: trees.Tree
+
+
+class Attachment(Protocol):
+    """State outside the tree, which is written and read a piece at a time."""
+
+    def dump(self) -> Iterator[bytes]: ...
+
+    def load(self, read: Callable[[int], bytes]) -> None: ...
+
+
+class DamagedCheckpointError(Exception):
+    pass
+
+
+class _Folder(outputs.Output):
+    what = "a checkpoint"
+
+    def files(self) -> Mapping[str, outputs.Proof]:
+        return dict.fromkeys(FILES, outputs.by_name)
+
+
+class Checkpoints:
+    """The checkpoints in one folder, of which the last `keep` stay."""
+
+    def __init__(self, folder: str, keep: int = 3, attachment: Attachment | None = None) -> None:
+        self._folder, self._keep, self._attachment = _Folder(folder), keep, attachment
+
+    def steps(self) -> list[int]:
+        """The steps of the committed checkpoints, oldest first."""
+        return [step for step in self._begun() if storage.exists(self.path(step, _MARKER))]
+
+    def save(self, step: int, state: trees.Tree) -> None:
+        self.remove(step)
+        checksum = self._write(step, _ARRAYS, npz.pieces(trees.flatten(state)))
+        marker = {"format_version": FORMAT_VERSION, "step": step, "crc32c": checksum}
+        if self._attachment:
+            marker["attachment_crc32c"] = self._write(step, _ATTACHMENT, self._attachment.dump())
+        self._folder.write(f"{folder_name(step)}/{_MARKER}", json.dumps(marker).encode())
+        # A later step can only be one that was damaged or never committed.
+        kept = [other for other in self.steps() if other <= step][-self._keep :]
+        for other in self._begun():
+            if other not in kept:
+                self.remove(other)
+
+    def restore(self, like: trees.Tree) -> Checkpoint | None:
+        """The latest checkpoint that is whole, in the structure of `like`."""
+        steps = self.steps()
+        for step in reversed(steps):
+            try:
+                leaves = _with_all_averages(self.load(step), trees.flatten(like))
+                self._check_fit(step, leaves, trees.flatten(like))
+                if self._attachment:
+                    self._read_attachment(step, self._attachment)
+            except DamagedCheckpointError as error:
+                instead = "the one before it" if step != steps[0] else "the start"
+                log.warning("%s is damaged: %s. Going back to %s.", self.path(step), error, instead)
+                continue
+            return Checkpoint(step, trees.map_leaves(tf.constant, trees.unflatten(like, leaves)))
+        return None
+
+    def load(self, step: int) -> dict[str, np.ndarray]:
+        """The leaves of one checkpoint, by path."""
+        marker = self._marker(step)
+        arrays = storage.read_if_present(self.path(step, _ARRAYS))
+        if arrays is None or (step, _checksum(arrays)) != (marker["step"], marker["crc32c"]):
+            raise DamagedCheckpointError(f"{_ARRAYS} is missing or fails its checksum")
+        return dict(np.load(io.BytesIO(arrays), allow_pickle=False))
+
+    def remove(self, step: int) -> None:
+        self._folder.remove(folder_name(step))
+
+    def path(self, step: int, *name: str) -> str:
+        return self._folder / "/".join([folder_name(step), *name])
+
+    def _marker(self, step: int) -> dict[str, Any]:
+        try:
+            marker = json.loads(storage.read_if_present(self.path(step, _MARKER)) or b"")
+            check_format_version(marker["format_version"], FORMAT_VERSION, self.path(step))
+            return {**marker, "step": marker["step"], "crc32c": marker["crc32c"]}
+        except (ValueError, KeyError, TypeError):
+            raise DamagedCheckpointError(f"{_MARKER} cannot be read") from None
+
+    def _write(self, step: int, name: str, content: Iterator[bytes]) -> str:
+        checksum = google_crc32c.Checksum()
+        with self._folder.create(f"{folder_name(step)}/{name}") as file:
+            for piece in content:
+                checksum.update(piece)
+                file.write(piece)
+        return checksum.digest().hex()
+
+    def _read_attachment(self, step: int, attachment: Attachment) -> None:
+        path, checksum = self.path(step, _ATTACHMENT), google_crc32c.Checksum()
+        if storage.exists(path):
+            with storage.open_binary(path) as file:
+                while piece := file.read(1 << 24):
+                    checksum.update(piece)
+        if checksum.digest().hex() != self._marker(step).get("attachment_crc32c"):
+            raise DamagedCheckpointError(f"{_ATTACHMENT} is missing or fails its checksum")
+        with storage.open_binary(path) as file:
+            attachment.load(file.read)
+
+    def _check_fit(self, step: int, leaves: dict[str, np.ndarray], like: trees.Tree) -> None:
+        for path in sorted(leaves.keys() | like.keys()):
+            had, has = (
+                tuple(side[path].shape) if path in side else None for side in (leaves, like)
+            )
+            if had != has:
+                raise InputError(
+                    f"{self.path(step)} does not fit the model: the shape of {path} was {had} "
+                    f"and is now {has}. Undo the change to the model, or pass --overwrite."
+                )
+
+    def _begun(self) -> list[int]:
+        names = (entry.name for entry in storage.entries(self._folder.path))
+        return sorted({int(name) for name in names if re.fullmatch(_STEP, name)})
+
+
+def folder_name(step: int) -> str:
+    return f"{step:010d}"
+
+
+def _with_all_averages(leaves: dict[str, np.ndarray], like: trees.Tree) -> dict[str, np.ndarray]:
+    """The first release averaged no batch-norm statistics. Their averages start at the latest."""
+    prefix = f"optimizer/{AVERAGE}/"
+    names = [path.removeprefix(prefix) for path in like if path.startswith(prefix)]
+    latest = {prefix + n: leaves[f"weights/{n}"] for n in names if f"weights/{n}" in leaves}
+    return latest | leaves
+
+
+def _checksum(content: bytes) -> str:
+    return f"{google_crc32c.value(content):08x}"
