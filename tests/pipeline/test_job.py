@@ -262,7 +262,8 @@ def test_the_schema_imports_no_beam_and_the_job_no_tensorflow(write_table, tmp_p
     config = {"data": {"source": source, "features": {"row": "integer"}}}
     script = f"""
 import sys
-from pipeline import config, data_config, run
+from pipeline import config, run
+from pipeline.sections import data_config
 data_config.data_config(config.load_config({config}))
 assert "apache_beam" not in sys.modules
 run.prepare({config}, {str(tmp_path / "out")!r})

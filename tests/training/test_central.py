@@ -133,7 +133,7 @@ def test_input_seconds_counts_the_wait_for_input_alone(table, tmp_path, monkeypa
 
 
 def test_a_replica_with_an_empty_batch_adds_zero(table, tmp_path, monkeypatch):
-    whole = superbatches.stacks
+    whole = superbatches.superbatches
 
     def emptied(*arguments, **options):
         def empty(number, stack):
@@ -141,7 +141,7 @@ def test_a_replica_with_an_empty_batch_adds_zero(table, tmp_path, monkeypatch):
 
         return whole(*arguments, **options).enumerate().map(empty)
 
-    monkeypatch.setattr(superbatches, "stacks", emptied)
+    monkeypatch.setattr(superbatches, "superbatches", emptied)
     sgd = {"name": "sgd", "learning_rate": 0.3}
     settings = config(steps=1, replicas=2, shuffle_window=0, optimizer=sgd, xla=False)
     train(settings, table, tmp_path)

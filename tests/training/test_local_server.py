@@ -17,7 +17,7 @@ from training.distribution.cluster import Cluster
 # A process may join twice: `fedbeam run` does, for its two trainers.
 JOIN = """
 import pathlib, sys, time
-from training import strategies
+from training.distribution import strategies
 
 for _ in range(2 if sys.argv[1] == "multi_worker" else 1):
     strategies.start(sys.argv[1], None, "central")
