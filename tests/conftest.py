@@ -22,6 +22,23 @@ def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run the slowest cases too")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(collector, name):
+    """Refuses an id in `exhaustive(but=...)` that names none of the test's cases.
+
+    This hook still sees every case of a test, before a node id or `-k` selects among them.
+    """
+    made = yield
+    items = made if isinstance(made, list) else []
+    marks = [mark for item in items for mark in item.iter_markers("exhaustive")]
+    cases = [item.callspec.id for item in items if hasattr(item, "callspec")]
+    if stale := {case for mark in marks for case in mark.kwargs.get("but", ())} - set(cases):
+        raise collector.CollectError(
+            f"{name}: exhaustive(but=...) names {sorted(stale, key=str)}, but its cases are {cases}"
+        )
+    return made
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("exhaustive"):
         config.hook.pytest_deselected(items=[item for item in items if _is_exhaustive(item)])
