@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from launch import demo, serving
-from launch.experiment import Outcome, run_experiment
+from launch.experiment import ExperimentOutcome, run_experiment
 from launch.sweep import command as sweep
 from pipeline.config import load_config
 from pipeline.runtime import command
@@ -166,7 +166,7 @@ def _schema(args: argparse.Namespace) -> None:
     sys.stdout.buffer.write(describe_config(args.format).encode())
 
 
-def _show(outcome: Outcome) -> None:
+def _show(outcome: ExperimentOutcome) -> None:
     from launch.report.scores import score_tables
     from pipeline.features import cuts
     from pipeline.prepared import held_out

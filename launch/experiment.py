@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class ExperimentOutcome:
     """What an experiment left in its output folder.
 
     Attributes:
@@ -50,7 +50,7 @@ def run_experiment(
     *,
     overwrite: bool = False,
     beam_args: Sequence[str] = (),
-) -> Outcome:
+) -> ExperimentOutcome:
     """Runs the sections that `config` has into `output`, going on from what is there already.
 
     `beam_args` are Beam's own flags, for the job that prepares the data.
@@ -68,7 +68,7 @@ def run_experiment(
 @user_code.frozen()
 def run_sections(
     config: Config, output: str, *, overwrite: bool, beam_args: Sequence[str] = ()
-) -> Outcome:
+) -> ExperimentOutcome:
     """All of `run_experiment` but the page itself."""
     from pipeline.sections.data_config import data_config
 
@@ -110,7 +110,7 @@ def run_sections(
                     )
     manifest = prepared.manifest
     if not trainers:
-        return Outcome(data, manifest, results={}, report=None)
+        return ExperimentOutcome(data, manifest, results={}, report=None)
 
     results = {
         name: trainer.train(config, data, folders[name], overwrite=overwrite)
@@ -118,7 +118,7 @@ def run_sections(
     }
     if not in_cluster:  # There every worker comes here, and only the chief may write to a run.
         add_baselines(list(folders.values()), data, config)
-    return Outcome(data, manifest, results, report=None)
+    return ExperimentOutcome(data, manifest, results, report=None)
 
 
 def _is_for_tpu(request: "Request") -> bool:
@@ -126,7 +126,7 @@ def _is_for_tpu(request: "Request") -> bool:
     return strategy == "tpu" or (strategy == "auto" and implied_strategy() == "tpu")
 
 
-def with_report(outcome: Outcome, output: str) -> Outcome:
+def with_report(outcome: ExperimentOutcome, output: str) -> ExperimentOutcome:
     """Writes the report on the outcome's runs, if it has any."""
     if not outcome.results:
         return outcome

@@ -13,7 +13,7 @@ from pipeline import storage
 from pipeline.config import ConfigLike, describe_differences, differences, load_config
 from pipeline.errors import InputError
 from pipeline.features import cuts
-from pipeline.job.layout import REJECTED, Layout
+from pipeline.job.layout import REJECTED, DatasetLayout
 from pipeline.job.opening import open_job, source_paths
 from pipeline.job.output import DatasetFolder, names_in
 from pipeline.job.runner import Runner, choose
@@ -103,12 +103,12 @@ def check(
 
 def _run(
     data: DataConfig, folder: DatasetFolder, runner: Runner, rewriting: contextlib.ExitStack
-) -> tuple[Layout, Manifest]:
+) -> tuple[DatasetLayout, Manifest]:
     sources = source_paths(data)
     stamps = Stamps(sources, folder.path)
     carried = data.transform and data.transform.path  # Its code travels inside the job.
     with runner.workers([path for path in sources if path != carried], folder.path):
-        job, inputs = open_job(data, Layout(folder.path))
+        job, inputs = open_job(data, DatasetLayout(folder.path))
         from pipeline.job import graph  # Imports Beam, for seconds in which the workers start.
 
         pipeline = runner.new_pipeline()

@@ -100,7 +100,7 @@ def of_markers(missing: Iterable[str]) -> list[str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Named:
+class NamedValues:
     """The `values` that a config or a list names under `key`.
 
     Attributes:

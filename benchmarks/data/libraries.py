@@ -22,7 +22,7 @@ from pipeline.job import encoding
 from pipeline.prepared import example_proto, tfrecord
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
-from pipeline.sources.csv.records import Dialect, Records
+from pipeline.sources.csv.records import CsvDialect, Records
 
 _Sides = dict[str, Callable[[], Any]]
 
@@ -65,7 +65,7 @@ def _after_a_stray_quote(data: bytes) -> list[str]:
         pyarrow.csv.ReadOptions(column_names=tables.ADULT_COLUMNS, block_size=len(data) + 1),
         pyarrow.csv.ParseOptions(newlines_in_values=True),
     )
-    found = {"fedbeam": len(Records(data, Dialect(",", '"'))), "Arrow's CSV parser": len(table)}
+    found = {"fedbeam": len(Records(data, CsvDialect(",", '"'))), "Arrow's CSV parser": len(table)}
     total = len(data.splitlines())
     return [f"After a stray quote, {by} finds {n:,} of {total:,} rows." for by, n in found.items()]
 

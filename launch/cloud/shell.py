@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from launch.cloud import wheel
 
 
-class Code(str):
+class Unquoted(str):
     """A word that the shell is to expand, such as `"$work"`. Any other is quoted."""
 
 
 def line(words: Iterable[str]) -> str:
-    return " ".join(word if isinstance(word, Code) else shlex.quote(word) for word in words)
+    return " ".join(word if isinstance(word, Unquoted) else shlex.quote(word) for word in words)
 
 
 def wrapped(words: Iterable[str], indent: str = "") -> str:
@@ -28,5 +28,5 @@ def wrapped(words: Iterable[str], indent: str = "") -> str:
 def python(module: str, *arguments: str) -> list[str]:
     """Runs a module of this copy of fedbeam, installed or not, from any working folder."""
     is_checkout = (wheel.ROOT / "pyproject.toml").exists()
-    path = [Code(f"PYTHONPATH={shlex.quote(str(wheel.ROOT))}${{PYTHONPATH:+:$PYTHONPATH}}")]
+    path = [Unquoted(f"PYTHONPATH={shlex.quote(str(wheel.ROOT))}${{PYTHONPATH:+:$PYTHONPATH}}")]
     return [*path * is_checkout, sys.executable, "-P", "-m", module, *arguments]

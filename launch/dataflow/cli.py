@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 
 from launch.cloud import shell
-from launch.dataflow.job import Job, prepare_on_dataflow
+from launch.dataflow.job import DataflowJob, prepare_on_dataflow
 from pipeline.config import load_config
 from pipeline.run import summary
 from pipeline.runtime import command
 
-_WORK = shell.Code('"$work"')
+_WORK = shell.Unquoted('"$work"')
 
 
 def main(argv: Sequence[str]) -> int:
@@ -35,7 +35,7 @@ def main(argv: Sequence[str]) -> int:
         config = load_config(flags.config, flags.overrides)
         where = {"project": flags.project, "region": flags.region, "beam_args": beam_args}
         if flags.dry_run:
-            job = Job.plan(config, flags.output, **where)
+            job = DataflowJob.plan(config, flags.output, **where)
             sys.stdout.buffer.write(os.fsencode(_script(job, flags)))
         else:
             manifest = prepare_on_dataflow(config, flags.output, overwrite=flags.overwrite, **where)
@@ -44,14 +44,16 @@ def main(argv: Sequence[str]) -> int:
     return command.execute(action, verbose=flags.verbose)
 
 
-def _script(job: Job, flags: argparse.Namespace) -> str:
+def _script(job: DataflowJob, flags: argparse.Namespace) -> str:
     steps = [["cd", os.getcwd()]]  # Where the paths among the flags start.
     if job.target:
         steps.append(shell.python("launch.cloud.wheel", job.target, _WORK))
     own = [f"--config={flags.config}", f"--output={job.output}"]
     own += [f"--set={override}" for override in flags.overrides]
     own += [f"--{switch}" for switch in ("overwrite", "verbose") if vars(flags)[switch]]
-    packages = [shell.Code(f"--extra_package={_WORK}/{shlex.quote(name)}") for name in job.wheels]
+    packages = [
+        shell.Unquoted(f"--extra_package={_WORK}/{shlex.quote(name)}") for name in job.wheels
+    ]
     steps.append(shell.python("pipeline.run", *own, *job.flags, *packages))
     start = [
         "#!/usr/bin/env bash",

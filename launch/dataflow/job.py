@@ -11,14 +11,14 @@ from launch.cloud import names, wheel
 from pipeline import storage
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError
-from pipeline.plugins.user_code import Code
+from pipeline.plugins.user_code import UserCode
 from pipeline.prepared.manifest import Manifest
 from pipeline.run import prepare
 from pipeline.sections.data_config import DataConfig, data_config
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class DataflowJob:
     """A launch, checked and ready.
 
     Attributes:
@@ -66,7 +66,7 @@ class Job:
         dataflow.check_options(flags.parse(words).get_all_options())
 
         if data.transform:
-            Code.read(data.transform.path, "data.transform")
+            UserCode.read(data.transform.path, "data.transform")
         sources = [data.source, *(join.source for join in (data.join or {}).values())]
         has_tfds = any(source.format == "tfds" for source in sources)
         target: wheel.Target = "dataflow-tfds" if has_tfds else "dataflow"
@@ -89,7 +89,7 @@ def prepare_on_dataflow(
 ) -> Manifest:
     """Does on Dataflow what `pipeline.run.prepare` does. `beam_args` overrule our defaults."""
     config = load_config(config)
-    job = Job.plan(config, output, project, region, beam_args)
+    job = DataflowJob.plan(config, output, project, region, beam_args)
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as folder:
         if job.target:
             wheel.build(job.target, Path(folder))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from launch.experiment import Outcome, run_sections, with_report
+from launch.experiment import ExperimentOutcome, run_sections, with_report
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
 from pipeline.plugins import user_code
@@ -25,7 +25,7 @@ def run_demo(
     *,
     overrides: Sequence[str] = (),
     overwrite: bool = False,
-) -> Outcome:
+) -> ExperimentOutcome:
     """Runs the bundled config on the bundled sample. Each of `overrides` is spelt `a.b=VALUE`."""
     config, output = load_config(CONFIG, overrides), os.fspath(output)
     outcome = run_sections(config, output, overwrite=overwrite)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipeline.sources import base
 from pipeline.sources.base import Column, Input, Rejected, Source
-from pipeline.sources.table import Table, spread, starts
+from pipeline.sources.table import SourceTable, spread, starts
 
 
 @dataclasses.dataclass
@@ -35,7 +35,7 @@ def read_start(
 ) -> Read:
     """About `size` bytes of the inputs, in equal parts."""
     sampled = spread(inputs)
-    table, share = Table.open(source, sampled, columns), size // len(sampled)
+    table, share = SourceTable.open(source, sampled, columns), size // len(sampled)
     read = Read({}, 0, [], is_whole=len(sampled) == len(inputs))
     parts: dict[Column, list[pa.Array]] = {column: [] for column in columns}
     for input in sampled:

@@ -30,7 +30,7 @@ _SENTINELS = (-9, -99, -999, -9999, -99999)
 
 
 @dataclasses.dataclass(frozen=True)
-class Choice:
+class FeatureGuess:
     """An entry of `data.features`.
 
     Attributes:
@@ -48,13 +48,13 @@ class Choice:
     def value(self) -> Any:
         return {"type": self.type, **self.keys} if self.keys else self.type
 
-    def leave_out(self, why: str, *, warns: bool = True) -> "Choice":
+    def leave_out(self, why: str, *, warns: bool = True) -> "FeatureGuess":
         return dataclasses.replace(self, note=why, left_out=True, warns=warns)
 
 
-def of_values(profile: Profile, folder: str, is_whole: bool) -> Choice:
+def of_values(profile: Profile, folder: str, is_whole: bool) -> FeatureGuess:
     """For single values. `folder` holds their file, and `is_whole` if no row went unseen."""
-    plain = Choice("categorical", profile.describe())
+    plain = FeatureGuess("categorical", profile.describe())
     if not profile.present:
         return plain.leave_out(f"has no value in {'any row' if is_whole else 'the first rows'}")
     if len(profile.values) == 1 and profile.present == len(profile.codes) > 1 and is_whole:
@@ -68,24 +68,26 @@ def of_values(profile: Profile, folder: str, is_whole: bool) -> Choice:
         return _numeric(profile)
     is_varied = len(profile.values) > max(20, profile.present / 10)
     if profile.share(r"(\S+\s+){7}\S") > 0.5 or (is_varied and _is_prose(profile)):
-        return Choice("text", profile.describe())
+        return FeatureGuess("text", profile.describe())
     return plain
 
 
-def of_compound(kind: Kind, cells: pa.Array) -> Choice:
+def of_compound(kind: Kind, cells: pa.Array) -> FeatureGuess:
     """For the lists and images of a format that has types."""
     if kind == "numbers" and is_picture(kind, cells):
         side = math.isqrt(cells.type.list_size)
-        return Choice("image", f"{side}x{side} numbers that look like pixels", {"size": [side] * 2})
+        return FeatureGuess(
+            "image", f"{side}x{side} numbers that look like pixels", {"size": [side] * 2}
+        )
     if kind == "numbers":
-        return Choice("vector", plural(cells.type.list_size, "number"))
+        return FeatureGuess("vector", plural(cells.type.list_size, "number"))
     if kind == "texts":
-        return Choice("multi", Profile("", cells.flatten()).describe())
+        return FeatureGuess("multi", Profile("", cells.flatten()).describe())
     shapes, counts = np.unique(cells.drop_null().to_pylist(), axis=0, return_counts=True)
     height, width, _ = shapes[counts.argmax()].tolist()
     scale = _IMAGE_SIDE / max(height, width)
     size = {"size": [max(round(side * scale), 1) for side in (height, width)]} if scale < 1 else {}
-    return Choice("image", f"most are {height}x{width} pixels", size)
+    return FeatureGuess("image", f"most are {height}x{width} pixels", size)
 
 
 def is_picture(kind: Kind, cells: pa.Array) -> bool:
@@ -121,15 +123,15 @@ def _is_prose(profile: Profile) -> bool:
     return profile.share(r"\pL\S*\s+\S+\s+\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}") > 0.4
 
 
-def _numeric(profile: Profile) -> Choice:
+def _numeric(profile: Profile) -> FeatureGuess:
     least, *rest = np.unique(profile.finite)[:2]
     if least in _SENTINELS and rest and rest[0] >= 0:
         note = f"has {least:g} among positive numbers: if that means none, list it as missing"
-        return Choice("numeric", note, warns=True)
-    return Choice("numeric", profile.describe_range())
+        return FeatureGuess("numeric", note, warns=True)
+    return FeatureGuess("numeric", profile.describe_range())
 
 
-def _date(profile: Profile) -> Choice | None:
+def _date(profile: Profile) -> FeatureGuess | None:
     if profile.is_number:
         is_time = _TIME_WORDS.intersection(words(profile.name)) and np.median(profile.finite) > 1e7
     else:
@@ -142,15 +144,15 @@ def _date(profile: Profile) -> Choice | None:
         if profile.is_number:
             return None
         cause = str(error).removeprefix("data.features.NAME: ").replace("data.features.NAME.", "")
-        return Choice("date", "", {"format": "day_first"}).leave_out(f"is unclear: {cause}")
+        return FeatureGuess("date", "", {"format": "day_first"}).leave_out(f"is unclear: {cause}")
     if not column:
         return None
     # Stated, a unit would also take the numbers of a later file that has another.
     keys = {"format": column.format} if column.format and column.format not in UNITS else {}
-    return Choice("date", f"such as {profile.values[0].as_py()[:40]}", keys)
+    return FeatureGuess("date", f"such as {profile.values[0].as_py()[:40]}", keys)
 
 
-def _list(profile: Profile) -> Choice | None:
+def _list(profile: Profile) -> FeatureGuess | None:
     if profile.is_number or profile.share(r"^\+?[\d -]{7,18}$") > 0.5:  # Or telephone numbers.
         return None
     if profile.share(r"^[\[({]?\s*[-+.\deE]+([\s,;|]+[-+.\deE]+)+\s*[\])}]?$") > 0.9:
@@ -159,24 +161,24 @@ def _list(profile: Profile) -> Choice | None:
         except InputError:
             column = None
         if column and column.shape:
-            return Choice("vector", plural(column.shape[0] or 0, "number"))
+            return FeatureGuess("vector", plural(column.shape[0] or 0, "number"))
     if profile.share(r"""(?s)^\[\s*(["'\d].*)?\]$""") > 0.9:
         are_printed = profile.share(list_spellings.LITERAL) == 1  # They need no separator.
-        return Choice("multi", profile.describe(), {} if are_printed else {"separator": ","})
+        return FeatureGuess("multi", profile.describe(), {} if are_printed else {"separator": ","})
     for separator in "|;,":
         if profile.share(f"[{separator}]") < 0.2:
             continue
         items = pc.utf8_trim_whitespace(pc.split_pattern(profile.values, separator).flatten())
         # Tags come back in other cells. The parts of a sentence or of an address do not.
         if len(items.unique()) <= min(len(items) / 2, len(profile.values)):
-            return Choice("multi", Profile("", items).describe(), {"separator": separator})
+            return FeatureGuess("multi", Profile("", items).describe(), {"separator": separator})
     return None
 
 
-def _image_paths(profile: Profile, folder: str) -> Choice | None:
+def _image_paths(profile: Profile, folder: str) -> FeatureGuess | None:
     if profile.share(r"(?i)\.(jpe?g|png|gif|bmp|webp|tiff?)$") < 0.9:
         return None
-    choice = Choice("image", "paths of images", {"size": _IMAGE_SIDE})
+    choice = FeatureGuess("image", "paths of images", {"size": _IMAGE_SIDE})
     paths = [path for path in profile.values[:10].to_pylist() if storage.is_local(path)]
     if any(storage.exists(os.path.join(folder, path)) for path in paths):
         return choice

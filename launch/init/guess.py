@@ -12,7 +12,7 @@ from launch.init.document import Noted
 from launch.init.excerpt import read_start
 from launch.init.label import guess_label
 from launch.init.ownership import measure_ownership
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from launch.init.selection import select_features
 from launch.init.split import by_time
 from launch.terminal import plural, shorten, visible
@@ -83,7 +83,7 @@ def _guess(
         source["columns"] = _number_columns(row, {"--label": label, "--client": client})
     usual = {"images": "label", "idx": "label", "leaf": "y"}.get(source["format"])
     client = client or ("user" if source["format"] == "leaf" else None)
-    found = sampling.take_survey(source, label or usual, client)
+    found = sampling.take_sample(source, label or usual, client)
 
     warnings: list[str] = []
     is_questions = source["format"] == "squad" and not label
@@ -126,7 +126,7 @@ def _number_columns(row: Sequence[str], named: dict[str, str | None]) -> list[st
     return names
 
 
-def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+def _compose(found: DataSample, source: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     source = dict(source)
     for split in found.unlabelled:
         warnings.append(f"The {split} files lack the label, and are left out.")
@@ -178,7 +178,7 @@ def _compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict
     return {"seed": 0, "data": data, **trainers}
 
 
-def _try_out(found: Survey, values: dict[str, Any], warnings: list[str]) -> None:
+def _try_out(found: DataSample, values: dict[str, Any], warnings: list[str]) -> None:
     """Reads the sample as the job will, so that what would stop the job shows now."""
     text = "\n".join(document.render(values))
     data = data_config(load_config(config_yaml.parse(text, "the guess")))

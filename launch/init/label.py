@@ -9,7 +9,7 @@ import numpy as np
 from launch.init.features import is_picture, names_things
 from launch.init.files import words
 from launch.init.profile import Profile
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from pipeline.errors import InputError
 from pipeline.sections.labels import gap_among
 
@@ -31,7 +31,7 @@ class LabelGuess:
     warnings: list[str]
 
 
-def guess_label(found: Survey, format: str) -> LabelGuess:
+def guess_label(found: DataSample, format: str) -> LabelGuess:
     assert found.label
     name, train, held_out = found.label, found.profiles[found.label], found.held_out
     are_classes = format == "images" or found.has_classes
@@ -70,7 +70,7 @@ def guess_label(found: Survey, format: str) -> LabelGuess:
     return LabelGuess(keys, note, absent, warnings)
 
 
-def _is_quantity(label: Profile, found: Survey) -> bool:
+def _is_quantity(label: Profile, found: DataSample) -> bool:
     distinct, named = len(np.unique(label.finite)), set(words(label.name))
     if not label.is_number or distinct <= 2 or names_things(label):
         return False

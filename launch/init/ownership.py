@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pyarrow as pa
 
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from pipeline.job import ownership
 from pipeline.sections.labels import Label
 
@@ -26,7 +26,7 @@ class Ownership:
     train_clients: int | None = None
 
 
-def measure_ownership(survey: Survey, *, is_number: bool, by_file: bool) -> Ownership:
+def measure_ownership(survey: DataSample, *, is_number: bool, by_file: bool) -> Ownership:
     if not survey.label or not (survey.client or by_file):
         return Ownership()
     clients = survey.profiles[survey.client].codes if survey.client else np.array(survey.ranks)

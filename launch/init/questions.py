@@ -5,7 +5,7 @@ from typing import Any
 
 from launch.init import training
 from launch.init.document import Noted
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from pipeline.sources.squad.articles import WHOLE
 
 #: With fewer, holding some out could leave train with one.
@@ -13,7 +13,7 @@ _FEWEST_CLIENTS = 5
 _PRETRAINED = "hf://distilbert/distilbert-base-uncased"
 
 
-def compose(found: Survey, source: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+def compose(found: DataSample, source: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     warnings.append(
         "A model that starts anew learns little from questions alone. For a pretrained one, "
         f"install fedbeam[hub], set both data.features.{WHOLE}.vocabulary and model.backbone to "

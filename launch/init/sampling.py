@@ -17,7 +17,7 @@ from pipeline.errors import InputError, suggest
 from pipeline.prepared.manifest import SPLITS
 from pipeline.sources.base import Column, Input, Kind, Source
 from pipeline.sources.names import loose
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 from pipeline.sources.values import DecimalMark
 
 #: How much of train is read. Other formats than CSV cost more for each byte.
@@ -26,7 +26,7 @@ HELD_OUT_BYTES, PROBE_BYTES = 4 << 20, 1 << 18
 
 
 @dataclasses.dataclass
-class Survey:
+class DataSample:
     """What the start of the train files shows.
 
     Attributes:
@@ -65,7 +65,7 @@ def train_bytes(source: Source) -> int:
     return CSV_BYTES if source.format in ("csv", "xlsx") else OTHER_BYTES
 
 
-def take_survey(keys: dict[str, Any], label: str | None, client: str | None) -> Survey:
+def take_sample(keys: dict[str, Any], label: str | None, client: str | None) -> DataSample:
     source = sources.build(keys)
     inputs = source.inputs()
     train = [input for input in inputs if input.split in (None, "train")]
@@ -104,7 +104,7 @@ def take_survey(keys: dict[str, Any], label: str | None, client: str | None) -> 
     names = list(dict.fromkeys([*next(iter(by_path.values())), *faults]))
     compound = {name: each for name, each in found.items() if each}
     has_classes = bool(label and source.declares_classes(train[0], label))
-    survey = Survey(
+    survey = DataSample(
         *(train, names, label, client, profiles, compound, faults, missing),
         *(read.rows, read.is_whole, has_classes),
     )
@@ -121,7 +121,7 @@ def _decimal_mark(source: Source, first: Input, profiles: Iterable[Profile]) -> 
     columns = [
         Column(each.name, "number") for each in profiles if len(each.words) <= len(each.finite)
     ]
-    table = Table(source, dict(zip(columns, columns, strict=True)))
+    table = SourceTable(source, dict(zip(columns, columns, strict=True)))
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch, contextlib.suppress(InputError):
         for piece in table.cut(first, f"{scratch}/", PROBE_BYTES):
             dialect = table.dialect_of(piece)
@@ -129,7 +129,7 @@ def _decimal_mark(source: Source, first: Input, profiles: Iterable[Profile]) -> 
     return "."
 
 
-def _add_held_out(survey: Survey, split: str, source: Source, inputs: Sequence[Input]) -> None:
+def _add_held_out(survey: DataSample, split: str, source: Source, inputs: Sequence[Input]) -> None:
     by_path = {path: set(map(loose, own)) for path, own in names_by_path(source, inputs).items()}
     if label := survey.label:
         if any(loose(label) not in names for names in by_path.values()):

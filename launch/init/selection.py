@@ -5,17 +5,17 @@ import dataclasses
 import numpy as np
 
 from launch.init import features
-from launch.init.features import Choice
+from launch.init.features import FeatureGuess
 from launch.init.leaks import find_leaks
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import CLIENT_ID
 from pipeline.sections.data_config import MAX_FEATURES
 
 
 def select_features(
-    found: Survey, format: str, label_type: str | None, owners: np.ndarray | None
-) -> dict[str, Choice]:
+    found: DataSample, format: str, label_type: str | None, owners: np.ndarray | None
+) -> dict[str, FeatureGuess]:
     """A choice for every column but the label and the client. At least one is kept.
 
     Args:
@@ -32,20 +32,20 @@ def select_features(
     return choices
 
 
-def _choose(found: Survey, format: str) -> dict[str, Choice]:
+def _choose(found: DataSample, format: str) -> dict[str, FeatureGuess]:
     choices = {}
     for name in found.names:
         if name in (found.label, found.client) or (format == "text" and name != "text"):
             continue
         if name in found.faults:
-            choice = Choice("categorical", "").leave_out(found.faults[name])
+            choice = FeatureGuess("categorical", "").leave_out(found.faults[name])
         elif name in found.compound:
             choice = features.of_compound(*found.compound[name])
         elif _precedes_label(found, name):
             keys = {"tokenizer": "character", "lowercase": False}
-            choice = Choice("text", "the characters before the label", keys)
+            choice = FeatureGuess("text", "the characters before the label", keys)
         elif format == "text":
-            choice = Choice("text", found.profiles[name].describe())
+            choice = FeatureGuess("text", found.profiles[name].describe())
         else:
             choice = features.of_values(found.profiles[name], found.folder, found.is_whole)
         if name == CLIENT_ID:
@@ -54,14 +54,14 @@ def _choose(found: Survey, format: str) -> dict[str, Choice]:
     return choices
 
 
-def _precedes_label(found: Survey, name: str) -> bool:
+def _precedes_label(found: DataSample, name: str) -> bool:
     """Whether it is a stretch of text, and the label the character that comes next."""
     is_next = found.label and found.profiles[found.label].are_characters
     return bool(is_next) and found.profiles[name].share(r"\S \S.* \S") > 0.9
 
 
 def _mark_leaks(
-    found: Survey, choices: dict[str, Choice], is_number: bool, owners: np.ndarray | None
+    found: DataSample, choices: dict[str, FeatureGuess], is_number: bool, owners: np.ndarray | None
 ) -> None:
     assert found.label
     names = [n for n, c in choices.items() if not c.left_out and n in found.profiles]
@@ -75,7 +75,7 @@ def _mark_leaks(
             choices[leak.column] = dataclasses.replace(choice, note=note, warns=True)
 
 
-def _keep_one(found: Survey, choices: dict[str, Choice]) -> None:
+def _keep_one(found: DataSample, choices: dict[str, FeatureGuess]) -> None:
     """A config needs a feature, even a poor one."""
     fit = (n for n, c in choices.items() if c.type not in ("date", "image") and n != CLIENT_ID)
     spare = [name for name in fit if name not in found.faults]

@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from launch.init.document import Noted
-from launch.init.features import Choice
+from launch.init.features import FeatureGuess
 from launch.init.files import words
 from launch.init.profile import Profile
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
 
@@ -43,7 +43,11 @@ class Clock:
 
 
 def by_time(
-    found: Survey, choices: dict[str, Choice], label_type: str, shares: Noted, warnings: list[str]
+    found: DataSample,
+    choices: dict[str, FeatureGuess],
+    label_type: str,
+    shares: Noted,
+    warnings: list[str],
 ) -> Noted:
     """`shares`, as a split by time if `find_clock` finds one in the sample."""
     times, keys = {}, {}
@@ -96,7 +100,7 @@ def by_time(
     return Noted({**shares.value, "by": "time", "column": clock.column, **keys[clock.column]}, note)
 
 
-def _calendar(found: Survey) -> list[Profile]:
+def _calendar(found: DataSample) -> list[Profile]:
     """The columns of the year, the month and perhaps the day, if a date is spread over them."""
     whole = {name.lower(): each for name, each in found.profiles.items() if name != found.label}
     parts = [name for name in ("year", "month", "day") if name in whole and whole[name].is_whole]

@@ -5,11 +5,11 @@ import re
 from typing import Any
 
 from launch.init.document import Noted
-from launch.init.sampling import Survey
+from launch.init.sampling import DataSample
 from launch.terminal import plural
 
 
-def guess_clients(survey: Survey, source: dict[str, Any]) -> tuple[Noted, int]:
+def guess_clients(survey: DataSample, source: dict[str, Any]) -> tuple[Noted, int]:
     """`data.client`, and how many clients train is all but sure to have."""
     if survey.client:
         profile = survey.profiles[survey.client]

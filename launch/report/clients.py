@@ -10,7 +10,7 @@ from federated.evaluation.summary import summarize
 from launch.report.charts import ticks_of
 from launch.report.metrics import BASELINES, Metric, metrics_among
 from launch.report.plot import Level, Line, Plot, Strip, Strips
-from launch.report.runs import Run
+from launch.report.runs import StoredRun
 from launch.report.scores import HELD_OUT, is_finite
 from launch.report.series import Point, Series, grouped
 from launch.report.standings import alone_name, alone_of
@@ -31,7 +31,7 @@ class Joining:
     """A federated run's model against the clients' own, on the same examples."""
 
     series: Series
-    run: Run
+    run: StoredRun
     metric: Metric
 
     @property
@@ -82,7 +82,7 @@ class Joining:
         )
 
 
-class Spread(NamedTuple):
+class ClientScores(NamedTuple):
     """One sample of clients under every model that was scored on it."""
 
     clients: str
@@ -99,7 +99,7 @@ class Summary(NamedTuple):
     rows: dict[str, list[str]]
 
 
-def spreads(series: Sequence[Series]) -> list[Spread]:
+def spreads(series: Sequence[Series]) -> list[ClientScores]:
     """Of repeats, the first that has scores by client stands for all."""
     scored = [
         (each, run)
@@ -141,7 +141,7 @@ def pooled_metric(*scores: Scores) -> Metric | None:
     return next(iter(_ranked(set.intersection(*keys))), None)
 
 
-def _spread(scored: Sequence[tuple[Series, Run]]) -> Spread:
+def _spread(scored: Sequence[tuple[Series, StoredRun]]) -> ClientScores:
     first = scored[0][1]
     models = [(each.name, each.colour, run.baselines["clients"]["run"]) for each, run in scored]
     with_alone = [(each, run) for each, run in scored if alone_of(run)]
@@ -159,7 +159,9 @@ def _spread(scored: Sequence[tuple[Series, Run]]) -> Spread:
         list(filter(None, (_strip(*model, metric) for model in models))),
         ticks_of(metric),
     )
-    return Spread(first.clients, strips, [Joining(each, run, metric) for each, run in with_alone])
+    return ClientScores(
+        first.clients, strips, [Joining(each, run, metric) for each, run in with_alone]
+    )
 
 
 def _metric(models: Sequence[Scores]) -> Metric:

@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launch.report.runs import Run
+from launch.report.runs import StoredRun
 from launch.sweep.folder import RESULT, SweepFolder
 from pipeline import storage
 from pipeline.errors import InputError
@@ -38,7 +38,7 @@ def short_names(paths: Sequence[str]) -> list[str]:
     return names
 
 
-def read_runs(names: Mapping[str, str]) -> list[Run]:
+def read_runs(names: Mapping[str, str]) -> list[StoredRun]:
     """By their folders. Where runs had other code in one file, their configs say so."""
     runs = [read_run(path, name) for path, name in names.items()]
     versions: dict[str, list[Any]] = collections.defaultdict(list)
@@ -65,10 +65,10 @@ def _with_versions(value: Any, numbers: Mapping[str, int]) -> Any:
     return f"{value} (version {number})" if number else value
 
 
-def read_run(path: str, name: str) -> Run:
+def read_run(path: str, name: str) -> StoredRun:
     folder = RunFolder(path)
     result = folder.read_result()
-    return Run(
+    return StoredRun(
         name,
         config=folder.read_config(),
         manifest=folder.read_manifest(),

@@ -8,14 +8,14 @@ import jinja2
 
 from launch.report import charts, clients, configs, privacy, scores, standings, verdict
 from launch.report.plot import show_count
-from launch.report.runs import Run
+from launch.report.runs import StoredRun
 from launch.report.series import gather, grouped
 from launch.terminal import plural
 from pipeline import config_yaml
 from pipeline.features import cuts
 
 
-def render(runs: Sequence[Run]) -> str:
+def render(runs: Sequence[StoredRun]) -> str:
     """The whole report. A part for which no run has the figures is left out."""
     series = gather(runs)
     spreads, baselines = clients.spreads(series), standings.baselines(series)

@@ -15,7 +15,7 @@ from pipeline.prepared.manifest import Manifest
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class StoredRun:
     """A run's files, in memory.
 
     Attributes:

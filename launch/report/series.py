@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from launch.report import privacy
-from launch.report.runs import Run, identity
+from launch.report.runs import StoredRun, identity
 from launch.report.scores import Result, mean_result
 from launch.terminal import plural
 from pipeline.config import differences
@@ -36,10 +36,10 @@ class Series:
 
     name: str
     colour: str
-    runs: Sequence[Run]
+    runs: Sequence[StoredRun]
 
     @property
-    def first(self) -> Run:
+    def first(self) -> StoredRun:
         return self.runs[0]
 
     @functools.cached_property
@@ -80,9 +80,9 @@ class Series:
         return [Point(*each) for each in np.transpose(columns).tolist()]
 
 
-def gather(runs: Sequence[Run]) -> list[Series]:
+def gather(runs: Sequence[StoredRun]) -> list[Series]:
     """Central runs come first, and private ones last."""
-    groups: list[list[Run]] = []
+    groups: list[list[StoredRun]] = []
     for run in sorted(runs, key=lambda run: (run.mode != "central", run.is_private)):
         if group := next((g for g in groups if all(_repeats(run, other) for other in g)), None):
             group.append(run)
@@ -106,7 +106,7 @@ def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]
     return list(groups.values())
 
 
-def _repeats(run: Run, other: Run) -> bool:
+def _repeats(run: StoredRun, other: StoredRun) -> bool:
     """A copy of a run is no repeat of it: together they would look surer than they are."""
     if not (run.result and other.result):
         return False
@@ -116,13 +116,13 @@ def _repeats(run: Run, other: Run) -> bool:
     return "seed" in found and found.keys() <= _SEEDS and is_fixed_alike
 
 
-def _settings(run: Run) -> dict[str, Any]:
+def _settings(run: StoredRun) -> dict[str, Any]:
     data = identity(run.manifest)
     del data["sizes"]  # They follow from the rest, and change with the data's seed.
     return {**run.config, "data": data}
 
 
-def _name(group: Sequence[Run]) -> str:
+def _name(group: Sequence[StoredRun]) -> str:
     """What the repeats' names have in common, as `wide` for `wide/seed-0` and `wide/seed-1`."""
     if len(group) == 1:
         return group[0].name

@@ -7,7 +7,7 @@ from launch.report import scores
 from launch.report.charts import ticks_of
 from launch.report.metrics import BASELINES
 from launch.report.plot import Strip, Strips, show_bytes
-from launch.report.runs import Run
+from launch.report.runs import StoredRun
 from launch.report.scores import Result, is_finite, mean_result
 from launch.report.series import Series, grouped
 
@@ -26,7 +26,7 @@ def alone_name(own: Series, among: Sequence[Series]) -> str:
     return f"clients of {own.name} alone" if len(among) > 1 else "each client alone"
 
 
-def alone_of(run: Run) -> Result | None:
+def alone_of(run: StoredRun) -> Result | None:
     return run.baselines.get("clients", {}).get("alone")
 
 
@@ -63,7 +63,7 @@ def _alone(series: Sequence[Series]) -> Iterator[Baseline]:
             yield Baseline(name, "alone", note, mean_result(results))
 
 
-def _on_all_rows(run: Run) -> Result | None:
+def _on_all_rows(run: StoredRun) -> Result | None:
     """The clients' scores alone, if the sample is every client. Else they compare only there."""
     if not (run.result and (alone := alone_of(run))):
         return None

@@ -15,7 +15,7 @@ import training.run
 from pipeline import config_yaml
 from pipeline.config import Config
 from pipeline.errors import InputError
-from pipeline.plugins.user_code import Code, frozen
+from pipeline.plugins.user_code import UserCode, frozen
 from pipeline.runtime import command
 
 
@@ -48,7 +48,7 @@ def _opening(job: str) -> Iterator[tuple[ModuleType, Config]]:
     values = config_yaml.parse(Path(job).read_text(encoding="utf-8"), job)
     folder, origin = values.pop("folder"), values.pop("origin")
     code = json.loads(values.pop("code")).items()
-    with frozen({path: Code.from_texts(path, texts) for path, texts in code}):
+    with frozen({path: UserCode.from_texts(path, texts) for path, texts in code}):
         yield training.run if "central" in values else federated.run, Config(values, folder, origin)
 
 

@@ -9,9 +9,9 @@ from launch.cloud import names
 from launch.tpu import gcloud
 from launch.tpu.commands import Commands
 from launch.tpu.hardware import Tpu
-from launch.tpu.job import TRAINERS, Job
+from launch.tpu.job import TRAINERS, TpuJob
 from launch.tpu.log import Log
-from launch.tpu.resource import Resource, Status, status_of
+from launch.tpu.resource import Resource, ResourceStatus, status_of
 from launch.tpu.run import MAX_RESTARTS, train_on_tpu
 from launch.tpu.script import script
 from pipeline.config import load_config
@@ -96,7 +96,7 @@ def _run(flags: argparse.Namespace) -> int:
     how["requirements"] = flags.requirement
     if not flags.dry_run:
         return train_on_tpu(*where, max_restarts=flags.max_restarts, **how)
-    sys.stdout.buffer.write(os.fsencode(script(Job.plan(*where, **how))))
+    sys.stdout.buffer.write(os.fsencode(script(TpuJob.plan(*where, **how))))
     return 0
 
 
@@ -124,7 +124,7 @@ def _delete(flags: argparse.Namespace) -> int:
     return 0
 
 
-def _find(flags: argparse.Namespace) -> tuple[Commands, Status]:
+def _find(flags: argparse.Namespace) -> tuple[Commands, ResourceStatus]:
     name = names.name_for(flags.output) if flags.name is None else flags.name
     commands = Commands(name, flags.project, flags.zone, vars(flags).get("internal_ip", False))
     gcloud.require()

@@ -10,7 +10,7 @@ from typing import Self
 from launch.cloud import names, shell, wheel
 from launch.tpu.commands import FOLDER, Commands
 from launch.tpu.hardware import Tpu
-from launch.tpu.payload import Cargo, gather
+from launch.tpu.payload import Payload, gather
 from pipeline import config_yaml
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError, suggest
@@ -29,14 +29,14 @@ _NEWEST_PYTHON = (3, 12)
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class TpuJob:
     config: Config
     trainer: str
     data: str
     output: str
     tpu: Tpu
     commands: Commands
-    cargo: Cargo
+    cargo: Payload
     requirements: Sequence[str]
     overwrite: bool
     verbose: bool

@@ -24,7 +24,7 @@ log = logging.getLogger("fedbeam")
 _WITH_PATHS = {"algorithm", "aggregator", "warm_start", "load_tables"}
 
 
-class Cargo(NamedTuple):
+class Payload(NamedTuple):
     """`config` has only absolute paths, and `extras` are those of fedbeam that it calls for."""
 
     config: dict[str, Any]
@@ -32,7 +32,7 @@ class Cargo(NamedTuple):
     extras: list[str]
 
 
-def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> Cargo:
+def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> Payload:
     """Raises InputError for any fault in the config that shows without the data."""
     settings = _checked(config, trainer, cores)
     given, model = config.values["model"], model_config(config)
@@ -73,7 +73,7 @@ def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> 
         if file := name.rpartition(":")[0]:
             paths |= {file, *map(str, neighbours.of(Path(file)))}
     outermost = [path for path in paths if paths.isdisjoint(map(str, Path(path).parents))]
-    return Cargo(values, sorted(outermost), sorted(extras))
+    return Payload(values, sorted(outermost), sorted(extras))
 
 
 def _checked(config: Config, trainer: str, cores: int) -> TrainerConfig:

@@ -19,7 +19,7 @@ ENDED = ("FAILED", "SUSPENDING", "SUSPENDED", "DELETING")
 DELETE_TRIES = 80
 
 
-class Status(NamedTuple):
+class ResourceStatus(NamedTuple):
     """`owner` is the launch that created it, if one did. `by_user` tells who has ended it."""
 
     state: str
@@ -33,14 +33,14 @@ class Lost(Exception):
     """The cloud has taken the TPU away. A new one can go on with the run."""
 
 
-def status_of(commands: Commands, *, patient: bool = False) -> Status | None:
+def status_of(commands: Commands, *, patient: bool = False) -> ResourceStatus | None:
     """None if there is no such resource."""
     if (answer := gcloud.ask(commands.describe(), patient=patient)) is None:
         return None
     found = json.loads(answer)
     state = found.get("state", {})
     node = (found.get("tpu", {}).get("nodeSpec") or [{}])[0].get("node", {})
-    return Status(
+    return ResourceStatus(
         state=state.get("state", "STATE_UNSPECIFIED"),
         accelerator_type=node.get("acceleratorType", ""),
         owner=node.get("labels", {}).get(OWNER),
@@ -114,7 +114,7 @@ class Resource:
                     log.warning("tpu: cannot delete %s yet. Trying again. %s", self._name, error)
             gcloud.pause()
 
-    def _status(self) -> Status:
+    def _status(self) -> ResourceStatus:
         # To give up would save nothing: with no answer from the cloud, we could not delete either.
         status = status_of(self._commands, patient=True)
         if not status or status.owner != self._owner or (status.state in ENDED and status.by_user):
@@ -123,6 +123,6 @@ class Resource:
             )
         return status
 
-    def _check(self, status: Status) -> None:
+    def _check(self, status: ResourceStatus) -> None:
         if status.state in ENDED:
             raise Lost(f"is {status.state}")

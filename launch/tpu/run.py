@@ -12,7 +12,7 @@ from launch.tpu import gcloud
 from launch.tpu.commands import HOPELESS
 from launch.tpu.gcloud import CloudError
 from launch.tpu.hardware import Tpu
-from launch.tpu.job import Job
+from launch.tpu.job import TpuJob
 from launch.tpu.log import Log
 from launch.tpu.resource import Lost, Resource, status_of
 from launch.tpu.signals import Signals
@@ -57,7 +57,7 @@ def train_on_tpu(
     """
     if max_restarts < 0:
         raise InputError(f"--max_restarts: must be 0 or more, got {max_restarts}.")
-    job = Job.plan(
+    job = TpuJob.plan(
         *(config, data, output, tpu),
         trainer=trainer,
         include=include,
@@ -73,7 +73,7 @@ def train_on_tpu(
         return _Launch(job, folder).run(max_restarts)
 
 
-def _check_name_is_free(job: Job) -> None:
+def _check_name_is_free(job: TpuJob) -> None:
     if status := status_of(job.commands):
         remedy = "Choose another --name"
         if status.owner:
@@ -84,7 +84,7 @@ def _check_name_is_free(job: Job) -> None:
         )
 
 
-def _check_dataset(job: Job) -> None:
+def _check_dataset(job: TpuJob) -> None:
     from pipeline.prepared.dataset import check_prepared_from
 
     path = f"{job.data}/{MANIFEST}"
@@ -100,7 +100,7 @@ def _check_dataset(job: Job) -> None:
         check_cohort(size, manifest.splits["train"].clients, job.data)
 
 
-def _stage(job: Job, folder: str) -> None:
+def _stage(job: TpuJob, folder: str) -> None:
     """Once, so that every TPU of the launch gets the same code, whatever is edited meanwhile."""
     script = os.fsencode(job.staging())
     done = subprocess.run(["bash", "-e"], input=script, cwd=folder, stderr=subprocess.PIPE)
@@ -110,7 +110,7 @@ def _stage(job: Job, folder: str) -> None:
 
 
 class _Launch:
-    def __init__(self, job: Job, folder: str) -> None:
+    def __init__(self, job: TpuJob, folder: str) -> None:
         self._job, self._commands, self._folder = job, job.commands, folder
         self._resource = Resource(job.commands)
         self._signals = Signals()

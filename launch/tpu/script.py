@@ -3,7 +3,7 @@
 from launch.cloud import shell
 from launch.tpu.commands import OWNER
 from launch.tpu.gcloud import POLL_SECONDS
-from launch.tpu.job import Job
+from launch.tpu.job import TpuJob
 from launch.tpu.resource import DELETE_TRIES, ENDED, left_behind
 from launch.tpu.run import CONNECTIONS
 
@@ -77,7 +77,7 @@ exit 1
 """
 
 
-def script(job: Job) -> str:
+def script(job: TpuJob) -> str:
     commands, indent = job.commands, " " * 4
     label = f"value(tpu.nodeSpec[0].node.labels.{OWNER})"
     return _SCRIPT.format(
@@ -89,7 +89,7 @@ def script(job: Job) -> str:
         connections=CONNECTIONS,
         pause=f"{POLL_SECONDS:g}",
         staging=job.staging(),
-        create=shell.wrapped(commands.create(job.tpu, shell.Code(f'{OWNER}="$owner"'))),
+        create=shell.wrapped(commands.create(job.tpu, shell.Unquoted(f'{OWNER}="$owner"'))),
         state=shell.wrapped(commands.describe("value(state.state)"), indent),
         ended=" | ".join(ENDED),
         upload=shell.wrapped(commands.upload()),

@@ -9,10 +9,10 @@ FEATURES = Registry(
         "integer": "pipeline.features.numbers:Integer",
         "categorical": "pipeline.features.categorical:Categorical",
         "multi": "pipeline.features.multi:Multi",
-        "text": "pipeline.features.text:Text",
+        "text": "pipeline.features.text:TextFeature",
         "vector": "pipeline.features.vector:Vector",
         "date": "pipeline.features.date:Date",
-        "image": "pipeline.features.image:Image",
+        "image": "pipeline.features.image:ImageFeature",
         "windows": "pipeline.features.windows:Windows",
     },
 )

@@ -157,7 +157,7 @@ def _check_spelling(given: list[str], values: pa.Array) -> None:
     listed = pa.array(given)
     values = spellings.in_style(values, spellings.style_of(listed))
     others = values.filter(pc.invert(pc.is_in(values, listed)))
-    if twins := spellings.Named(listed, "", None, "").twins(others):
+    if twins := spellings.NamedValues(listed, "", None, "").twins(others):
         raise InputError(
             f"data.features: a vocabulary has {twins[0]!r}, and train has {twins[1]!r}, which "
             "would be unknown. Spell them alike, or set the feature's `exact` to true."

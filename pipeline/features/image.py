@@ -15,7 +15,7 @@ from pipeline.sources.base import Column
 _Sides = tuple[schema.Count, schema.Count]
 
 
-class Image(Feature):
+class ImageFeature(Feature):
     """Every image is brought to one shape.
 
     Attributes:

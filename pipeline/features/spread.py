@@ -39,7 +39,7 @@ _SAMPLE_ROWS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
-class Spread:
+class ColumnSpread:
     """`rounding` sums the squares of what float32 changes in each column's inliers."""
 
     whole: Moments
@@ -65,8 +65,8 @@ class Spread:
         whole, inliers = (Moments.from_row(row[key]) for key in ("whole", "inliers"))
         return cls(whole, inliers, np.array(row["rounding"]))
 
-    def merge(self, other: "Spread") -> "Spread":
-        return Spread(
+    def merge(self, other: "ColumnSpread") -> "ColumnSpread":
+        return ColumnSpread(
             self.whole.merge(other.whole),
             self.inliers.merge(other.inliers),
             self.rounding + other.rounding,
@@ -127,19 +127,23 @@ def summary(
     """One shard's row for `total`. `columns` makes what is to be measured of its numbers."""
     rows = rows_of(stored)
     if rows.dtype != np.float64:
-        return {"rounded": dataclasses.asdict(Spread.of(columns(rows)))}
+        return {"rounded": dataclasses.asdict(ColumnSpread.of(columns(rows)))}
     rounded = columns(rows.astype(np.float32))
-    both = {"rounded": Spread.of(rounded), "exact": Spread.of(columns(rows), rounded)}
+    both = {"rounded": ColumnSpread.of(rounded), "exact": ColumnSpread.of(columns(rows), rounded)}
     return {key: dataclasses.asdict(each) for key, each in both.items()}
 
 
-def total(rows: Iterable[Mapping[str, Any]], needs_float64: bool | None) -> tuple[Spread, bool]:
+def total(
+    rows: Iterable[Mapping[str, Any]], needs_float64: bool | None
+) -> tuple[ColumnSpread, bool]:
     """Train's spread as an encoder will meet it, and whether that is in float64.
 
     With None for `needs_float64`, the values decide.
     """
-    pairs = ([Spread.from_row(x.get(k, x["rounded"])) for k in ("rounded", "exact")] for x in rows)
-    rounded, exact = functools.reduce(lambda a, b: list(map(Spread.merge, a, b)), pairs)
+    pairs = (
+        [ColumnSpread.from_row(x.get(k, x["rounded"])) for k in ("rounded", "exact")] for x in rows
+    )
+    rounded, exact = functools.reduce(lambda a, b: list(map(ColumnSpread.merge, a, b)), pairs)
     is_wide = exact.needs_float64() if needs_float64 is None else needs_float64
     return (exact if is_wide else rounded), is_wide
 
@@ -165,10 +169,10 @@ def _float32_will_do(rows: np.ndarray) -> bool:
     if all(np.array_equal(x, np.float32(x)) and np.all(np.abs(x) < 2**24) for x in (head, rows)):
         return True
     tolerance = _TOLERANCE / 3 * min(len(rows) / 10, 1)
-    first = Spread.of(head, head.astype(np.float32))
+    first = ColumnSpread.of(head, head.astype(np.float32))
     is_settled = first.rounding < tolerance**2 * first.inliers.squares
     is_settled &= first.inliers.min < first.inliers.max
-    rest = Spread.of(rows[:, ~is_settled], rows[:, ~is_settled].astype(np.float32))
+    rest = ColumnSpread.of(rows[:, ~is_settled], rows[:, ~is_settled].astype(np.float32))
     varies = is_settled.any() or (rest.inliers.min < rest.inliers.max).any()
     return bool(varies) and not rest.needs_float64(tolerance)
 

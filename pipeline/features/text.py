@@ -46,7 +46,7 @@ class _Tokenizing(schema.Section):
         return None if tokenizer == "word" else tokenizer
 
 
-class Text(Sequence, _Tokenizing):
+class TextFeature(Sequence, _Tokenizing):
     kind = "text"
 
     @pydantic.field_validator("vocabulary", mode="wrap")

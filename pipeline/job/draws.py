@@ -7,7 +7,7 @@ import numpy as np
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Purpose(enum.IntEnum):
+class DrawPurpose(enum.IntEnum):
     SPLIT = enum.auto()
     ORDER = enum.auto()
     PARTITION = enum.auto()
@@ -16,7 +16,7 @@ class Purpose(enum.IntEnum):
 
 
 def for_rows(
-    seed: int, purpose: Purpose, rank: int | np.ndarray, numbers: np.ndarray
+    seed: int, purpose: DrawPurpose, rank: int | np.ndarray, numbers: np.ndarray
 ) -> np.ndarray:
     """One for each of the rows with these `numbers` in the input or the client of that `rank`."""
     return mix(seed, purpose, rank, numbers)
@@ -24,12 +24,12 @@ def for_rows(
 
 def for_clients(seed: int, keys: np.ndarray) -> np.ndarray:
     """One for each client key, to choose its split. Different keys never draw the same."""
-    return mix(seed, Purpose.SPLIT, keys)
+    return mix(seed, DrawPurpose.SPLIT, keys)
 
 
 def for_copies(seed: int, contents: np.ndarray) -> np.ndarray:
     """One for each row that has copies, to choose the split of them all."""
-    return mix(seed, Purpose.COPIES, contents)
+    return mix(seed, DrawPurpose.COPIES, contents)
 
 
 def order(hashes: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ import apache_beam as beam
 
 from pipeline.errors import InputError
 from pipeline.job import client_ids, layout
-from pipeline.job.messages import Count, Job, Key, Message, Stage, Task
+from pipeline.job.messages import Count, Job, JobStage, Key, Task, TaskMessage
 from pipeline.job.stages import (
     choose,
     cut,
@@ -38,15 +38,15 @@ from pipeline.job.stages import (
 from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
 
-_BARRIERS = (Stage.PLAN, Stage.CHOOSE, Stage.DIVIDE, Stage.DEAL, Stage.FINISH)
+_BARRIERS = (JobStage.PLAN, JobStage.CHOOSE, JobStage.DIVIDE, JobStage.DEAL, JobStage.FINISH)
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_BY_CLIENT = (Stage.SORT, Stage.WALK, Stage.DIVIDE)
+_BY_CLIENT = (JobStage.SORT, JobStage.WALK, JobStage.DIVIDE)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Envelope:
     sender: Key
-    message: Message
+    message: TaskMessage
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +63,7 @@ class _Failure:
 def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
     """Adds the job to `pipeline`. It ends by writing a draft of the manifest, or its failure."""
 
-    def stage(name: Stage, task: Task, *senders: beam.PCollection) -> beam.PCollection:
+    def stage(name: JobStage, task: Task, *senders: beam.PCollection) -> beam.PCollection:
         title = name.name.title()
         return (
             senders
@@ -74,26 +74,26 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
         )
 
     ids = client_ids.of_inputs(inputs) if isinstance(job.config.client, ClientByFile) else {}
-    origins = [Message(Stage.CUT, cut.Origin(i, ids.get(i.rank)), (i.rank,)) for i in inputs]
+    origins = [TaskMessage(JobStage.CUT, cut.Origin(i, ids.get(i.rank)), (i.rank,)) for i in inputs]
     found = pipeline | "Inputs" >> beam.Create([_Envelope((), m) for m in origins], reshuffle=False)
-    pieces = stage(Stage.CUT, cut.run, found)
-    examples = stage(Stage.READ, read.run, pieces)
-    planned = stage(Stage.PLAN, plan.run, pieces, examples)
-    marked = stage(Stage.MARK, mark.run, planned)
-    matched = stage(Stage.MATCH, match.run, marked)
-    planned = stage(Stage.CHOOSE, choose.run, planned, marked, matched)
+    pieces = stage(JobStage.CUT, cut.run, found)
+    examples = stage(JobStage.READ, read.run, pieces)
+    planned = stage(JobStage.PLAN, plan.run, pieces, examples)
+    marked = stage(JobStage.MARK, mark.run, planned)
+    matched = stage(JobStage.MATCH, match.run, marked)
+    planned = stage(JobStage.CHOOSE, choose.run, planned, marked, matched)
     if job.config.goes_by_client:
-        runs = stage(Stage.SORT, sort.run, planned)
-        walked = stage(Stage.WALK, walk.run, runs)
-        planned = stage(Stage.DIVIDE, divide.run, planned, runs, walked)
-    scattered = stage(Stage.SCATTER, scatter.run, planned)
-    dealt = stage(Stage.DEAL, deal.run, planned, scattered)
-    shards = stage(Stage.GATHER, gather.run, scattered, dealt)
-    groups = stage(Stage.GROUP, group.run, shards)
-    stage(Stage.FINISH, finish.run, dealt, shards, groups)
+        runs = stage(JobStage.SORT, sort.run, planned)
+        walked = stage(JobStage.WALK, walk.run, runs)
+        planned = stage(JobStage.DIVIDE, divide.run, planned, runs, walked)
+    scattered = stage(JobStage.SCATTER, scatter.run, planned)
+    dealt = stage(JobStage.DEAL, deal.run, planned, scattered)
+    shards = stage(JobStage.GATHER, gather.run, scattered, dealt)
+    groups = stage(JobStage.GROUP, group.run, shards)
+    stage(JobStage.FINISH, finish.run, dealt, shards, groups)
 
 
-def wrap_tasks(pipeline: beam.Pipeline, wrapper: Callable[[Stage, Task], Task]) -> None:
+def wrap_tasks(pipeline: beam.Pipeline, wrapper: Callable[[JobStage, Task], Task]) -> None:
     """Replaces each stage's task by what `wrapper` makes of it, which must be picklable."""
 
     class Wrapper(beam.pipeline.PipelineVisitor):
@@ -104,18 +104,18 @@ def wrap_tasks(pipeline: beam.Pipeline, wrapper: Callable[[Stage, Task], Task]) 
     pipeline.visit(Wrapper())
 
 
-def stages(job: Job) -> list[Stage]:
+def stages(job: Job) -> list[JobStage]:
     """Those that the job's graph has."""
-    return [stage for stage in Stage if job.config.goes_by_client or stage not in _BY_CLIENT]
+    return [stage for stage in JobStage if job.config.goes_by_client or stage not in _BY_CLIENT]
 
 
-def _address(envelope: Any, stage: Stage) -> Iterator[Any]:
+def _address(envelope: Any, stage: JobStage) -> Iterator[Any]:
     if envelope.message.to == stage:
         yield str(envelope.message.key), envelope
 
 
 class _Run(beam.DoFn):
-    def __init__(self, job: Job, stage: Stage, task: Task) -> None:
+    def __init__(self, job: Job, stage: JobStage, task: Task) -> None:
         super().__init__()
         self._job, self._stage, self._task = job, stage, task
 
@@ -128,7 +128,7 @@ class _Run(beam.DoFn):
             else:
                 yield _Envelope((self._stage, *key), output)
 
-    def _outputs(self, key: Key, inbox: list[Any]) -> Iterator[Message | Count]:
+    def _outputs(self, key: Key, inbox: list[Any]) -> Iterator[TaskMessage | Count]:
         failure = next((value for value in inbox if isinstance(value, _Failure)), None)
         if failure is None:
             try:
@@ -140,9 +140,9 @@ class _Run(beam.DoFn):
                 if error.errno not in _NO_ROOM:
                     raise
                 failure = _Failure(str(error), is_input=False)
-        if self._stage == Stage.FINISH:
+        if self._stage == JobStage.FINISH:
             with contextlib.suppress(OSError):  # Without room for this, the driver has none either.
                 self._job.layout.write(layout.FAILURE, json.dumps(vars(failure)).encode())
         else:
             later = (stage for stage in stages(self._job) if stage > self._stage)
-            yield Message(next(stage for stage in later if stage in _BARRIERS), failure)
+            yield TaskMessage(next(stage for stage in later if stage in _BARRIERS), failure)

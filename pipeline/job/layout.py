@@ -39,7 +39,7 @@ def client_group(split: str, number: int) -> tuple[str, str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class DatasetLayout:
     """Places those names under the dataset's folder."""
 
     root: str

@@ -55,7 +55,7 @@ class Load:
         ranks, numbers = rows["rank"].to_numpy(), rows["number"].to_numpy()
         if config.split.within is not None or isinstance(config.client, OwnClients):
             ranks, numbers = keys, clients["before"].to_numpy()[owners] + _earlier(owners)
-        lots = draws.for_rows(config.seed, draws.Purpose.SPLIT, ranks, numbers)
+        lots = draws.for_rows(config.seed, draws.DrawPurpose.SPLIT, ranks, numbers)
 
         equals = _join(matches.equals)
         own, shared = equals["equals"].to_numpy() > 1, equals["is_shared"].to_numpy()

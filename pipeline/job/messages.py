@@ -5,13 +5,13 @@ import enum
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pipeline.job.layout import Layout
-from pipeline.job.rows.steps import Steps
+from pipeline.job.layout import DatasetLayout
+from pipeline.job.rows.steps import RowSteps
 from pipeline.sections.data_config import DataConfig
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 
 
-class Stage(enum.IntEnum):
+class JobStage(enum.IntEnum):
     CUT = enum.auto()
     READ = enum.auto()
     PLAN = enum.auto()
@@ -33,14 +33,14 @@ Key = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Message:
+class TaskMessage:
     """A value for one task.
 
     A task runs once all its messages are there. It gets their values in the order of their
     senders' stages and keys, whatever order the runner delivers them in.
     """
 
-    to: Stage
+    to: JobStage
     value: Any
     key: Key = ()
 
@@ -63,11 +63,11 @@ class Job:
     """
 
     config: DataConfig
-    table: Table
-    layout: Layout
+    table: SourceTable
+    layout: DatasetLayout
     shard_bytes: int = 32 << 20
-    steps: Steps = dataclasses.field(default_factory=Steps)
+    steps: RowSteps = dataclasses.field(default_factory=RowSteps)
 
 
 #: What a stage does with the values of one key.
-Task = Callable[[Job, Key, list[Any]], Iterable[Message | Count]]
+Task = Callable[[Job, Key, list[Any]], Iterable[TaskMessage | Count]]

@@ -1,13 +1,13 @@
 """What the driver finds out before the job starts."""
 
-from pipeline.job.layout import Layout
+from pipeline.job.layout import DatasetLayout
 from pipeline.job.messages import Job
 from pipeline.job.rows import steps
 from pipeline.sections.data_config import DataConfig
 from pipeline.sources.base import Input
 
 
-def open_job(config: DataConfig, layout: Layout) -> tuple[Job, list[Input]]:
+def open_job(config: DataConfig, layout: DatasetLayout) -> tuple[Job, list[Input]]:
     """The job and its inputs. Raises InputError for a mistake that the files' starts show."""
     inputs = config.source.inputs()
     table, own_steps = steps.open_rows(config, inputs)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.job import layout
-from pipeline.job.layout import Layout
+from pipeline.job.layout import DatasetLayout
 from pipeline.prepared import source_files
 from pipeline.prepared.manifest import MANIFEST, SPLITS, Manifest, is_manifest
 from pipeline.storage import outputs
@@ -64,7 +64,7 @@ class DatasetFolder(outputs.Output):
                 )
 
     @contextlib.contextmanager
-    def rewriting(self, sources: Sequence[str]) -> Iterator[Layout]:
+    def rewriting(self, sources: Sequence[str]) -> Iterator[DatasetLayout]:
         """Yields where a job is to write. A finished dataset gives way only once the block ends.
 
         If the block fails, nothing of the job stays but its rejected rows.
@@ -77,14 +77,14 @@ class DatasetFolder(outputs.Output):
             top = _NEXT if storage.exists(self / MANIFEST) else ""
             self._clear(top)
             try:
-                yield Layout(self / top if top else self.path)
+                yield DatasetLayout(self / top if top else self.path)
             except Exception:
                 self._clear(top, spare=layout.REJECTED)
                 raise
             if top:
                 self._replace_with_next()
 
-    def commit(self, job: Layout) -> Manifest:
+    def commit(self, job: DatasetLayout) -> Manifest:
         """Ends a job that has run: publishes its manifest, or raises its failure."""
         if content := storage.read_if_present(job.path(layout.FAILURE)):
             failure = json.loads(content)

@@ -31,7 +31,7 @@ _FEWEST_FURTHER_ROWS = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class Spread:
+class LabelSpread:
     """Sums over some clients.
 
     Attributes:
@@ -44,8 +44,8 @@ class Spread:
     squares: float = 0.0
     explained: float = 0.0
 
-    def __add__(self, other: "Spread") -> "Spread":
-        return Spread(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "LabelSpread") -> "LabelSpread":
+        return LabelSpread(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def share(self, classes: pa.Table) -> float | None:
         """That between clients, given each class's `sum`. None if the rows cannot tell."""
@@ -82,7 +82,7 @@ def tally(
     return pa.table(names | totals)
 
 
-def measure(tallies: pa.Table) -> tuple[Spread, pa.Table, pa.Table]:
+def measure(tallies: pa.Table) -> tuple[LabelSpread, pa.Table, pa.Table]:
     """From all tallies of some clients: their spread, the `sum` of each `class`, and for each `key`
     its commonest `class`.
     """
@@ -93,7 +93,7 @@ def measure(tallies: pa.Table) -> tuple[Spread, pa.Table, pa.Table]:
     counted = np.minimum(rows, _MOST_ROWS)
     within = (squares - top / rows) * (counted - 1) / np.maximum(rows - 1, 1)
     total = float((squares * counted / rows).sum())
-    spread = Spread(len(clients), int(counted.sum()), total, total - float(within.sum()))
+    spread = LabelSpread(len(clients), int(counted.sum()), total, total - float(within.sum()))
     weights = (counted / rows)[pc.index_in(cells["key"], clients["key"]).to_numpy()]
     weighted = pa.table({"class": cells["class"], "sum": cells["sum"].to_numpy() * weights})
     ranked = cells.sort_by([("rows", "descending"), ("class", "ascending")])

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pipeline import storage
-from pipeline.job.messages import Count, Job, Key, Message, Stage, Task
+from pipeline.job.messages import Count, Job, JobStage, Key, Task, TaskMessage
 from pipeline.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Watch:
             ended.set()
             thread.join()
 
-    def look(self) -> tuple[Stage, int, int] | None:
+    def look(self) -> tuple[JobStage, int, int] | None:
         """The first stage that has work left, and how many of how many tasks it has done."""
         for path in set(storage.walk(self._folder)) - self._read:
             if path.endswith(".json"):
@@ -70,7 +70,7 @@ class Watch:
                 for later, *later_key in addressed:
                     self._due[later].add(tuple(later_key))
         for stage in self._stages:
-            total = max(len(self._due[stage]), self._inputs if stage == Stage.CUT else 0)
+            total = max(len(self._due[stage]), self._inputs if stage == JobStage.CUT else 0)
             if len(self._done[stage]) < total:
                 return stage, len(self._done[stage]), total
         return None
@@ -97,11 +97,11 @@ class Watch:
 
 
 def _with_note(
-    folder: str, stage: Stage, task: Task, job: Job, key: Key, inbox: list[Any]
-) -> Iterator[Message | Count]:
+    folder: str, stage: JobStage, task: Task, job: Job, key: Key, inbox: list[Any]
+) -> Iterator[TaskMessage | Count]:
     addressed = set()
     for output in task(job, key, inbox):
-        if isinstance(output, Message):
+        if isinstance(output, TaskMessage):
             addressed.add((output.to, *output.key))
         yield output
     note = json.dumps([stage, key, sorted(addressed)], default=int)

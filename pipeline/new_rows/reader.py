@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pipeline.errors import InputError
 from pipeline.job import encoding
 from pipeline.job.rows import steps
-from pipeline.job.rows.batch import Batch, Tally
+from pipeline.job.rows.batch import RowBatch, Tally
 from pipeline.new_rows.overlong import Overlong
 from pipeline.new_rows.settings import HISTORY_SEPARATOR, Settings, by_spelling, narrow
 from pipeline.new_rows.unseen import Unseen
@@ -29,7 +29,7 @@ log = logging.getLogger("fedbeam")
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class NewRowBatch:
     """Consecutive data rows.
 
     Attributes:
@@ -89,7 +89,7 @@ class NewRows:
     def paths(self) -> list[str]:
         return [path for input in self._inputs for path in input.paths]
 
-    def __iter__(self) -> Iterator[Piece]:
+    def __iter__(self) -> Iterator[NewRowBatch]:
         for settings, input in ((own, input) for own, inputs in self._runs for input in inputs):
             with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
                 with _advising(self._manifest):
@@ -113,7 +113,7 @@ class NewRows:
         table, self._steps = steps.open_rows(settings, inputs)
         self._settings, self._table = settings, table.keeping(inputs, settings.kept)
 
-    def _read(self, input: Input, piece: Any) -> Piece:
+    def _read(self, input: Input, piece: Any) -> NewRowBatch:
         with _advising(self._manifest):
             rows = self._table.read(piece)
         causes = [
@@ -133,7 +133,7 @@ class NewRows:
             files = [input.paths[0]] * rows.count
         lines = np.fromiter(map(rows.line, range(rows.count)), np.int64, rows.count)
         kept = self._table.copy(piece, self._settings.kept, rows.count)
-        return Piece(self._records(rows), reasons, lines, files, kept)
+        return NewRowBatch(self._records(rows), reasons, lines, files, kept)
 
     def _records(self, rows: Rows) -> Iterator[tuple[np.ndarray, pa.Array]]:
         with _advising(self._manifest):
@@ -149,7 +149,7 @@ class NewRows:
                     yield numbers[done : done + len(records)], records
                     done += len(records)
 
-    def _examples(self, batch: Batch) -> pa.StructArray:
+    def _examples(self, batch: RowBatch) -> pa.StructArray:
         features = self._settings.features
         fields = {name: batch.columns[column] for name, column in self._settings.wanted.items()}
         label = self._settings.label

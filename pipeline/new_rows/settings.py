@@ -9,7 +9,7 @@ from pipeline import schema
 from pipeline.config import differences, load_config
 from pipeline.errors import InputError
 from pipeline.job.rows import joins
-from pipeline.job.rows.catalog import Catalog
+from pipeline.job.rows.catalog import ColumnCatalog
 from pipeline.new_rows import delimited
 from pipeline.prepared.manifest import FeatureInfo, Manifest
 from pipeline.sections.data_config import DataConfig
@@ -97,11 +97,11 @@ def narrow(
     keys: dict[str, Any] = {**dict(config), "exclude_clients": None, "wanted": wanted}
     keys["kept"] = [Spare(name, "text", "--keep") for name in keep]
     if config.transform:
-        keys["spare"] = _spare(config, Catalog(config, inputs))
+        keys["spare"] = _spare(config, ColumnCatalog(config, inputs))
     if config.join and not (config.transform and config.transform.columns is None):
         taken = config.transform.columns or () if config.transform else ()
         used = [*wanted.values(), *(Column(name, "text") for name in taken)]
-        keys["join"] = _needed_joins(config, Catalog(config, inputs), used)
+        keys["join"] = _needed_joins(config, ColumnCatalog(config, inputs), used)
     return Settings.model_construct(**keys, manifest=manifest), inputs
 
 
@@ -168,7 +168,7 @@ def _settled(column: Column, info: FeatureInfo) -> Column:
     )
 
 
-def _spare(config: DataConfig, catalog: Catalog) -> list[Column]:
+def _spare(config: DataConfig, catalog: ColumnCatalog) -> list[Column]:
     """A transform expects the label and the like in the kinds that the whole config asks for."""
     assert config.transform is not None
     features, given = config.feature_columns().values(), config.transform.columns
@@ -183,7 +183,9 @@ def _spare(config: DataConfig, catalog: Catalog) -> list[Column]:
     ]
 
 
-def _needed_joins(config: DataConfig, catalog: Catalog, used: list[Column]) -> dict[str, Join]:
+def _needed_joins(
+    config: DataConfig, catalog: ColumnCatalog, used: list[Column]
+) -> dict[str, Join]:
     """A side table that only holds labels has no row for a new example, and must not drop it."""
     needed: dict[str, Join] = {}
     later: list[str] = []

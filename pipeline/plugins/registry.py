@@ -15,7 +15,7 @@ import pydantic
 
 from pipeline import schema
 from pipeline.errors import InputError, suggest
-from pipeline.plugins.user_code import Code, execute
+from pipeline.plugins.user_code import UserCode, execute
 
 
 class Choice(schema.Section):
@@ -116,10 +116,10 @@ def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
     return parameters
 
 
-def load_user_code(reference: str, key: str, code: Code | None = None) -> Callable[..., Any]:
+def load_user_code(reference: str, key: str, code: UserCode | None = None) -> Callable[..., Any]:
     """The function or class that `file.py:name` refers to. With its `code`, it needs no file."""
     path, _, name = reference.rpartition(":")
-    code = code or Code.read(path, key)
+    code = code or UserCode.read(path, key)
     try:
         module = execute(code)
     except Exception as error:

@@ -27,20 +27,20 @@ from pipeline.plugins import neighbours
 #: How the names of these modules start.
 PREFIX = "fedbeam_user_"
 
-_FROZEN: contextvars.ContextVar[dict[str, "Code"] | None] = contextvars.ContextVar(
+_FROZEN: contextvars.ContextVar[dict[str, "UserCode"] | None] = contextvars.ContextVar(
     "frozen", default=None
 )
 
 
 @dataclasses.dataclass(frozen=True)
-class Code:
+class UserCode:
     """The file at `path`, and then each module, by its path from the file's folder."""
 
     path: str
     files: tuple[tuple[str, bytes], ...]
 
     @classmethod
-    def read(cls, path: str, key: str) -> "Code":
+    def read(cls, path: str, key: str) -> "UserCode":
         """`key` is the config's, for a message."""
         known = _FROZEN.get()
         if known is not None and path in known:
@@ -68,14 +68,14 @@ class Code:
         folder = os.path.dirname(self.path)
         return {os.path.join(folder, name): _syntax(source) for name, source in self.files}
 
-    def differences(self, other: "Code") -> list[str]:
+    def differences(self, other: "UserCode") -> list[str]:
         """The paths of the files that say something else in `other`."""
         own, others = self.syntax(), other.syntax()
         return [path for path in own | others if own.get(path) != others.get(path)]
 
 
 @contextlib.contextmanager
-def frozen(given: Mapping[str, Code] | None = None) -> Iterator[dict[str, Code]]:
+def frozen(given: Mapping[str, UserCode] | None = None) -> Iterator[dict[str, UserCode]]:
     """In the block no edit counts: each file stays as `given`, or else as it was first read.
 
     Yields them by path.
@@ -90,7 +90,7 @@ def frozen(given: Mapping[str, Code] | None = None) -> Iterator[dict[str, Code]]
 
 
 @functools.cache
-def execute(code: Code, suffix: str = "") -> types.ModuleType:
+def execute(code: UserCode, suffix: str = "") -> types.ModuleType:
     """`suffix` ends the module's name, for a library that goes by that."""
     (_, source), *modules = code.files
     folder = os.path.dirname(code.path)

@@ -100,7 +100,7 @@ def linked_changes(manifest: Manifest, data: str, table: str) -> Iterator[str]:
         yield f"{gone} is gone"
 
 
-def _stamp(statuses: Callable[[str], dict[str, storage.Status]], path: str) -> str | None:
+def _stamp(statuses: Callable[[str], dict[str, storage.FileStatus]], path: str) -> str | None:
     """In an object store, one listing of a folder answers for all its files."""
     if storage.is_local(path):
         return storage.status(path).stamp if storage.is_file(path) else None

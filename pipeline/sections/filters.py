@@ -78,5 +78,5 @@ class Filter(schema.Section):
         values = pa.array(spellings.meant_by(getattr(self, key)))
         known = spellings.meant_by([*(self.keep or ()), *(self.drop or ())])
         where = f"data.filters: `{key}` of '{self.name}'"
-        named = spellings.Named(values, where, self.exact, "that filter's `exact`", known)
+        named = spellings.NamedValues(values, where, self.exact, "that filter's `exact`", known)
         return named.find(cells).is_valid()

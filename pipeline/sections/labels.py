@@ -95,9 +95,11 @@ class Label(public.Scaling):
         places = self._named("map", list(new), targets.to_pylist()).find(column)
         return pc.coalesce(targets.take(places), column)
 
-    def _named(self, key: str, values: list[str], distinct: Collection[str]) -> spellings.Named:
+    def _named(
+        self, key: str, values: list[str], distinct: Collection[str]
+    ) -> spellings.NamedValues:
         known = [*distinct, *self._classes]
-        return spellings.Named(
+        return spellings.NamedValues(
             pa.array(values), f"data.label.{key}", self.exact, "data.label.exact", known
         )
 

@@ -26,7 +26,7 @@ _OTHER_FORMATS = {
     rb"(?s).{257}ustar": "a tar archive. Unpack it",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch its content with `git lfs pull`",
 }
-#: The reason for a row in which `Text` has put a NUL.
+#: The reason for a row in which `DecodedText` has put a NUL.
 NOT_TEXT = "has a NUL, or a byte that is not text in its encoding (data.source.encoding)"
 
 #: By a pattern for a file's start: what the file is, and what to do about it.
@@ -57,7 +57,7 @@ def detect(data: bytes) -> str | None:
     return found and codecs.lookup(found).name
 
 
-class Text:
+class DecodedText:
     """A file's text after its byte-order mark, with a NUL for each byte that is not text.
 
     Attributes:
@@ -125,7 +125,7 @@ class Text:
 @contextlib.contextmanager
 def open_text(
     path: str, encoding: str | None, what: str = "text", others: _Formats | None = None
-) -> Iterator[Text]:
+) -> Iterator[DecodedText]:
     """Opens a file that should hold `what`, and refuses binary formats and the `others`."""
     with storage.open_decompressed(path) as stream:
         start = stream.read(1 << 12)
@@ -133,7 +133,7 @@ def open_text(
         if re.match(pattern, start):
             raise InputError(f"{path} is not {what}: it is {other}.")
     with storage.open_decompressed(path) as stream:
-        yield Text(path, stream, encoding, storage.is_seekable(path))
+        yield DecodedText(path, stream, encoding, storage.is_seekable(path))
 
 
 def read_text(path: str, encoding: str | None, most: int) -> str:

@@ -38,7 +38,7 @@ class _Header:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _IdxPiece:
     """The items at `counts`. For the images and the labels: their header, and a copy's path."""
 
     counts: range
@@ -88,7 +88,7 @@ class IdxSource(FileSource):
                     f"{column.key}: {images.path} has no label file. Add it to data.source.files."
                 )
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_IdxPiece]:
         with contextlib.ExitStack() as stack:
             files = [stack.enter_context(storage.open_decompressed(path)) for path in input.paths]
             streams = {
@@ -106,12 +106,12 @@ class IdxSource(FileSource):
                         whole = start + len(items) // header.item_bytes
                         raise _wrong_length(header, f"ends after {whole:,} of")
                     storage.write(copy, items)
-                yield _Piece(range(start, start + count), copies)
+                yield _IdxPiece(range(start, start + count), copies)
             for header, file in streams.items():
                 if file.read(1):  # Reading to the end also makes gzip check its checksum.
                     raise _wrong_length(header, "goes on after")
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _IdxPiece, columns: Sequence[Column]) -> Rows:
         items = {h.name: np.frombuffer(storage.read(copy), h.dtype) for h, copy in piece.copies}
         header = piece.copies[0][0]
         pixels = pa.FixedSizeListArray.from_arrays(items["image"], header.item_bytes)

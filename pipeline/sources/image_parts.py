@@ -27,7 +27,7 @@ _Broken = Mapping[Column, Mapping[bytes, str]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class ImagePart:
     """The data rows of `piece` that have the given `numbers`, spilled to `path`."""
 
     piece: Any
@@ -45,7 +45,7 @@ def undecoded(columns: Sequence[Column], broken: _Broken | None = None) -> list[
     ]
 
 
-def cut(source: Source, piece: Any, columns: Sequence[Column], scratch: str) -> Iterator[Part]:
+def cut(source: Source, piece: Any, columns: Sequence[Column], scratch: str) -> Iterator[ImagePart]:
     asked = undecoded(columns)
     rows = source.read(piece, asked)
     shapes = [column.shape or () for column in columns if column.kind == "image"]
@@ -55,7 +55,7 @@ def cut(source: Source, piece: Any, columns: Sequence[Column], scratch: str) -> 
     batch = pa.record_batch(arrays, [str(place) for place in range(len(arrays))])
     rejected = _by_number(rows)
     for start in range(0, rows.count, step):
-        part = Part(piece, range(start, min(start + step, rows.count)), f"{scratch}-{start}")
+        part = ImagePart(piece, range(start, min(start + step, rows.count)), f"{scratch}-{start}")
         first, last = np.searchsorted(rows.numbers, [part.numbers.start, part.numbers.stop])
         notes = json.dumps([dataclasses.astuple(row) for row in _within(rejected, part)])
         sink = pa.BufferOutputStream()
@@ -65,7 +65,7 @@ def cut(source: Source, piece: Any, columns: Sequence[Column], scratch: str) -> 
         yield part
 
 
-def read(source: Source, part: Part, columns: Sequence[Column]) -> Rows:
+def read(source: Source, part: ImagePart, columns: Sequence[Column]) -> Rows:
     batch = pa.ipc.open_stream(storage.read(part.path)).read_next_batch()
     numbers = batch.column(0).to_numpy() - part.numbers.start
     arrays = dict(zip(columns, batch.columns[1:], strict=True))
@@ -98,5 +98,5 @@ def _by_number(rows: Rows) -> dict[int, Rejected]:
     return dict(zip(np.flatnonzero(is_rejected).tolist(), rows.rejected, strict=True))
 
 
-def _within(rejected: Mapping[int, Rejected], part: Part) -> list[Rejected]:
+def _within(rejected: Mapping[int, Rejected], part: ImagePart) -> list[Rejected]:
     return [rejected[number] for number in part.numbers if number in rejected]

@@ -29,7 +29,7 @@ _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "dev", "tes
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _ImagesPiece:
     """Some files of `root`. Their names are in the file `listing`, parted by NULs."""
 
     root: str
@@ -84,17 +84,17 @@ class ImagesSource(FileSource):
         if any(column.name == "label" for column in columns):
             _check_classes(root, [folders for folders in firsts.values() if folders])
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_ImagesPiece]:
         (root,) = input.paths
         names = (name for name in storage.listing(root) if _is_image(root, name))
         for start in itertools.count(0, _PIECE_FILES):
             if not (batch := list(itertools.islice(names, _PIECE_FILES))):
                 return
-            piece = _Piece(root, range(start, start + len(batch)), f"{scratch}files-{start}")
+            piece = _ImagesPiece(root, range(start, start + len(batch)), f"{scratch}files-{start}")
             storage.write(piece.listing, os.fsencode("\0".join(batch)))
             yield piece
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _ImagesPiece, columns: Sequence[Column]) -> Rows:
         names = piece.names()
         paths = pa.array([os.fsencode(f"{piece.root}/{name}") for name in names], pa.binary())
         # macOS spells the accents in a name apart from their letters.
@@ -109,7 +109,7 @@ class ImagesSource(FileSource):
             rows.add(column, cells[column.name])
         return rows.finish(lambda row: piece.counts[row] + 1, lambda row: names[row])
 
-    def files_of(self, piece: _Piece) -> list[str]:
+    def files_of(self, piece: _ImagesPiece) -> list[str]:
         return [f"{piece.root}/{name}" for name in piece.names()]
 
 

@@ -14,7 +14,7 @@ from pipeline.errors import InputError
 from pipeline.sources import base, spans
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Text
+from pipeline.sources.encoding import DecodedText
 from pipeline.sources.jsonl import brackets, objects
 from pipeline.sources.jsonl.columns import add_columns
 from pipeline.sources.jsonl.keys import JsonKeys
@@ -35,7 +35,7 @@ _USER = re.compile(rb'\s*,?\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _LeafPiece:
     span: Span
     keys: dict[str, str]
 
@@ -50,13 +50,13 @@ class LeafSource(JsonKeys):
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         self._keys(input, columns)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_LeafPiece]:
         keys = self._keys(input, columns)
         with self._open(input.paths[0]) as text:
             for span in spans.cut(text, _USERS, scratch, _skip_to_users(text)):
-                yield _Piece(span, keys)
+                yield _LeafPiece(span, keys)
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _LeafPiece, columns: Sequence[Column]) -> Rows:
         span = piece.span
         examples: list[objects.Object] = []
         lines: list[int] = []
@@ -89,7 +89,7 @@ class LeafSource(JsonKeys):
         raise InputError(f"{path} has no examples. Fill it, or leave it out of data.source.files.")
 
 
-def _skip_to_users(text: Text) -> int:
+def _skip_to_users(text: DecodedText) -> int:
     """Reads up to the first user, and returns the line there."""
     line = 1
     while not (match := _USER_DATA.search(data := text.peek(_HEAD_BYTES))):

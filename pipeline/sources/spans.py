@@ -8,7 +8,7 @@ from typing import Self
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.sources import base
-from pipeline.sources.encoding import Text
+from pipeline.sources.encoding import DecodedText
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Span:
     is_last: bool
 
     @classmethod
-    def take(cls, text: Text, size: int, line: int, scratch: str) -> Self:
+    def take(cls, text: DecodedText, size: int, line: int, scratch: str) -> Self:
         """Reads on. It copies the records only if the file does not hold them as they are."""
         position, data = text.position, text.read(size)
         stored, offset = text.path, text.offset_of(position, len(data))
@@ -57,7 +57,7 @@ class Framing:
             f"{self.limit >> 20} MiB. {self.remedy}"
         )
 
-    def peek(self, text: Text, size: int, line: int) -> bytes:
+    def peek(self, text: DecodedText, size: int, line: int) -> bytes:
         """The next whole records: about `size` bytes, and at least one. At the end, the rest."""
         while len(data := text.peek(size)) == size:
             if whole := self.whole(data):
@@ -69,7 +69,7 @@ class Framing:
 
 
 def cut(
-    text: Text, framing: Framing, scratch: str, line: int = 1, size: int | None = None
+    text: DecodedText, framing: Framing, scratch: str, line: int = 1, size: int | None = None
 ) -> Iterator[Span]:
     """The rest of the text, from `line` on, in spans of about `size` bytes."""
     while data := framing.peek(text, size or base.PIECE_BYTES, line):

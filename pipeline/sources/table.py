@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class TablePiece:
     """The source's `own` piece, and the style for each column that its file writes in another."""
 
     own: Any
@@ -37,7 +37,7 @@ class Piece:
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class SourceTable:
     """A source, ready to be cut and read.
 
     Attributes:
@@ -58,7 +58,7 @@ class Table:
         settled = {column: kinds.settle(column, first) for column in columns}
         return cls(source, settled, _shared_styles(source, inputs, list(settled.values())))
 
-    def cut(self, input: Input, scratch: str, size: int | None = None) -> Iterator[Piece]:
+    def cut(self, input: Input, scratch: str, size: int | None = None) -> Iterator[TablePiece]:
         """The source's pieces. With images, parts of them whose pixels fit in memory.
 
         Args:
@@ -78,11 +78,11 @@ class Table:
             source.cut_start(*asked, size) if size else source.cut(*asked)
         ):
             parts = image_parts.cut(source, own, columns, f"{scratch}rows-{number}")
-            yield from (Piece(part, styles) for part in (parts if has_images else [own]))
+            yield from (TablePiece(part, styles) for part in (parts if has_images else [own]))
 
-    def read(self, piece: Piece) -> Rows:
+    def read(self, piece: TablePiece) -> Rows:
         """The piece's rows, under the columns as the config gives them."""
-        if isinstance(piece.own, image_parts.Part):
+        if isinstance(piece.own, image_parts.ImagePart):
             rows = image_parts.read(self.source, piece.own, self._columns)
         else:
             rows = self.source.read(piece.own, self._columns)
@@ -103,7 +103,9 @@ class Table:
             self.source.check(input, columns)
         return dataclasses.replace(self, settled=self.settled | {c: c for c in columns})
 
-    def copy(self, piece: Piece, columns: Sequence[Spare], count: int) -> dict[str, np.ndarray]:
+    def copy(
+        self, piece: TablePiece, columns: Sequence[Spare], count: int
+    ) -> dict[str, np.ndarray]:
         """Cells as they were typed, for each of the piece's `count` rows, unreadable or not."""
         copies = {column.name: np.full(count, None) for column in columns}
         if columns:
@@ -116,12 +118,12 @@ class Table:
                 copies[column.name][places[meant]] = cells.to_numpy(zero_copy_only=False)[meant]
         return copies
 
-    def files_of(self, piece: Piece) -> list[str] | None:
+    def files_of(self, piece: TablePiece) -> list[str] | None:
         own, rows = _within(piece)
         files = self.source.files_of(own)
         return files and files[rows]
 
-    def dialect_of(self, piece: Piece) -> Dialect | None:
+    def dialect_of(self, piece: TablePiece) -> Dialect | None:
         return self.source.dialect_of(_within(piece)[0])
 
     @property
@@ -129,9 +131,9 @@ class Table:
         return list(dict.fromkeys(self.settled.values()))
 
 
-def _within(piece: Piece) -> tuple[Any, slice]:
+def _within(piece: TablePiece) -> tuple[Any, slice]:
     """The source's piece, and which of its data rows are meant."""
-    if isinstance(piece.own, image_parts.Part):
+    if isinstance(piece.own, image_parts.ImagePart):
         return piece.own.piece, slice(piece.own.numbers.start, piece.own.numbers.stop)
     return piece.own, slice(0, None)
 
@@ -141,7 +143,7 @@ def spread(inputs: Sequence[_T]) -> list[_T]:
     return list(inputs[:: -(-len(inputs) // _MOST_SAMPLED)])
 
 
-def starts(table: Table, inputs: Sequence[Input], size: int) -> Iterator[tuple[Input, Rows]]:
+def starts(table: SourceTable, inputs: Sequence[Input], size: int) -> Iterator[tuple[Input, Rows]]:
     """The inputs' rows, about `size` bytes at a time, and no more than the caller takes."""
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
         for input in inputs:
@@ -154,7 +156,7 @@ def sample(source: Source, inputs: Sequence[Input], column: Column) -> pa.Array:
     train = [input for input in inputs if input.split in (None, "train")]
     parts: list[pa.Array] = []
     rejected: list[tuple[Input, Rejected]] = []
-    for input, rows in starts(Table(source, {column: column}), train, _SAMPLE_BYTES):
+    for input, rows in starts(SourceTable(source, {column: column}), train, _SAMPLE_BYTES):
         parts.append(rows.columns[column].drop_null())
         if column.kind in images.KINDS and not any(map(len, parts)):
             rejected += ((input, row) for row in rows.rejected)
@@ -191,7 +193,7 @@ def _shared_styles(
 
 def _styles(source: Source, input: Input, columns: Sequence[Column]) -> dict[Column, str | None]:
     """Those of the input's first rows, for each column that has a value there."""
-    table = Table(source, {column: column for column in columns})
+    table = SourceTable(source, {column: column for column in columns})
     for _, rows in starts(table, [input], _GLANCE_BYTES) if columns else ():
         present = {c: cells for c, cells in rows.columns.items() if cells.null_count < len(cells)}
         return {column: spellings.style_of(cells) for column, cells in present.items()}

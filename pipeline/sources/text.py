@@ -27,7 +27,7 @@ _LEAST_BYTES = 1 << 12
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _TextPiece:
     """Parts of the files of one input: lines, or the paths of whole documents."""
 
     input_path: str
@@ -54,24 +54,24 @@ class TextSource(FileSource):
             with open_text(next(_files(input.paths[0])), self.encoding) as text:
                 _LINES.peek(text, 1 << 12, 1)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_TextPiece]:
         return self.cut_start(input, columns, scratch, base.PIECE_BYTES)
 
     def cut_start(
         self, input: Input, columns: Sequence[Column], scratch: str, size: int
-    ) -> Iterator[_Piece]:
+    ) -> Iterator[_TextPiece]:
         parts: list[Span | str] = []
         total = 0
         for number, path in enumerate(_files(input.paths[0])):
             for part, bytes_ in self._parts(path, f"{scratch}-{number}", size):
                 if parts and total + bytes_ > size:
-                    yield _Piece(input.paths[0], parts)
+                    yield _TextPiece(input.paths[0], parts)
                     parts, total = [], 0
                 parts.append(part)
                 total += max(bytes_, _LEAST_BYTES)
-        yield _Piece(input.paths[0], parts)
+        yield _TextPiece(input.paths[0], parts)
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _TextPiece, columns: Sequence[Column]) -> Rows:
         texts: list[bytes] = []
         lines: list[int] = []
         paths: list[str] = []
@@ -95,7 +95,7 @@ class TextSource(FileSource):
             rows.add(column, _cells(_NAMES[places[column.name]], texts, paths))
         return rows.finish(lines.__getitem__, lambda row: texts[row].decode())
 
-    def files_of(self, piece: _Piece) -> list[str] | None:
+    def files_of(self, piece: _TextPiece) -> list[str] | None:
         if not storage.is_folder(piece.input_path):
             return None
         return [

@@ -27,14 +27,14 @@ from pipeline.storage.files import (
     write,
 )
 from pipeline.storage.folders import is_litter, listing, match, sha256, size, stamp
-from pipeline.storage.listings import DRAFT, Entry, Kind, Status
+from pipeline.storage.listings import DRAFT, FileStatus, FolderEntry, Kind
 
 __all__ = [
     "DRAFT",
     "SUFFIX",
-    "Entry",
+    "FileStatus",
+    "FolderEntry",
     "Kind",
-    "Status",
     "appending",
     "create",
     "delete",

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from pipeline.errors import InputError, StoreError
-from pipeline.storage.listings import Entry, Kind, Status
+from pipeline.storage.listings import FileStatus, FolderEntry, Kind
 
 #: An archive's path, and a name within it.
 INSIDE = re.compile(r"(?is)(.*?\.zip)/(.*)")
@@ -70,11 +70,11 @@ def kind(path: str) -> Kind | None:
     return "file" if name in archive.NameToInfo else "folder" if any(statuses(path)) else None
 
 
-def status(path: str) -> Status:
+def status(path: str) -> FileStatus:
     return _status(_member(path)[1])
 
 
-def statuses(folder: str) -> Iterator[tuple[str, Status]]:
+def statuses(folder: str) -> Iterator[tuple[str, FileStatus]]:
     archive, name = _find(folder)
     start = f"{name}/".lstrip("/")
     for member in archive.infolist():
@@ -82,9 +82,9 @@ def statuses(folder: str) -> Iterator[tuple[str, Status]]:
             yield member.filename[len(start) :], _status(member)
 
 
-def entries(folder: str) -> list[Entry]:
+def entries(folder: str) -> list[FolderEntry]:
     tops = (name.partition("/") for name, _ in statuses(folder))
-    return list({Entry(top, "folder" if slash else "file") for top, slash, _ in tops})
+    return list({FolderEntry(top, "folder" if slash else "file") for top, slash, _ in tops})
 
 
 def open_binary(path: str) -> BinaryIO:
@@ -109,8 +109,8 @@ def create(path: str, **options: Any) -> BinaryIO:
     raise InputError(f"{path} is inside a zip archive, which fedbeam only reads. Name a folder.")
 
 
-def _status(member: zipfile.ZipInfo) -> Status:
-    return Status(member.file_size, f"{member.file_size}-{member.CRC}")
+def _status(member: zipfile.ZipInfo) -> FileStatus:
+    return FileStatus(member.file_size, f"{member.file_size}-{member.CRC}")
 
 
 def _member(path: str) -> tuple[zipfile.ZipFile, zipfile.ZipInfo]:

@@ -13,7 +13,7 @@ import obstore.store
 from obstore import exceptions
 
 from pipeline.errors import InputError, StoreError
-from pipeline.storage.listings import Entry, Kind, Status
+from pipeline.storage.listings import FileStatus, FolderEntry, Kind
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -63,11 +63,13 @@ def _cause(error: Exception) -> str:
     return " ".join(str(error).partition("\n\nDebug source")[0].split()).rstrip(":")
 
 
-def _status(found: "ObjectMeta") -> Status:
-    return Status(found["size"], (found["e_tag"] or found["last_modified"].isoformat()).strip('"'))
+def _status(found: "ObjectMeta") -> FileStatus:
+    return FileStatus(
+        found["size"], (found["e_tag"] or found["last_modified"].isoformat()).strip('"')
+    )
 
 
-def status(url: str) -> Status:
+def status(url: str) -> FileStatus:
     with _request(url) as (store, key):
         if not key:
             raise FileNotFoundError
@@ -94,7 +96,7 @@ def kind(url: str) -> Kind | None:
     return "file" if exists(url) else None
 
 
-def _files(folder: str, listed: Sequence["ObjectMeta"]) -> Iterator[tuple[str, Status]]:
+def _files(folder: str, listed: Sequence["ObjectMeta"]) -> Iterator[tuple[str, FileStatus]]:
     prefix = _split(folder)[1]
     for each in listed:
         name = each["path"][len(prefix) :].lstrip("/")
@@ -103,7 +105,7 @@ def _files(folder: str, listed: Sequence["ObjectMeta"]) -> Iterator[tuple[str, S
             yield name, _status(each)
 
 
-def statuses(folder: str) -> Iterator[tuple[str, Status]]:
+def statuses(folder: str) -> Iterator[tuple[str, FileStatus]]:
     """Every object under `folder` by its name there, at a thousand a request."""
     with _request(folder) as (store, key):
         for page in store.list(key):
@@ -114,11 +116,13 @@ def walk(folder: str) -> Iterator[str]:
     return (posixpath.join(folder, name) for name, _ in statuses(folder))
 
 
-def entries(folder: str) -> list[Entry]:
+def entries(folder: str) -> list[FolderEntry]:
     with _request(folder) as (store, key):
         found = store.list_with_delimiter(key)
-    folders = [Entry(posixpath.basename(prefix), "folder") for prefix in found["common_prefixes"]]
-    return folders + [Entry(name, "file") for name, _ in _files(folder, found["objects"])]
+    folders = [
+        FolderEntry(posixpath.basename(prefix), "folder") for prefix in found["common_prefixes"]
+    ]
+    return folders + [FolderEntry(name, "file") for name, _ in _files(folder, found["objects"])]
 
 
 def read(url: str) -> bytes:

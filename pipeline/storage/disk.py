@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
-from pipeline.storage.listings import Entry, Kind, Status
+from pipeline.storage.listings import FileStatus, FolderEntry, Kind
 
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
 
@@ -22,18 +22,20 @@ def kind(path: str) -> Kind | None:
         return None
 
 
-def status(path: str) -> Status:
+def status(path: str) -> FileStatus:
     found = os.stat(path)
     # A copy can keep the time of the last write, but nothing can set that of the last change.
-    return Status(found.st_size, f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}")
+    return FileStatus(found.st_size, f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}")
 
 
-def entries(folder: str) -> list[Entry]:
+def entries(folder: str) -> list[FolderEntry]:
     try:
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return [Entry(name, found) for name in names if (found := kind(os.path.join(folder, name)))]
+    return [
+        FolderEntry(name, found) for name in names if (found := kind(os.path.join(folder, name)))
+    ]
 
 
 def walk(folder: str) -> Iterator[str]:

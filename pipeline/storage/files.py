@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from pipeline.errors import InputError, StoreError
 from pipeline.storage import archives, disk
-from pipeline.storage.listings import Entry, Kind, Status
+from pipeline.storage.listings import FileStatus, FolderEntry, Kind
 
 
 def is_local(path: str) -> bool:
@@ -62,18 +62,18 @@ def kind(path: str) -> Kind | None:
     return place_of(path).kind(path)
 
 
-def status(path: str) -> Status:
+def status(path: str) -> FileStatus:
     with reading(path):
         return place_of(path).status(path)
 
 
-def entries(folder: str) -> list[Entry]:
+def entries(folder: str) -> list[FolderEntry]:
     """What a folder holds, sorted; nothing if there is no such folder."""
     with reading(folder):
         return sorted(place_of(f"{folder}/").entries(folder))
 
 
-def statuses(url: str) -> dict[str, Status]:
+def statuses(url: str) -> dict[str, FileStatus]:
     """Every object under a folder of an object store or an archive, by its name there."""
     with reading(url):
         return dict(place_of(f"{url}/").statuses(url))

@@ -90,7 +90,7 @@ def _is_on_disk(folder: str) -> bool:
     return files.place_of(f"{folder}/") is disk
 
 
-def _objects(folder: str) -> dict[str, files.Status]:
+def _objects(folder: str) -> dict[str, files.FileStatus]:
     found = sorted((name.split("/"), x) for name, x in files.statuses(folder).items())
     return {"/".join(parts): x for parts, x in found if not any(map(is_litter, parts))}
 
@@ -118,7 +118,7 @@ def _each_file(folder: str, measure: Callable[[str], _T]) -> Iterator[tuple[str,
             yield from zip(batch, each(attempt, batch), strict=True)
 
 
-def _statuses(folder: str) -> Iterator[tuple[str, files.Status | None]]:
+def _statuses(folder: str) -> Iterator[tuple[str, files.FileStatus | None]]:
     if _is_on_disk(folder):
         return _each_file(folder, files.status)
     return iter(_objects(folder).items())

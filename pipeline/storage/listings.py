@@ -10,12 +10,12 @@ Kind = Literal["file", "folder", "link", "other"]
 DRAFT = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     name: str
     kind: Kind
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     """A file's `size`, and a `stamp` that changes whenever the file is written to."""
 
     size: int

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from launch.report.runs import Run
+from launch.report.runs import StoredRun
 from pipeline.prepared.manifest import Manifest
 
 MANIFEST = Manifest(
@@ -27,7 +27,7 @@ def make_run(mode, *, name=None, manifest=MANIFEST, finished=True, split="test",
     row |= {"bytes_down": 3000, "bytes_up": 1000} if mode == "federated" else {}
     rows = [{unit: 1, **row}, {unit: 2, **row, **evaluation}]
     result = {"mode": mode, **({split: {"examples": 100, **scores}} if split else {})}
-    return Run(name or mode, {mode: {}}, manifest, rows, result if finished else None)
+    return StoredRun(name or mode, {mode: {}}, manifest, rows, result if finished else None)
 
 
 def private_run(split="test", **keys):

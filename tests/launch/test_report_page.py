@@ -8,7 +8,7 @@ from launch.report import charts, configs
 from launch.report.gaps import describe_gap
 from launch.report.page import render
 from launch.report.plot import Axis, Line, Plot
-from launch.report.runs import Run
+from launch.report.runs import StoredRun
 from launch.report.scores import score_tables
 from launch.report.series import Point, gather
 from tests.launch.reports import MANIFEST, make_run, measured, private_run, repeat
@@ -126,7 +126,7 @@ def test_no_gap_is_claimed_where_it_would_mislead(settings, caution):
 
 
 def test_a_run_that_has_only_just_started():
-    page = Page(Run("new", {"central": {}}, MANIFEST, rows=[], result=None))
+    page = Page(StoredRun("new", {"central": {}}, MANIFEST, rows=[], result=None))
     assert "0 steps of central training" in page.text
     assert "svg" not in page.tags
 

@@ -14,7 +14,7 @@ from apache_beam.metrics import MetricsFilter
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.job import graph, runner
-from pipeline.job.layout import Layout
+from pipeline.job.layout import DatasetLayout
 from pipeline.job.opening import open_job
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import SPLITS
@@ -187,7 +187,7 @@ def test_counts_are_beam_counters_too(messy, tmp_path):
     section = {"source": {"format": "csv", "files": path}, "features": {"row": "integer"}, **keys}
     config = data_config(load_config({"data": section}))
     pipeline = runner.new_pipeline([])
-    graph.build(pipeline, *open_job(config, Layout(str(tmp_path / "out"))))
+    graph.build(pipeline, *open_job(config, DatasetLayout(str(tmp_path / "out"))))
 
     found = pipeline.run().metrics().query(MetricsFilter().with_namespace("fedbeam"))["counters"]
     counts = {counter.key.metric.name: counter.result for counter in found}

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from pipeline.config import load_config
-from pipeline.job.layout import Layout
+from pipeline.job.layout import DatasetLayout
 from pipeline.job.opening import open_job
-from pipeline.plugins.user_code import Code, execute, frozen
+from pipeline.plugins.user_code import UserCode, execute, frozen
 from pipeline.sections.data_config import data_config
 
 FILES = {
@@ -45,13 +45,13 @@ def project(tmp_path, monkeypatch):
 
 def test_each_project_and_each_edit_has_its_own_modules(project):
     versions = [("a", 1), ("b", 5), ("a", 7)]
-    modules = [execute(Code.read(project(name, late), "key")) for name, late in versions]
+    modules = [execute(UserCode.read(project(name, late), "key")) for name, late in versions]
     assert [each.values() for each in modules] == ["[3, 2, 0, 1]", "[7, 6, 0, 5]", "[9, 8, 0, 7]"]
     assert "late" not in sys.modules
 
 
 def test_code_runs_where_its_files_are_not(project, tmp_path):
-    sent = pickle.dumps(Code.read(project("a", 2), "key"))
+    sent = pickle.dumps(UserCode.read(project("a", 2), "key"))
     shutil.rmtree(tmp_path / "a")
     assert execute(pickle.loads(sent)).values() == "[4, 3, 0, 2]"
 
@@ -66,7 +66,9 @@ def test_a_transform_takes_its_modules_along_in_the_job(project, write_table, tm
         "features": {"x": "numeric"},
         "transform": f"{tmp_path}/a/clean.py:same",
     }
-    job, _ = open_job(data_config(load_config({"data": data})), Layout(str(tmp_path / "out")))
+    job, _ = open_job(
+        data_config(load_config({"data": data})), DatasetLayout(str(tmp_path / "out"))
+    )
     (tmp_path / "job").write_bytes(pickle.dumps(job))
     shutil.rmtree(tmp_path / "a")
     worker = "import pickle; pickle.load(open('job', 'rb')).steps.transformer.function.get()"
@@ -77,13 +79,13 @@ def test_the_modules_are_found_through_a_link_and_from_the_working_folder(projec
     project("a", 1)
     (tmp_path / "link").symlink_to("a")
     sys.path.insert(0, str(tmp_path / "a"))
-    names = Code.read(str(tmp_path / "link/main.py"), "key").texts().keys()
+    names = UserCode.read(str(tmp_path / "link/main.py"), "key").texts().keys()
     assert names == FILES.keys() - {"json.py", "unused.py"} | {"late.py"}
 
 
 def test_an_edit_does_not_count_while_code_is_frozen(project):
     with frozen():
-        first = Code.read(path := project("a", 1), "key")
+        first = UserCode.read(path := project("a", 1), "key")
         with frozen():
-            assert Code.read(project("a", 2), "key") == first
-    assert first.differences(Code.read(path, "key")) == [path.replace("main", "late")]
+            assert UserCode.read(project("a", 2), "key") == first
+    assert first.differences(UserCode.read(path, "key")) == [path.replace("main", "late")]

@@ -8,7 +8,7 @@ import pydantic
 
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.plugins.user_code import Code
+from pipeline.plugins.user_code import UserCode
 from pipeline.prepared.manifest import SourceFile, check_format_version
 from pipeline.prepared.source_files import fingerprint, has_changed
 from pipeline.storage import checked_json
@@ -34,7 +34,7 @@ class Inputs(pydantic.BaseModel):
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
-        code = {key: Code.read(path, key).texts() for key, path in _user_files(config).items()}
+        code = {key: UserCode.read(path, key).texts() for key, path in _user_files(config).items()}
         found = _weight_files(config).items()
         files = {key: list(map(fingerprint, paths)) for key, paths in found}
         return cls(config=config, code=code, files=files)
@@ -54,17 +54,17 @@ class Inputs(pydantic.BaseModel):
     def changes(self, config: Mapping[str, Any]) -> Iterator[str]:
         """The files that the same settings would now read otherwise, of those that are here."""
         for path, code in self.code_in(config).items():
-            yield from code.differences(Code.read(path, "code"))
+            yield from code.differences(UserCode.read(path, "code"))
         for key, paths in _weight_files(config).items():
             before = self.files.get(key, [])
             if paths and len(paths) != len(before):
                 yield f"the list of files for {key}"
             yield from (p for f, p in zip(before, paths, strict=False) if has_changed(f, p))
 
-    def code_in(self, config: Mapping[str, Any]) -> dict[str, Code]:
+    def code_in(self, config: Mapping[str, Any]) -> dict[str, UserCode]:
         """The users' files that `config` names as the run was trained with them, by path."""
         named = ((key, path) for key, path in _user_files(config).items() if key in self.code)
-        return {path: Code.from_texts(path, self.code[key]) for key, path in named}
+        return {path: UserCode.from_texts(path, self.code[key]) for key, path in named}
 
 
 def moved(value: Any, other: Any, within: str = "") -> Any:

@@ -72,7 +72,7 @@ class RunFolder(outputs.Output):
         content = storage.read_if_present(self / INPUTS)
         return None if content is None else Inputs.from_json(content, self / INPUTS)
 
-    def read_code(self, config: Mapping[str, Any]) -> dict[str, user_code.Code]:
+    def read_code(self, config: Mapping[str, Any]) -> dict[str, user_code.UserCode]:
         """The users' files that `config` names as they were in training, by path."""
         return inputs.code_in(config) if (inputs := self.read_inputs()) else {}
 

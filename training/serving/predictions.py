@@ -15,7 +15,7 @@ from models.heads import Classifier
 from models.metrics.joining import JoiningHead
 from pipeline import storage
 from pipeline.errors import InputError
-from pipeline.new_rows.reader import NewRows, Piece
+from pipeline.new_rows.reader import NewRowBatch, NewRows
 from pipeline.storage.outputs import Proof, create_file
 from pipeline.storage.spreadsheet import as_text
 from training.serving.trained import Trained
@@ -124,7 +124,7 @@ class _Predictor:
         self._kinds = {name: values.dtype for name, values in self._blank().items()}
         self.columns = [*(name for name in self._kinds if name not in self._by_class), "reason"]
 
-    def __call__(self, piece: Piece) -> dict[str, np.ndarray]:
+    def __call__(self, piece: NewRowBatch) -> dict[str, np.ndarray]:
         """The output's columns. A row with a reason has None or NaN in the model's."""
         reasons = piece.reasons.copy()
         columns = {
@@ -158,11 +158,13 @@ class _Predictor:
         """An example with no values shows the columns, even if no row can be read."""
         return self._decode(self._outputs([b""]))
 
-    def _decoded(self, piece: Piece) -> Iterator[_Decoded]:
+    def _decoded(self, piece: NewRowBatch) -> Iterator[_Decoded]:
         for rows, _, finite, outputs in self._batches(piece):
             yield rows, finite, self._decode(outputs)
 
-    def _batches(self, piece: Piece) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Any]]:
+    def _batches(
+        self, piece: NewRowBatch
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Any]]:
         """Each record's row, the records, whether their outputs are finite, and those."""
         for numbers, records in piece.records:
             for start in range(0, len(numbers), self._batch_size):
@@ -181,7 +183,7 @@ class _JoiningPredictor(_Predictor):
     def _blank(self) -> dict[str, np.ndarray]:
         return self._head.join([], {})
 
-    def _decoded(self, piece: Piece) -> Iterator[_Decoded]:
+    def _decoded(self, piece: NewRowBatch) -> Iterator[_Decoded]:
         parts = [(*rest, self._head.interpret(outputs)) for *rest, outputs in self._batches(piece)]
         if parts:
             numbers, records, finite, answers = tf.nest.map_structure(_end_to_end, *parts)

@@ -15,7 +15,7 @@ from federated.parts import Parts
 from federated.privacy.budget import Budget
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Plugin
-from pipeline.plugins.user_code import Code
+from pipeline.plugins.user_code import UserCode
 
 Plan = dict[str, Any]
 
@@ -98,7 +98,7 @@ def _check_keys(settings: FederatedConfig) -> None:
     if settings.faults and settings.faults.type == "scaled_updates":
         refuse("faults.type", "TFF's clients cannot scale their updates", "Use flipped_labels")
     if is_own(settings):
-        Code.read(name.rpartition(":")[0], "federated.algorithm")
+        UserCode.read(name.rpartition(":")[0], "federated.algorithm")
     elif name not in _ALGORITHMS:
         Parts.of(settings)  # A mistyped name gets its own message.
         refuse("algorithm", f"TFF has no {name}", f"Choose from {', '.join(_ALGORITHMS)}")

@@ -48,7 +48,7 @@ class Limits:
 
     def _draws(self, rows: pa.Table) -> np.ndarray:
         rank, numbers = rows["rank"].to_numpy(), rows["number"].to_numpy()
-        return draws.for_rows(self._seed, draws.Purpose.LIMIT, rank, numbers)
+        return draws.for_rows(self._seed, draws.DrawPurpose.LIMIT, rank, numbers)
 
     def _smallest(self, chunks: Iterable[pa.Table], most: int) -> pa.Table:
         """Each client's `most` smallest draws in order, and how many `rows` each stands for."""

@@ -14,7 +14,7 @@ _ORDER = ["key", "id", "time", "number"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class SortedRun:
     """Sorted rows in blocks. `index` has each block's first row, its `offset` and its `size`."""
 
     index: Spill
@@ -37,7 +37,7 @@ def last_marked(marks: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.where(marks, np.arange(len(marks)), 0))
 
 
-def write(spill: SpillWriter, rows: pa.Table, block_bytes: int) -> Run:
+def write(spill: SpillWriter, rows: pa.Table, block_bytes: int) -> SortedRun:
     """Spills rows that are in `order`."""
     block_bytes = max(block_bytes, rows.schema.serialize().size)  # Each block repeats the schema.
     step = max(block_bytes * len(rows) // rows.nbytes, 1)
@@ -46,10 +46,10 @@ def write(spill: SpillWriter, rows: pa.Table, block_bytes: int) -> Run:
     index = rows.select(_ORDER).take(firsts)
     index = index.append_column("offset", pa.array(block.offset for block in blocks))
     index = index.append_column("size", pa.array(block.size for block in blocks))
-    return Run(spill.add_table(index))
+    return SortedRun(spill.add_table(index))
 
 
-def merge(runs: Sequence[Run], window_bytes: int) -> Iterator[pa.Table]:
+def merge(runs: Sequence[SortedRun], window_bytes: int) -> Iterator[pa.Table]:
     """All rows in `order`, about a window at a time.
 
     Blocks are read in the order of their first rows. What lies before the next block's first row

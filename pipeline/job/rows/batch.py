@@ -10,7 +10,7 @@ from pipeline.sources.base import Column
 
 
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class RowBatch:
     """Some rows of one piece, in order. `numbers` are their places among its data rows."""
 
     columns: dict[Column, pa.Array]
@@ -19,14 +19,14 @@ class Batch:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, rows: slice) -> "Batch":
-        return Batch({c: values[rows] for c, values in self.columns.items()}, self.numbers[rows])
+    def __getitem__(self, rows: slice) -> "RowBatch":
+        return RowBatch({c: values[rows] for c, values in self.columns.items()}, self.numbers[rows])
 
-    def filter(self, kept: np.ndarray) -> "Batch":
+    def filter(self, kept: np.ndarray) -> "RowBatch":
         if kept.all():
             return self
         mask = pa.array(kept)
-        return Batch({c: v.filter(mask) for c, v in self.columns.items()}, self.numbers[kept])
+        return RowBatch({c: v.filter(mask) for c, v in self.columns.items()}, self.numbers[kept])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pipeline.sources.names import loose
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class CatalogColumn:
     """A column as the config names it, its `join` if it has one, and its name there."""
 
     name: str
@@ -21,25 +21,27 @@ class Entry:
     own_name: str
 
 
-class Catalog:
+class ColumnCatalog:
     """The columns on offer, as the first file of each table shows them."""
 
     def __init__(self, config: DataConfig, inputs: Sequence[Input]) -> None:
         self._tables: dict[str | None, tuple[Source, Input, str]]
         self._tables = {None: (config.source, inputs[0], "")}
-        self.entries = [Entry(name, None, name) for name in config.source.names(inputs[0])]
+        self.entries = [CatalogColumn(name, None, name) for name in config.source.names(inputs[0])]
         for name, join in (config.join or {}).items():
             with blaming(name):
                 first = join.source.inputs()[0]
                 names = join.source.names(first)
             self._tables[name] = (join.source, first, join.prefix)
             key = set(map(loose, join.side_key))
-            self.entries += [Entry(join.prefix + n, name, n) for n in names if loose(n) not in key]
-        self._alike: dict[str, list[Entry]] = {}
+            self.entries += [
+                CatalogColumn(join.prefix + n, name, n) for n in names if loose(n) not in key
+            ]
+        self._alike: dict[str, list[CatalogColumn]] = {}
         for entry in self.entries:
             self._alike.setdefault(loose(entry.name), []).append(entry)
 
-    def find(self, column: Column, without: Collection[str] = ()) -> Entry | None:
+    def find(self, column: Column, without: Collection[str] = ()) -> CatalogColumn | None:
         """The column's entry, leaving some joins out of the search. An exact match wins."""
         near = [e for e in self._alike.get(loose(column.name), []) if e.join not in without]
         found = [entry for entry in near if entry.name == column.name] or near
@@ -52,14 +54,14 @@ class Catalog:
             )
         return found[0] if found else self._try_tables(column, without)
 
-    def _try_tables(self, column: Column, without: Collection[str]) -> Entry | None:
+    def _try_tables(self, column: Column, without: Collection[str]) -> CatalogColumn | None:
         """A source can read more than it lists, such as a nested value as a whole."""
         for join, (source, input, prefix) in self._tables.items():
             if join not in without and column.name.startswith(prefix):
                 own = dataclasses.replace(column, name=column.name.removeprefix(prefix))
                 with contextlib.suppress(InputError):
                     source.check(input, image_parts.undecoded([own]))
-                    return Entry(column.name, join, own.name)
+                    return CatalogColumn(column.name, join, own.name)
         return None
 
     def lacks(self, column: Column) -> InputError:

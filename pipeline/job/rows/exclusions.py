@@ -36,7 +36,7 @@ class Exclusions:
     """The ids that the file at `path` lists."""
 
     path: str
-    listed: Loaded[spellings.Named]
+    listed: Loaded[spellings.NamedValues]
 
     @classmethod
     def open(cls, keys: ExcludeClients, client_column: str) -> Self:
@@ -60,7 +60,7 @@ class Exclusions:
         ]
 
 
-def _load(keys: ExcludeClients, client_column: str) -> spellings.Named:
+def _load(keys: ExcludeClients, client_column: str) -> spellings.NamedValues:
     try:
         if workbook.is_workbook(keys.file):
             text = workbook.as_csv(keys.file, None).decode()
@@ -83,7 +83,7 @@ def _load(keys: ExcludeClients, client_column: str) -> spellings.Named:
             f"{_KEY}: {keys.file} lists {rounded[0].as_py()!r}, as a spreadsheet writes a long id "
             "that it has rounded. Export the ids again, as text."
         )
-    return spellings.Named(ids, f"{_KEY}: {keys.file}", keys.exact, f"{_KEY}.exact")
+    return spellings.NamedValues(ids, f"{_KEY}: {keys.file}", keys.exact, f"{_KEY}.exact")
 
 
 def _parse(text: str, keys: ExcludeClients, client_column: str) -> list[str]:

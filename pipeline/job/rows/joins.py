@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from pipeline import spellings, storage
 from pipeline.errors import InputError
-from pipeline.job.rows.batch import Batch, Tally
+from pipeline.job.rows.batch import RowBatch, Tally
 from pipeline.job.rows.loaded import Loaded
 from pipeline.prepared import counters
 from pipeline.sections.join import Join
 from pipeline.sources.base import Column, Input
 from pipeline.sources.linked import Linked, noting
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 
 #: Of one side table: its files as stored, and its needed columns in memory.
 MAX_FILE_BYTES, MAX_BYTES = 2 << 30, 256 << 20
@@ -49,7 +49,7 @@ class _Contents:
         styles: For each column of the key, the one of `spellings.STYLES` that it has, if any.
     """
 
-    keys: spellings.Named
+    keys: spellings.NamedValues
     styles: list[str | None]
     columns: dict[Column, pa.Array]
     duplicates: int
@@ -79,7 +79,7 @@ class SideTable:
             inputs = join.source.inputs()
             if sum(storage.size(path) for i in inputs for path in i.paths) > MAX_FILE_BYTES:
                 raise _too_large(name, f"its files hold more than {MAX_FILE_BYTES >> 30} GiB")
-            table = Table.open(join.source, inputs, [*key, *columns.values()])
+            table = SourceTable.open(join.source, inputs, [*key, *columns.values()])
         load = functools.partial(_load, name, join, table, inputs, key, max_rejected)
         contents = Loaded(f"data.join.{name}", load)
         contents.get()
@@ -93,7 +93,7 @@ class SideTable:
         size = sum(contents.columns[column].nbytes for column in self.columns.values())
         return size / len(contents.keys.values)
 
-    def extend(self, batch: Batch, tally: Tally) -> Batch:
+    def extend(self, batch: RowBatch, tally: Tally) -> RowBatch:
         """Adds its columns to the rows."""
         contents = self.contents.get()
         parts = [batch.columns[column] for column in key_columns(self.name, self.join)]
@@ -112,7 +112,7 @@ class SideTable:
                 )
             tally.firsts.setdefault(self._counter("unmatched"), first)
         added = {asked: contents.columns[own].take(places) for asked, own in self.columns.items()}
-        batch = Batch(batch.columns | added, batch.numbers)
+        batch = RowBatch(batch.columns | added, batch.numbers)
         if self.join.unmatched != "drop":
             return batch
         tally.counts[counters.unmatched(self.name)] += unmatched
@@ -160,7 +160,12 @@ def _too_large(name: str, cause: str) -> InputError:
 
 
 def _load(
-    name: str, join: Join, table: Table, inputs: list[Input], key: list[Column], max_rejected: float
+    name: str,
+    join: Join,
+    table: SourceTable,
+    inputs: list[Input],
+    key: list[Column],
+    max_rejected: float,
 ) -> _Contents:
     with blaming(name), noting(*(path for input in inputs for path in input.paths)) as linked:
         columns, rejected, first = _read(name, table, inputs)
@@ -191,12 +196,14 @@ def _load(
         )
     if len(chosen) < len(keys):
         keys, columns = keys.take(chosen), {c: v.take(chosen) for c, v in columns.items()}
-    named = spellings.Named(keys, f"{where}: the side table", join.exact, f"{where}.exact")
+    named = spellings.NamedValues(keys, f"{where}: the side table", join.exact, f"{where}.exact")
     styles = [None if join.source._as_typed else spellings.style_of(columns[c]) for c in key]
     return _Contents(named, styles, columns, duplicates, rejected, warnings, linked)
 
 
-def _read(name: str, table: Table, inputs: list[Input]) -> tuple[dict[Column, pa.Array], int, str]:
+def _read(
+    name: str, table: SourceTable, inputs: list[Input]
+) -> tuple[dict[Column, pa.Array], int, str]:
     """All readable rows, how many others there are, and the first of those."""
     parts: list[dict[Column, pa.Array]] = []
     size, rejected, first = 0, 0, ""

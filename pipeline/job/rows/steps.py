@@ -11,24 +11,24 @@ import pyarrow as pa
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.job.rows import joins, transform
-from pipeline.job.rows.batch import Batch, Tally
-from pipeline.job.rows.catalog import Catalog
+from pipeline.job.rows.batch import RowBatch, Tally
+from pipeline.job.rows.catalog import ColumnCatalog
 from pipeline.job.rows.exclusions import Exclusions
 from pipeline.job.rows.joins import SideTable
 from pipeline.job.rows.loaded import Loaded
 from pipeline.plugins import neighbours
-from pipeline.plugins.user_code import Code
+from pipeline.plugins.user_code import UserCode
 from pipeline.prepared.manifest import CLIENT_ID, SourceFile, TimeSpelling
 from pipeline.prepared.source_files import fingerprint
 from pipeline.sections.client import ClientByColumn
 from pipeline.sections.data_config import DataConfig
 from pipeline.sources import base, kinds
 from pipeline.sources.base import Column, Input, Rows
-from pipeline.sources.table import SAMPLE_VALUES, Table, starts
+from pipeline.sources.table import SAMPLE_VALUES, SourceTable, starts
 
 
 @dataclasses.dataclass(frozen=True)
-class Steps:
+class RowSteps:
     """What a job does to the source's rows before it filters them.
 
     Attributes:
@@ -42,9 +42,9 @@ class Steps:
     files: Sequence[SourceFile] = ()
     imports: Sequence[SourceFile] = ()
 
-    def apply(self, rows: Rows, most_bytes: int, tally: Tally) -> Iterator[Batch]:
+    def apply(self, rows: Rows, most_bytes: int, tally: Tally) -> Iterator[RowBatch]:
         """The rows with every column that the config names, in batches that are not empty."""
-        whole = Batch(rows.columns, rows.numbers)
+        whole = RowBatch(rows.columns, rows.numbers)
         # Joined columns and decoded images can dwarf a piece, so it grows a slice at a time.
         added = sum(step.row_bytes for step in (*self.sides, self.transformer) if step)
         length = max(int(most_bytes / added) if added else len(whole), 1)
@@ -56,12 +56,12 @@ class Steps:
             if kept:
                 yield kept
 
-    def settled(self, table: Table) -> dict[Column, Column]:
+    def settled(self, table: SourceTable) -> dict[Column, Column]:
         """Each column as it is read, from `table` or by one of the steps."""
         joined = {asked: read for side in self.sides for asked, read in side.settled.items()}
         return table.settled | joined | dict(self.transformer.wanted if self.transformer else {})
 
-    def transform_times(self, table: Table) -> dict[str, TimeSpelling]:
+    def transform_times(self, table: SourceTable) -> dict[str, TimeSpelling]:
         """How the times that the transform gets are read, which new rows must not settle anew."""
         read = dataclasses.replace(self, transformer=None).settled(table)
         return {
@@ -93,18 +93,18 @@ def paths(config: DataConfig) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[Table, Steps]:
+def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[SourceTable, RowSteps]:
     """The source with the columns that it must provide, and the steps that provide the rest."""
     files = list(map(fingerprint, paths(config)))
     modules = neighbours.of(Path(config.transform.path)) if config.transform else []
     imports = [fingerprint(str(module)) for module in modules]
-    wanted, steps = config.columns(), Steps()
+    wanted, steps = config.columns(), RowSteps()
     if config.transform:
         table, steps = _open_transformed(config, inputs, wanted)
     elif config.join:
-        table, steps = _open_joined(config, inputs, wanted, Catalog(config, inputs))
+        table, steps = _open_joined(config, inputs, wanted, ColumnCatalog(config, inputs))
     else:
-        table = Table.open(config.source, inputs, wanted)
+        table = SourceTable.open(config.source, inputs, wanted)
     if config.exclude_clients:
         client = config.client.column if isinstance(config.client, ClientByColumn) else CLIENT_ID
         exclusions = Exclusions.open(config.exclude_clients, client)
@@ -113,8 +113,8 @@ def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[Table, Steps
 
 
 def _open_joined(
-    config: DataConfig, inputs: Sequence[Input], columns: Sequence[Column], catalog: Catalog
-) -> tuple[Table, Steps]:
+    config: DataConfig, inputs: Sequence[Input], columns: Sequence[Column], catalog: ColumnCatalog
+) -> tuple[SourceTable, RowSteps]:
     owned: dict[str | None, dict[Column, Column]] = {None: {}}
     owned |= {name: {} for name in config.join or {}}
 
@@ -132,29 +132,29 @@ def _open_joined(
         for column in joins.key_columns(name, join):
             ask(column, without=[later for later, _ in each_join[place:]])
     try:
-        table = Table.open(config.source, inputs, list(owned[None]))
+        table = SourceTable.open(config.source, inputs, list(owned[None]))
     except InputError:
         if config.join and (unknown := [c for c in owned[None] if not catalog.find(c)]):
             raise catalog.lacks(unknown[0]) from None
         raise
     sides = [SideTable.open(n, join, owned[n], config.max_rejected) for n, join in each_join]
-    return table, Steps(sides)
+    return table, RowSteps(sides)
 
 
 def _open_transformed(
     config: DataConfig, inputs: Sequence[Input], wanted: Sequence[Column]
-) -> tuple[Table, Steps]:
+) -> tuple[SourceTable, RowSteps]:
     keys = config.transform
     assert keys is not None
-    code = transform.Function(keys, Code.read(keys.path, transform.KEY))
+    code = transform.Function(keys, UserCode.read(keys.path, transform.KEY))
     function = Loaded(transform.KEY, code.bind)
     function.get()
-    catalog = Catalog(config, inputs)
+    catalog = ColumnCatalog(config, inputs)
     given, provided = transform.plan(keys, wanted, catalog)
     given = list(map(config.as_trained, given))
     table, steps = _open_joined(config, inputs, [*given, *provided], catalog)
 
-    def giving(columns: dict[Column, Column]) -> Steps:
+    def giving(columns: dict[Column, Column]) -> RowSteps:
         folder = os.path.dirname(inputs[0].paths[0])
         transformer = transform.Transformer(keys, function, given, columns, folder, table.canonical)
         return dataclasses.replace(steps, transformer=transformer)
@@ -167,7 +167,9 @@ def _open_transformed(
     return table, giving({c: read[c] if c in read else kinds.settle(c, sample) for c in wanted})
 
 
-def _sample(table: Table, steps: Steps, inputs: Sequence[Input], column: Column) -> pa.Array:
+def _sample(
+    table: SourceTable, steps: RowSteps, inputs: Sequence[Input], column: Column
+) -> pa.Array:
     """The first values that a transform makes for train, which settle how they all are read."""
     parts: list[pa.Array] = []
     train = [input for input in inputs if input.split in (None, "train")]

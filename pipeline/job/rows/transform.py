@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.errors import InputError, suggest
-from pipeline.job.rows.batch import Batch, Tally
-from pipeline.job.rows.catalog import Catalog
+from pipeline.job.rows.batch import RowBatch, Tally
+from pipeline.job.rows.catalog import ColumnCatalog
 from pipeline.job.rows.loaded import Loaded
 from pipeline.plugins import registry
-from pipeline.plugins.user_code import Code
+from pipeline.plugins.user_code import UserCode
 from pipeline.prepared import counters
 from pipeline.sections.transform import Transform
 from pipeline.sources import kinds
@@ -33,7 +33,7 @@ _TIME = pa.timestamp("s", "UTC")
 
 
 def plan(
-    keys: Transform, wanted: Sequence[Column], catalog: Catalog
+    keys: Transform, wanted: Sequence[Column], catalog: ColumnCatalog
 ) -> tuple[list[Column], list[Column]]:
     """The columns that the function gets, and those of `wanted` that the files provide."""
     declared = keys.columns or {}
@@ -64,7 +64,7 @@ class Function:
     """The function as the text of its files, which is how it reaches a worker."""
 
     keys: Transform
-    code: Code
+    code: UserCode
 
     def bind(self) -> registry.Plugin:
         options = dict(self.keys.model_extra or {})
@@ -102,7 +102,7 @@ class Transformer:
         shapes = (c.shape or () for c in self.wanted.values() if c.kind == "image")
         return sum(math.prod(size or 1 for size in shape) for shape in shapes)
 
-    def apply(self, batch: Batch, tally: Tally) -> Batch | None:
+    def apply(self, batch: RowBatch, tally: Tally) -> RowBatch | None:
         """The rows that it keeps, if any, with the wanted columns."""
         given = {column.name: _as_given(batch.columns[column], column) for column in self.given}
         result = self._call(pa.record_batch({**given, ROW: batch.numbers}), tally)
@@ -118,7 +118,7 @@ class Transformer:
         kept[places] = True
         batch = batch.filter(kept)
         columns = {column: self._column(column, result, batch) for column in self.wanted}
-        return Batch(columns, batch.numbers)
+        return RowBatch(columns, batch.numbers)
 
     def _call(self, rows: pa.RecordBatch, tally: Tally) -> pa.Table:
         function, own = self.function.get(), Counter[Any]()
@@ -162,7 +162,7 @@ class Transformer:
             "transform can change and drop rows, but not add any."
         )
 
-    def _column(self, column: Column, result: pa.Table, batch: Batch) -> pa.Array:
+    def _column(self, column: Column, result: pa.Table, batch: RowBatch) -> pa.Array:
         """What the function returned for it, or else what the files hold."""
         source = next((given for given in self.given if given.name == column.name), None)
         original = batch.columns.get(column)

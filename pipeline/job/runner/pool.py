@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from pipeline.errors import InputError
-from pipeline.job.messages import Job, Key, Stage, Task
+from pipeline.job.messages import Job, JobStage, Key, Task
 from pipeline.job.runner.worker import Reply
 
 log = logging.getLogger("fedbeam")
@@ -65,7 +65,7 @@ class Pool:
         for process in self._processes:
             process.stop()
 
-    def adopt(self, stage: Stage, task: Task) -> Task:
+    def adopt(self, stage: JobStage, task: Task) -> Task:
         """`task`, changed to run on whichever process is free."""
         return functools.partial(_run, self._name, task)
 

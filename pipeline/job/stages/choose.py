@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.errors import InputError
 from pipeline.job import copies, ownership, spills, sums
 from pipeline.job.loads import Load, Matches
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.parts import Part
 from pipeline.job.stages.divide import MAX_SHARDS, Census, divide
 from pipeline.job.stages.mark import Marked
@@ -21,7 +21,7 @@ from pipeline.sections.client import ClientByColumn, ClientByFile, OwnClients
 from pipeline.sections.data_config import DataConfig
 
 
-def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[TaskMessage]:
     (census,) = (value for value in inbox if isinstance(value, Census))
     marked = [value for value in inbox if isinstance(value, Marked)]
     matched = [value for value in inbox if isinstance(value, Matched)]
@@ -47,11 +47,11 @@ def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[
     if not config.goes_by_client:
         yield from divide(job, census, loads, [lots for each in marked for lots in each.lots])
         return
-    yield Message(Stage.DIVIDE, census)
+    yield TaskMessage(JobStage.DIVIDE, census)
     size = sum(part.table.size for part in examples)
     groups = min(math.ceil(size / (job.shard_bytes // 2)), MAX_SHARDS)
     for number, load in enumerate(loads):
-        yield Message(Stage.SORT, Sorting(load, groups), (number,))
+        yield TaskMessage(JobStage.SORT, Sorting(load, groups), (number,))
 
 
 def _choose(config: DataConfig, census: Census, matched: list[Matched]) -> Splitting:
@@ -60,7 +60,7 @@ def _choose(config: DataConfig, census: Census, matched: list[Matched]) -> Split
     labels = [each.labels for each in matched if each.labels]
     if not labels:
         return Splitting(by=config.split.by or "example", known_clients=known)
-    spread = sum((own for own, _, _ in labels), ownership.Spread())
+    spread = sum((own for own, _, _ in labels), ownership.LabelSpread())
     classes = sums.add_up((spill.table() for _, spill, _ in labels), "class")
     share = spread.share(classes)
     is_called_for = config.split.holds_out and ownership.belongs_to_client(config, share)

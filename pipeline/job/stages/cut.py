@@ -4,7 +4,7 @@ import concurrent.futures
 import dataclasses
 from collections.abc import Iterator
 
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.prepared.manifest import SourceFile
 from pipeline.prepared.source_files import fingerprint, start_of
 from pipeline.sources.base import Input
@@ -27,7 +27,7 @@ class Fingerprint:
     starts: tuple[str, ...]
 
 
-def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[TaskMessage]:
     (origin,) = inbox
     input, scratch = origin.input, job.layout.scratch("cut", *key, "")
     dialect = None
@@ -35,6 +35,6 @@ def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[Message]:
         found = beside.map(fingerprint, input.paths)
         for number, piece in enumerate(job.table.cut(input, scratch)):
             dialect = job.table.dialect_of(piece)
-            yield Message(Stage.READ, (origin, piece), (input.rank, number))
+            yield TaskMessage(JobStage.READ, (origin, piece), (input.rank, number))
         files = [file.model_copy(update={"dialect": dialect}) for file in found]
-    yield Message(Stage.PLAN, Fingerprint(input, files, tuple(map(start_of, files))))
+    yield TaskMessage(JobStage.PLAN, Fingerprint(input, files, tuple(map(start_of, files))))

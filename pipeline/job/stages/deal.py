@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.job import draws, spills, sums
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.stages.divide import Census
 from pipeline.job.stages.scatter import Scattered
 from pipeline.partitions.base import Partition
@@ -41,7 +41,7 @@ class Dealt:
     warnings: list[str]
 
 
-def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[TaskMessage]:
     (census,) = (value for value in inbox if isinstance(value, Census))
     scattered = [value for value in inbox if isinstance(value, Scattered)]
     splitting = census.splitting.model_copy(update={"copies": sum(s.copies for s in scattered)})
@@ -62,9 +62,9 @@ def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[Message
             for shard, bucket in enumerate(np.unique(buckets).tolist()):
                 own = spill.add_table(starts.filter(buckets == bucket))
                 task = Gathering(shard, census.buckets[split], own, runs[split])
-                messages.append(Message(Stage.GATHER, task, (split, bucket)))
+                messages.append(TaskMessage(JobStage.GATHER, task, (split, bucket)))
     yield from messages
-    yield Message(Stage.FINISH, dealt)
+    yield TaskMessage(JobStage.FINISH, dealt)
 
 
 def _review_labels(job: Job, census: Census, scattered: list[Scattered]) -> Dealt:
@@ -103,7 +103,7 @@ def _partition(partition: Partition, seed: int, lines: list[pa.Table]) -> Iterat
         return sizes
 
     train_sizes, *held_out = map(class_sizes, lines)
-    rng = np.random.default_rng([seed, draws.Purpose.PARTITION])
+    rng = np.random.default_rng([seed, draws.DrawPurpose.PARTITION])
     train = partition.deal(train_sizes, rng)
     for runs in (train, *(partition.follow(train, train_sizes, sizes, rng) for sizes in held_out)):
         yield pa.table({"sizes": runs.sizes, "clients": runs.clients})

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pipeline.errors import InputError
 from pipeline.job import parts, splitting, sums
 from pipeline.job.loads import Load
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.spills import Spill
 from pipeline.job.stages.walk import Walked
 from pipeline.prepared import counters
@@ -59,7 +59,7 @@ class Scattering:
     buckets: list[int]
 
 
-def run(job: Job, key: Key, inbox: list[Census | Walked]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Census | Walked]) -> Iterator[TaskMessage]:
     (census,) = (value for value in inbox if isinstance(value, Census))
     walks = [value for value in inbox if isinstance(value, Walked)]
     counts = Counter(census.counters)
@@ -77,7 +77,7 @@ def run(job: Job, key: Key, inbox: list[Census | Walked]) -> Iterator[Message]:
     yield from divide(job, dataclasses.replace(census, counters=dict(counts)), loads, lots)
 
 
-def divide(job: Job, census: Census, loads: list[Load], lots: list[Spill]) -> Iterator[Message]:
+def divide(job: Job, census: Census, loads: list[Load], lots: list[Spill]) -> Iterator[TaskMessage]:
     """`lots` are those of `parts.count_lots`."""
     by, examples = census.splitting.by, [part for load in loads for part in load.parts]
     cuts, sizes = _split(job, census, loads, lots)
@@ -87,9 +87,9 @@ def divide(job: Job, census: Census, loads: list[Load], lots: list[Spill]) -> It
     record_bytes = sum(p.record_bytes for p in examples) / sum(p.examples for p in examples)
     shard_examples = min(max(job.shard_bytes / record_bytes, 1), _SHARD_EXAMPLES)
     buckets = [min(max(math.ceil(size / shard_examples), 1), MAX_SHARDS) for size in sizes]
-    yield Message(Stage.DEAL, dataclasses.replace(census, splitting=found, buckets=buckets))
+    yield TaskMessage(JobStage.DEAL, dataclasses.replace(census, splitting=found, buckets=buckets))
     for number, load in enumerate(loads):
-        yield Message(Stage.SCATTER, Scattering(load, by, cuts, buckets), (number,))
+        yield TaskMessage(JobStage.SCATTER, Scattering(load, by, cuts, buckets), (number,))
 
 
 def _split(

@@ -11,7 +11,7 @@ from pipeline.features.categorical import Categorical, lender_of, with_style
 from pipeline.features.sequence import Sequence
 from pipeline.features.windows import Windows
 from pipeline.job import example_weights, layout
-from pipeline.job.messages import Job, Key, Message
+from pipeline.job.messages import Job, Key, TaskMessage
 from pipeline.job.stages.deal import Dealt
 from pipeline.job.stages.gather import Shard, summarized
 from pipeline.job.stages.group import Grouped
@@ -30,7 +30,7 @@ class _Summaries:
         return (s.summaries[self.name].table() for s in self.shards if self.name in s.summaries)
 
 
-def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Message]:
+def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[TaskMessage]:
     (dealt,) = (value for value in inbox if isinstance(value, Dealt))
     shards = [value for value in inbox if isinstance(value, Shard)]
     groups = [value for value in inbox if isinstance(value, Grouped)]

@@ -14,7 +14,7 @@ from pipeline.features.date import Date
 from pipeline.features.numbers import Numeric
 from pipeline.features.sequence import Sequence
 from pipeline.job import client_ids, dictionaries, draws, encoding, layout, spills
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.spills import Spill, SpillWriter
 from pipeline.job.stages import scatter
 from pipeline.job.stages.deal import Gathering
@@ -45,7 +45,7 @@ class ClientFragment:
     index: Spill
 
 
-def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[TaskMessage]:
     task = inbox[-1]
     if not isinstance(task, Gathering):  # The barrier has failed the job.
         return
@@ -82,9 +82,9 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[Message]
             kept.clear()
             fragments = _by_group(spill, records, examples.field(CLIENT_ID), keys, task.groups)
     written = Shard(split, file, index, len(examples), missing, summaries, counts)
-    yield Message(Stage.FINISH, written)
+    yield TaskMessage(JobStage.FINISH, written)
     for group, fragment in fragments.items():
-        yield Message(Stage.GROUP, fragment, (key[0], group))
+        yield TaskMessage(JobStage.GROUP, fragment, (key[0], group))
 
 
 def summarized(config: DataConfig) -> dict[str, Feature]:

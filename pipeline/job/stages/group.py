@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.job import encoding, layout
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.stages.gather import ClientFragment, client_index, client_order
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import SPLITS, ClientGroup
@@ -24,7 +24,7 @@ class Grouped:
     group: ClientGroup
 
 
-def run(job: Job, key: Key, fragments: list[ClientFragment]) -> Iterator[Message]:
+def run(job: Job, key: Key, fragments: list[ClientFragment]) -> Iterator[TaskMessage]:
     split, number = SPLITS[key[0]], key[1]
     tables = [fragment.index.table() for fragment in fragments]
     owners = np.repeat(np.arange(len(tables)), list(map(len, tables)))
@@ -47,4 +47,4 @@ def run(job: Job, key: Key, fragments: list[ClientFragment]) -> Iterator[Message
     clients = client_index(stretches.take(order))
     job.layout.write(index, indexes.to_bytes(clients))
     group = ClientGroup(file=file, index=index, clients=len(clients))
-    yield Message(Stage.FINISH, Grouped(split, number, group))
+    yield TaskMessage(JobStage.FINISH, Grouped(split, number, group))

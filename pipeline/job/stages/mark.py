@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.job import client_ids, copies, fingerprints, ownership, parts, spills
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.spills import Spill
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import CLIENT_ID, SPLITS
@@ -50,7 +50,7 @@ class Tallies:
     labels: Spill | None
 
 
-def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[TaskMessage]:
     (task,) = inbox
     config, rows = job.config, parts.read(task.parts)
     examples, splits = rows["example"].chunk(0), rows["split"].to_numpy()
@@ -88,8 +88,8 @@ def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[Message]:
         own = pa.table({"owner": owners.astype(np.int32), "content": marks["content"]})
         marked = Marked(task.parts, spill.add_table(own), lots)
     for group, each in enumerate(scattered):
-        yield Message(Stage.MATCH, Tallies(*each), (group,))
-    yield Message(Stage.CHOOSE, marked)
+        yield TaskMessage(JobStage.MATCH, Tallies(*each), (group,))
+    yield TaskMessage(JobStage.CHOOSE, marked)
 
 
 def _contents(job: Job, rows: pa.Table, keys: np.ndarray) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.job import copies, ownership, spills, sums
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.spills import Spill
 from pipeline.job.stages.mark import Tallies
 from pipeline.sections.client import OwnClients
@@ -31,10 +31,10 @@ class Matched:
     between_splits: copies.Overlap
     between_files: copies.Overlap
     known: int
-    labels: tuple[ownership.Spread, Spill, Spill] | None
+    labels: tuple[ownership.LabelSpread, Spill, Spill] | None
 
 
-def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[TaskMessage]:
     contents = [each.contents.table() for each in inbox]
     loads = np.repeat(np.arange(len(inbox)), list(map(len, contents)))
     entries = pa.concat_tables(contents).append_column("load", [loads])
@@ -72,4 +72,4 @@ def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[Message]:
             int((stays & (carved > 0) & (test > 0)).sum()),
             labels,
         )
-    yield Message(Stage.CHOOSE, matched)
+    yield TaskMessage(JobStage.CHOOSE, matched)

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from pipeline.errors import InputError
 from pipeline.job import layout, parts
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.rows.batch import Tally
 from pipeline.job.stages.cut import Fingerprint
 from pipeline.job.stages.divide import MAX_SHARDS, Census
 from pipeline.job.stages.mark import Marking
-from pipeline.job.stages.read import Piece
+from pipeline.job.stages.read import PieceReport
 from pipeline.prepared import counters, source_files
 from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
@@ -30,9 +30,9 @@ _MATCH_BYTES = 128
 _FEWEST_TWICE, _FEWEST_TWICE_AS_CLIENTS = 5, 20
 
 
-def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Fingerprint | PieceReport]) -> Iterator[TaskMessage]:
     fingerprints = [value for value in inbox if isinstance(value, Fingerprint)]
-    pieces = [value for value in inbox if isinstance(value, Piece)]
+    pieces = [value for value in inbox if isinstance(value, PieceReport)]
     warnings = _keep_rejected(job, pieces)
     rows: Counter[int] = Counter()
     tally = Tally()
@@ -62,11 +62,11 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | Piece]) -> Iterator[Messag
         linked_sha256=_keep_linked(job, pieces),
         warnings=warnings,
     )
-    yield Message(Stage.CHOOSE, census)
+    yield TaskMessage(JobStage.CHOOSE, census)
     size = _MATCH_BYTES * sum(part.examples for part in numbered)
     groups, origin = min(math.ceil(size / job.shard_bytes), MAX_SHARDS), _origin(job, numbered[0])
     for number, batch in enumerate(parts.batches(numbered, job.shard_bytes // 2)):
-        yield Message(Stage.MARK, Marking(batch, groups, origin), (number,))
+        yield TaskMessage(JobStage.MARK, Marking(batch, groups, origin), (number,))
 
 
 def _origin(job: Job, first: parts.Part) -> float:
@@ -99,7 +99,7 @@ def _refuse_twice(job: Job, fingerprints: list[Fingerprint], rows: Counter[int])
             )
 
 
-def _keep_rejected(job: Job, pieces: list[Piece]) -> list[str]:
+def _keep_rejected(job: Job, pieces: list[PieceReport]) -> list[str]:
     """Writes the rejected rows, and returns a warning of them unless they are too many."""
     firsts = [(piece.input, piece.first_rejected) for piece in pieces if piece.first_rejected]
     if not firsts:
@@ -121,7 +121,7 @@ def _keep_rejected(job: Job, pieces: list[Piece]) -> list[str]:
     return [f"{found}. {example} All are in {layout.REJECTED}."]
 
 
-def _keep_linked(job: Job, pieces: list[Piece]) -> str | None:
+def _keep_linked(job: Job, pieces: list[PieceReport]) -> str | None:
     """Lists the files that cells name, and returns their checksum."""
     lists = [piece.linked for piece in pieces if piece.linked]
     joined = [file for side in job.steps.sides for file in side.contents.get().linked]
@@ -133,7 +133,7 @@ def _keep_linked(job: Job, pieces: list[Piece]) -> str | None:
         return source_files.write_linked(file, itertools.chain(own, joined), table)
 
 
-def _empty_train(pieces: list[Piece]) -> InputError:
+def _empty_train(pieces: list[PieceReport]) -> InputError:
     lost: Counter[str] = Counter()
     for piece in pieces:
         if piece.input.split in (None, "train"):
@@ -149,7 +149,7 @@ def _empty_train(pieces: list[Piece]) -> InputError:
     )
 
 
-def _common_types(pieces: list[Piece]) -> dict[str, pa.DataType]:
+def _common_types(pieces: list[PieceReport]) -> dict[str, pa.DataType]:
     first = pieces[0]
     for piece in pieces:
         for name, found in piece.types.items():

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.job import dictionaries, example_weights, parts, spills
-from pipeline.job.messages import Count, Job, Key, Message, Stage
-from pipeline.job.rows.batch import Batch, Tally
+from pipeline.job.messages import Count, Job, JobStage, Key, TaskMessage
+from pipeline.job.rows.batch import RowBatch, Tally
 from pipeline.job.spills import Spill
 from pipeline.job.stages.cut import Origin
 from pipeline.prepared import counters
@@ -23,7 +23,7 @@ from pipeline.sources.linked import noting
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class PieceReport:
     """What became of a piece's rows.
 
     Attributes:
@@ -45,7 +45,7 @@ class Piece:
     linked: Spill | None
 
 
-def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message | Count]:
+def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[TaskMessage | Count]:
     ((origin, description),) = inbox
     config, input = job.config, origin.input
     tally = Tally(Counter(dict.fromkeys(_counter_names(config), 0)))
@@ -63,9 +63,11 @@ def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[Message
         rejections = spill.add(_json_lines(input, rejected))
         links = spill.add(json.dumps(linked).encode()) if linked else None
     first = rejected[0] if rejected else None
-    yield Message(
-        Stage.PLAN,
-        Piece(input, rows.count, written, tally, len(rejected), first, types, rejections, links),
+    yield TaskMessage(
+        JobStage.PLAN,
+        PieceReport(
+            input, rows.count, written, tally, len(rejected), first, types, rejections, links
+        ),
     )
     yield Count("rows_read", rows.count)
     yield Count("examples", sum(part.examples for part in written))
@@ -88,7 +90,7 @@ def _counter_names(config: DataConfig) -> list[str]:
     ]
 
 
-def _passes(job: Job, batch: Batch, origin: Origin, tally: Tally) -> np.ndarray:
+def _passes(job: Job, batch: RowBatch, origin: Origin, tally: Tally) -> np.ndarray:
     config, conditions = job.config, []
     if job.steps.exclusions:
         stay = job.steps.exclusions.passes(_clients(config, batch, origin))
@@ -114,12 +116,12 @@ def _client_column(config: DataConfig) -> Column | None:
     return config.client.source_column if isinstance(config.client, ClientByColumn) else None
 
 
-def _clients(config: DataConfig, batch: Batch, origin: Origin) -> pa.Array:
+def _clients(config: DataConfig, batch: RowBatch, origin: Origin) -> pa.Array:
     column = _client_column(config)
     return batch.columns[column] if column else pa.repeat(origin.client, len(batch))
 
 
-def _table(config: DataConfig, batch: Batch, origin: Origin) -> pa.Table:
+def _table(config: DataConfig, batch: RowBatch, origin: Origin) -> pa.Table:
     label, columns = config.label, batch.columns
     fields = {n: config.features[n].store(columns[c]) for n, c in config.feature_columns().items()}
     for name, feature in () if config.goes_by_client else config.features.items():

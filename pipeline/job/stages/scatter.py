@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.job import draws, parts, spills
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.stages.divide import Scattering
 from pipeline.partitions.base import Partition
 from pipeline.prepared import indexes
@@ -35,7 +35,7 @@ class Scattered:
     copies: int
 
 
-def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[TaskMessage]:
     (task,) = inbox
     config = job.config
     rows = _place(config, task)
@@ -47,12 +47,14 @@ def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[Message]:
     with spills.writing(job.layout.scratch("scatter", *key)) as spill:
         for start, end in itertools.pairwise([*starts, len(rows)]):
             fragment = spill.add_table(by_target[start:end])
-            messages.append(Message(Stage.GATHER, fragment, divmod(int(targets[start]), 2**32)))
+            messages.append(
+                TaskMessage(JobStage.GATHER, fragment, divmod(int(targets[start]), 2**32))
+            )
         counts = spill.add_table(_count_classes(config, rows))
     is_drawn = task.by == "example" and config.split.holds_out
     copies = int(rows["is_copy"].to_numpy().sum()) if is_drawn else 0
     yield from messages
-    yield Message(Stage.DEAL, Scattered(_tally(config, rows), counts, copies))
+    yield TaskMessage(JobStage.DEAL, Scattered(_tally(config, rows), counts, copies))
 
 
 def classes(config: DataConfig, examples: pa.StructArray) -> pa.Array:
@@ -66,7 +68,7 @@ def _place(config: DataConfig, task: Scattering) -> pa.Table:
     rows = task.load.rows(config)
     given, ranks, numbers = (rows[name].to_numpy() for name in ("split", "rank", "number"))
     splits = np.where(given, given, task.cuts.splits(parts.lots(task.by, config.seed, rows)))
-    order = draws.for_rows(config.seed, draws.Purpose.ORDER, ranks, numbers)
+    order = draws.for_rows(config.seed, draws.DrawPurpose.ORDER, ranks, numbers)
     buckets = np.choose(splits, [indexes.group_of(order, count) for count in task.buckets])
     return parts.with_columns(rows, {"order": order, "split": splits, "bucket": buckets})
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pipeline.job import parts, spills
 from pipeline.job.by_client import runs
 from pipeline.job.loads import Load
-from pipeline.job.messages import Job, Key, Message, Stage
+from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import CLIENT_ID
 
@@ -23,7 +23,7 @@ class Sorting:
     groups: int
 
 
-def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[Message]:
+def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[TaskMessage]:
     (task,) = inbox
     rows = _with_order(task.load.rows(job.config))
     order = runs.order(rows)
@@ -36,7 +36,7 @@ def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[Message]:
             for members in np.split(order, firsts[1:])
         ]
     for group, each in zip(groups.tolist(), written, strict=True):
-        yield Message(Stage.WALK, each, (group,))
+        yield TaskMessage(JobStage.WALK, each, (group,))
 
 
 def _with_order(rows: pa.Table) -> pa.Table:

@@ -13,7 +13,7 @@ from pipeline.job.by_client import runs
 from pipeline.job.by_client.history import Memory
 from pipeline.job.by_client.last_rows import Countdown
 from pipeline.job.by_client.limits import Limits
-from pipeline.job.messages import Count, Job, Key, Message, Stage
+from pipeline.job.messages import Count, Job, JobStage, Key, TaskMessage
 from pipeline.prepared import counters
 from pipeline.prepared.manifest import SPLITS
 from pipeline.sections.client import OwnClients
@@ -32,7 +32,7 @@ class Walked:
     counters: Counter[str]
 
 
-def run(job: Job, key: Key, inbox: list[runs.Run]) -> Iterator[Message | Count]:
+def run(job: Job, key: Key, inbox: list[runs.SortedRun]) -> Iterator[TaskMessage | Count]:
     config, most_bytes = job.config, job.shard_bytes // 2
     limits = None
     if isinstance(config.client, OwnClients) and config.client.is_limited:
@@ -73,7 +73,7 @@ def run(job: Job, key: Key, inbox: list[runs.Run]) -> Iterator[Message | Count]:
                     written.append(parts.write(spill, members, SPLITS[split]))
                     lots += parts.count_lots(spill, config, members)
     counts = limits.counts if limits else Counter()
-    yield Message(Stage.DIVIDE, Walked(written, lots, counts))
+    yield TaskMessage(JobStage.DIVIDE, Walked(written, lots, counts))
     yield from (Count(f"filtered/{name}", n) for name, n in counters.dropped(counts).items())
 
 

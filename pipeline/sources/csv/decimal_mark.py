@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.sources import values
 from pipeline.sources.base import Column
 from pipeline.sources.csv.records import Records
-from pipeline.sources.csv.rows import Cells, Piece
+from pipeline.sources.csv.rows import Cells, CsvPiece
 from pipeline.sources.spans import Span
 
 _COMMA = re.compile(rb",\d")
@@ -27,7 +27,7 @@ def may_matter(records: Records) -> bool:
 
 
 def settle(
-    piece: Piece,
+    piece: CsvPiece,
     spans: Sequence[Span],
     columns: Sequence[Column],
     trained: values.DecimalMark | None,
@@ -64,7 +64,7 @@ class DecimalEvidence:
     either_way: int = 0
     examples: dict[str, tuple[int, str]] = dataclasses.field(default_factory=dict)
 
-    def add(self, piece: Piece, data: bytes) -> None:
+    def add(self, piece: CsvPiece, data: bytes) -> None:
         cells = Cells(piece, data, self.columns)
         for column in cells.by_name.values():
             points, commas, either_way = values.decimal_evidence(column)

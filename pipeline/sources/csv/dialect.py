@@ -12,7 +12,7 @@ import numpy as np
 from pipeline.errors import InputError
 from pipeline.sources.base import MAX_COLUMNS, MAX_ROW_BYTES, NoRows
 from pipeline.sources.csv.keys import CsvKeys
-from pipeline.sources.csv.records import NO_DELIMITER, WHITESPACE, Dialect, Records
+from pipeline.sources.csv.records import NO_DELIMITER, WHITESPACE, CsvDialect, Records
 from pipeline.sources.names import loose
 
 #: How much of a file its layout is judged by, at most.
@@ -48,7 +48,7 @@ class Row:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sample:
+class RecordSample:
     """The first records that are not blank, as one dialect splits them.
 
     Attributes:
@@ -58,7 +58,7 @@ class Sample:
         skipped: The last of the lines that `skip_lines` skips.
     """
 
-    dialect: Dialect
+    dialect: CsvDialect
     rows: list[Row]
     above: Sequence[str] = ()
     start: int = 0
@@ -83,7 +83,7 @@ def usual_width(rows: Sequence[Row]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Sample:
+def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> RecordSample:
     """Splits `head`, the start of a file, by the delimiter that brings out the needed names."""
     start, line, skipped = 0, 1, b""
     while line <= keys.skip_lines and start < len(head) and (match := _LINE.match(head, start)):
@@ -104,10 +104,12 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
     top = head[start : start + _SAMPLE_BYTES] or head[first:start]
     present = [delimiter for delimiter in _DELIMITERS if delimiter.encode() in top]
     samples = [
-        _sample(path, head, first, first_line, Dialect(each, keys.quote_mark, not keys._as_typed))
+        _sample(
+            path, head, first, first_line, CsvDialect(each, keys.quote_mark, not keys._as_typed)
+        )
         for each in ([stated] if stated else [NO_DELIMITER, *present])
     ]
-    if not stated and len(keys.columns or "") != 1 and not any(map(Sample.is_even, samples)):
+    if not stated and len(keys.columns or "") != 1 and not any(map(RecordSample.is_even, samples)):
         aligned = dataclasses.replace(samples[0].dialect, delimiter=WHITESPACE)
         with contextlib.suppress(InputError):  # A long text has too many words.
             samples += filter(_holds_numbers, [_sample(path, head, first, first_line, aligned)])
@@ -119,10 +121,12 @@ def detect(path: str, head: bytes, keys: CsvKeys, needed: Sequence[str]) -> Samp
     else:
         best = max(samples, key=lambda sample: _header_score(sample, needed))
     comment = best.rows[0] if last and best.rows[0].line < line else None
-    return Sample(best.dialect, best.rows[bool(comment) :], above, start, line, comment, skipped)
+    return RecordSample(
+        best.dialect, best.rows[bool(comment) :], above, start, line, comment, skipped
+    )
 
 
-def _holds_numbers(sample: Sample) -> bool:
+def _holds_numbers(sample: RecordSample) -> bool:
     """Spaces part words too, so they are a delimiter only between numbers or quoted fields."""
     rows = sample.rows[-_FEWEST_RECORDS:]
     words = sum(not NUMBER.fullmatch(cell) for row in rows[1:] for cell in row.cells)
@@ -137,7 +141,7 @@ def too_long(path: str, line: int) -> InputError:
     )
 
 
-def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> Sample:
+def _sample(path: str, head: bytes, start: int, line: int, dialect: CsvDialect) -> RecordSample:
     size = 1 << 15
     while True:
         whole = start + size >= len(head)
@@ -168,10 +172,10 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: Dialect) -> 
             cells = cells[1:] if dialect.delimiter == WHITESPACE and text[:2] == "# " else cells
             span = (*bounds[index : index + 2].tolist(), *lines[index : index + 2].tolist())
             rows.append(Row(cells, text, *span))
-    return Sample(dialect, rows)
+    return RecordSample(dialect, rows)
 
 
-def _header_score(sample: Sample, needed: Sequence[str]) -> tuple[int, bool, float, int]:
+def _header_score(sample: RecordSample, needed: Sequence[str]) -> tuple[int, bool, float, int]:
     """Names found count first, then how evenly the delimiter splits the rows, then how early.
 
     Decimal commas split the rows of `a;b` evenly too, but leave its header over as a title.
@@ -183,20 +187,20 @@ def _header_score(sample: Sample, needed: Sequence[str]) -> tuple[int, bool, flo
     plain = [index for index in best if not sample.rows[index].text.startswith("#")]
     for index in {*best[:_FEWEST_RECORDS], *plain[:_FEWEST_RECORDS]}:
         width = sample.rows[index].used
-        share = Sample(sample.dialect, sample.rows[index:]).share_of_width(width)
+        share = RecordSample(sample.dialect, sample.rows[index:]).share_of_width(width)
         is_top = index == 0 and not sample.rows[0].text.startswith("#")
         splits = len(sample.rows[index].cells) > 1 and (is_top or share > 0.5)
         scores.append((found[index], splits, share, -index))
     return max(scores)
 
 
-def _by_width(path: str, samples: list[Sample], width: int) -> Sample:
+def _by_width(path: str, samples: list[RecordSample], width: int) -> RecordSample:
     """The sample whose rows have as many fields as `columns` has names."""
 
-    def fit(sample: Sample) -> tuple[float, bool]:
+    def fit(sample: RecordSample) -> tuple[float, bool]:
         return sample.share_of_width(width), usual_width(sample.rows) > 1
 
-    def evenness(sample: Sample) -> tuple[bool, float]:
+    def evenness(sample: RecordSample) -> tuple[bool, float]:
         usual = usual_width(sample.rows)
         return usual > 1, sample.share_of_width(usual)
 
@@ -205,7 +209,7 @@ def _by_width(path: str, samples: list[Sample], width: int) -> Sample:
     # Any file splits into one column, so that fit proves nothing.
     unsplit = best.dialect.delimiter == NO_DELIMITER and evenness(even) == (True, 1.0)
     split = [row for row in best.rows if len(row.cells) > 1 or width == 1]
-    if unsplit or not split or Sample(best.dialect, split).share_of_width(width) < 0.25:
+    if unsplit or not split or RecordSample(best.dialect, split).share_of_width(width) < 0.25:
         usual = usual_width(even.rows)
         row = next(row for row in even.rows if len(row.cells) == usual)
         raise InputError(

@@ -11,9 +11,9 @@ import numpy as np
 from pipeline.errors import InputError
 from pipeline.sources.base import Column, NoRows
 from pipeline.sources.csv import dialect
-from pipeline.sources.csv.dialect import NUMBER, Row, Sample, usual_width
+from pipeline.sources.csv.dialect import NUMBER, RecordSample, Row, usual_width
 from pipeline.sources.csv.keys import CsvKeys
-from pipeline.sources.csv.records import Dialect, Records
+from pipeline.sources.csv.records import CsvDialect, Records
 from pipeline.sources.files import partitions
 from pipeline.sources.names import locate, loose
 from pipeline.sources.values import MARKERS, NOT_AVAILABLE
@@ -30,7 +30,7 @@ _BARE_WORD = re.compile(r"(?<![\w.])(?!(?:NA|NaN|Inf|TRUE|FALSE)\b)[^\W\d]")
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     """How a file's table is laid out.
 
     Attributes:
@@ -47,7 +47,7 @@ class Layout:
         line: The line on which the data starts.
     """
 
-    dialect: Dialect
+    dialect: CsvDialect
     names: tuple[str, ...]
     width: int
     least: int
@@ -61,7 +61,7 @@ class Layout:
     line: int
 
 
-def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]) -> Layout:
+def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]) -> CsvLayout:
     """Reads the layout from `head`, the start of the file, and checks that it has `columns`."""
     folders, is_new = partitions(path), keys._trained is not None
     own = [column for column in columns if loose(column.name) not in map(loose, folders)]
@@ -100,7 +100,7 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
     if keys._trained:  # No other row may decide how one to predict on is read.
         shown = header is not None and _quotes_all_text([rows[header]])
         bare_na = shown if keys._trained.bare_na is None else keys._trained.bare_na
-    return Layout(
+    return CsvLayout(
         dataclasses.replace(sample.dialect, bare_na=None if keys._as_typed else bare_na),
         tuple(names),
         _data_width(path, data, names) if data else len(names),
@@ -116,7 +116,7 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
     )
 
 
-def has_header(layout: Layout, named: Collection[str] = ()) -> bool:
+def has_header(layout: CsvLayout, named: Collection[str] = ()) -> bool:
     """Whether what was taken for the header differs from the rows. The user has `named` some."""
     top = list(layout.names)
     return _differs(
@@ -144,7 +144,7 @@ def _differs(top: Sequence[str], rows: Sequence[Sequence[str]], named: Collectio
     return evidence >= 0
 
 
-def _with_commented_header(sample: Sample, names: Sequence[str]) -> list[Row]:
+def _with_commented_header(sample: RecordSample, names: Sequence[str]) -> list[Row]:
     """The rows, after the last comment if that names their columns and the first row does not."""
     comment, rows = sample.comment, sample.rows
     if not comment or not rows:
@@ -158,7 +158,7 @@ def _with_commented_header(sample: Sample, names: Sequence[str]) -> list[Row]:
     return [comment, *rows] if fits and is_data else rows
 
 
-def _replaced_header(sample: Sample, keys: CsvKeys) -> tuple[str, ...] | None:
+def _replaced_header(sample: RecordSample, keys: CsvKeys) -> tuple[str, ...] | None:
     records = Records(sample.skipped, sample.dialect)
     for cells in records.cells(np.arange(len(records))) if keys.columns else ():
         if len(cells) == len(keys.columns or ()) and not any(map(NUMBER.fullmatch, cells)):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.sources.csv.header import Layout, check_order, is_header
+from pipeline.sources.csv.header import CsvLayout, check_order, is_header
 from pipeline.sources.csv.records import Records, literal
 from pipeline.sources.names import loose
 
@@ -17,7 +17,7 @@ _WORDS_SOUGHT = 30
 
 
 def find(
-    records: Records, layout: Layout, path: str, lines: np.ndarray
+    records: Records, layout: CsvLayout, path: str, lines: np.ndarray
 ) -> tuple[np.ndarray, dict[int, str]]:
     """Which records repeat the heading, and why each that only resembles it is no row."""
     repeats = np.zeros(len(records), bool)
@@ -71,7 +71,7 @@ def _has(texts: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(texts, pattern, ignore_case=True))
 
 
-def _like_titles(texts: pa.Array, layout: Layout) -> np.ndarray:
+def _like_titles(texts: pa.Array, layout: CsvLayout) -> np.ndarray:
     """Which texts start with a title's first word and fill one cell, as `Sales in May,,` does."""
     firsts = [match[1] for title in layout.titles if (match := re.match(r"\W*(\w{3,})", title))]
     if not firsts:

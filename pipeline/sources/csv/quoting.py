@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from pipeline.errors import InputError
-from pipeline.sources.csv.header import Layout
+from pipeline.sources.csv.header import CsvLayout
 from pipeline.sources.csv.records import MAX_ROW_BYTES, Records
 from pipeline.sources.spans import shown
 
@@ -22,7 +22,7 @@ class QuotingEvidence:
     """
 
     path: str
-    layout: Layout
+    layout: CsvLayout
     quoted: int = 0
     hides_delimiter: bool = False
     multiline: int = 0

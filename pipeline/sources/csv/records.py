@@ -23,7 +23,7 @@ WHITESPACE = "whitespace"
 
 
 @dataclasses.dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
     """How fields are written.
 
     Attributes:
@@ -52,7 +52,7 @@ class Records:
         lines: For each bound, how many lines lie before it.
     """
 
-    def __init__(self, data: bytes, dialect: Dialect, *, final: bool = True) -> None:
+    def __init__(self, data: bytes, dialect: CsvDialect, *, final: bool = True) -> None:
         """Unless the block is `final`, leaves out the records that what follows could change."""
         self.dialect = dialect
         if not final:  # A CR at the very end may be half of a CRLF.

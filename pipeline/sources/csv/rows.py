@@ -12,7 +12,7 @@ from pipeline.sources import kinds, values
 from pipeline.sources.base import Column, Rows
 from pipeline.sources.cells import RowBuilder
 from pipeline.sources.csv import headings, workbook
-from pipeline.sources.csv.header import Layout
+from pipeline.sources.csv.header import CsvLayout
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.records import Records, literal
 from pipeline.sources.encoding import NOT_TEXT
@@ -24,7 +24,7 @@ NULL = "\\N"
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class CsvPiece:
     """A span, and how its file is read.
 
     Attributes:
@@ -33,7 +33,7 @@ class Piece:
     """
 
     span: Span
-    layout: Layout
+    layout: CsvLayout
     decimal: values.DecimalMark | None = None
     last_line: int = 0
     totals: bool = False
@@ -49,7 +49,7 @@ class Cells:
         by_name: The cells of the kept records.
     """
 
-    def __init__(self, piece: Piece, data: bytes, columns: Sequence[Column]) -> None:
+    def __init__(self, piece: CsvPiece, data: bytes, columns: Sequence[Column]) -> None:
         layout = piece.layout
         self.records = records = Records(data, layout.dialect)
         self.lines = records.lines + piece.span.line
@@ -91,13 +91,13 @@ class Cells:
             by_place[place] = pa.repeat(pa.scalar(value, pa.string()), len(self.kept))
         self.by_name = {name: by_place[place] for name, place in places.items()}
 
-    def _gaps(self, piece: Piece) -> np.ndarray:
+    def _gaps(self, piece: CsvPiece) -> np.ndarray:
         """The lines that hold no field. In a single column, only those at the end are such."""
         gaps = _mask(pc.match_substring_regex(self.records.texts, r"^[ \r\n\x1a]*$"))
         return gaps & (self.lines[:-1] > piece.last_line) if piece.layout.width == 1 else gaps
 
 
-def read_rows(piece: Piece, columns: Sequence[Column], keys: CsvKeys) -> Rows:
+def read_rows(piece: CsvPiece, columns: Sequence[Column], keys: CsvKeys) -> Rows:
     cells = Cells(piece, piece.span.load(), columns)
     has_null = not keys._as_typed and b"\\" in cells.records.data
     spelling = kinds.Spelling(
@@ -124,7 +124,7 @@ def _fields(records: Records, kept: np.ndarray, place: int) -> pa.Array:
     return cells if has_it.all() else cells.take(pa.array(np.cumsum(has_it) - 1, mask=~has_it))
 
 
-def _fits(records: Records, layout: Layout) -> np.ndarray:
+def _fits(records: Records, layout: CsvLayout) -> np.ndarray:
     """Which records have the table's columns, give or take the empty ones at its end."""
     named = max(place for place, name in enumerate(layout.names, 1) if name)
     widths, header = records.widths, len(layout.names)

@@ -13,12 +13,12 @@ from pipeline.prepared import manifest
 from pipeline.sources import base
 from pipeline.sources.base import MAX_ROW_BYTES, Column, Input, Rows
 from pipeline.sources.csv import decimal_mark, dialect, header, workbook
-from pipeline.sources.csv.header import Layout, find_layout
+from pipeline.sources.csv.header import CsvLayout, find_layout
 from pipeline.sources.csv.keys import CsvKeys
 from pipeline.sources.csv.quoting import QuotingEvidence, check_unclosed
 from pipeline.sources.csv.records import NO_DELIMITER, Records
-from pipeline.sources.csv.rows import Piece, read_rows
-from pipeline.sources.encoding import Text, open_text
+from pipeline.sources.csv.rows import CsvPiece, read_rows
+from pipeline.sources.encoding import DecodedText, open_text
 from pipeline.sources.spans import Span
 
 _MARKUP = {
@@ -42,11 +42,11 @@ class CsvSource(CsvKeys):
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         self.layout(input, columns)
 
-    def layout(self, input: Input, columns: Sequence[Column]) -> Layout:
+    def layout(self, input: Input, columns: Sequence[Column]) -> CsvLayout:
         with self._open(input.paths[0]) as (text, keys):
             return find_layout(text.path, text.peek(dialect.HEAD_BYTES), keys, columns)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[CsvPiece]:
         """Yields nothing until the end of the file, whose last row can settle how all are read."""
         with self._open(input.paths[0]) as (text, keys):
             evidence = _Evidence(text, keys, columns)
@@ -57,14 +57,14 @@ class CsvSource(CsvKeys):
 
     def cut_start(
         self, input: Input, columns: Sequence[Column], scratch: str, size: int
-    ) -> Iterator[Piece]:
+    ) -> Iterator[CsvPiece]:
         with self._open(input.paths[0]) as (text, keys):
             evidence, settled = _Evidence(text, keys, columns), None
             for span in evidence.spans(text, scratch, size):
                 settled = settled or evidence.settle([span])
                 yield dataclasses.replace(settled, span=span)
 
-    def dialect_of(self, piece: Piece) -> manifest.Dialect:
+    def dialect_of(self, piece: CsvPiece) -> manifest.Dialect:
         written = piece.layout.dialect
         return manifest.Dialect(
             delimiter=written.delimiter,
@@ -74,16 +74,19 @@ class CsvSource(CsvKeys):
             header=piece.layout.replaced,
         )
 
-    def read(self, piece: Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: CsvPiece, columns: Sequence[Column]) -> Rows:
         return read_rows(piece, columns, self)
 
     @contextlib.contextmanager
-    def _open(self, path: str) -> Iterator[tuple[Text, Self]]:
+    def _open(self, path: str) -> Iterator[tuple[DecodedText, Self]]:
         """The file's text, and the keys with what the file states of itself."""
         if workbook.is_workbook(path):
             content = io.BytesIO(workbook.as_csv(path, self.sheet))
             stated = {"delimiter": ",", "quote": '"', "decimal": "."}
-            yield Text(path, content, "utf-8", in_place=False), self.model_copy(update=stated)
+            yield (
+                DecodedText(path, content, "utf-8", in_place=False),
+                self.model_copy(update=stated),
+            )
             return
         with open_text(path, self.encoding, "delimited text", _MARKUP) as text:
             keys = self
@@ -98,7 +101,7 @@ class CsvSource(CsvKeys):
 class _Evidence:
     """What a file's records show of how it is written, gathered while it is cut."""
 
-    def __init__(self, text: Text, keys: CsvKeys, columns: Sequence[Column]) -> None:
+    def __init__(self, text: DecodedText, keys: CsvKeys, columns: Sequence[Column]) -> None:
         self._keys = keys
         layout = find_layout(text.path, text.peek(dialect.HEAD_BYTES), keys, columns)
         self._layout = dataclasses.replace(layout, first=[])  # It travels with every piece.
@@ -110,7 +113,7 @@ class _Evidence:
         is_alike = layout.dialect.delimiter in (trained.delimiter, NO_DELIMITER)
         self._trained = trained if is_alike or not trained.delimiter else manifest.Dialect()
 
-    def spans(self, text: Text, scratch: str, size: int) -> Iterator[Span]:
+    def spans(self, text: DecodedText, scratch: str, size: int) -> Iterator[Span]:
         text.read(self._layout.start)
         line = self._layout.line
         while records := _peek(text, self._layout, size, line):
@@ -125,7 +128,7 @@ class _Evidence:
             yield Span.take(text, len(records.data), line, scratch)
             line += int(records.lines[-1])
 
-    def settle(self, spans: Sequence[Span]) -> Piece:
+    def settle(self, spans: Sequence[Span]) -> CsvPiece:
         """The first piece, read as all of the file's must be."""
         layout, trained = self._layout, self._trained
         if not self._keys.quote:
@@ -133,7 +136,7 @@ class _Evidence:
                 layout.dialect, quote=self._quoting.verdict(trained.quote)
             )
             layout = dataclasses.replace(layout, dialect=written)
-        piece = Piece(spans[0], layout, self._keys.decimal)
+        piece = CsvPiece(spans[0], layout, self._keys.decimal)
         if spans[-1].is_last:
             piece = dataclasses.replace(piece, last_line=self._last_line, totals=self._has_totals)
         if piece.decimal:
@@ -143,7 +146,7 @@ class _Evidence:
         return dataclasses.replace(piece, decimal=mark)
 
 
-def _peek(text: Text, layout: Layout, size: int, line: int) -> Records | None:
+def _peek(text: DecodedText, layout: CsvLayout, size: int, line: int) -> Records | None:
     """The next whole records: about `size` bytes, and at least one."""
     while data := text.peek(size):
         records = Records(data, layout.dialect, final=len(data) < size)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 import pydantic
 
 from pipeline import schema
-from pipeline.sources.encoding import Encoding, Text, open_text
+from pipeline.sources.encoding import DecodedText, Encoding, open_text
 from pipeline.sources.files import FileSource
 from pipeline.sources.kinds import Spelling, typed_spelling
 
@@ -24,7 +24,7 @@ class JsonKeys(FileSource):
     missing: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
     optional: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
 
-    def _open(self, path: str) -> AbstractContextManager[Text]:
+    def _open(self, path: str) -> AbstractContextManager[DecodedText]:
         return open_text(path, self.encoding, "JSON")
 
     def _spelling(self, path: str) -> Spelling:

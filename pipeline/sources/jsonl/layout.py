@@ -21,7 +21,7 @@ _BETWEEN_OBJECTS = re.compile(rb"(?:[\s,\[\]\x1a]|\xef\xbb\xbf)*+")
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class JsonLayout:
     """Objects are told apart by line where possible, as a broken one then spoils no other."""
 
     by_line: bool

@@ -9,12 +9,12 @@ from pipeline.errors import InputError
 from pipeline.sources import base, spans
 from pipeline.sources.base import Column, Input, NoRows, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Text
+from pipeline.sources.encoding import DecodedText
 from pipeline.sources.files import partitions
 from pipeline.sources.jsonl import objects
 from pipeline.sources.jsonl.columns import add_columns
 from pipeline.sources.jsonl.keys import JsonKeys
-from pipeline.sources.jsonl.layout import Layout
+from pipeline.sources.jsonl.layout import JsonLayout
 from pipeline.sources.names import spell
 from pipeline.sources.spans import Span
 
@@ -22,9 +22,9 @@ _HEAD_BYTES = 2 * base.MAX_ROW_BYTES
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _JsonlPiece:
     span: Span
-    layout: Layout
+    layout: JsonLayout
     keys: dict[str, str]
 
 
@@ -41,19 +41,19 @@ class JsonlSource(JsonKeys):
         with self._open(input.paths[0]) as text:
             _Head(text).keys(columns, self.optional)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_JsonlPiece]:
         return self.cut_start(input, columns, scratch, base.PIECE_BYTES)
 
     def cut_start(
         self, input: Input, columns: Sequence[Column], scratch: str, size: int
-    ) -> Iterator[_Piece]:
+    ) -> Iterator[_JsonlPiece]:
         with self._open(input.paths[0]) as text:
             head = _Head(text)
             keys = head.keys(columns, self.optional)
             for span in spans.cut(text, head.layout.framing, scratch, size=size):
-                yield _Piece(span, head.layout, keys)
+                yield _JsonlPiece(span, head.layout, keys)
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _JsonlPiece, columns: Sequence[Column]) -> Rows:
         span = piece.span
         texts, lines = piece.layout.split(span.load(), span.path, span.line, span.is_last)
         rows = RowBuilder(len(texts), self._spelling(span.path))
@@ -71,9 +71,9 @@ class JsonlSource(JsonKeys):
 class _Head:
     """The first rows of a file."""
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: DecodedText) -> None:
         self._path = text.path
-        self.layout = Layout.detect(text.peek(_HEAD_BYTES))
+        self.layout = JsonLayout.detect(text.peek(_HEAD_BYTES))
         data = self.layout.framing.peek(text, _HEAD_BYTES, 1)
         self._texts, self._lines = self.layout.split(data, text.path, 1, is_last=False)
         if not self._texts:

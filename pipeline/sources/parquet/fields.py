@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class ParquetField:
     """A column, or a field within one.
 
     Attributes:
@@ -31,7 +31,7 @@ class Field:
 
 def walk(
     fields: Iterable[pa.Field], above: tuple[str, ...] = (), in_list: tuple[str, ...] = ()
-) -> Iterator[Field]:
+) -> Iterator[ParquetField]:
     """Every field, each before those within it. `in_list` is the path of a list around them."""
     for field in fields:
         path, type = (*above, field.name), field.type
@@ -39,7 +39,7 @@ def walk(
         inner = type.value_type if is_list else type
         within = list(inner) if pa.types.is_struct(inner) else []
         is_image = {each.name for each in within} == {"bytes", "path"}
-        yield Field(path, in_list or path, is_image or not within)
+        yield ParquetField(path, in_list or path, is_image or not within)
         for each in walk(within, path, in_list or (path if is_list else ())):
             yield dataclasses.replace(each, is_leaf=each.is_leaf and not is_image)
 

@@ -13,7 +13,7 @@ from pipeline.sources.base import Column
 from pipeline.sources.files import partitions
 from pipeline.sources.names import locate
 from pipeline.sources.parquet import fields
-from pipeline.sources.parquet.fields import Field
+from pipeline.sources.parquet.fields import ParquetField
 
 MAX_ROW_BYTES = 64 << 20
 
@@ -32,7 +32,10 @@ class File:
             )
         self.schema = own = parquet.schema_arrow
         self._folders = {k: v for k, v in partitions(path).items() if k not in own.names}
-        self.fields = [*fields.walk(own), *(Field((name,), (), True) for name in self._folders)]
+        self.fields = [
+            *fields.walk(own),
+            *(ParquetField((name,), (), True) for name in self._folders),
+        ]
         places = locate(columns, [field.name for field in self.fields], path)
         self._asked = {name: self.fields[place] for name, place in places.items()}
         self._stored = sorted({".".join(f.stored) for f in self._asked.values() if f.stored})

@@ -18,7 +18,7 @@ from pipeline.sources.parquet.file import File, open_file
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _ParquetPiece:
     """Rows of `path` after the first `before`: whole row `groups`, or a `copy` of part of one."""
 
     path: str
@@ -53,17 +53,17 @@ class ParquetSource(FileSource):
         with open_file(path, columns) as file:
             self._rows(file, file.read(()), columns, 0)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_ParquetPiece]:
         (path,) = input.paths
         before = 0
         for count, rows in _parts(path, columns):
             if isinstance(rows, tuple):
-                yield _Piece(path, before, groups=rows)
+                yield _ParquetPiece(path, before, groups=rows)
             else:
-                yield _Piece(path, before, copy=_copy(rows, f"{scratch}-{before}.arrow"))
+                yield _ParquetPiece(path, before, copy=_copy(rows, f"{scratch}-{before}.arrow"))
             before += count
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _ParquetPiece, columns: Sequence[Column]) -> Rows:
         with open_file(piece.path, columns) as file:
             if piece.copy:
                 table = pa.ipc.open_stream(storage.read(piece.copy)).read_all()

@@ -14,7 +14,7 @@ USUAL = (WHOLE, "id", "title", "context", "question", "answer", "is_impossible")
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class SquadRow:
     """A row. `found` is its part of the file, and `fault` any reason to reject it."""
 
     cells: Object
@@ -22,24 +22,24 @@ class Entry:
     fault: str | None = None
 
 
-def entries(article: Object, *, with_answers: bool) -> Iterator[Entry]:
+def entries(article: Object, *, with_answers: bool) -> Iterator[SquadRow]:
     """What holds no list of questions counts as one row, as it may have been meant to."""
     title = article.get("title")
     title = title[:80] if isinstance(title, str) else "no title"
     if type(paragraphs := article.get("paragraphs")) is not list:
-        yield Entry({}, article, f"the article {title!r} has no list of paragraphs")
+        yield SquadRow({}, article, f"the article {title!r} has no list of paragraphs")
         return
     for number, paragraph in enumerate(paragraphs, 1):
         place = f"{title}, paragraph {number}"
         if type(paragraph) is not dict or type(paragraph.get("qas")) is not list:
-            yield Entry({}, paragraph, f"{place!r} has no list of questions under qas")
+            yield SquadRow({}, paragraph, f"{place!r} has no list of questions under qas")
             continue
         shared = _without(article, "paragraphs") | _without(paragraph, "qas")
         for count, found in enumerate(paragraph["qas"], 1):
             try:
-                yield Entry(_cells(shared, found, with_answers), found)
+                yield SquadRow(_cells(shared, found, with_answers), found)
             except ValueError as error:
-                yield Entry({}, found, f"{f'{place}, question {count}'!r} {error}")
+                yield SquadRow({}, found, f"{f'{place}, question {count}'!r} {error}")
 
 
 def _cells(shared: Object, found: Any, with_answers: bool) -> Object:

@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.sources import base, spans
 from pipeline.sources.base import Column, Input, Rows
 from pipeline.sources.cells import RowBuilder
-from pipeline.sources.encoding import Text
+from pipeline.sources.encoding import DecodedText
 from pipeline.sources.jsonl import brackets, objects
 from pipeline.sources.jsonl.columns import add_columns
 from pipeline.sources.jsonl.keys import JsonKeys
@@ -46,7 +46,7 @@ _ARTICLES = Framing(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _SquadPiece:
     span: Span
     keys: dict[str, str]
 
@@ -59,7 +59,7 @@ class _Article:
     text: bytes
     keys: objects.Object
 
-    def line_of(self, entry: articles.Entry) -> int:
+    def line_of(self, entry: articles.SquadRow) -> int:
         """That of the question's id, or else the article's own."""
         id = entry.found.get("id") if type(entry.found) is dict else None
         spelt = re.escape(str(id).encode(errors="replace"))
@@ -77,13 +77,13 @@ class SquadSource(JsonKeys):
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         self._keys(input, columns)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_SquadPiece]:
         keys = self._keys(input, columns)
         with self._open(input.paths[0]) as text:
             for span in spans.cut(text, _ARTICLES, scratch, _skip_to_articles(text)):
-                yield _Piece(span, keys)
+                yield _SquadPiece(span, keys)
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _SquadPiece, columns: Sequence[Column]) -> Rows:
         span = piece.span
         # Settled columns are those of rows to predict on, whose answers do not matter.
         with_answers = not any(column.is_settled for column in columns)
@@ -122,7 +122,7 @@ class SquadSource(JsonKeys):
         return list(found)[: base.HEAD_ROWS]
 
 
-def _skip_to_articles(text: Text) -> int:
+def _skip_to_articles(text: DecodedText) -> int:
     """Reads up to the first article, and returns the line there."""
     if not (match := _DATA.search(text.peek(_HEAD_BYTES))):
         raise InputError(f"{text.path} is not SQuAD's JSON: it has no list under 'data'. {_FORM}")

@@ -91,7 +91,7 @@ def prepare(builder: Any, manual_dir: str | None) -> None:
 
 
 def _user_class(path: str, attribute: str) -> Any:
-    code = user_code.Code.read(path, f"{_KEY}.name")
+    code = user_code.UserCode.read(path, f"{_KEY}.name")
     try:
         with library().core.registered.skip_registration():  # The catalogue may have the same name.
             module = user_code.execute(code, _SUFFIX)

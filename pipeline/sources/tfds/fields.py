@@ -15,7 +15,7 @@ from pipeline.sources.tfds import builders
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class TfdsField:
     """A feature that has none inside it.
 
     Attributes:
@@ -74,13 +74,13 @@ class Field:
         return pa.LargeListArray.from_arrays(lists.offsets, values, mask=lists.is_null())
 
 
-def of_directory(directory: str) -> dict[str, Field]:
+def of_directory(directory: str) -> dict[str, TfdsField]:
     """The fields of a prepared dataset, by dotted name."""
     top = builders.library().features.FeatureConnector.from_config(directory)
     return {field.key.replace("/", "."): field for field in _leaves(top, (), 0)}
 
 
-def _leaves(feature: Any, path: tuple[str, ...], depth: int) -> Iterator[Field]:
+def _leaves(feature: Any, path: tuple[str, ...], depth: int) -> Iterator[TfdsField]:
     features = builders.library().features
     if isinstance(feature, features.FeaturesDict):
         for name in sorted(feature.keys()):
@@ -88,7 +88,7 @@ def _leaves(feature: Any, path: tuple[str, ...], depth: int) -> Iterator[Field]:
     elif isinstance(feature, features.Sequence):
         yield from _leaves(feature.feature, path, depth + 1)
     else:
-        yield Field("/".join(path), feature, depth)
+        yield TfdsField("/".join(path), feature, depth)
 
 
 def _stored(examples: Sequence[Mapping[str, Any]], key: str, dtype: np.dtype) -> pa.Array:

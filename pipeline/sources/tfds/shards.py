@@ -17,7 +17,7 @@ FORMATS = ("tfrecord", "array_record", "parquet")
 
 
 @dataclasses.dataclass(frozen=True)
-class Span:
+class RecordRange:
     """The records of a file that have the places `rows`.
 
     Attributes:
@@ -41,14 +41,14 @@ class Span:
             return list(itertools.chain.from_iterable(batches))
 
 
-def cut(path: str, format: str, count: int) -> Iterator[Span]:
+def cut(path: str, format: str, count: int) -> Iterator[RecordRange]:
     """Spans of about a piece each. `count` is how many records the dataset says the file has."""
     first = rows = start = stop = size = 0
     try:
         for unit_rows, unit_extent, unit_bytes in _units(path, format):
             rows, stop, size = rows + unit_rows, stop + unit_extent, size + unit_bytes
             if size >= base.PIECE_BYTES:
-                yield Span(path, format, range(first, rows), range(start, stop))
+                yield RecordRange(path, format, range(first, rows), range(start, stop))
                 first, start, size = rows, stop, 0
     except tfrecord.CorruptRecordError as error:
         raise _damaged(path, f"the record at offset {error.offset} is corrupt") from None
@@ -57,7 +57,7 @@ def cut(path: str, format: str, count: int) -> Iterator[Span]:
     if rows != count:
         raise _damaged(path, f"it holds {rows:,} records, and should hold {count:,}")
     if rows > first:
-        yield Span(path, format, range(first, rows), range(start, stop))
+        yield RecordRange(path, format, range(first, rows), range(start, stop))
 
 
 def _units(path: str, format: str) -> Iterator[tuple[int, int, int]]:

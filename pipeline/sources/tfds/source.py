@@ -35,8 +35,8 @@ class _Shard(Input):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
-    span: shards.Span
+class _TfdsPiece:
+    span: shards.RecordRange
     rows: range
 
 
@@ -149,13 +149,13 @@ class TfdsSource(Source):
                 )
             known[column.name].cells([], column)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_TfdsPiece]:
         assert isinstance(input, _Shard)
         for span in shards.cut(input.paths[0], input.format, input.count):
             if rows := _common(span.rows, input.rows):
-                yield _Piece(span, rows)
+                yield _TfdsPiece(span, rows)
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _TfdsPiece, columns: Sequence[Column]) -> Rows:
         known = _fields(piece.span.path)
         from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
         from tensorflow_datasets.proto import tf_example_pb2
@@ -210,7 +210,7 @@ def _descriptions(directory: str) -> list[str]:
     return sorted(path for path in storage.walk(directory) if path.endswith((".json", ".txt")))
 
 
-def _fields(shard: str) -> dict[str, fields.Field]:
+def _fields(shard: str) -> dict[str, fields.TfdsField]:
     return fields.of_directory(os.path.dirname(shard))
 
 

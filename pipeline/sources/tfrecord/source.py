@@ -26,7 +26,7 @@ _MOST_HEAD_BLOCKS = 32
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
+class _TfrecordPiece:
     """Whole records of `path` after the first `before`, kept as a byte range of `stored`."""
 
     path: str
@@ -55,19 +55,21 @@ class TfrecordSource(FileSource):
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         self._keys(input.paths[0], columns)
 
-    def cut(self, input: Input, columns: Sequence[Column], scratch: str) -> Iterator[_Piece]:
+    def cut(
+        self, input: Input, columns: Sequence[Column], scratch: str
+    ) -> Iterator[_TfrecordPiece]:
         (path,) = input.paths
         keys, in_place = self._keys(path, columns), frames.is_plain(path)
         offset = before = 0
         for data, count in frames.blocks(path, base.PIECE_BYTES):
             if in_place:
-                yield _Piece(path, path, offset, len(data), before, keys)
+                yield _TfrecordPiece(path, path, offset, len(data), before, keys)
             else:
                 storage.write(copy := f"{scratch}-{before}.records", data)
-                yield _Piece(path, copy, 0, len(data), before, keys)
+                yield _TfrecordPiece(path, copy, 0, len(data), before, keys)
             offset, before = offset + len(data), before + count
 
-    def read(self, piece: _Piece, columns: Sequence[Column]) -> Rows:
+    def read(self, piece: _TfrecordPiece, columns: Sequence[Column]) -> Rows:
         data = storage.read_range(piece.stored, piece.offset, piece.size)
         records, intact = frames.payloads(data, piece.path, piece.before)
         examples = Examples(records)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.job.layout import Layout
+from pipeline.job.layout import DatasetLayout
 from pipeline.job.opening import open_job
 from pipeline.sections.data_config import data_config
 
@@ -142,7 +142,9 @@ def test_it_runs_in_a_process_that_lacks_its_file(write_table, function, tmp_pat
     name = function("counters['seen'] += len(batch)\nreturn batch")
     source = {"format": "csv", "files": write_table(row=range(5))}
     section = {"source": source, "features": {"row": "integer"}, "transform": name}
-    opened = open_job(data_config(load_config({"data": section})), Layout(str(tmp_path / "out")))
+    opened = open_job(
+        data_config(load_config({"data": section})), DatasetLayout(str(tmp_path / "out"))
+    )
     Path(name.removesuffix(":f")).unlink()
     script = """
 import pickle, sys

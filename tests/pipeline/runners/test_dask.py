@@ -22,13 +22,13 @@ LOOPBACK = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1
 SIGNING = """
 import os, pathlib, uuid
 from pipeline.sources import base
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 
-def read(self, piece, read=Table.read):
+def read(self, piece, read=SourceTable.read):
     pathlib.Path("signs", f"{os.getpid()}-{uuid.uuid4().hex}").touch()
     return read(self, piece)
 
-Table.read, base.PIECE_BYTES = read, 1500
+SourceTable.read, base.PIECE_BYTES = read, 1500
 """
 
 

@@ -15,8 +15,8 @@ from pipeline import run
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.job import graph, runner
-from pipeline.job.layout import Layout
-from pipeline.job.messages import Stage
+from pipeline.job.layout import DatasetLayout
+from pipeline.job.messages import JobStage
 from pipeline.job.opening import open_job
 from pipeline.job.runner import dataflow
 from pipeline.job.watch import Watch
@@ -51,7 +51,7 @@ def build(config):
     """Adds to a pipeline all that the driver does."""
 
     def add(pipeline):
-        job, inputs = open_job(data_config(load_config(config)), Layout("gs://bucket/data"))
+        job, inputs = open_job(data_config(load_config(config)), DatasetLayout("gs://bucket/data"))
         graph.build(pipeline, job, inputs)
         Watch(pipeline, job, len(inputs))
         return pipeline
@@ -78,7 +78,7 @@ def test_the_portable_graph_has_only_the_four_primitives(build):
     wanted = {known.IMPULSE.urn, known.PAR_DO.urn, known.GROUP_BY_KEY.urn, known.FLATTEN.urn}
     assert {each.spec.urn for each in primitives(proto)} == wanted
     names = {each.unique_name for each in primitives(proto)}
-    assert {f"{stage.name.title()}/Run" for stage in Stage} <= names
+    assert {f"{stage.name.title()}/Run" for stage in JobStage} <= names
     assert not proto.requirements  # No state, timers or splittable DoFns.
     for each in primitives(proto):
         if each.spec.urn == known.PAR_DO.urn:
@@ -99,7 +99,7 @@ def test_a_fresh_worker_unpickles_every_step_without_tensorflow(build):
         "print(sum(type(step).__module__ == 'pipeline.job.graph' for step in steps))\n"
     )
     stages = subprocess.check_output([sys.executable, "-c", worker], input=pickle.dumps(payloads))
-    assert 1 < int(stages) <= len(Stage)
+    assert 1 < int(stages) <= len(JobStage)
 
 
 def test_the_graph_translates_to_a_dataflow_job(build, monkeypatch):

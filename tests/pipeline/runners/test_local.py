@@ -15,7 +15,7 @@ import pytest
 from pipeline import run
 from pipeline.errors import InputError
 from pipeline.job import graph
-from pipeline.job.messages import Stage
+from pipeline.job.messages import JobStage
 from pipeline.job.runner import local
 
 TWO = "--direct_num_workers=2"
@@ -83,8 +83,8 @@ def test_a_large_file_spreads_over_light_processes_and_gives_the_same_bytes(
     alone, before = prepare_visits(), psutil.Process().children()
     monkeypatch.setattr(local, "BYTES_PER_PROCESS", 1000)
     monkeypatch.setattr(local, "cores", lambda: 2)
-    probe("cut_finely", Stage.CUT)
-    probe("sign", Stage.READ)
+    probe("cut_finely", JobStage.CUT)
+    probe("sign", JobStage.READ)
     with caplog.at_level("INFO", "fedbeam"):
         pooled = prepare_visits()
 
@@ -128,7 +128,7 @@ def test_bad_input_in_a_process_is_an_input_error(prepare_visits):
     ],
 )
 def test_a_failing_process_fails_the_job(prepare_visits, probe, tmp_path, name, error, message):
-    probe(name, Stage.GATHER)
+    probe(name, JobStage.GATHER)
     with pytest.raises(error, match=message):
         prepare_visits(TWO, output=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -7,7 +7,7 @@ import threading
 
 from pipeline import run
 from pipeline.job import watch
-from pipeline.job.messages import Stage
+from pipeline.job.messages import JobStage
 from pipeline.job.stages import gather
 from pipeline.runtime import progress
 
@@ -28,7 +28,9 @@ def test_each_stage_counts_up_to_the_number_of_its_tasks(prepare_visits, monkeyp
     assert list(stages) == sorted(stages)
     for stage, looks in stages.items():
         assert looks == [(stage, done, len(looks)) for done in range(len(looks))]
-    assert len(stages[Stage.GATHER]) == sum(len(split.files) for split in manifest.splits.values())
+    assert len(stages[JobStage.GATHER]) == sum(
+        len(split.files) for split in manifest.splits.values()
+    )
 
 
 def test_a_long_job_logs_where_it_is(prepare_visits, monkeypatch, caplog):

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.sources import SOURCES, base
 from pipeline.sources.base import Column
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 
 
 @dataclasses.dataclass
@@ -42,7 +42,7 @@ def load(tmp_path, monkeypatch, make_source):
     """
 
     def load_once(source, columns):
-        table = Table.open(source, source.inputs(), columns)
+        table = SourceTable.open(source, source.inputs(), columns)
         loaded, before = Loaded(), 0
         for input in source.inputs():
             for piece in table.cut(input, str(tmp_path / f"scratch{input.rank}-")):

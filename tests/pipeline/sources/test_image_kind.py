@@ -10,7 +10,7 @@ from PIL import Image
 
 from pipeline import schema
 from pipeline.errors import InputError
-from pipeline.features.image import Image as ImageFeature
+from pipeline.features.image import ImageFeature
 from pipeline.sources import kinds
 from pipeline.sources.base import Column
 

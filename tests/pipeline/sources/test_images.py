@@ -12,7 +12,7 @@ from pipeline.run import prepare
 from pipeline.sources import base, images
 from pipeline.sources.base import Column
 from pipeline.sources.csv import CsvSource
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 
 KEYS = {
     "source": {"format": "images"},
@@ -32,7 +32,7 @@ def save(root, levels, size=(3, 2), mode="RGB"):
 
 def open_table(source, *columns):
     inputs = source.inputs()
-    return Table.open(source, inputs, columns), inputs
+    return SourceTable.open(source, inputs, columns), inputs
 
 
 def rejections(data):

@@ -13,7 +13,7 @@ from pipeline.errors import InputError
 from pipeline.run import prepare
 from pipeline.sources import base
 from pipeline.sources.base import Column
-from pipeline.sources.table import Table
+from pipeline.sources.table import SourceTable
 from pipeline.sources.tfds import TfdsSource, builders
 
 BUILDER = """
@@ -102,7 +102,7 @@ def prepared(keys, format):
 def read(source, columns, scratch):
     """Each split's rows, in order, and the number of pieces."""
     inputs = source.inputs()
-    table, found, pieces = Table.open(source, inputs, columns), {}, 0
+    table, found, pieces = SourceTable.open(source, inputs, columns), {}, 0
     for input in inputs:
         for piece in table.cut(input, f"{scratch}/{input.rank}-"):
             rows, pieces = table.read(piece), pieces + 1
