@@ -1,1 +1,1 @@
-"""fedbeam timed beside its peers. See docs/benchmarks.md."""
+"""Times fedbeam beside its peers. See docs/benchmarks.md."""

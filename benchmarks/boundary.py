@@ -18,7 +18,7 @@ TARGET = 1.2
 
 
 def summarize(whole: Measurement, inner: Measurement, alone: Measurement, warm_up: int) -> str:
-    """`whole` rounds of the engine, against their `inner` call to TFF and against TFF `alone`."""
+    """Compares the engine's `whole` rounds with their `inner` TFF call and with TFF `alone`."""
     ours, *others = (statistics.median(m.seconds[warm_up:]) for m in (whole, inner, alone))
     ratios = [ours / other for other in others]
     return (

@@ -64,7 +64,7 @@ def measure(scratch: Path, ids: int, capacity: int, batch_size: int) -> str:
 
 
 def _rows(run: Path) -> tuple[int, int]:
-    """How many ids the run admitted, and how many its last checkpoint holds."""
+    """Returns how many ids the run admitted, and how many its last checkpoint holds."""
     command.start_tensorflow()
     from training.runs import served
     from training.runs.run_folder import RunFolder

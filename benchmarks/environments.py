@@ -1,4 +1,4 @@
-"""Peers cannot share our Python environment, so each runs in its own, as a process group."""
+"""Runs each peer as a process group in its own Python environment, as it cannot share ours."""
 
 import os
 from collections.abc import Mapping, Sequence

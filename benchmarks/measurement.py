@@ -1,4 +1,4 @@
-"""What a peer hands back, and the table that compares the peers."""
+"""Defines a peer's measurement, and lays out the table that compares the peers."""
 
 import dataclasses
 import statistics
@@ -10,7 +10,7 @@ TFF = "tff"
 
 @dataclasses.dataclass(frozen=True)
 class Targets:
-    """How many times faster we mean to be than TFF, and than the fastest of the other peers."""
+    """States how many times faster we mean to be than TFF, and than the fastest other peer."""
 
     tff: float
     others: float
@@ -18,11 +18,11 @@ class Targets:
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
-    """One peer's run of one workload.
+    """Records one peer's run of one workload.
 
     Attributes:
-        seconds: Of each round, warm-up included.
-        accuracy: On the test split, after the last round.
+        seconds: The time of each round, warm-up included.
+        accuracy: The accuracy on the test split, after the last round.
         trials: Median seconds a round of each setup that was tried; the fastest was measured.
     """
 
@@ -35,7 +35,7 @@ class Measurement:
 def summarize(
     measurements: Mapping[str, Measurement], warm_up: int, targets: Targets | None = None
 ) -> str:
-    """A Markdown table, and our speed-up over each peer, leaving out the first `warm_up` rounds."""
+    """Returns a Markdown table and our speed-up over each peer, after `warm_up` rounds."""
     medians = {name: statistics.median(m.seconds[warm_up:]) for name, m in measurements.items()}
     means = {name: statistics.mean(m.seconds[warm_up:]) for name, m in measurements.items()}
     lines = [

@@ -1,4 +1,4 @@
-"""A workload's prepared dataset, and the same work spelt out for a peer that cannot read it."""
+"""Opens a workload's prepared dataset, and spells the work out for a peer that cannot read it."""
 
 import dataclasses
 import functools
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
+    """Holds a workload's config and the folder of its prepared dataset."""
+
     config: Config
     data: Path
 
@@ -27,7 +29,7 @@ class Prepared:
         return Reader(self.data)
 
     def job(self) -> dict[str, Any]:
-        """The model and the round: the plain fields of `benchmarks.peers.job.Job`."""
+        """Returns the plain fields of `benchmarks.peers.job.Job`: the model and the round."""
         model, federated = self.config.values["model"], self.config.values["federated"]
         label, features = self._reader.manifest.label, self._reader.manifest.features.values()
         assert label is not None
@@ -44,7 +46,7 @@ class Prepared:
 
     @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
-        """The very examples that we train and test on, their clients, and our cohorts."""
+        """Returns the examples that we train and test on, their clients, and our cohorts."""
         import tensorflow as tf
 
         from federated.sampling import UniformSampler
@@ -65,7 +67,10 @@ class Prepared:
         return arrays
 
     def _rows(self, batches: "Sequence[Batch]") -> tuple[np.ndarray, np.ndarray]:
-        """One flat row an example, and the labels. Ids are one-hot, and pixels stay bytes."""
+        """Returns one flat row an example, and the labels.
+
+        Ids are one-hot, and pixels stay bytes.
+        """
         from pipeline.encoders.base import IdEncoder
 
         columns = []

@@ -24,7 +24,7 @@ log = logging.getLogger("fedbeam")
 def compare(
     configs: Mapping[str, Config], peers: Sequence[str], cache: Path
 ) -> Iterator[tuple[str, dict[str, Measurement]]]:
-    """Each workload's name, with the measurements of us and of those `peers` that can run it."""
+    """Yields each workload's name, with our measurement and those of `peers` that can run it."""
     command.start_tensorflow()
     from pipeline.run import prepare
 

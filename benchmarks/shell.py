@@ -1,4 +1,4 @@
-"""What the benchmarks' commands share."""
+"""Holds the flags and the start-up that the benchmarks' commands share."""
 
 import argparse
 import os
@@ -31,6 +31,6 @@ def launch(main: Callable[[Sequence[str]], int]) -> NoReturn:
 
 
 def datasets() -> Path:
-    """Where the real datasets are, unless a flag says otherwise."""
+    """Returns the default folder of the real datasets."""
     beside = Path(__file__).resolve().parents[2] / "shared" / "data"
     return Path(os.environ.get("FEDBEAM_DATA", beside))

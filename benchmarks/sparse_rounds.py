@@ -37,8 +37,8 @@ def measure(scratch: Path, few: int, many: int, cohort: int, rounds: int, repeat
     metrics: list[list[Mapping[str, float]]] = [[], []]
     # In turns, so that a change in the machine's speed meets both.
     for _ in range(repeats):
-        for folder, found in zip(folders, metrics, strict=True):
-            found += _train(folder)[WARM_UP:]
+        for folder, history in zip(folders, metrics, strict=True):
+            history += _train(folder)[WARM_UP:]
     return compare((few, many), metrics)
 
 
@@ -66,7 +66,7 @@ def compare(sizes: Sequence[int], metrics: Sequence[_Metrics]) -> str:
 
 
 def _write_clicks(path: Path) -> None:
-    """Items hardly ever repeat, so rounds reach all over even the larger table."""
+    """Writes clicks on items that hardly repeat, so rounds reach all over the larger table."""
     rng, count = np.random.default_rng(0), CLIENTS * EXAMPLES_A_CLIENT
     columns = {
         "user": np.arange(count) % CLIENTS,

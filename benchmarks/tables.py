@@ -52,8 +52,8 @@ def measure(scratch: Path, few: int, many: int, most: int, examples: int, laps: 
     for name, rows in ((WHOLE, few), (BY_ROWS, few), (BY_ROWS, most), (BY_ROWS, many)):
         workload = dataclasses.replace(WORKLOAD, central={"tables": name.split()[-1]})
         with tempfile.TemporaryDirectory(dir=scratch) as run:
-            found = ours.measure(workload, scratch / str(rows), Path(run), laps)
-        times[name, rows] = _step(workload, found)
+            timed = ours.measure(workload, scratch / str(rows), Path(run), laps)
+        times[name, rows] = _step(workload, timed)
     short = dataclasses.replace(WORKLOAD, lap=20, per_call=20)
     for setup in (keras_fit.DEFAULT, *(each for each in keras_fit.TUNED if each.cached)):
         log.info("Timing %s", setup)

@@ -44,8 +44,8 @@ def compare_learning(library: Any, texts: list[str]) -> list[str]:
         if learn is theirs and not hasattr(library, "trainers"):
             print("tokenizers cannot learn pieces")
             continue
-        found, seconds = zip(*(timed(learn) for _ in range(RUNS)), strict=True)
-        sets = len(set(map(frozenset, found)))
+        vocabularies, seconds = zip(*(timed(learn) for _ in range(RUNS)), strict=True)
+        sets = len(set(map(frozenset, vocabularies)))
         print(f"{name}: {sets} different sets of pieces in {RUNS} runs, each {seconds[-1]}")
     return ours()
 

@@ -1,4 +1,4 @@
-"""What is timed. A workload is a config: every peer takes its sizes and its data from there."""
+"""Defines the federated workloads. Each is a config, from which every peer takes sizes and data."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """One shuffled epoch of SGD on each client of a round, and FedAvg.
+    """Describes a run of FedAvg with one shuffled epoch of SGD on each client of a round.
 
     Attributes:
         data: Makes the `data` section from the folder of the public datasets.
@@ -41,7 +41,7 @@ class Workload:
 
 
 def mnist(clients: int) -> Callable[[Path], dict[str, Any]]:
-    """MNIST's 60,000 examples, dealt evenly to `clients`."""
+    """Describes MNIST's 60,000 examples, dealt evenly to `clients`."""
 
     def data(datasets: Path) -> dict[str, Any]:
         files = {
@@ -62,9 +62,10 @@ def mnist(clients: int) -> Callable[[Path], dict[str, Any]]:
 
 
 def flights(datasets: Path) -> dict[str, Any]:
-    """Will a flight that has left arrive late? Each aircraft is a client, of 1 to 484 flights.
+    """Returns the `data` section of the flights.
 
-    Without `dep_delay`, accuracy would barely tell a trained model from a constant one.
+    Will a flight that has left arrive late? Each aircraft is a client, of 1 to 484 flights. Without
+    `dep_delay`, accuracy would barely tell a trained model from a constant one.
     """
     return {
         "source": {"format": "csv", "files": str(datasets / "nycflights" / "nycflights.csv.gz")},

@@ -1,4 +1,4 @@
-"""The fedbeam command and the report."""
+"""Holds the fedbeam command, the launchers, the sweeps and the report."""
 
 import fedbeam_guard
 

@@ -1,4 +1,4 @@
-"""The `fedbeam` command.
+"""Defines the `fedbeam` command.
 
 Each subcommand imports its work when it runs, so that `--help` loads neither TensorFlow nor Beam.
 """

@@ -41,7 +41,7 @@ _PROBE = "import socket; s = socket.socket(); s.bind(('', {})); print(s.getsockn
 
 @contextlib.contextmanager
 def confined(ports: Collection[int]) -> Iterator[concurrent.futures.Executor]:
-    """A thread whose processes, and theirs, get loopback if they bind one of these free ports.
+    """Yields a thread whose descendants get loopback if they bind one of these free `ports`.
 
     A filter cannot be taken off again, so it goes on a thread that ends with the block.
     """

@@ -1,4 +1,4 @@
-"""One config, start to end: prepare the data, train centrally and federated, write the report."""
+"""Runs one config from start to end: prepares the data, trains both ways, and writes the report."""
 
 import dataclasses
 import os
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class ExperimentOutcome:
-    """What an experiment left in its output folder.
+    """Describes what an experiment left in its output folder.
 
     Attributes:
         data: The prepared dataset's folder.
@@ -36,7 +36,7 @@ class ExperimentOutcome:
 
 
 class _Experiment(outputs.Output):
-    """Its dataset and its runs are outputs of their own."""
+    """Guards an experiment's folder. Its dataset and its runs are outputs of their own."""
 
     what = "an experiment"
 
@@ -69,7 +69,7 @@ def run_experiment(
 def run_sections(
     config: Config, output: str, *, overwrite: bool, beam_args: Sequence[str] = ()
 ) -> ExperimentOutcome:
-    """All of `run_experiment` but the page itself."""
+    """Does all of `run_experiment` except write the report."""
     from pipeline.sections.data_config import data_config
 
     if not output or os.path.isfile(output):

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from federated.config import FederatedConfig
 from launch.confinement import confined
-from launch.processes import Group
+from launch.processes import LabelledProcesses
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.runtime import command
@@ -59,7 +59,7 @@ def run_cluster(
     ports = {int(address.rpartition(":")[2]) for job in cluster for address in cluster[job]}
     # Our trainers keep to loopback by themselves, which asks less of the system.
     starting = ThreadPoolExecutor(1) if are_flags else confined(ports)
-    with Group() as group, _hearing_signals(group), starting as starter:
+    with LabelledProcesses() as group, _hearing_signals(group), starting as starter:
         for job, index in tasks:
             label = job if job == "chief" else f"{job} {index}"
             env = os.environ | {
@@ -108,7 +108,7 @@ def _addresses(counts: dict[str, int]) -> dict[str, list[str]]:
 
 
 @contextlib.contextmanager
-def _hearing_signals(group: Group) -> Iterator[None]:
+def _hearing_signals(group: LabelledProcesses) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
@@ -117,7 +117,7 @@ def _hearing_signals(group: Group) -> Iterator[None]:
         yield
 
 
-def _watch(group: Group, *, has_servers: bool) -> int:
+def _watch(group: LabelledProcesses, *, has_servers: bool) -> int:
     running, stopping = set(group.processes), False
     chief = next(iter(group.processes))
     while running:
@@ -146,7 +146,7 @@ def _watch(group: Group, *, has_servers: bool) -> int:
     return 0
 
 
-def _await(group: Group, count: int) -> None:
+def _await(group: LabelledProcesses, count: int) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     with contextlib.suppress(queue.Empty):
         for _ in range(count):

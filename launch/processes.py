@@ -1,4 +1,4 @@
-"""A group of processes that cannot outlive this one, with a label on each line of their output."""
+"""Runs a group of processes that cannot outlive this one, and labels each line of their output."""
 
 import contextlib
 import queue
@@ -11,8 +11,8 @@ from typing import IO, Self
 from pipeline.runtime.processes import guarded_group
 
 
-class Group:
-    """Leaving its `with` block ends all its processes, and any that those have started.
+class LabelledProcesses:
+    """Runs processes, and ends them and their descendants when its `with` block is left.
 
     Attributes:
         ended: The label and status of each process, as it ends.
@@ -40,7 +40,10 @@ class Group:
     def start(
         self, label: str, command: Sequence[str], env: Mapping[str, str], output: str
     ) -> None:
-        """Its standard `output` is `ours`, `dropped`, or `labelled` as its standard error is."""
+        """Starts `command`. Its standard `output` is `ours`, `dropped`, or `labelled`.
+
+        Its standard error is always labelled.
+        """
         process = self.processes[label] = subprocess.Popen(
             command,
             env=env,

@@ -1,4 +1,4 @@
-"""The subcommands that follow training: `evaluate`, `predict`, `export` and `tables`."""
+"""Defines the subcommands that follow training: `evaluate`, `predict`, `export` and `tables`."""
 
 import argparse
 import collections
@@ -119,11 +119,11 @@ def _evaluate(args: argparse.Namespace) -> None:
         options["config"] = load_config(args.config, args.overrides)
     elif args.overrides:
         raise InputError("--set needs --config, as a run has settled its own keys.")
-    found = _serving().evaluate(args.run, args.data, **options)
-    unit = "round" if any("round" in each for each in found.values()) else "step"
+    scores = _serving().evaluate(args.run, args.data, **options)
+    unit = "round" if any("round" in each for each in scores.values()) else "step"
     plain: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     attacked: dict[str, dict[str, Any]] = collections.defaultdict(dict)
-    for each in found.values():
+    for each in scores.values():
         for name, value in each["metrics"].items():
             if name.startswith(SCORE_PREFIX):  # A row each, as their names are long.
                 attacked[name.removeprefix(SCORE_PREFIX)][f"{unit} {each[unit]}"] = value
@@ -132,7 +132,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     print(_table(unit, plain))
     if attacked:
         print(f"\n{_table('accuracy under', attacked)}")
-    print(f"\nScores: {max(found).rpartition('/')[0]}")
+    print(f"\nScores: {max(scores).rpartition('/')[0]}")
 
 
 def _predict(args: argparse.Namespace) -> None:
@@ -163,16 +163,16 @@ def _tables(args: argparse.Namespace) -> None:
     start_tensorflow()
     from training.table_files.dump import dump_tables
 
-    found = dump_tables(args.run, args.output, tables=args.tables, shards=args.shards)
+    tables = dump_tables(args.run, args.output, tables=args.tables, shards=args.shards)
     cells = [
         [name, f"{each['rows']:,}", str(each["width"]), each["kind"], each["folder"]]
-        for name, each in found.items()
+        for name, each in tables.items()
     ]
     print(terminal.table([["table", "rows", "width", "keys", "folder"], *cells], right=(1, 2)))
 
 
 def _table(corner: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
-    """A row of the metrics that are single numbers, under each name."""
+    """Lays out a row under each name, of the metrics that are single numbers."""
     every = {name: value for metrics in rows.values() for name, value in metrics.items()}
     names = [name for name, value in every.items() if not isinstance(value, list | dict)]
     cells = [[row, *(_show(metrics.get(name)) for name in names)] for row, metrics in rows.items()]
@@ -180,7 +180,7 @@ def _table(corner: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _share(value: float) -> str:
-    """Rounded down, so that only all is 100%."""
+    """Formats a share rounded down, so that only the whole is 100%."""
     return f"{math.floor(round(value * 10_000, 6)) / 100:.2f}%"
 
 

@@ -1,1 +1,1 @@
-"""From raw examples to TFRecords with Beam, and from TFRecords to tf.data inputs."""
+"""Turns raw examples into TFRecords with Beam, and TFRecords into a trainer's inputs."""

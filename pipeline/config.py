@@ -32,7 +32,7 @@ class _Seed(schema.Section):
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """A config's values, as yet unchecked below its top level.
+    """Holds a config's values, as yet unchecked below its top level.
 
     Attributes:
         values: The mapping that a YAML file would hold.
@@ -59,7 +59,7 @@ class Config:
         return schema.validate(_Seed, given, "", origin=self.origin).seed
 
     def section(self, name: str, kind: type[schema.S], **defaults: Any) -> schema.S:
-        """The section `name`, checked against its schema."""
+        """Returns the section `name`, checked against its schema."""
         if name not in self.values:
             raise InputError(f"{self.origin}: this command needs a `{name}` section. Add one.")
         value = {} if self.values[name] is None else self.values[name]
@@ -103,8 +103,8 @@ def _read(path: str) -> dict[str, Any]:
         raise InputError(f"{path}, line {line}: not UTF-8. Save the config as UTF-8.") from None
     values = config_yaml.parse(text, path)
     if not isinstance(values, dict):
-        found = "is empty" if values is None else "is not a mapping"
-        raise InputError(f"{path}: the config {found}. It takes the keys {', '.join(SECTIONS)}.")
+        fault = "is empty" if values is None else "is not a mapping"
+        raise InputError(f"{path}: the config {fault}. It takes the keys {', '.join(SECTIONS)}.")
     return values
 
 
@@ -149,17 +149,17 @@ def _short_key(keys: Sequence[str]) -> str:
 
 
 def differences(old: Any, new: Any, key: str = "") -> dict[str, tuple[Any, Any]]:
-    """The dotted keys under which two validated configs differ, with both values."""
+    """Returns the dotted keys under which two validated configs differ, with both values."""
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         return {} if old == new else {key: (old, new)}
-    found: dict[str, tuple[Any, Any]] = {}
+    changes: dict[str, tuple[Any, Any]] = {}
     for name in {**old, **new}:
-        found |= differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
-    return found
+        changes |= differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    return changes
 
 
-def describe_differences(found: Mapping[str, tuple[Any, Any]]) -> str:
+def describe_differences(changes: Mapping[str, tuple[Any, Any]]) -> str:
     def show(value: Any) -> str:
         return "unset" if value is None else str(value)
 
-    return "; ".join(f"{key} (was {show(a)}, now {show(b)})" for key, (a, b) in found.items())
+    return "; ".join(f"{key} (was {show(a)}, now {show(b)})" for key, (a, b) in changes.items())

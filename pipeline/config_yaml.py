@@ -1,4 +1,4 @@
-"""YAML as a config needs it: `1e-3` is a number, `no` and `007` are text, no key stands twice.
+"""Parses YAML for a config: `1e-3` is a number, `no` and `007` are text, and no key stands twice.
 
 What people often type, and YAML would read as something else, is refused with the remedy.
 """
@@ -49,19 +49,19 @@ _REMEDIES = {
 
 
 class _Float(float):
-    """A number that remembers its spelling, in case its key turns out to take text."""
+    """Remembers a number's spelling, in case its key turns out to take text."""
 
     spelling: str
 
 
 class _Int(int):
-    """The same for a whole number that `str` would spell differently, such as `+49`."""
+    """Remembers the spelling of a whole number that `str` would spell differently, as `+49`."""
 
     spelling: str
 
 
 class Unbracketed(str):
-    """Text without quotes that may be meant as a list, in case its key turns out to take one."""
+    """Marks unquoted text that may be meant as a list, in case its key turns out to take one."""
 
     items: list[str]
 
@@ -90,12 +90,12 @@ class _Loader(yaml.SafeLoader):
     _is_in_plain = False
 
     def _line(self) -> tuple[str, str]:
-        """What stands on this line before and after the scanner's place, or enough of it."""
+        """Returns enough of what stands on this line before and after the scanner's place."""
         before = self.buffer[self.pointer - min(self.column, 200) : self.pointer]
         return before, re.split(r"[\r\n\0]", self.prefix(200))[0]
 
     def check_key(self) -> bool:
-        """A `?` alone is the usual mark of a missing value, and not the start of a key."""
+        """Returns whether a key starts here. A lone `?` marks a missing value instead."""
         return bool(re.match(r"\? +[^ ,\]}#]", self._line()[1]))
 
     def check_plain(self) -> bool:
@@ -103,8 +103,8 @@ class _Loader(yaml.SafeLoader):
 
     def peek(self, index: int = 0) -> str:
         # Within brackets PyYAML would end a value at a `?`, which YAML 1.2 does not.
-        found: str = super().peek(index)
-        return "x" if found == "?" and self._is_in_plain else found
+        character: str = super().peek(index)
+        return "x" if character == "?" and self._is_in_plain else character
 
     def scan_to_next_token(self) -> None:
         if "#" in self.prefix(2) and re.match(_NO_COMMENT, "\0".join(self._line())):
@@ -150,9 +150,9 @@ class _Loader(yaml.SafeLoader):
         items = typed.split() if is_spaced else re.split(_BETWEEN_ITEMS, typed)
         if len(items) == 1:
             return text
-        found = Unbracketed(text)
-        found.items = [item.strip("'\"") for item in items if item]
-        return found
+        listlike = Unbracketed(text)
+        listlike.items = [item.strip("'\"") for item in items if item]
+        return listlike
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
         # JSON escapes an emoji as two surrogates, which PyYAML leaves apart.
@@ -222,7 +222,7 @@ for _name, _pattern in _SCALARS.items():
 
 
 def parse(text: str, origin: str) -> Any:
-    """The value that `text` holds. `origin` names it in messages."""
+    """Returns the value that `text` holds. `origin` names it in messages."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -239,7 +239,7 @@ def parse(text: str, origin: str) -> Any:
 
 
 def typed_items(listed: str) -> list[str]:
-    """Each item of a list that `parse` accepts, as it was typed."""
+    """Returns each item of a list that `parse` accepts, as it was typed."""
     (node,) = yaml.compose_all(listed, _Loader)
     return [listed[item.start_mark.index : item.end_mark.index] for item in node.value]
 

@@ -1,26 +1,26 @@
-"""The errors that end a command with one message."""
+"""Defines the errors that end a command with one message."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class InputError(Exception):
-    """The config or the input is wrong. The message names the place, the cause and the remedy."""
+    """Signals wrong config or input. The message names the place, the cause and the remedy."""
 
 
 class StoreError(OSError):
-    """An object store does not answer, or keeps failing. The data may well be sound."""
+    """Signals that an object store does not answer, or keeps failing. The data may be sound."""
 
 
 class Terminated(Exception):
-    """A SIGTERM stopped the work at a point from which it can go on."""
+    """Signals that a SIGTERM stopped the work at a point from which it can go on."""
 
     def __str__(self) -> str:
         return f"stopped by SIGTERM {self.args[0]}. Run the same command again to go on."
 
 
 def suggest(word: str, choices: Iterable[str], *, most: int = 20) -> str:
-    """A sentence that offers the choice nearest to `word`, or else lists the choices."""
+    """Returns a sentence that offers the choice nearest to `word`, or else lists the choices."""
     by_lower = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"Did you mean '{by_lower[nearest[0]]}'?"

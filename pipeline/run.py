@@ -18,7 +18,7 @@ from pipeline.job.opening import open_job, source_paths
 from pipeline.job.output import DatasetFolder, names_in
 from pipeline.job.runner import Runner, choose
 from pipeline.job.stamps import Stamps
-from pipeline.job.watch import Watch
+from pipeline.job.watch import ProgressWatcher
 from pipeline.prepared import dataset, held_out, source_files
 from pipeline.prepared.counters import dropped
 from pipeline.prepared.manifest import Manifest
@@ -53,6 +53,8 @@ def prepare(
 
 
 class Prepared(NamedTuple):
+    """Holds a prepared dataset's folder and manifest."""
+
     folder: str
     manifest: Manifest
 
@@ -65,7 +67,7 @@ def preparing(
     overwrite: bool = False,
     beam_args: Sequence[str] = (),
 ) -> Iterator[Prepared]:
-    """As `prepare`, but an old dataset gives way only if the block ends well.
+    """Prepares as `prepare` does, but replaces an old dataset only if the block ends well.
 
     Until then the new one lies beside it, so that a caller can still refuse it and lose nothing.
     """
@@ -114,7 +116,7 @@ def _run(
         pipeline = runner.new_pipeline()
         job = dataclasses.replace(job, layout=rewriting.enter_context(folder.rewriting(sources)))
         graph.build(pipeline, job, inputs)
-        watch = Watch(pipeline, job, len(inputs))
+        watch = ProgressWatcher(pipeline, job, len(inputs))
         log.info("preparing %s", folder.path)
         with stamps.unchanged(), watch.showing():
             runner.run(pipeline)
@@ -137,7 +139,7 @@ def _check_is_current(manifest: Manifest, data: DataConfig, folder: DatasetFolde
 
 
 def summary(manifest: Manifest) -> str:
-    """Where every row went, as a small table, and which question the held-out ones answer."""
+    """Lays out where every row went, and says which question the held-out rows answer."""
     lines = [("rows read", manifest.rows_read, ""), ("rejected", manifest.rejected, "")]
     counters = ", ".join(f"{name} {n:,}" for name, n in dropped(manifest.counters).items() if n)
     lines.append(("filtered", manifest.filtered, counters))

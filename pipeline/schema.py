@@ -1,4 +1,4 @@
-"""What the schemas of all config sections share: strictness, short forms, paths and messages."""
+"""Defines what all config sections share: strictness, short forms, paths and messages."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from pipeline.errors import InputError, suggest
 
 
 class Section(pydantic.BaseModel):
-    """A frozen mapping of the config, in which an unknown key is an error."""
+    """Validates a frozen mapping of the config, in which an unknown key is an error."""
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -36,7 +36,7 @@ class Section(pydantic.BaseModel):
 
 
 def key_error(key: str, message: str) -> pydantic.ValidationError:
-    """What a validator raises to blame one key of its mapping."""
+    """Returns the error that a validator raises to blame one key of its mapping."""
     return pydantic.ValidationError.from_exception_data(
         "config", [{"type": "value_error", "loc": (key,), "input": None, "ctx": {"error": message}}]
     )
@@ -51,10 +51,10 @@ def resolve_path(path: str, info: pydantic.ValidationInfo) -> str:
     folder = (info.context or {}).get("folder", "")
     if "://" in folder and not os.path.isabs(path):
         return f"{folder}/{path}"
-    found = os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
-    if min(path) < " " and not os.path.exists(found):  # Within double quotes, \t is a tab.
+    absolute = os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+    if min(path) < " " and not os.path.exists(absolute):  # Within double quotes, \t is a tab.
         raise ValueError(f"{path!r} does not exist. Put a path with backslashes in single quotes")
-    return found
+    return absolute
 
 
 def _as_typed(value: Any) -> Any:

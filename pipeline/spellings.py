@@ -1,4 +1,4 @@
-"""When two spellings are one value, and when only the user can say."""
+"""Decides when two spellings are one value, and when only the user can say."""
 
 import dataclasses
 import decimal
@@ -50,7 +50,7 @@ def is_ascii(text: pa.Array) -> bool:
 
 
 def canonical(text: pa.Array, *, verbatim: bool = False) -> pa.Array:
-    """One spelling of what looks the same: accents composed (NFC), and nothing that does not show.
+    """Gives one spelling to what looks the same: accents composed (NFC), nothing invisible.
 
     `verbatim` text only has its accents composed.
     """
@@ -63,7 +63,7 @@ def canonical(text: pa.Array, *, verbatim: bool = False) -> pa.Array:
 
 
 def rough(text: pa.Array) -> pa.Array:
-    """What is left of a value after a spreadsheet, or someone in a hurry, has retyped it."""
+    """Normalizes values so that they match after a spreadsheet or a person has retyped them."""
     text = _rewritten(pc.utf8_lower(pc.utf8_normalize(text, "NFKD")), _ROUGHLY)
     # R writes the id 100000 as 1e+05.
     is_short = pc.match_substring_regex(text, r"^\d(\.\d+)?e\+\d\d$").fill_null(False)
@@ -79,13 +79,13 @@ def in_style(text: pa.Array, style: str | None) -> pa.Array:
 
 
 def style_of(text: pa.Array) -> str | None:
-    """The one of the `STYLES` that all values have, if there is one."""
+    """Returns the one of the `STYLES` that all values have, if there is one."""
     fits = (pc.all(pc.match_substring_regex(text, own)).as_py() for own, _ in STYLES.values())
     return next(itertools.compress(STYLES, fits), None)
 
 
 def meant_by(values: Iterable[str]) -> list[str]:
-    """The cells that a config's `values` stand for. YAML forgets the case of `true`."""
+    """Returns the cells that a config's `values` stand for. YAML forgets the case of `true`."""
     values = list(values)
     cells = values + canonical(pa.array(values, pa.string())).drop_null().to_pylist()
     cells += [unicodedata.normalize("NFD", value) for value in values]
@@ -94,14 +94,14 @@ def meant_by(values: Iterable[str]) -> list[str]:
 
 
 def of_markers(missing: Iterable[str]) -> list[str]:
-    """The cells that `missing` stands for. pandas writes -9 as -9.0."""
+    """Returns the cells that `missing` stands for. pandas writes -9 as -9.0."""
     cells = meant_by(marker.strip() for marker in missing)
     return cells + [f"{cell}.0" for cell in cells if re.match(WHOLE, cell)]
 
 
 @dataclasses.dataclass(frozen=True)
 class NamedValues:
-    """The `values` that a config or a list names under `key`.
+    """Looks cells up among the `values` that a config or a list names under `key`.
 
     Attributes:
         exact: Whether a value that only looks like one of them is another value. None asks.
@@ -120,13 +120,13 @@ class NamedValues:
         return rough(self.values)
 
     def find(self, cells: pa.Array) -> pa.Array:
-        """Each cell's place among the values, or null."""
+        """Returns each cell's place among the values, or null."""
         encoded = cells.dictionary_encode()
         places = index_in(encoded.dictionary, self.values)
         unplaced = pc.if_else(places.is_valid(), None, encoded.dictionary)
-        if self.exact is None and (twins := self.twins(unplaced)):
+        if self.exact is None and (pair := self.look_alike(unplaced)):
             raise InputError(
-                f"{self.key} has {twins[0]!r}, and the data has {twins[1]!r}. If such spellings "
+                f"{self.key} has {pair[0]!r}, and the data has {pair[1]!r}. If such spellings "
                 f"are one value, set {self.switch} to false. If they are two, set it to true."
             )
         if self.exact is False:
@@ -139,17 +139,17 @@ class NamedValues:
         is_distinct = pc.is_in(cells, pa.array(self.distinct, cells.type))
         return index_in(rough(pc.if_else(is_distinct, None, cells)), self._rough)
 
-    def twins(self, others: pa.Array) -> list[str]:
-        """A value, and the first of the `others` that looks like it."""
+    def look_alike(self, others: pa.Array) -> list[str]:
+        """Returns a value, and the first of the `others` that looks like it."""
         near = self._near(others)
         if (first := pc.index(near.is_valid(), True).as_py()) < 0:
             return []
-        twins = self.values[near[first].as_py()], others[first]
-        return [each.as_py()[:60].replace("\0", ", ") for each in twins]
+        pair = self.values[near[first].as_py()], others[first]
+        return [each.as_py()[:60].replace("\0", ", ") for each in pair]
 
 
 def index_in(few: pa.Array, many: pa.Array) -> pa.Array:
-    """As Arrow's, but it hashes the `few`, since a list or a side table may have far more."""
+    """Does Arrow's `index_in`, but hashes the `few`, as a list or table may have far more."""
     encoded = few.dictionary_encode()
     hits = pc.index_in(many, encoded.dictionary)
     places = np.full(len(encoded.dictionary), -1)

@@ -1,1 +1,1 @@
-"""Central training beside `keras.Model.fit`."""
+"""Times central training beside `keras.Model.fit`."""

@@ -17,27 +17,27 @@ log = logging.getLogger("fedbeam")
 
 
 def compare(workload: Workload, data: Path, output: Path, laps: int) -> dict[str, list[Lap]]:
-    """The laps of our trainer, of the default `fit`, and then of each tuned one."""
+    """Returns the laps of our trainer, of the default `fit`, and then of each tuned one."""
     from benchmarks.central import keras_fit, ours
 
-    found = {OURS: ours.measure(workload, data, output, laps)}
-    found[str(keras_fit.DEFAULT)] = default = keras_fit.measure(
+    timings = {OURS: ours.measure(workload, data, output, laps)}
+    timings[str(keras_fit.DEFAULT)] = default = keras_fit.measure(
         workload, data, keras_fit.DEFAULT, laps
     )
     for setup in keras_fit.TUNED:
         log.info("Timing %s", setup)
-        found[str(setup)] = keras_fit.measure(workload, data, setup, laps, 2 * _median(default))
-    return found
+        timings[str(setup)] = keras_fit.measure(workload, data, setup, laps, 2 * _median(default))
+    return timings
 
 
-def summarize(workload: Workload, found: Mapping[str, Sequence[Lap]]) -> str:
-    """A Markdown table of what `compare` found, and the verdicts."""
-    medians = {name: _median(laps) for name, laps in found.items()}
+def summarize(workload: Workload, timings: Mapping[str, Sequence[Lap]]) -> str:
+    """Returns a Markdown table of the laps from `compare`, and the verdicts."""
+    medians = {name: _median(laps) for name, laps in timings.items()}
     lines = [
         "| Trainer | Examples a second | ms a step | Loss in the last lap |",
         "|---|---|---|---|",
     ]
-    for name, laps in found.items():
+    for name, laps in timings.items():
         step = medians[name] / workload.lap
         rate = workload.batch_size / step
         lines.append(f"| {name} | {rate:,.0f} | {step * 1000:.3f} | {laps[-1].loss:.3f} |")
@@ -68,9 +68,9 @@ def main(argv: Sequence[str]) -> int:
                 workload = WORKLOADS[name]
                 data = Path(scratch, workload.data.__name__)  # Prepared once for all that share it.
                 prepare({"data": workload.data(args.datasets.resolve())}, data)
-                found = compare(workload, data, Path(scratch, name), args.laps)
+                timings = compare(workload, data, Path(scratch, name), args.laps)
                 print(f"\n{name}: the median of {args.laps} laps of {workload.lap} steps.\n")
-                print(summarize(workload, found), flush=True)
+                print(summarize(workload, timings), flush=True)
 
     return command.execute(run)
 

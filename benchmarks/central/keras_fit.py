@@ -1,4 +1,4 @@
-"""`keras.Model.fit` on the same records, with the same model, first weights and optimizer."""
+"""Times `keras.Model.fit` on our records, with our model, first weights and optimizer."""
 
 import itertools
 import time
@@ -15,7 +15,10 @@ from training.experiment import Experiment
 
 
 class Setup(NamedTuple):
-    """`tuned` sets `steps_per_execution`. With `cached`, decoded batches stay in memory."""
+    """Configures `fit`.
+
+    `tuned` sets `steps_per_execution`. With `cached`, decoded batches stay in memory.
+    """
 
     tuned: bool = False
     xla: bool = False
@@ -33,7 +36,7 @@ TUNED = [Setup(True, xla, cached) for cached in (False, True) for xla in (False,
 def measure(
     workload: Workload, data: Path, setup: Setup, laps: int, hopeless: float = float("inf")
 ) -> list[Lap]:
-    """`laps` laps, after one that is not timed. It stops at one that takes `hopeless` seconds."""
+    """Times `laps` laps after one of warm-up. Stops at one that takes `hopeless` seconds."""
     experiment = Experiment.open(load_config({"model": workload.model}), data)
     model = _taking_bytes(experiment.task.model, experiment.reader)
     tuning = {"steps_per_execution": workload.per_call, "jit_compile": setup.xla}
@@ -58,7 +61,7 @@ def measure(
 
 
 def _taking_bytes(model: keras.Model, reader: Reader) -> keras.Model:
-    """Pixels are scaled inside the step, as ours are."""
+    """Wraps `model` so that pixels are scaled inside the step, as ours are."""
     inputs = {
         name: keras.Input(tuple(spec.shape), dtype=spec.dtype.name, name=name)
         for name, spec in reader.preprocessor.example_spec.features.items()
@@ -71,7 +74,7 @@ def _taking_bytes(model: keras.Model, reader: Reader) -> keras.Model:
 
 
 def _input(reader: Reader, data: Path, batch_size: int, *, cached: bool) -> tf.data.Dataset:
-    """As tf.data's guide has it: batch first, parse in parallel, and prefetch."""
+    """Builds the input as tf.data's guide advises: batch, parse in parallel, and prefetch."""
     train, preprocessor = reader.manifest.splits["train"], reader.preprocessor
 
     @tf.autograph.experimental.do_not_convert

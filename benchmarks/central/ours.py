@@ -1,4 +1,4 @@
-"""fedbeam's trainer, timed by the clock on its TensorBoard events: all its writing counts."""
+"""Times fedbeam's trainer by its TensorBoard events' clock, so that all its writing counts."""
 
 import itertools
 import statistics
@@ -13,7 +13,7 @@ from training.runs.run_folder import TENSORBOARD, RunFolder
 
 
 def measure(workload: Workload, data: Path, output: Path, laps: int) -> list[Lap]:
-    """`laps` laps, after one that is not timed."""
+    """Times `laps` laps after one of warm-up."""
     steps = (laps + 1) * workload.lap + 1  # The last row is late by its evaluation, so in no lap.
     central = {
         "batch_size": workload.batch_size,

@@ -1,4 +1,4 @@
-"""What is timed: a model on a dataset, under Adam, in laps of equal length."""
+"""Defines the central workloads: a model on a dataset, under Adam, in laps of equal length."""
 
 import dataclasses
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from pipeline.config import load_config
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """`lap` steps are timed at a time, and `per_call` of them go in one call where that can be set.
+    """Describes a model to time on a dataset.
+
+    `lap` steps are timed at a time, and `per_call` of them go in one call where that can be set.
 
     Attributes:
         data: Makes the `data` section from the folder of the public datasets.
@@ -29,7 +31,7 @@ class Workload:
 
 
 class Lap(NamedTuple):
-    """The wall-clock `seconds` of some steps, and their mean `loss`."""
+    """Holds the wall-clock `seconds` of some steps, and their mean `loss`."""
 
     seconds: float
     loss: float

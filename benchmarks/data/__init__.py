@@ -1,1 +1,1 @@
-"""Benchmarks of preparing and reading data: `python -m benchmarks.data`."""
+"""Times the preparing and the reading of data: `python -m benchmarks.data`."""

@@ -1,4 +1,4 @@
-"""tf.data pipelines that do the reader's work on Adult with none of the reader's code."""
+"""Builds tf.data pipelines that do the reader's work on Adult with none of the reader's code."""
 
 import itertools
 import math
@@ -15,9 +15,9 @@ _AUTO = tf.data.AUTOTUNE
 
 
 def setups(data: Path, manifest: Manifest, batch: int, window: int) -> dict[str, tf.data.Dataset]:
-    """The usual advice, in each of the variants that could be the fastest on some machine."""
+    """Returns the usual pipeline in each variant that could be the fastest on some machine."""
     files = [str(data / name) for name in manifest.splits["train"].files]
-    decode, found = _decoder(manifest), {}
+    decode, variants = _decoder(manifest), {}
     for readers, run in itertools.product((None, _AUTO), (batch, 16 * batch)):
         name = f"by hand, {'parallel' if readers else 'serial'} reads, {run} parsed at once"
         records = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files))
@@ -27,8 +27,8 @@ def setups(data: Path, manifest: Manifest, batch: int, window: int) -> dict[str,
             .batch(run)
             .map(decode, _AUTO, deterministic=False)
         )
-        found[name] = (batches if run == batch else batches.rebatch(batch)).prefetch(_AUTO)
-    return found
+        variants[name] = (batches if run == batch else batches.rebatch(batch)).prefetch(_AUTO)
+    return variants
 
 
 def _decoder(manifest: Manifest) -> Callable[[tf.Tensor], Any]:
@@ -63,7 +63,7 @@ def _table(keys: list[str], first: int) -> tf.lookup.StaticHashTable:
 
 
 def totals(dataset: tf.data.Dataset) -> np.ndarray:
-    """The sum of the magnitudes in each column of one pass, to compare two inputs by."""
+    """Sums the magnitudes in each column over one pass, to compare two inputs by."""
 
     @tf.autograph.experimental.do_not_convert
     def sums(*batch: Any) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""The time and the memory that a command takes, and the verdict on a figure."""
+"""Measures the time and the memory that a command takes, and words the verdict on a figure."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ HEAD = ("| Run | Seconds | Peak memory, MB |", "|---|---|---|")
 
 @dataclasses.dataclass(frozen=True)
 class Cost:
-    """`megabytes` is the peak of the resident memory of all the command's processes together."""
+    """Holds a command's time, and the peak resident memory of all its processes together."""
 
     seconds: float
     megabytes: float

@@ -1,4 +1,4 @@
-"""tf.train.Example without TensorFlow, whose import would cost the per-row job seconds a worker."""
+"""Defines tf.train.Example without TensorFlow, which would cost each worker seconds to import."""
 
 import functools
 from typing import Any
@@ -15,7 +15,7 @@ _ONE, _MANY = _Field.LABEL_OPTIONAL, _Field.LABEL_REPEATED
 
 @functools.cache
 def example_class() -> Any:
-    """It has the lists of bytes and of floats, which are all that Adult needs."""
+    """Returns the message class, with only the lists of bytes and of floats that Adult needs."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     for name, kind in (("BytesList", _Field.TYPE_BYTES), ("FloatList", _Field.TYPE_FLOAT)):
         file.message_type.add(name=name).field.add(name="value", number=1, label=_MANY, type=kind)

@@ -1,4 +1,4 @@
-"""The benchmarks of the job. Each returns the lines of its report."""
+"""Benchmarks the Beam job. Each benchmark returns the lines of its report."""
 
 import hashlib
 import logging
@@ -120,7 +120,7 @@ def _manifest(config: Path) -> Manifest:
 
 
 def _digest(folder: Path) -> int:
-    """A sum over the shards' examples, whatever their order and however each is serialized."""
+    """Sums hashes of the shards' examples, whatever their order and serialization."""
     example, total = example_class(), 0
     for path in folder.glob("*/*.tfrecord"):
         with path.open("rb") as file:

@@ -45,8 +45,8 @@ def compare(scratch: Path, datasets: Path, copies: int, repeats: int) -> list[st
     for work, (sides, canonical) in works.items():
         costs = {name: _cost(side, repeats) for name, side in sides.items()}
         ours, result = costs["fedbeam"]
-        for name, (seconds, found) in costs.items():
-            if canonical(found) != canonical(result):
+        for name, (seconds, output) in costs.items():
+            if canonical(output) != canonical(result):
                 raise AssertionError(f"{work}: {name} gives another result than fedbeam")
             each = 1e6 * seconds / len(lines)
             report.append(f"| {work} | {name} | {each:.2f} | {seconds / ours:.1f} |")
@@ -58,16 +58,16 @@ def compare(scratch: Path, datasets: Path, copies: int, repeats: int) -> list[st
 
 
 def _after_a_stray_quote(data: bytes) -> list[str]:
-    """How many rows each parser finds once a last cell starts with a quote that never closes."""
+    """Reports how many rows each parser finds after a quote that never closes."""
     data = data.replace(b",>50K", b',">50K', 1)
     table = pyarrow.csv.read_csv(
         io.BytesIO(data),
         pyarrow.csv.ReadOptions(column_names=tables.ADULT_COLUMNS, block_size=len(data) + 1),
         pyarrow.csv.ParseOptions(newlines_in_values=True),
     )
-    found = {"fedbeam": len(Records(data, CsvDialect(",", '"'))), "Arrow's CSV parser": len(table)}
+    counts = {"fedbeam": len(Records(data, CsvDialect(",", '"'))), "Arrow's CSV parser": len(table)}
     total = len(data.splitlines())
-    return [f"After a stray quote, {by} finds {n:,} of {total:,} rows." for by, n in found.items()]
+    return [f"After a stray quote, {by} finds {n:,} of {total:,} rows." for by, n in counts.items()]
 
 
 def _cost(side: Callable[[], Any], repeats: int) -> tuple[float, Any]:
@@ -142,7 +142,7 @@ def _readers(data: bytes) -> _Sides:
 
 
 def _dates(count: int) -> pa.Array:
-    """Moments of one year, as Excel writes them in the United States."""
+    """Returns moments of one year, as Excel writes them in the United States."""
     seconds = np.random.default_rng(0).integers(365 * 86_400, size=count) + 1_600_000_000
     return pc.strftime(pa.array(seconds, pa.timestamp("s")), _EXCEL)
 
@@ -150,11 +150,11 @@ def _dates(count: int) -> pa.Array:
 def _date_readers(cells: pa.Array) -> _Sides:
     def with_dateutil() -> pa.Array:
         distinct = cells.dictionary_encode()
-        found: list[datetime.datetime | None] = [None] * len(distinct.dictionary)
+        dates: list[datetime.datetime | None] = [None] * len(distinct.dictionary)
         for place, cell in enumerate(distinct.dictionary.to_pylist()):
             with contextlib.suppress(ValueError, OverflowError):
-                found[place] = dateutil.parser.parse(cell)
-        return pa.array(found, pa.timestamp("s")).cast(pa.int64()).take(distinct.indices)
+                dates[place] = dateutil.parser.parse(cell)
+        return pa.array(dates, pa.timestamp("s")).cast(pa.int64()).take(distinct.indices)
 
     def with_arrow() -> pa.Array:
         return pc.strptime(cells, _EXCEL, "s", error_is_null=True).cast(pa.int64())

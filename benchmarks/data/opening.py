@@ -12,9 +12,9 @@ def main(data: str, count: str, largest: str, size: str) -> None:
     reader = Reader(data)
     sizes = [client.examples for client in reader.clients()]
     batches = reader.batches(client=largest, batch_size=4096)
-    found = (len(sizes), max(sizes), sum(len(batch.weight) for batch in batches))
-    if found != (expected := (int(count), int(size), int(size))):
-        raise SystemExit(f"clients, most examples and examples read: {found}, not {expected}")
+    counts = (len(sizes), max(sizes), sum(len(batch.weight) for batch in batches))
+    if counts != (expected := (int(count), int(size), int(size))):
+        raise SystemExit(f"clients, most examples and examples read: {counts}, not {expected}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The Beam job that a careful user would write: `per_row ROWS OUTPUT SHARDS [Beam's flags]`.
+"""Runs the Beam job that a careful user would write: `per_row ROWS OUTPUT SHARDS [Beam's flags]`.
 
 It turns Adult's rows into shuffled shards of train, validation and test, and does nothing else.
 """

@@ -1,4 +1,4 @@
-"""The reader against tf.data pipelines written by hand."""
+"""Times the reader against tf.data pipelines written by hand."""
 
 import logging
 import statistics

@@ -1,4 +1,4 @@
-"""The inputs. Each function writes a table and its config into a folder, and returns the config."""
+"""Writes a benchmark's table and its config into a folder. Each function returns the config."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ ROWS = "rows.csv"
 
 
 def adult(folder: Path, datasets: Path, copies: int, **keys: Any) -> Path:
-    """Adult's train rows, `copies` times over in one file."""
+    """Writes Adult's train rows, `copies` times over in one file."""
     original = datasets / "adult" / "adult.data"
     if not original.is_file():
         raise InputError(f"{original} does not exist. Give the folder above adult/ as --datasets.")
@@ -39,7 +39,7 @@ def adult(folder: Path, datasets: Path, copies: int, **keys: Any) -> Path:
 
 
 def events(folder: Path, users: np.ndarray) -> Path:
-    """A row for each of `users`, in a random order, all for train."""
+    """Writes a row for each of `users`, in a random order, all for train."""
     rng, count = np.random.default_rng(0), len(users)
     columns = {
         "user": rng.permutation(users),

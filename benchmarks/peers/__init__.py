@@ -1,1 +1,4 @@
-"""Who is timed. Peers import this package in their own environments, so it imports nothing."""
+"""Holds the frameworks that are timed.
+
+Each imports it in its own environment, so it imports nothing.
+"""

@@ -1,4 +1,4 @@
-"""fedbeam as a user runs it: `python -m federated.run` on the prepared dataset."""
+"""Times fedbeam as a user runs it: `python -m federated.run` on the prepared dataset."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ def measure(prepared: Prepared, scratch: Path) -> Measurement:
 
 
 def train(prepared: Prepared, scratch: Path, *flags: str) -> list[dict[str, float]]:
-    """The rows of the run's metrics."""
+    """Trains, and returns the rows of the run's metrics."""
     from training.runs.run_folder import RunFolder
 
     scratch.mkdir(parents=True)

@@ -1,4 +1,7 @@
-"""What a peer is asked to do, as read in its own environment. This needs only NumPy."""
+"""Describes what a peer is asked to do.
+
+It needs only NumPy, as each peer's environment reads it.
+"""
 
 import dataclasses
 import json
@@ -10,13 +13,15 @@ import numpy as np
 
 
 class Examples(NamedTuple):
+    """Holds the inputs and the labels of some examples."""
+
     x: np.ndarray
     y: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """FedAvg over `cohorts`, which has a row of client numbers for each round.
+    """Describes a run of FedAvg over `cohorts`, which has a row of client numbers a round.
 
     The model is a convolution and a pool for each of `filters`, a dense layer for each of
     `hidden`, and `outputs` logits. A single logit is that of the positive class.
@@ -43,7 +48,7 @@ class Job:
 
     @classmethod
     def read(cls, job_path: str | Path, examples_path: str | Path) -> Self:
-        """Decodes everything now, so that none of it is on the peer's clock."""
+        """Reads a job and decodes its examples now, so that none of that is on the clock."""
         fields, arrays = json.loads(Path(job_path).read_text()), np.load(examples_path)
 
         def examples(split: str) -> Examples:

@@ -1,4 +1,4 @@
-"""The peers, and how one is installed, tuned and measured."""
+"""Lists the peers, and installs, tunes and measures them."""
 
 import dataclasses
 import json
@@ -33,7 +33,7 @@ Setup = tuple[str, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Peer:
-    """A program that takes `JOB.json EXAMPLES.npz RESULT.json`, in an environment of its own.
+    """Runs a program that takes `JOB.json EXAMPLES.npz RESULT.json` in its own environment.
 
     Attributes:
         name: Also the folder here that holds its `requirements.txt`. TFF uses the tff engine's.

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""A job's model in PyTorch, for pfl and Flower."""
+"""Builds a job's model in PyTorch, for pfl and Flower."""
 
 import numpy as np
 import torch
@@ -9,6 +9,8 @@ from benchmarks.peers.job import Examples, Job
 
 
 class Network(nn.Module):
+    """Implements a job's convolutions, dense layers and loss."""
+
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
@@ -46,7 +48,10 @@ class Network(nn.Module):
 
 
 def shuffled(job: Job, client: Examples) -> tuple[torch.Tensor, torch.Tensor]:
-    """A client's examples in a new order. Slices of these cost far less than a `DataLoader`."""
+    """Returns a client's examples in a new order.
+
+    Slices of these cost far less than a `DataLoader`.
+    """
     order = np.random.permutation(len(client.y))
     labels = client.y[order].astype(np.float32 if job.outputs == 1 else np.int64)
     return torch.from_numpy(client.x[order]), torch.from_numpy(labels)

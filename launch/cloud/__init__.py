@@ -1,1 +1,1 @@
-"""What the launchers for TPUs and for Dataflow share."""
+"""Holds what the launchers for TPUs and for Dataflow share."""

@@ -1,4 +1,4 @@
-"""The names of things in Google Cloud."""
+"""Checks and derives the names of things in Google Cloud."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ _URL = r"gs://[a-z0-9][-_.a-z0-9]+[a-z0-9](/[^\r\n]*)?"
 
 
 def check_name(flag: str, name: str) -> str:
-    """Of a TPU or a Dataflow job."""
+    """Returns `name` if it is valid for a TPU or a Dataflow job."""
     if not re.fullmatch(_NAME, name):
         raise InputError(
             f"{flag}: {name!r} is not a valid name. Give up to 63 lower-case letters, digits and "
@@ -20,14 +20,14 @@ def check_name(flag: str, name: str) -> str:
 
 
 def name_for(output: str) -> str:
-    """Always the same for one output, so that the cloud refuses a second writer to it."""
+    """Derives a name from `output` alone, so that the cloud refuses a second writer to it."""
     output = output.rstrip("/")
     words = re.findall("[a-z0-9]+", output.rpartition("/")[2].lower()[:30])
     return "-".join(["fedbeam", *words, hashlib.sha256(ascii(output).encode()).hexdigest()[:8]])
 
 
 def check_folder(flag: str, url: str) -> str:
-    """A folder in Cloud Storage, less any last slash."""
+    """Returns `url` less any last slash, if it is a folder in Cloud Storage."""
     if not re.fullmatch(_URL, url):
         raise InputError(
             f"{flag}: the cloud's machines cannot reach {url!r}. Give a folder in Cloud Storage, "

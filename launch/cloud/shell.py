@@ -8,7 +8,7 @@ from launch.cloud import wheel
 
 
 class Unquoted(str):
-    """A word that the shell is to expand, such as `"$work"`. Any other is quoted."""
+    """Marks a word that the shell is to expand, such as `"$work"`. Any other is quoted."""
 
 
 def line(words: Iterable[str]) -> str:
@@ -16,7 +16,7 @@ def line(words: Iterable[str]) -> str:
 
 
 def wrapped(words: Iterable[str], indent: str = "") -> str:
-    """The same over several lines, for people to read."""
+    """Returns a command quoted over several lines, for people to read."""
     lines = [""]
     for word in (line([word]) for word in words):
         if lines[-1] and len(indent + lines[-1] + word) > 92:
@@ -26,7 +26,10 @@ def wrapped(words: Iterable[str], indent: str = "") -> str:
 
 
 def python(module: str, *arguments: str) -> list[str]:
-    """Runs a module of this copy of fedbeam, installed or not, from any working folder."""
+    """Returns a command that runs a module of this copy of fedbeam, installed or not.
+
+    The command works from any folder.
+    """
     is_checkout = (wheel.ROOT / "pyproject.toml").exists()
     path = [Unquoted(f"PYTHONPATH={shlex.quote(str(wheel.ROOT))}${{PYTHONPATH:+:$PYTHONPATH}}")]
     return [*path * is_checkout, sys.executable, "-P", "-m", module, *arguments]

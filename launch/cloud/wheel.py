@@ -67,7 +67,7 @@ def build(target: Target, folder: Path) -> Path:
 
 
 def _write(path: Path, version: str, files: Mapping[str, Path], fields: Iterable[str]) -> Path:
-    """The same files always give the same bytes."""
+    """Writes a wheel. The same files always give the same bytes."""
     info = f"fedbeam-{version}.dist-info"
     contents = {inside: files[inside].read_bytes() for inside in sorted(files)}
     about = {
@@ -95,7 +95,10 @@ def _digest(content: bytes) -> str:
 
 
 def _project() -> _Project:
-    """From a checkout's own files, as the metadata of an editable install may be stale."""
+    """Reads the project's metadata, from a checkout's own files if there is one.
+
+    The metadata of an editable install may be stale.
+    """
     settings = ROOT / "pyproject.toml"
     project = tomllib.loads(settings.read_text("utf-8")) if settings.exists() else {}
     project = project.get("project", {})

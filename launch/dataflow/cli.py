@@ -1,4 +1,4 @@
-"""The command line of `python -m launch.dataflow`."""
+"""Defines the command line of `python -m launch.dataflow`."""
 
 import argparse
 import os

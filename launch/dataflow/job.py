@@ -1,4 +1,4 @@
-"""The flags and the wheels with which `pipeline.run` works on Dataflow."""
+"""Works out the flags and the wheels with which `pipeline.run` works on Dataflow."""
 
 import dataclasses
 import os
@@ -19,10 +19,10 @@ from pipeline.sections.data_config import DataConfig, data_config
 
 @dataclasses.dataclass(frozen=True)
 class DataflowJob:
-    """A launch, checked and ready.
+    """Describes a launch on Dataflow that has been checked.
 
     Attributes:
-        flags: Beam's, but for those of the wheels.
+        flags: Beam's flags, except those that name the wheels.
         target: Which wheel of fedbeam the workers need, unless their image holds it.
     """
 
@@ -34,7 +34,7 @@ class DataflowJob:
     def plan(
         cls, config: Config, output: str, project: str, region: str, beam_args: Sequence[str]
     ) -> Self:
-        """Raises InputError for all that can be known without the cloud."""
+        """Plans a launch. Raises InputError for all that can be known without the cloud."""
         output, data = names.check_folder("--output", output), data_config(config)
         for key, path in _read_by_workers(data):
             if storage.is_local(path):
@@ -74,7 +74,7 @@ class DataflowJob:
 
     @property
     def wheels(self) -> list[str]:
-        """Their file names."""
+        """Returns the file names of the wheels that the workers need."""
         return [wheel.file_name()] * bool(self.target)
 
 
@@ -98,7 +98,7 @@ def prepare_on_dataflow(
 
 
 def _read_by_workers(data: DataConfig) -> Iterator[tuple[str, str]]:
-    """Each such path or pattern of the config, after its key."""
+    """Yields the key and the value of each path or pattern that the workers read."""
     sources = {f"data.join.{name}.source": join.source for name, join in (data.join or {}).items()}
     for key, source in {"data.source": data.source, **sources}.items():
         files = getattr(source, "files", [])

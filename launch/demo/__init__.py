@@ -1,4 +1,4 @@
-"""The demo: will a flight arrive over 15 minutes late? Carriers are clients, and then aircraft."""
+"""Runs the demo: will a flight arrive over 15 minutes late? Clients are carriers, then aircraft."""
 
 import dataclasses
 import logging
@@ -39,7 +39,7 @@ def run_demo(
 
 
 def _private(config: Config) -> Config:
-    """It keeps the seed, the rows and the model of `config`, so that the runs compare fairly."""
+    """Returns the private config, with the seed, rows and model of `config` for a fair match."""
     own, data = load_config(PRIVATE).values, config.values["data"]
     features = {k: own["data"]["features"].get(k, x) for k, x in data["features"].items()}
     data = {**data, "client": own["data"]["client"], "features": features}
@@ -48,7 +48,7 @@ def _private(config: Config) -> Config:
 
 
 def _on_aircraft(private: Config, output: str, *, overwrite: bool) -> dict[str, dict[str, Any]]:
-    """With and without privacy: the twin tells its cost from that of having other clients."""
+    """Trains with and without privacy, to tell its cost from that of having other clients."""
     import federated.run
     import pipeline.run
     from launch.report.measuring import add_baselines

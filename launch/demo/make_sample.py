@@ -14,7 +14,7 @@ LEFT_OUT = ("arr_time", "air_time")
 
 
 def make_sample(source: Path, rows: int = ROWS) -> bytes:
-    """A gzipped CSV of `rows` flights drawn uniformly from `source`, in their order there."""
+    """Returns a gzipped CSV of `rows` flights drawn uniformly from `source`, in their order."""
     with gzip.open(source, "rt", encoding="utf-8", newline="") as file:
         header, *flights = csv.reader(file)
     kept = [index for index, name in enumerate(header) if name not in LEFT_OUT]

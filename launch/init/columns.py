@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
-from launch.init.excerpt import Read
+from launch.init.excerpt import Excerpt
 from pipeline.errors import InputError
 from pipeline.sources.base import Column, Kind
 from pipeline.sources.names import loose
@@ -17,7 +17,7 @@ _OTHER_KINDS: tuple[Kind, ...] = ("numbers", "texts", "image_shape")
 
 
 def shared_names(by_path: dict[str, list[str]]) -> tuple[list[str], dict[str, str]]:
-    """The columns that can be asked of every file, and why each of the others cannot."""
+    """Returns the columns that can be asked of every file, and why each of the others cannot."""
     every = dict.fromkeys(name for names in by_path.values() for name in names)
     faults: dict[str, str] = {}
     for path, names in by_path.items():
@@ -29,24 +29,27 @@ def shared_names(by_path: dict[str, list[str]]) -> tuple[list[str], dict[str, st
 
 
 def compound(
-    read: Callable[[Sequence[Column]], Read], names: Sequence[str]
+    read: Callable[[Sequence[Column]], Excerpt], names: Sequence[str]
 ) -> dict[str, tuple[Kind, pa.Array] | None]:
-    """The columns that are not single values, with their kind and first cells; None if no kind."""
+    """Returns the kind and first cells of each column that does not hold single values.
+
+    A column that fits no kind maps to None.
+    """
     most = read([]).rejected_share + _REJECTED
 
     def attempt(group: Sequence[str], kind: Kind) -> dict[str, pa.Array] | None:
         with contextlib.suppress(InputError):
-            found = read([Column(name, kind) for name in group])
-            return found.columns if found.rejected_share <= most else None
+            excerpt = read([Column(name, kind) for name in group])
+            return excerpt.columns if excerpt.rejected_share <= most else None
         return None
 
     def search(group: Sequence[str]) -> dict[str, tuple[Kind, pa.Array] | None]:
-        """Halving finds a few such columns among many in a few reads."""
+        """Finds the compound columns by bisection, which takes few reads."""
         if attempt(group, "text") is not None:
             return {}
         if len(group) > 1:
             return search(group[: len(group) // 2]) | search(group[len(group) // 2 :])
-        found = ((kind, own[group[0]]) for kind in _OTHER_KINDS if (own := attempt(group, kind)))
-        return {group[0]: next(found, None)}
+        fitting = ((kind, own[group[0]]) for kind in _OTHER_KINDS if (own := attempt(group, kind)))
+        return {group[0]: next(fitting, None)}
 
     return search(names)

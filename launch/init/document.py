@@ -16,8 +16,8 @@ _LONGEST_KEY = 1000
 
 
 @dataclasses.dataclass(frozen=True)
-class Noted:
-    """A value on one line, with a comment. If it is `left_out`, the whole line is a comment."""
+class Commented:
+    """Holds a one-line value and its comment. If it is `left_out`, all the line is a comment."""
 
     value: Any
     note: str = ""
@@ -25,14 +25,14 @@ class Noted:
 
 
 def render(values: Mapping[str, Any], indent: str = "") -> Iterator[str]:
-    """The lines of a mapping. A mapping within it becomes a block, unless it is `Noted`."""
+    """Yields a mapping's lines. One within it becomes a block, unless it is `Commented`."""
     for name, entry in values.items():
         key = _inline(name)
         if isinstance(entry, Mapping):
             yield f"{indent}{key}:"
             yield from render(entry, f"{indent}  ")
             continue
-        entry = entry if isinstance(entry, Noted) else Noted(entry)
+        entry = entry if isinstance(entry, Commented) else Commented(entry)
         start = f"{indent}# " if entry.left_out else indent
         note = f"  # {visible(entry.note)}" if entry.note else ""
         if len(key) > _LONGEST_KEY:

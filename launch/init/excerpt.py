@@ -1,4 +1,4 @@
-"""The start of a few of a source's inputs, read by the job's own reader."""
+"""Reads the start of a few of a source's inputs with the job's own reader."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from pipeline.sources import base
 from pipeline.sources.base import Column, Input, Rejected, Source
-from pipeline.sources.table import SourceTable, spread, starts
+from pipeline.sources.table import SourceTable, evenly_spaced, starts
 
 
 @dataclasses.dataclass
-class Read:
-    """The readable rows by column name. `is_whole` if the inputs have no further rows."""
+class Excerpt:
+    """Holds the readable rows by column name. `is_whole` if the inputs have no further rows."""
 
     columns: dict[str, pa.Array]
     rows: int
@@ -27,16 +27,16 @@ class Read:
 
 
 def names_by_path(source: Source, inputs: Sequence[Input]) -> dict[str, list[str]]:
-    return {input.paths[0]: source.names(input) for input in spread(inputs)}
+    return {input.paths[0]: source.names(input) for input in evenly_spaced(inputs)}
 
 
 def read_start(
     source: Source, inputs: Sequence[Input], columns: Sequence[Column], size: int
-) -> Read:
-    """About `size` bytes of the inputs, in equal parts."""
-    sampled = spread(inputs)
+) -> Excerpt:
+    """Reads about `size` bytes of the inputs, in equal parts."""
+    sampled = evenly_spaced(inputs)
     table, share = SourceTable.open(source, sampled, columns), size // len(sampled)
-    read = Read({}, 0, [], is_whole=len(sampled) == len(inputs))
+    read = Excerpt({}, 0, [], is_whole=len(sampled) == len(inputs))
     parts: dict[Column, list[pa.Array]] = {column: [] for column in columns}
     for input in sampled:
         step = min(share, base.PIECE_BYTES)

@@ -31,7 +31,7 @@ _SENTINELS = (-9, -99, -999, -9999, -99999)
 
 @dataclasses.dataclass(frozen=True)
 class FeatureGuess:
-    """An entry of `data.features`.
+    """Holds a guessed entry of `data.features`.
 
     Attributes:
         note: What the sample showed, or why it is `left_out`.
@@ -53,7 +53,10 @@ class FeatureGuess:
 
 
 def of_values(profile: Profile, folder: str, is_whole: bool) -> FeatureGuess:
-    """For single values. `folder` holds their file, and `is_whole` if no row went unseen."""
+    """Guesses the feature for a column of single values.
+
+    `folder` holds their file, and `is_whole` is true if no row went unseen.
+    """
     plain = FeatureGuess("categorical", profile.describe())
     if not profile.present:
         return plain.leave_out(f"has no value in {'any row' if is_whole else 'the first rows'}")
@@ -64,7 +67,7 @@ def of_values(profile: Profile, folder: str, is_whole: bool) -> FeatureGuess:
             return choice
     if _is_id(profile):
         return plain.leave_out("looks like an id: nearly every row has its own value")
-    if profile.is_number and not names_things(profile):
+    if profile.is_number and not holds_identifiers(profile):
         return _numeric(profile)
     is_varied = len(profile.values) > max(20, profile.present / 10)
     if profile.share(r"(\S+\s+){7}\S") > 0.5 or (is_varied and _is_prose(profile)):
@@ -73,7 +76,7 @@ def of_values(profile: Profile, folder: str, is_whole: bool) -> FeatureGuess:
 
 
 def of_compound(kind: Kind, cells: pa.Array) -> FeatureGuess:
-    """For the lists and images of a format that has types."""
+    """Guesses the feature for a column of lists or images, in a format that has types."""
     if kind == "numbers" and is_picture(kind, cells):
         side = math.isqrt(cells.type.list_size)
         return FeatureGuess(
@@ -91,7 +94,7 @@ def of_compound(kind: Kind, cells: pa.Array) -> FeatureGuess:
 
 
 def is_picture(kind: Kind, cells: pa.Array) -> bool:
-    """Whether it holds images, or lists as long as a square has pixels, with pixels' values."""
+    """Returns whether `cells` are images, or lists with the length and values of square ones."""
     if kind != "numbers":
         return kind == "image_shape"
     length, numbers = cells.type.list_size, cells.flatten().to_numpy()
@@ -101,8 +104,8 @@ def is_picture(kind: Kind, cells: pa.Array) -> bool:
     return bool(numbers.min() >= 0 and 0.9 * most <= numbers.max() <= most)
 
 
-def names_things(profile: Profile) -> bool:
-    """Whether whole numbers are names, as in `movieId`, and no quantities."""
+def holds_identifiers(profile: Profile) -> bool:
+    """Returns whether a column's whole numbers are ids, as in `movieId`, and no quantities."""
     last = set(words(profile.name)[-1:])
     return profile.is_code or (profile.is_whole and bool(last & (_ID_WORDS | _CODE_WORDS)))
 
@@ -115,7 +118,7 @@ def _is_id(profile: Profile) -> bool:
         return not _is_prose(profile)
     # Prices may all differ too, but only a counter leaves so few gaps.
     is_counter = profile.is_whole and np.ptp(profile.finite) < 1.5 * len(profile.finite)
-    return is_counter or names_things(profile)
+    return is_counter or holds_identifiers(profile)
 
 
 def _is_prose(profile: Profile) -> bool:
@@ -186,7 +189,7 @@ def _image_paths(profile: Profile, folder: str) -> FeatureGuess | None:
 
 
 def _trial(column: Column, profile: Profile) -> Column | None:
-    """The column as the job would settle it, if it then reads nearly all values."""
+    """Returns the column as the job would settle it, if it then reads nearly all values."""
     step = -(-len(profile.values) // _TRIAL_VALUES)
     cells, spelling = profile.values[::step], kinds.Spelling()
     column = kinds.settle(column, lambda c: kinds.convert(cells, c, spelling).values.drop_null())

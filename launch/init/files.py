@@ -19,32 +19,35 @@ _MOST_LISTED = 8
 
 
 def words(name: str) -> list[str]:
-    """The lower-case words of `userId`, `user_id` or `User ID`."""
+    """Returns the lower-case words of `userId`, `user_id` or `User ID`."""
     return [word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def by_split(paths: Sequence[str]) -> dict[str, list[str]]:
-    """All are train, unless some names say otherwise."""
+    """Groups `paths` by split. All are train, unless some names say otherwise."""
     shared = len(posixpath.dirname(_common_start(paths)))
     named = {path: _split_of(path[shared:]) for path in paths}
     if "train" not in named.values():  # Among `ann.csv` and `bob.csv`, Val and Dev are people.
         named = {path: split if split == "test" else None for path, split in named.items()}
-    found = {split: [p for p in paths if (named[p] or "train") == split] for split in SPLITS}
-    if not found["train"]:
+    groups = {split: [p for p in paths if (named[p] or "train") == split] for split in SPLITS}
+    if not groups["train"]:
         return {"train": list(paths)}
-    return {split: own for split, own in found.items() if own}
+    return {split: own for split, own in groups.items() if own}
 
 
 def as_config(
     splits: dict[str, list[str]], patterns: Sequence[str]
 ) -> list[str] | dict[str, list[str]]:
-    """The value of `files`. It keeps one of the `patterns` that matches just a split's files."""
+    """Returns the value of `files`.
+
+    It keeps one of the `patterns` that matches just a split's files.
+    """
     short = {split: _shorten(paths, patterns) for split, paths in splits.items()}
     return short if len(short) > 1 else short["train"]
 
 
 def _split_of(path: str) -> str | None:
-    """The last word counts, as in `train_test_split/test.csv`."""
+    """Returns the split that `path` names last, as in `train_test_split/test.csv`."""
     return next((_SPLIT_OF_WORD[w] for w in reversed(words(path)) if w in _SPLIT_OF_WORD), None)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from launch.init import document, questions, sampling, sources, training
-from launch.init.document import Noted
+from launch.init.document import Commented
 from launch.init.excerpt import read_start
 from launch.init.label import guess_label
 from launch.init.ownership import measure_ownership
@@ -33,7 +33,7 @@ _MOST_NOTED, _MOST_WARNINGS = 2000, 100
 
 @dataclasses.dataclass(frozen=True)
 class Guess:
-    """A config: as commented YAML, and as the mapping that the other functions take."""
+    """Holds a config: as commented YAML, and as the mapping that the other functions take."""
 
     text: str
     config: dict[str, Any]
@@ -83,20 +83,22 @@ def _guess(
         source["columns"] = _number_columns(row, {"--label": label, "--client": client})
     usual = {"images": "label", "idx": "label", "leaf": "y"}.get(source["format"])
     client = client or ("user" if source["format"] == "leaf" else None)
-    found = sampling.take_sample(source, label or usual, client)
+    sample = sampling.take_sample(source, label or usual, client)
 
     warnings: list[str] = []
     is_questions = source["format"] == "squad" and not label
-    values = (questions.compose if is_questions else _compose)(found, source, warnings)
+    values = (questions.compose if is_questions else _compose)(sample, source, warnings)
     if row:
-        values["data"]["source"]["columns"] = Noted(source["columns"], "the files have no header")
-    _try_out(found, values, warnings)
+        values["data"]["source"]["columns"] = Commented(
+            source["columns"], "the files have no header"
+        )
+    _try_out(sample, values, warnings)
     warnings = list(map(visible, warnings))
     for warning in warnings:
         log.warning("%s", warning)
-    extent = "the files'" if found.is_whole else "the files' first"
+    extent = "the files'" if sample.is_whole else "the files' first"
     heading = [
-        f"# Guessed by fedbeam init from {extent} {plural(found.rows, 'row')}. Check it, then:",
+        f"# Guessed by fedbeam init from {extent} {plural(sample.rows, 'row')}. Check it, then:",
         "#   fedbeam run --config config.yaml --output out",
         *(f"# Warning: {warning}" for warning in warnings),
     ]
@@ -126,24 +128,24 @@ def _number_columns(row: Sequence[str], named: dict[str, str | None]) -> list[st
     return names
 
 
-def _compose(found: DataSample, source: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+def _compose(sample: DataSample, source: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
     source = dict(source)
-    for split in found.unlabelled:
+    for split in sample.unlabelled:
         warnings.append(f"The {split} files lack the label, and are left out.")
         source["files"] = {name: own for name, own in source["files"].items() if name != split}
     if isinstance(source.get("files"), dict) and len(source["files"]) == 1:
         source["files"] = source["files"]["train"]
     data: dict[str, Any] = {"source": source, "features": {}}
-    client, clients = training.guess_clients(found, source)
-    if found.missing:
-        source["missing"] = Noted(found.missing, "beside the empty cell")
+    client, clients = training.guess_clients(sample, source)
+    if sample.missing:
+        source["missing"] = Commented(sample.missing, "beside the empty cell")
 
     label_type = None
-    if found.label:
-        label = guess_label(found, source["format"])
-        data["label"] = Noted(label.keys, label.note)
+    if sample.label:
+        label = guess_label(sample, source["format"])
+        data["label"] = Commented(label.keys, label.note)
         if label.absent:
-            data["filters"] = [{"name": "no_label", "column": found.label, "drop": label.absent}]
+            data["filters"] = [{"name": "no_label", "column": sample.label, "drop": label.absent}]
         warnings += label.warnings
         label_type = label.keys["type"]
     else:
@@ -151,40 +153,40 @@ def _compose(found: DataSample, source: dict[str, Any], warnings: list[str]) -> 
             "No --label was given, so this config prepares the data and trains nothing."
         )
     is_number, by_file = label_type == "number", "file" in client.value
-    owned = measure_ownership(found, is_number=is_number, by_file=by_file)
+    owned = measure_ownership(sample, is_number=is_number, by_file=by_file)
     clients = min(clients, owned.train_clients or clients)
-    choices = select_features(found, source["format"], label_type, owned.owners)
+    choices = select_features(sample, source["format"], label_type, owned.owners)
     is_noted = len(choices) <= _MOST_NOTED
     for name, choice in choices.items():
         note = f"Left out: it {choice.note}" if choice.left_out else choice.note
-        data["features"][name] = Noted(choice.value, note * is_noted, choice.left_out)
+        data["features"][name] = Commented(choice.value, note * is_noted, choice.left_out)
         if choice.warns and len(warnings) < _MOST_WARNINGS:
             fate = " It is left out." * choice.left_out
             warnings.append(f"'{shorten(name, 60)}' {choice.note.rstrip('.')}.{fate}")
 
     data["client"] = client
-    if found.rows < _FEWEST_TO_SPLIT:
-        data["split"] = Noted({"validation": 0, "test": 0}, "too few rows to hold any out")
+    if sample.rows < _FEWEST_TO_SPLIT:
+        data["split"] = Commented({"validation": 0, "test": 0}, "too few rows to hold any out")
     elif isinstance(source.get("files"), list):
-        data["split"] = Noted({"validation": 0.1, "test": 0.1})
-    elif "validation" not in found.splits - set(found.unlabelled):
-        data["split"] = Noted({"validation": 0.1}, "taken from train")
-    if label_type and "split" in data and found.rows >= _FEWEST_TO_SPLIT:
-        data["split"] = by_time(found, choices, label_type, data["split"], warnings)
+        data["split"] = Commented({"validation": 0.1, "test": 0.1})
+    elif "validation" not in sample.splits - set(sample.unlabelled):
+        data["split"] = Commented({"validation": 0.1}, "taken from train")
+    if label_type and "split" in data and sample.rows >= _FEWEST_TO_SPLIT:
+        data["split"] = by_time(sample, choices, label_type, data["split"], warnings)
     types = {each.type for each in choices.values() if not each.left_out}
     trainers = {}
     if label_type:
-        trainers = training.guess_trainers(found.rows, clients, label_type, types)
+        trainers = training.guess_trainers(sample.rows, clients, label_type, types)
     return {"seed": 0, "data": data, **trainers}
 
 
-def _try_out(found: DataSample, values: dict[str, Any], warnings: list[str]) -> None:
+def _try_out(sample: DataSample, values: dict[str, Any], warnings: list[str]) -> None:
     """Reads the sample as the job will, so that what would stop the job shows now."""
     text = "\n".join(document.render(values))
     data = data_config(load_config(config_yaml.parse(text, "the guess")))
     columns = [column for column in data.columns() if column.kind != "image"]
     try:
-        read = read_start(data.source, found.inputs, columns, sampling.train_bytes(data.source))
+        read = read_start(data.source, sample.inputs, columns, sampling.train_bytes(data.source))
     except InputError as error:
         raise InputError(f"{error} To init, give it as --set KEY=VALUE.") from None
     if not read.rejected:
@@ -196,4 +198,4 @@ def _try_out(found: DataSample, values: dict[str, Any], warnings: list[str]) -> 
     )
     if read.rejected_share > data.max_rejected:
         share = min(math.ceil(150 * read.rejected_share) / 100, 1)
-        values["data"]["max_rejected"] = Noted(share, "raised, to let the unreadable rows pass")
+        values["data"]["max_rejected"] = Commented(share, "raised, to let the unreadable rows pass")

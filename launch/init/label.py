@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from launch.init.features import is_picture, names_things
+from launch.init.features import holds_identifiers, is_picture
 from launch.init.files import words
 from launch.init.profile import Profile
 from launch.init.sampling import DataSample
 from pipeline.errors import InputError
-from pipeline.sections.labels import gap_among
+from pipeline.sections.labels import missing_marker_among
 
 #: Whole numbers with more values than this are a quantity, unless the column's name says otherwise.
 _MOST_NUMBERED_CLASSES = 20
@@ -23,7 +23,10 @@ _BINARY = ({"0", "1"}, {"0.0", "1.0"}, {"false", "true"}, {"no", "yes"})
 
 @dataclasses.dataclass(frozen=True)
 class LabelGuess:
-    """`absent` holds the cells of a class label that stand for none, as `NA` among numbers does."""
+    """Holds a guessed `data.label`.
+
+    `absent` holds the cells of a class label that stand for none, as `NA` among numbers does.
+    """
 
     keys: dict[str, Any]
     note: str
@@ -31,19 +34,19 @@ class LabelGuess:
     warnings: list[str]
 
 
-def guess_label(found: DataSample, format: str) -> LabelGuess:
-    assert found.label
-    name, train, held_out = found.label, found.profiles[found.label], found.held_out
-    are_classes = format == "images" or found.has_classes
+def guess_label(sample: DataSample, format: str) -> LabelGuess:
+    assert sample.label
+    name, train, held_out = sample.label, sample.profiles[sample.label], sample.held_out
+    are_classes = format == "images" or sample.has_classes
     if not train.present:
         raise InputError(f"--label: '{name}' has no value in the first rows. Name another column.")
-    if not are_classes and _is_quantity(train, found):
+    if not are_classes and _is_quantity(train, sample):
         note = f"{train.describe_range()}; for yes or no, write type: binary and above: NUMBER"
         return LabelGuess({"column": name, "type": "number"}, note, [], [])
 
     values = train.values.to_pylist()
     absent = [] if train.words or not train.is_number else _not_numbers(train)
-    while not are_classes and (gap := gap_among(set(values) - set(absent))):
+    while not are_classes and (gap := missing_marker_among(set(values) - set(absent))):
         absent.append(gap)
     spellings = _respellings(train, list(held_out.values()))
     classes = {spellings.get(value, value) for value in values} - set(absent)
@@ -70,9 +73,9 @@ def guess_label(found: DataSample, format: str) -> LabelGuess:
     return LabelGuess(keys, note, absent, warnings)
 
 
-def _is_quantity(label: Profile, found: DataSample) -> bool:
+def _is_quantity(label: Profile, sample: DataSample) -> bool:
     distinct, named = len(np.unique(label.finite)), set(words(label.name))
-    if not label.is_number or distinct <= 2 or names_things(label):
+    if not label.is_number or distinct <= 2 or holds_identifiers(label):
         return False
     if not label.is_whole or named & _QUANTITY_WORDS:
         return True
@@ -82,13 +85,13 @@ def _is_quantity(label: Profile, found: DataSample) -> bool:
     # Classes are numbered from 0 or 1, with few gaps.
     if not (0 <= label.finite.min() <= 1 and label.finite.max() < 1.25 * distinct):
         return True
-    has_pictures = any(is_picture(*each) for each in found.compound.values())
-    others = [each for each in found.profiles.values() if each is not label and each.is_number]
+    has_pictures = any(is_picture(*each) for each in sample.compound.values())
+    others = [each for each in sample.profiles.values() if each is not label and each.is_number]
     return not (has_pictures or _has_no_order(label, others))
 
 
 def _has_no_order(label: Profile, columns: Sequence[Profile]) -> bool:
-    """Whether the columns tell the label's values apart, and neighbours no less than others."""
+    """Returns whether the columns tell neighbouring labels apart as well as any others."""
     has_label = np.isfinite(truth := label.row_numbers())
     _, groups, sizes = np.unique(truth[has_label], return_inverse=True, return_counts=True)
     steps, spreads = 0.0, 0.0
@@ -109,7 +112,7 @@ def _not_numbers(label: Profile) -> list[str]:
 def _respellings(train: Profile, held_out: list[Profile]) -> dict[str, str]:
     """Maps `1.0` to `1`, and a held-out `>50K.` to train's `>50K`."""
     usual: dict[float | str, str] = {}
-    found = {}
+    mapping = {}
     for profile in (train, *held_out):
         by_number = train.is_number and not train.is_code
         known = set(train.values.to_pylist())
@@ -123,5 +126,5 @@ def _respellings(train: Profile, held_out: list[Profile]) -> dict[str, str]:
                 usual.setdefault(key, value)
             # Within train, `a` and `A` may well be two classes.
             if usual.get(key, value) != value and (is_number or value not in known):
-                found[value] = usual[key]
-    return found
+                mapping[value] = usual[key]
+    return mapping

@@ -18,7 +18,7 @@ _MINUTES_A_DAY = 24 * 60
 
 @dataclasses.dataclass(frozen=True)
 class Leak:
-    """`is_certain` unless the column may be just a very good feature."""
+    """Names a column that leaks the label. It `is_certain` unless it may be a good feature."""
 
     column: str
     reason: str
@@ -28,7 +28,7 @@ class Leak:
 def find_leaks(
     label: Profile, is_number: bool, columns: Sequence[Profile], owners: np.ndarray | None
 ) -> list[Leak]:
-    """At most one for each column.
+    """Returns the columns that leak the label, with at most one leak for each.
 
     Args:
         owners: Each row's client, if each client has about one label. Any column that tells
@@ -62,7 +62,7 @@ def find_leaks(
 
 
 def _keys(column: Profile, rng: np.random.Generator) -> np.ndarray:
-    """What to sort the rows by. To be missing is a value too, and can tell as much as any."""
+    """Returns the keys to sort the rows by. A missing value counts too, as it can tell as much."""
     if column.is_number:
         return np.nan_to_num(column.row_numbers(), nan=np.inf)
     return rng.permutation(len(column.values) + 1)[column.codes]
@@ -99,7 +99,7 @@ def _against_classes(name: str, keys: np.ndarray, truth: np.ndarray) -> Leak | N
 
 
 def _explained(keys: np.ndarray, classes: np.ndarray) -> float:
-    """How much more often than by chance rows with the same or the next key agree in class."""
+    """Measures how far above chance rows with the same or the next key agree in class."""
     order = np.argsort(keys, kind="stable")
     keys, classes = keys[order], classes[order]
     distinct, scores = len(np.unique(classes)), [0.0]
@@ -117,17 +117,17 @@ def _changes(values: np.ndarray) -> int:
 
 
 def _minority(values: np.ndarray) -> int:
-    """How many are not the commonest value."""
+    """Counts the values that are not the commonest one."""
     return len(values) - int(np.unique(values, return_counts=True)[1].max())
 
 
 def _disagreement(classes: np.ndarray) -> float:
-    """The chance that two rows differ."""
+    """Returns the chance that two rows differ."""
     return 1 - float(np.square(np.unique(classes, return_counts=True)[1] / len(classes)).sum())
 
 
 def _pairs(terms: dict[str, np.ndarray], truth: np.ndarray) -> Iterator[Leak]:
-    """The columns from which the label is plain arithmetic, as a delay is from two times."""
+    """Yields the columns of which the label is plain arithmetic, as a delay is of two times."""
     for (one, a), (other, b) in itertools.permutations(terms.items(), 2):
         # Zeros agree with anything.
         telling = np.isfinite(a + b) & (a != 0) & (b != 0) & (truth != 0)
@@ -145,5 +145,5 @@ def _pairs(terms: dict[str, np.ndarray], truth: np.ndarray) -> Iterator[Leak]:
 
 
 def _minutes(clock: np.ndarray) -> np.ndarray:
-    """Since midnight, of a time written as 1345."""
+    """Returns the minutes since midnight of a time written as 1345."""
     return clock // 100 * 60 + clock % 100

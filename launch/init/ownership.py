@@ -1,4 +1,4 @@
-"""Whether the sample's label belongs to its clients, by the measure that the job will take."""
+"""Measures, as the job will, whether the sample's label is mostly decided by the client."""
 
 import dataclasses
 
@@ -15,7 +15,7 @@ _ONE_LABEL_EACH = 0.9
 
 @dataclasses.dataclass(frozen=True)
 class Ownership:
-    """What the job's choice of a split means for the rest of a config.
+    """Holds what the job's choice of a split means for the rest of a config.
 
     Attributes:
         owners: Each row's client, or -1, if each client has about one label.
@@ -26,23 +26,23 @@ class Ownership:
     train_clients: int | None = None
 
 
-def measure_ownership(survey: DataSample, *, is_number: bool, by_file: bool) -> Ownership:
-    if not survey.label or not (survey.client or by_file):
+def measure_ownership(sample: DataSample, *, is_number: bool, by_file: bool) -> Ownership:
+    if not sample.label or not (sample.client or by_file):
         return Ownership()
-    clients = survey.profiles[survey.client].codes if survey.client else np.array(survey.ranks)
-    column = survey.profiles[survey.label]
+    clients = sample.profiles[sample.client].codes if sample.client else np.array(sample.ranks)
+    column = sample.profiles[sample.label]
     truth = column.row_numbers() if is_number else np.where(column.codes < 0, np.nan, column.codes)
     if not (rows := np.isfinite(truth) & (clients >= 0)).any():
         return Ownership()
     keys, places = np.unique(clients[rows], return_inverse=True)
-    label = Label(column=survey.label, type="number" if is_number else "class")
+    label = Label(column=sample.label, type="number" if is_number else "class")
     stored = pa.array(truth[rows]) if is_number else column.values.take(column.codes[rows])
     tallies = ownership.tally(label, stored, keys.astype(np.uint64), places, truth[rows][0])
     spread, classes, _ = ownership.measure(tallies)
     if (share := spread.share(classes) or 0) <= ownership.MOST_OF_IT:
         return Ownership()
     count = spread.clients
-    may_hold_out = ownership.can_hold_out(count, len(classes), share) or not survey.is_whole
+    may_hold_out = ownership.can_hold_out(count, len(classes), share) or not sample.is_whole
     return Ownership(
         clients if share > _ONE_LABEL_EACH else None,
         # Validation and test take a tenth each, and three between them if there are so many.

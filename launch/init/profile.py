@@ -1,4 +1,4 @@
-"""The distinct values of a sampled column, and which of them stand for no value."""
+"""Profiles a sampled column: its distinct values, and which of them stand for no value."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from launch.terminal import plural, shorten
 from pipeline import spellings
-from pipeline.sections.labels import gap_among
+from pipeline.sections.labels import missing_marker_among
 from pipeline.sources import values
 from pipeline.sources.kinds.scalars import are_characters
 from pipeline.sources.values import MARKERS, DecimalMark
@@ -22,7 +22,7 @@ _TYPO = re.compile(r"\d|(?i:inf)")
 
 
 class Profile:
-    """A column of text, less its `missing` cells.
+    """Describes a column of text, less its `missing` cells.
 
     Attributes:
         values: The distinct cells.
@@ -48,12 +48,12 @@ class Profile:
 
     @functools.cached_property
     def numbers(self) -> np.ndarray:
-        """Each of `values` as a number; NaN where it is none."""
+        """Returns each of `values` as a number; NaN where it is none."""
         return self._as_numbers.values.to_numpy(zero_copy_only=False)
 
     @property
     def words(self) -> list[int]:
-        """The places of the values that a number column would reject."""
+        """Returns the places of the values that a number column would reject."""
         return list(self._as_numbers.failures)
 
     @functools.cached_property
@@ -75,7 +75,7 @@ class Profile:
 
     @property
     def is_code(self) -> bool:
-        """Whether it is digits that are no quantity: `007`, or more than a float64 holds."""
+        """Returns whether the digits are no quantity: `007`, or more than a float64 holds."""
         return self.is_whole and self.share(r"^0\d+$|^\d{16,}$") > 0.01
 
     @functools.cached_property
@@ -86,9 +86,9 @@ class Profile:
         return np.append(self.numbers, np.nan)[self.codes]
 
     def share(self, pattern: str) -> float:
-        """Of the rows with a value, those in which `pattern` is found."""
-        found = np.asarray(pc.match_substring_regex(self.values, pattern))
-        return float(self.counts[found].sum() / max(self.present, 1))
+        """Returns the share of the rows with a value that match `pattern`."""
+        matches = np.asarray(pc.match_substring_regex(self.values, pattern))
+        return float(self.counts[matches].sum() / max(self.present, 1))
 
     def describe(self) -> str:
         commonest = self.values.take(np.argsort(-self.counts, kind="stable")[:3]).to_pylist()
@@ -101,30 +101,34 @@ class Profile:
 
 
 def missing_markers(profiles: Collection[Profile], vital: Collection[str | None]) -> list[str]:
-    """`?` wherever it is, and the one or two words that keep a column from being numbers.
+    """Returns `?` if it occurs, and the few words that keep a column from being numbers.
 
     A marker holds for every column, so none may be a value in a column of text: not a word in any,
     and not a mark such as `-` in the `vital` ones, whose rows would be lost.
     """
-    found: set[str] = set()
+    markers: set[str] = set()
     texts = [each for each in profiles if len(each.words) > 2 or not len(each.finite)]
     for profile in profiles:
         if profile.share(r"^\?$"):
-            found.add("?")
+            markers.add("?")
         if profile in texts:
             continue
         for word in profile.values.take(pa.array(profile.words, pa.int64())).to_pylist():
             is_typo = profile.is_number or _TYPO.search(word)
             if word.lower() in MARKERS or (len(profile.finite) >= 10 and not is_typo):
-                found.add(word)
+                markers.add(word)
     for text in texts:
-        held = set(text.values.filter(pc.is_in(text.values, pa.array(found, pa.string()))).tolist())
+        held = set(
+            text.values.filter(pc.is_in(text.values, pa.array(markers, pa.string()))).tolist()
+        )
         if text.name in vital or len(held - {"?"}) > 1:
-            found -= held if text.are_characters else held - {"?"}
-        found -= {word for word in held if word.lower() not in MARKERS}
+            markers -= held if text.are_characters else held - {"?"}
+        markers -= {word for word in held if word.lower() not in MARKERS}
     # readr quotes no text, but where numbers have its NA, so may the others.
     with_na = [each for each in profiles if each.share("^NA$")]
-    in_text = [gap_among(each.values.to_pylist()) == "NA" for each in with_na if each in texts]
+    in_text = [
+        missing_marker_among(each.values.to_pylist()) == "NA" for each in with_na if each in texts
+    ]
     if in_text and all(in_text) and len(in_text) < len(with_na):
-        found.add("NA")
-    return sorted(found)
+        markers.add("NA")
+    return sorted(markers)

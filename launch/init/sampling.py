@@ -27,7 +27,7 @@ HELD_OUT_BYTES, PROBE_BYTES = 4 << 20, 1 << 18
 
 @dataclasses.dataclass
 class DataSample:
-    """What the start of the train files shows.
+    """Holds what the start of the train files shows.
 
     Attributes:
         names: Every column, in order. Each is in one of `profiles`, `compound` and `faults`.
@@ -37,7 +37,7 @@ class DataSample:
         splits: The held-out splits that have files.
         held_out: The label's profile in validation and test, by split.
         unlabelled: The held-out splits whose files lack the label.
-        ranks: That of each row's input.
+        ranks: The rank of each row's input.
     """
 
     inputs: list[Input]
@@ -80,10 +80,12 @@ def take_sample(keys: dict[str, Any], label: str | None, client: str | None) -> 
     # A column of JSON may first occur below so short an excerpt.
     lenient = source.model_copy(update={"optional": usable})
     probe = functools.partial(read_start, lenient, train[:1], size=PROBE_BYTES)
-    found = {} if source.format in ("csv", "xlsx", "text") else columns.compound(probe, usable)
-    faults |= {n: "holds values that no type of feature takes" for n in found if not found[n]}
-    single = [name for name in usable if name not in found]
-    unfit = faults | dict.fromkeys(found, "holds lists or images")
+    non_scalar = {} if source.format in ("csv", "xlsx", "text") else columns.compound(probe, usable)
+    faults |= {
+        n: "holds values that no type of feature takes" for n in non_scalar if not non_scalar[n]
+    }
+    single = [name for name in usable if name not in non_scalar]
+    unfit = faults | dict.fromkeys(non_scalar, "holds lists or images")
     if label and source.format == "jsonl" and label not in usable:  # The rows may be wrapped.
         lenient.model_copy(update={"optional": [label]}).check(train[0], [Column(label, "text")])
     label, client = _pick("--label", label, single, unfit), _pick("--client", client, single, unfit)
@@ -102,22 +104,22 @@ def take_sample(keys: dict[str, Any], label: str | None, client: str | None) -> 
     if missing or decimal == ",":
         profiles = {n: Profile(n, cells, missing, decimal) for n, cells in read.columns.items()}
     names = list(dict.fromkeys([*next(iter(by_path.values())), *faults]))
-    compound = {name: each for name, each in found.items() if each}
+    compound = {name: each for name, each in non_scalar.items() if each}
     has_classes = bool(label and source.declares_classes(train[0], label))
-    survey = DataSample(
+    sample = DataSample(
         *(train, names, label, client, profiles, compound, faults, missing),
         *(read.rows, read.is_whole, has_classes),
     )
-    survey.ranks = read.ranks
+    sample.ranks = read.ranks
     for split in SPLITS[1:]:
         if own := [input for input in inputs if input.split == split]:
-            survey.splits.add(split)
-            _add_held_out(survey, split, source, own)
-    return survey
+            sample.splits.add(split)
+            _add_held_out(sample, split, source, own)
+    return sample
 
 
 def _decimal_mark(source: Source, first: Input, profiles: Iterable[Profile]) -> DecimalMark:
-    """The one that the job will find in the columns that may be numbers."""
+    """Returns the decimal mark that the job will find in the columns that may be numbers."""
     columns = [
         Column(each.name, "number") for each in profiles if len(each.words) <= len(each.finite)
     ]
@@ -129,21 +131,21 @@ def _decimal_mark(source: Source, first: Input, profiles: Iterable[Profile]) -> 
     return "."
 
 
-def _add_held_out(survey: DataSample, split: str, source: Source, inputs: Sequence[Input]) -> None:
+def _add_held_out(sample: DataSample, split: str, source: Source, inputs: Sequence[Input]) -> None:
     by_path = {path: set(map(loose, own)) for path, own in names_by_path(source, inputs).items()}
-    if label := survey.label:
+    if label := sample.label:
         if any(loose(label) not in names for names in by_path.values()):
-            survey.unlabelled.append(split)
+            sample.unlabelled.append(split)
             return
         cells = read_start(source, inputs, [Column(label, "text")], HELD_OUT_BYTES).columns[label]
-        survey.held_out[split] = Profile(label, cells, survey.missing)
+        sample.held_out[split] = Profile(label, cells, sample.missing)
     for path, names in by_path.items():
-        lacking = (name for name in survey.names if loose(name) not in names)
-        survey.faults = dict.fromkeys(lacking, f"is not in {path}") | survey.faults
+        lacking = (name for name in sample.names if loose(name) not in names)
+        sample.faults = dict.fromkeys(lacking, f"is not in {path}") | sample.faults
 
 
 def _pick(flag: str, name: str | None, names: Sequence[str], unfit: dict[str, str]) -> str | None:
-    """The column that the user means, as the file spells it."""
+    """Returns the column that the user means, as the file spells it."""
     if name is None or name in names:
         return name
     if name in unfit:

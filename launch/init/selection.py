@@ -14,59 +14,59 @@ from pipeline.sections.data_config import MAX_FEATURES
 
 
 def select_features(
-    found: DataSample, format: str, label_type: str | None, owners: np.ndarray | None
+    sample: DataSample, format: str, label_type: str | None, owners: np.ndarray | None
 ) -> dict[str, FeatureGuess]:
-    """A choice for every column but the label and the client. At least one is kept.
+    """Returns a guess for every column but the label and the client. At least one is kept.
 
     Args:
         owners: Each row's client, if each client has about one label.
     """
-    choices = _choose(found, format)
+    choices = _choose(sample, format)
     if label_type:
-        _mark_leaks(found, choices, label_type == "number", owners)
+        _mark_leaks(sample, choices, label_type == "number", owners)
     kept = [name for name, choice in choices.items() if not choice.left_out]
     for name in kept[MAX_FEATURES:]:
         choices[name] = choices[name].leave_out(f"is past the limit of {MAX_FEATURES:,} features")
     if not kept:
-        _keep_one(found, choices)
+        _keep_one(sample, choices)
     return choices
 
 
-def _choose(found: DataSample, format: str) -> dict[str, FeatureGuess]:
+def _choose(sample: DataSample, format: str) -> dict[str, FeatureGuess]:
     choices = {}
-    for name in found.names:
-        if name in (found.label, found.client) or (format == "text" and name != "text"):
+    for name in sample.names:
+        if name in (sample.label, sample.client) or (format == "text" and name != "text"):
             continue
-        if name in found.faults:
-            choice = FeatureGuess("categorical", "").leave_out(found.faults[name])
-        elif name in found.compound:
-            choice = features.of_compound(*found.compound[name])
-        elif _precedes_label(found, name):
+        if name in sample.faults:
+            choice = FeatureGuess("categorical", "").leave_out(sample.faults[name])
+        elif name in sample.compound:
+            choice = features.of_compound(*sample.compound[name])
+        elif _precedes_label(sample, name):
             keys = {"tokenizer": "character", "lowercase": False}
             choice = FeatureGuess("text", "the characters before the label", keys)
         elif format == "text":
-            choice = FeatureGuess("text", found.profiles[name].describe())
+            choice = FeatureGuess("text", sample.profiles[name].describe())
         else:
-            choice = features.of_values(found.profiles[name], found.folder, found.is_whole)
+            choice = features.of_values(sample.profiles[name], sample.folder, sample.is_whole)
         if name == CLIENT_ID:
             choice = choice.leave_out(f"may be the client: give --client {CLIENT_ID}")
         choices[name] = choice
     return choices
 
 
-def _precedes_label(found: DataSample, name: str) -> bool:
-    """Whether it is a stretch of text, and the label the character that comes next."""
-    is_next = found.label and found.profiles[found.label].are_characters
-    return bool(is_next) and found.profiles[name].share(r"\S \S.* \S") > 0.9
+def _precedes_label(sample: DataSample, name: str) -> bool:
+    """Returns whether a column is a stretch of text, and the label its next character."""
+    is_next = sample.label and sample.profiles[sample.label].are_characters
+    return bool(is_next) and sample.profiles[name].share(r"\S \S.* \S") > 0.9
 
 
 def _mark_leaks(
-    found: DataSample, choices: dict[str, FeatureGuess], is_number: bool, owners: np.ndarray | None
+    sample: DataSample, choices: dict[str, FeatureGuess], is_number: bool, owners: np.ndarray | None
 ) -> None:
-    assert found.label
-    names = [n for n, c in choices.items() if not c.left_out and n in found.profiles]
-    columns = [found.profiles[name] for name in names]
-    for leak in find_leaks(found.profiles[found.label], is_number, columns, owners):
+    assert sample.label
+    names = [n for n, c in choices.items() if not c.left_out and n in sample.profiles]
+    columns = [sample.profiles[name] for name in names]
+    for leak in find_leaks(sample.profiles[sample.label], is_number, columns, owners):
         choice = choices[leak.column]
         if leak.is_certain:
             choices[leak.column] = choice.leave_out(leak.reason)
@@ -75,10 +75,10 @@ def _mark_leaks(
             choices[leak.column] = dataclasses.replace(choice, note=note, warns=True)
 
 
-def _keep_one(found: DataSample, choices: dict[str, FeatureGuess]) -> None:
-    """A config needs a feature, even a poor one."""
+def _keep_one(sample: DataSample, choices: dict[str, FeatureGuess]) -> None:
+    """Keeps the best of the features that were left out, as a config needs one."""
     fit = (n for n, c in choices.items() if c.type not in ("date", "image") and n != CLIENT_ID)
-    spare = [name for name in fit if name not in found.faults]
+    spare = [name for name in fit if name not in sample.faults]
     if not spare:
         reasons = "".join(
             f" '{name}' {choice.note.rstrip('.')}." for name, choice in choices.items()

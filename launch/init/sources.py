@@ -12,7 +12,7 @@ from pipeline.sources.base import Source
 from pipeline.sources.csv import CsvSource, header
 from pipeline.sources.files import find, partitions
 from pipeline.sources.formats import format_of
-from pipeline.sources.table import spread
+from pipeline.sources.table import evenly_spaced
 
 _IMAGE = re.compile(r"(?i)\.(jpe?g|jfif|png|gif|bmp|webp|tiff?|p[bgp]m)$")
 
@@ -23,11 +23,11 @@ def build(keys: dict[str, Any]) -> Source:
 
 
 def guess_source(patterns: Sequence[str], given: dict[str, Any]) -> dict[str, Any]:
-    """`format` and `files`, with the keys that the user has `given`."""
+    """Returns the guessed `format` and `files`, with the keys that the user has `given`."""
     if len(patterns) == 1 and storage.exists(f"{patterns[0]}/dataset_info.json"):
         return {"format": "tfds", "directory": patterns[0], **given}
-    found = (_by_class(each) or find(each, "FILE") for each in patterns)
-    paths = list(dict.fromkeys(path for own in found for path in own))
+    matches = (_by_class(each) or find(each, "FILE") for each in patterns)
+    paths = list(dict.fromkeys(path for own in matches for path in own))
     format = given.get("format") or _common_format(paths, given.get("encoding"))
     keys = {"format": format, "files": files.as_config(files.by_split(paths), patterns)}
     if format == "text" and storage.is_folder(paths[0]):
@@ -36,7 +36,7 @@ def guess_source(patterns: Sequence[str], given: dict[str, Any]) -> dict[str, An
 
 
 def first_row(keys: dict[str, Any], named: Collection[str]) -> Sequence[str] | None:
-    """That of delimited text that has no header; None for any other source."""
+    """Returns the first row of delimited text that has no header; None for any other source."""
     source = build(keys)
     if not isinstance(source, CsvSource) or source.columns:
         return None
@@ -45,7 +45,7 @@ def first_row(keys: dict[str, Any], named: Collection[str]) -> Sequence[str] | N
 
 
 def _by_class(folder: str) -> list[str]:
-    """A folder of images or documents is one input, or one a split. Nothing for any other."""
+    """Returns a folder of images or documents as one input, or one a split; else nothing."""
     names = list(storage.listing(folder)) if storage.is_folder(folder) else []
     images = [name for name in names if _IMAGE.search(name)]
     documents = [name for name in names if "/" in name and name.endswith((".txt", ".txt.gz"))]
@@ -60,11 +60,11 @@ def _by_class(folder: str) -> list[str]:
 
 
 def _common_format(paths: Sequence[str], encoding: str | None) -> str:
-    by_format = {_format(path, encoding): path for path in reversed(spread(paths))}
+    by_format = {_format(path, encoding): path for path in reversed(evenly_spaced(paths))}
     if len(by_format) > 1 and set(by_format) != {"csv", "xlsx"}:
-        found = " and ".join(f"{path} like {format}" for format, path in by_format.items())
+        examples = " and ".join(f"{path} like {format}" for format, path in by_format.items())
         raise InputError(
-            f"The files look unlike each other: {found}. Name only the files of one table, or "
+            f"The files look unlike each other: {examples}. Name only the files of one table, or "
             "give --set data.source.format=FORMAT."
         )
     return next(iter(by_format))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from launch.init.document import Noted
+from launch.init.document import Commented
 from launch.init.features import FeatureGuess
 from launch.init.files import words
 from launch.init.profile import Profile
@@ -35,28 +35,28 @@ _FEWEST_YEARS, _FEWEST_SECONDS = 5, 100
 
 
 @dataclasses.dataclass(frozen=True)
-class Clock:
-    """A column of times, and the share of the label that a row's neighbour by it explains."""
+class TimeColumn:
+    """Names a time column, and the share of the label that a row's neighbour in it explains."""
 
     column: str
     explained: float
 
 
 def by_time(
-    found: DataSample,
+    sample: DataSample,
     choices: dict[str, FeatureGuess],
     label_type: str,
-    shares: Noted,
+    shares: Commented,
     warnings: list[str],
-) -> Noted:
-    """`shares`, as a split by time if `find_clock` finds one in the sample."""
+) -> Commented:
+    """Returns `shares`, as a split by time if `find_time_column` finds a column in the sample."""
     times, keys = {}, {}
-    categories = [np.array(found.ranks)] if len(found.inputs) > 1 else []
+    categories = [np.array(sample.ranks)] if len(sample.inputs) > 1 else []
     # Beside a month or a year, a day or a week comes round again.
     is_calendar = not {"month", "year"}.isdisjoint(map(str.lower, choices))
     counters = _COUNTERS - {"day", "week"} if is_calendar else _COUNTERS
     for name, choice in choices.items():
-        if (profile := found.profiles.get(name)) is None:
+        if (profile := sample.profiles.get(name)) is None:
             continue
         if choice.type == "date":
             if not (choice.note.startswith("is unclear") or {"birth", "dob"} & {*words(name)}):
@@ -68,16 +68,16 @@ def by_time(
             keys[name] = {"format": "days" if is_fine else "seconds"}
         elif choice.type == "categorical" or (profile.is_whole and profile.counts.mean() >= _CROWD):
             categories.append(profile.codes.astype(np.int64))
-    truth, is_number = found.profiles[found.label or ""], label_type == "number"
+    truth, is_number = sample.profiles[sample.label or ""], label_type == "number"
     find = functools.partial(
-        find_clock,
+        find_time_column,
         label=truth.row_numbers() if is_number else np.where(truth.codes < 0, np.nan, truth.codes),
         is_number=is_number,
-        client=found.profiles[found.client].codes.astype(np.int64) if found.client else None,
+        client=sample.profiles[sample.client].codes.astype(np.int64) if sample.client else None,
     )
     plain = [name for name in times if choices[name].type != "date"]
-    clock = find(times, categories=categories, counters=plain)
-    if clock is None and (parts := _calendar(found)):
+    timing = find(times, categories=categories, counters=plain)
+    if timing is None and (parts := _calendar(sample)):
         year = parts[0]
         days = sum(
             part.row_numbers() * size for part, size in zip(parts, (372, 31, 1), strict=False)
@@ -85,24 +85,26 @@ def by_time(
         series = [
             codes for codes in categories if not any(np.array_equal(codes, p.codes) for p in parts)
         ]
-        clock = find({year.name: np.asarray(days)}, categories=series, counters=[year.name])
+        timing = find({year.name: np.asarray(days)}, categories=series, counters=[year.name])
         keys[year.name] = {"format": "seconds"}
-        if clock and len(year.values) < _FEWEST_YEARS:
+        if timing and len(year.values) < _FEWEST_YEARS:
             warnings.append(
                 "Neighbours in time give the label away, so a random split will score too well. "
                 f"Join {', '.join(repr(part.name) for part in parts)} into one column of dates, "
                 "and split by it with data.split: {by: time, column: NAME}."
             )
             return shares
-    if clock is None:
+    if timing is None:
         return shares
-    note = f"neighbours in time explain {clock.explained:.0%} of the label"
-    return Noted({**shares.value, "by": "time", "column": clock.column, **keys[clock.column]}, note)
+    note = f"neighbours in time explain {timing.explained:.0%} of the label"
+    return Commented(
+        {**shares.value, "by": "time", "column": timing.column, **keys[timing.column]}, note
+    )
 
 
-def _calendar(found: DataSample) -> list[Profile]:
-    """The columns of the year, the month and perhaps the day, if a date is spread over them."""
-    whole = {name.lower(): each for name, each in found.profiles.items() if name != found.label}
+def _calendar(sample: DataSample) -> list[Profile]:
+    """Returns the columns of year, month and perhaps day, if a date is spread over them."""
+    whole = {name.lower(): each for name, each in sample.profiles.items() if name != sample.label}
     parts = [name for name in ("year", "month", "day") if name in whole and whole[name].is_whole]
     return [whole[name] for name in parts] if parts[:2] == ["year", "month"] else []
 
@@ -115,7 +117,7 @@ def _seconds(profile: Profile, format: str | None) -> np.ndarray:
     return np.append(distinct.to_numpy(zero_copy_only=False), np.nan)[profile.codes]
 
 
-def find_clock(
+def find_time_column(
     times: Mapping[str, np.ndarray],
     label: np.ndarray,
     *,
@@ -123,18 +125,18 @@ def find_clock(
     client: np.ndarray | None = None,
     categories: Collection[np.ndarray] = (),
     counters: Collection[str] = (),
-) -> Clock | None:
-    """The times to split by, if any.
+) -> TimeColumn | None:
+    """Returns the time column to split by, if any.
 
     Args:
         times: The candidates by name, as numbers. NaN stands for no value.
         label: Numbers, or a number for each class. Likewise with NaN.
         client: A whole number for each client.
         categories: The same for each column that may say which series a row is in.
-        counters: Those of `times` that are plain numbers, and so may be no times at all. They
+        counters: The `times` that are plain numbers, and so may be no times at all. They
             count only where no series has one of their values twice.
     """
-    rng, found = np.random.default_rng(0), []
+    rng, candidates = np.random.default_rng(0), []
     for name, time in list(times.items())[:_MOST_COLUMNS]:
         rows = np.flatnonzero(np.isfinite(label) & np.isfinite(time))
         if len(rows) < max(_LEAST_TIMED * np.isfinite(label).sum(), _FEWEST_PAIRS) or not np.ptp(
@@ -153,17 +155,17 @@ def find_clock(
             pairs = _pairs(series[order], time[rows[order]], is_counter=name in counters)
             if apart is not None:
                 pairs = pairs[apart[order[pairs]] != apart[order[pairs + 1]]]
-            found.append(
-                Clock(name, _explained(series[order], truth[order], pairs, is_number, rng))
+            candidates.append(
+                TimeColumn(name, _explained(series[order], truth[order], pairs, is_number, rng))
             )
-    best = max(found, key=lambda clock: clock.explained, default=None)
+    best = max(candidates, key=lambda candidate: candidate.explained, default=None)
     return best if best and best.explained >= _GIVES_AWAY else None
 
 
 def _series(
     rows: int, client: np.ndarray | None, categories: list[np.ndarray]
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """Each way to part the rows into series, and what two neighbours must not have in common.
+    """Yields each way to part the rows into series, and what neighbours must not share.
 
     In a series of several clients, a client's next row would agree if the label is just its own.
     """
@@ -176,14 +178,14 @@ def _series(
 
 
 def _combined(columns: list[np.ndarray]) -> np.ndarray:
-    found = np.zeros(len(columns[0]), np.int64)
+    combined = np.zeros(len(columns[0]), np.int64)
     for codes in columns:
-        found = np.unique(found * (np.ptp(codes) + 1) + codes, return_inverse=True)[1]
-    return found
+        combined = np.unique(combined * (np.ptp(codes) + 1) + codes, return_inverse=True)[1]
+    return combined
 
 
 def _pairs(series: np.ndarray, time: np.ndarray, *, is_counter: bool) -> np.ndarray:
-    """The rows that are neighbours of the next."""
+    """Returns the rows that are neighbours of the next."""
     goes_on = series[1:] == series[:-1]
     is_tie = goes_on & (time[1:] == time[:-1])
     if is_counter and is_tie.mean() > 1 - _LEAST_TIMED:
@@ -199,7 +201,10 @@ def _explained(
     is_number: bool,
     rng: np.random.Generator,
 ) -> float:
-    """By a permutation test. It is 0 for what chance could give."""
+    """Returns the share of the label that neighbours explain, by a permutation test.
+
+    It is 0 for what chance could give.
+    """
     if len(pairs) < _FEWEST_PAIRS:
         return 0.0
 
@@ -210,9 +215,9 @@ def _explained(
     def shuffled() -> float:
         return difference(truth[np.argsort(series + rng.random(len(series)))])
 
-    found, by_chance = difference(truth), np.array([shuffled() for _ in range(_SHUFFLES)])
+    observed, by_chance = difference(truth), np.array([shuffled() for _ in range(_SHUFFLES)])
     usual = float(by_chance.mean())
     is_settled = not is_number and usual < _LEAST_CHANGE * difference(rng.permutation(truth))
-    if is_settled or usual - found <= _DEVIATIONS * by_chance.std() or not usual:
+    if is_settled or usual - observed <= _DEVIATIONS * by_chance.std() or not usual:
         return 0.0
-    return 1 - found / usual
+    return 1 - observed / usual

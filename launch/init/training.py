@@ -1,47 +1,47 @@
-"""Clients, a model and trainers that are modest enough for a first run."""
+"""Guesses clients, a model and trainers that are modest enough for a first run."""
 
 import os
 import re
 from typing import Any
 
-from launch.init.document import Noted
+from launch.init.document import Commented
 from launch.init.sampling import DataSample
 from launch.terminal import plural
 
 
-def guess_clients(survey: DataSample, source: dict[str, Any]) -> tuple[Noted, int]:
-    """`data.client`, and how many clients train is all but sure to have."""
-    if survey.client:
-        profile = survey.profiles[survey.client]
+def guess_clients(sample: DataSample, source: dict[str, Any]) -> tuple[Commented, int]:
+    """Returns `data.client`, and how many clients train is all but sure to have."""
+    if sample.client:
+        profile = sample.profiles[sample.client]
         # A client with few rows may have them all held out.
         sure = max(int((profile.counts >= 10).sum()), len(profile.values) // 3, 1)
-        return Noted({"column": survey.client}, profile.describe()), sure
-    names = {re.sub(r"[\d\W_]", "", os.path.basename(each.paths[0])) for each in survey.inputs}
-    if len(names) == len(survey.inputs) > 1 and isinstance(source.get("files"), list):
+        return Commented({"column": sample.client}, profile.describe()), sure
+    names = {re.sub(r"[\d\W_]", "", os.path.basename(each.paths[0])) for each in sample.inputs}
+    if len(names) == len(sample.inputs) > 1 and isinstance(source.get("files"), list):
         note = f"each of the {plural(len(names), 'file')}; or {{column: NAME}}"
-        return Noted({"file": True}, note), max(len(names) - (survey.rows < 50 * len(names)), 1)
-    count = min(max(survey.rows // 50, 1), 100)
+        return Commented({"file": True}, note), max(len(names) - (sample.rows < 50 * len(names)), 1)
+    count = min(max(sample.rows // 50, 1), 100)
     note = "dealt at random; if a column says whose a row is, write {column: NAME}"
-    return Noted({"partition": "iid", "count": count}, note), count
+    return Commented({"partition": "iid", "count": count}, note), count
 
 
 def guess_trainers(rows: int, clients: int, label_type: str, types: set[str]) -> dict[str, Any]:
-    """For features of these `types`."""
+    """Returns the `model`, `central` and `federated` sections for features of these `types`."""
     is_small, has_image = rows < 10_000, "image" in types
     # A squared error has no bound on its gradient, so one outlier can make a client diverge.
     rate = 0.01 if label_type == "number" else 0.05
     server = {}
     if "text" in types:
         note = "few clients use any one word, so plain averaging would barely move it"
-        server["server_optimizer"] = Noted({"name": "adam", "learning_rate": 0.03}, note)
+        server["server_optimizer"] = Commented({"name": "adam", "learning_rate": 0.03}, note)
     return {
-        "model": Noted({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
+        "model": Commented({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
         "central": {"epochs": 10 if is_small else 3, "batch_size": 32 if is_small else 256},
         "federated": {
             "rounds": 20,
             "clients_per_round": min(clients, 10),
             "batch_size": 20,
-            "client_optimizer": Noted({"name": "sgd", "learning_rate": rate}),
+            "client_optimizer": Commented({"name": "sgd", "learning_rate": rate}),
             **server,
             "rounds_per_eval": 2,
         },

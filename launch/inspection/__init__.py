@@ -1,4 +1,4 @@
-"""`fedbeam inspect`: what a prepared dataset holds. It needs no TensorFlow."""
+"""`fedbeam inspect`: shows what a prepared dataset holds. It needs no TensorFlow."""
 
 from launch.inspection.rows import read_rows
 from launch.inspection.summary import Inspection, inspect_dataset

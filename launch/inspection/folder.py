@@ -1,4 +1,4 @@
-"""A prepared dataset's files, read without TensorFlow, which takes seconds to import."""
+"""Reads a prepared dataset's files without TensorFlow, which takes seconds to import."""
 
 import itertools
 import os
@@ -14,7 +14,9 @@ from pipeline.prepared import indexes, tfrecord
 from pipeline.prepared.manifest import MANIFEST, ClientGroup, Manifest
 
 
-class Folder:
+class DatasetFiles:
+    """Reads the manifest, the client indexes and the records of a prepared dataset."""
+
     def __init__(self, data: str | os.PathLike[str]) -> None:
         self.root = os.fspath(data)
         path = self.path(MANIFEST)
@@ -44,7 +46,10 @@ class Folder:
             yield from itertools.chain.from_iterable(tfrecord.read_records(file.read, path))
 
     def client_records(self, group: ClientGroup, client: dict, most: int) -> list[bytes]:
-        """The first records of `client`, a row of the group's index. Reads little beyond them."""
+        """Returns the first records of `client`, a row of the group's index.
+
+        Reads little beyond them.
+        """
         step = client["size"] * most // client["examples"] + 1
         with storage.open_binary(path := self.path(group.file)) as file:
             file.seek(client["offset"])

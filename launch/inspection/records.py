@@ -13,7 +13,7 @@ _BATCH_BYTES = 8 << 20
 
 
 def decode(records: Sequence[bytes], only: str | None = None) -> Iterator[dict[str, list[Any]]]:
-    """Each record's features, or `only` one of them. An empty feature is left out."""
+    """Yields each record's features, or `only` one of them. An empty feature is left out."""
     ends = np.cumsum(list(map(len, records)))
     cuts = [0, *np.flatnonzero(np.diff(ends // _BATCH_BYTES)) + 1, len(records)]
     for first, last in itertools.pairwise(cuts):

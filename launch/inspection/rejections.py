@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 
-from launch.inspection.folder import Folder
+from launch.inspection.folder import DatasetFiles
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.job import layout
@@ -16,8 +16,8 @@ _QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
 @dataclasses.dataclass
-class Reason:
-    """Rows that were rejected for one reason, whatever their values, and the first of them."""
+class RejectionReason:
+    """Counts the rows that were rejected for one reason, and holds the first of them."""
 
     reason: str
     rows: int
@@ -26,11 +26,11 @@ class Reason:
     text: str
 
 
-def by_reason(folder: Folder) -> list[Reason]:
-    """The commonest first."""
+def by_reason(folder: DatasetFiles) -> list[RejectionReason]:
+    """Returns the dataset's reasons for rejecting rows, the commonest first."""
     if not folder.manifest.rejected:
         return []
-    reasons: dict[str, Reason] = {}
+    reasons: dict[str, RejectionReason] = {}
     with storage.open_binary(path := folder.path(layout.REJECTED)) as file:
         for number, line in enumerate(iter(file.readline, b""), 1):
             try:
@@ -43,5 +43,5 @@ def by_reason(folder: Folder) -> list[Reason]:
                 ) from None
             if key not in reasons and len(reasons) >= _MOST_REASONS:
                 key = "other reasons"
-            reasons.setdefault(key, Reason(key, 0, *first)).rows += 1
+            reasons.setdefault(key, RejectionReason(key, 0, *first)).rows += 1
     return sorted(reasons.values(), key=lambda each: -each.rows)

@@ -1,4 +1,4 @@
-"""The first examples of a split or of one client, as they are stored."""
+"""Reads the first examples of a split or of one client, as they are stored."""
 
 import itertools
 import os
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from launch import terminal
 from launch.inspection import records
-from launch.inspection.folder import Folder
+from launch.inspection.folder import DatasetFiles
 from pipeline.errors import InputError, suggest
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import CLIENT_ID, Manifest
@@ -22,7 +22,7 @@ _LISTS = ("multi", "vector")
 def read_rows(
     data: str | os.PathLike[str], rows: int = 10, *, split: str = "train", client: str | None = None
 ) -> list[dict[str, Any]]:
-    """Up to `rows` examples, in their shuffled order, with the same keys in each.
+    """Returns up to `rows` examples, in their shuffled order, with the same keys in each.
 
     A value is a number, text, a list of either, an image's uint8 array, or None where missing.
 
@@ -31,7 +31,7 @@ def read_rows(
     """
     if not 1 <= rows <= MAX_ROWS:
         raise InputError(f"--rows: expected from 1 to {MAX_ROWS:,}, got {rows:,}.")
-    folder = Folder(data)
+    folder = DatasetFiles(data)
     splits = folder.manifest.splits
     if split not in splits:
         raise InputError(f"--split: there is no split {split!r}. {suggest(split, splits)}")
@@ -39,10 +39,10 @@ def read_rows(
         raise InputError(f"--split: the {split} split of {folder.root} is empty. Choose another.")
     if client is None:
         every = itertools.chain.from_iterable(map(folder.records, splits[split].files))
-        found = list(itertools.islice(every, rows))
+        serialized = list(itertools.islice(every, rows))
     else:
-        found = _of_client(folder, split, client, rows)
-    return _decode(folder.manifest, found)
+        serialized = _of_client(folder, split, client, rows)
+    return _decode(folder.manifest, serialized)
 
 
 def as_text(rows: list[dict[str, Any]]) -> str:
@@ -50,14 +50,14 @@ def as_text(rows: list[dict[str, Any]]) -> str:
     return terminal.table([list(rows[0]), *cells])
 
 
-def _of_client(folder: Folder, split: str, client: str, rows: int) -> list[bytes]:
+def _of_client(folder: DatasetFiles, split: str, client: str, rows: int) -> list[bytes]:
     groups = folder.manifest.splits[split].client_groups
     if not folder.groups(split):
         raise InputError(f"--client: {folder.root} has no clients. Prepare it with data.client.")
     client = client.encode(errors="replace").decode()  # A command line may hold any bytes.
     if group := groups[indexes.group_of(indexes.client_keys([client]), len(groups))[0]]:
-        for found in folder.index(group).filter(pc.field("id") == client).to_pylist():
-            return folder.client_records(group, found, rows)
+        for entry in folder.index(group).filter(pc.field("id") == client).to_pylist():
+            return folder.client_records(group, entry, rows)
     some = folder.index(folder.groups(split)[0])["id"][:3].to_pylist()
     raise InputError(
         f"--client: the {split} split has no client {client!r}. Try another --split, or an id "
@@ -65,8 +65,8 @@ def _of_client(folder: Folder, split: str, client: str, rows: int) -> list[bytes
     )
 
 
-def _decode(manifest: Manifest, found: list[bytes]) -> list[dict[str, Any]]:
-    examples = list(records.decode(found))
+def _decode(manifest: Manifest, serialized: list[bytes]) -> list[dict[str, Any]]:
+    examples = list(records.decode(serialized))
     first = [CLIENT_ID] if manifest.config.get("client") else []
     if manifest.label:
         first.append(manifest.label.column)

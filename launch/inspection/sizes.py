@@ -1,4 +1,4 @@
-"""How many examples the clients of a split have. It holds one index at a time."""
+"""Counts the examples of a split's clients, with one index in memory at a time."""
 
 import dataclasses
 import heapq
@@ -6,14 +6,14 @@ from collections import Counter
 
 import numpy as np
 
-from launch.inspection.folder import Folder
+from launch.inspection.folder import DatasetFiles
 
 _LARGEST = 5
 
 
 @dataclasses.dataclass(frozen=True)
 class ClientSizes:
-    """Exact, over all clients.
+    """Summarizes the sizes of all of a split's clients, exactly.
 
     Attributes:
         percentiles: By 0, 10, 50, 90 and 100: the least size that so many percent do not exceed.
@@ -24,7 +24,7 @@ class ClientSizes:
     largest: dict[str, int]
 
 
-def client_sizes(folder: Folder, split: str) -> ClientSizes:
+def client_sizes(folder: DatasetFiles, split: str) -> ClientSizes:
     clients_by_size: Counter[int] = Counter()
     largest: list[tuple[int, str]] = []
     for group in folder.groups(split):
@@ -37,7 +37,9 @@ def client_sizes(folder: Folder, split: str) -> ClientSizes:
         largest = heapq.nlargest(_LARGEST, largest, key=lambda client: client[0])
     percents = [0, 10, 50, 90, 100]
     weights = list(clients_by_size.values())
-    found = np.percentile(list(clients_by_size), percents, weights=weights, method="inverted_cdf")
+    percentiles = np.percentile(
+        list(clients_by_size), percents, weights=weights, method="inverted_cdf"
+    )
     return ClientSizes(
-        dict(zip(percents, found.tolist(), strict=True)), {id_: size for size, id_ in largest}
+        dict(zip(percents, percentiles.tolist(), strict=True)), {id_: size for size, id_ in largest}
     )

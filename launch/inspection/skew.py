@@ -1,4 +1,4 @@
-"""How far the labels of a train client lie from those of all train, judged by a sample."""
+"""Measures how far the labels of a train client lie from those of all train, judged by a sample."""
 
 import dataclasses
 import itertools
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from launch.inspection import records
-from launch.inspection.folder import Folder
+from launch.inspection.folder import DatasetFiles
 from pipeline.prepared.manifest import LabelInfo
 
 MOST_CLIENTS, MOST_EXAMPLES, MOST_BYTES = 1000, 100_000, 256 << 20
@@ -15,7 +15,7 @@ MOST_CLIENTS, MOST_EXAMPLES, MOST_BYTES = 1000, 100_000, 256 << 20
 
 @dataclasses.dataclass(frozen=True)
 class LabelSkew:
-    """The skew of the `clients` that were read, from `examples` of theirs.
+    """Holds the label skew of the `clients` that were read, from `examples` of theirs.
 
     Attributes:
         distance: The mean over clients of, for classes, the total variation distance between the
@@ -33,7 +33,7 @@ class LabelSkew:
     classes: int | None
 
 
-def label_skew(folder: Folder) -> LabelSkew | None:
+def label_skew(folder: DatasetFiles) -> LabelSkew | None:
     label = folder.manifest.label
     if not label or not folder.manifest.splits["train"].clients:
         return None
@@ -61,8 +61,11 @@ def label_skew(folder: Folder) -> LabelSkew | None:
     )
 
 
-def _samples(folder: Folder) -> Iterator[list[bytes]]:
-    """Clients lie in the order of a hash and their records are shuffled: the first are a sample."""
+def _samples(folder: DatasetFiles) -> Iterator[list[bytes]]:
+    """Yields the first records of the first clients.
+
+    Clients lie in the order of a hash and their records are shuffled: the first are a sample.
+    """
     clients = (
         (group, client)
         for group in folder.groups("train")
@@ -79,7 +82,7 @@ def _samples(folder: Folder) -> Iterator[list[bytes]]:
 
 
 def _classes(label: LabelInfo, values: list) -> np.ndarray:
-    """Each value's place in `label.counts`."""
+    """Returns each value's place in `label.counts`."""
     if label.above is not None:
         with np.errstate(over="ignore"):
             return (np.array(values) > np.float32(label.above)).astype(int)
@@ -91,6 +94,6 @@ def _classes(label: LabelInfo, values: list) -> np.ndarray:
 
 
 def _variation(classes: np.ndarray, shares: np.ndarray) -> float:
-    """The share of a client's examples that would need another class to give it these shares."""
-    found, counts = np.unique(classes, return_counts=True)
-    return float(np.maximum(counts / len(classes) - shares[found], 0).sum())
+    """Returns the total variation distance between a client's `classes` and `shares`."""
+    present, counts = np.unique(classes, return_counts=True)
+    return float(np.maximum(counts / len(classes) - shares[present], 0).sum())

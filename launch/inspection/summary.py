@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from launch.inspection.folder import Folder
-from launch.inspection.rejections import Reason, by_reason
+from launch.inspection.folder import DatasetFiles
+from launch.inspection.rejections import RejectionReason, by_reason
 from launch.inspection.sizes import ClientSizes, client_sizes
 from launch.inspection.skew import LabelSkew, label_skew
 from launch.terminal import plural, shorten, table, visible
@@ -25,10 +25,13 @@ _UNSHOWN = {"type", "missing", "log_statistics", "stds", "inliers", "outliers", 
 
 @dataclasses.dataclass(frozen=True)
 class Inspection:
-    """`clients` holds the splits that have any. `skew` needs both clients and a label."""
+    """Holds what `fedbeam inspect` shows.
+
+    `clients` holds the splits that have any. `skew` needs both clients and a label.
+    """
 
     manifest: Manifest
-    rejections: list[Reason]
+    rejections: list[RejectionReason]
     clients: dict[str, ClientSizes]
     skew: LabelSkew | None
 
@@ -43,14 +46,14 @@ def inspect_dataset(data: str | os.PathLike[str]) -> Inspection:
     Raises:
         InputError: `data` holds no prepared dataset, or a file of it is damaged.
     """
-    folder = Folder(data)
+    folder = DatasetFiles(data)
     splits = folder.manifest.splits
     clients = {name: client_sizes(folder, name) for name in splits if splits[name].clients}
     return Inspection(folder.manifest, by_reason(folder), clients, label_skew(folder))
 
 
-def _rows(found: Inspection) -> Iterator[str]:
-    manifest = found.manifest
+def _rows(inspection: Inspection) -> Iterator[str]:
+    manifest = inspection.manifest
     counts = [(name, split.examples) for name, split in manifest.splits.items()]
     counts += [("rejected", manifest.rejected), ("filtered", manifest.filtered)]
     lines = [(name, f"{n:,}", _share(n, manifest.rows_read)) for name, n in counts]
@@ -62,8 +65,8 @@ def _rows(found: Inspection) -> Iterator[str]:
     yield visible(held_out.question(manifest))
 
 
-def _rejections(found: Inspection) -> Iterator[str]:
-    if not found.rejections:
+def _rejections(inspection: Inspection) -> Iterator[str]:
+    if not inspection.rejections:
         return
     lines = [
         (
@@ -72,18 +75,18 @@ def _rejections(found: Inspection) -> Iterator[str]:
             f"{posixpath.basename(each.file)}, line {each.line}",
             shorten(each.text, 40),
         )
-        for each in found.rejections[:_MOST_LINES]
+        for each in inspection.rejections[:_MOST_LINES]
     ]
     yield table([("Rejected for", "rows", "the first", "its text"), *lines], right={1})
-    if rest := found.rejections[_MOST_LINES:]:
+    if rest := inspection.rejections[_MOST_LINES:]:
         rows = sum(each.rows for each in rest)
         yield f"and {plural(rows, 'row')} for other reasons; all are in {layout.REJECTED}"
 
 
-def _features(found: Inspection) -> Iterator[str]:
-    examples = found.manifest.splits["train"].examples
+def _features(inspection: Inspection) -> Iterator[str]:
+    examples = inspection.manifest.splits["train"].examples
     lines = [("Feature", "type", "missing", "", "in train")]
-    for name, info in found.manifest.features.items():
+    for name, info in inspection.manifest.features.items():
         facts = info.model_dump(exclude=_UNSHOWN, exclude_defaults=True)
         if info.type == "date" and info.statistics and info.statistics.count:
             first, last = (np.datetime64(int(facts["statistics"][k]), "s") for k in ("min", "max"))
@@ -94,11 +97,14 @@ def _features(found: Inspection) -> Iterator[str]:
         described = "; ".join(_fact(*fact) for fact in facts.items())
         lines.append((shorten(name, 40), info.type, *missing, described))
     yield table(lines, right={2, 3})
-    yield from map(visible, cuts.sentences(found.manifest))
+    yield from map(visible, cuts.sentences(inspection.manifest))
 
 
 def _fact(key: str, value: Any) -> str:
-    """One field of a feature's entry. A field that is new here is shown under its own name."""
+    """Describes one field of a feature's entry.
+
+    A field that is new here is shown under its own name.
+    """
     if key == "statistics" and isinstance(value, str):
         return value
     if key == "statistics" and not value["count"]:
@@ -122,8 +128,8 @@ def _fact(key: str, value: Any) -> str:
     return f"{key} {_number(value) if isinstance(value, float) else shorten(str(value), 30)}"
 
 
-def _label(found: Inspection) -> Iterator[str]:
-    label = found.manifest.label
+def _label(inspection: Inspection) -> Iterator[str]:
+    label = inspection.manifest.label
     if not label:
         return
     heading = f"Label {shorten(label.column, 40)} ({label.type})"
@@ -144,20 +150,22 @@ def _label(found: Inspection) -> Iterator[str]:
     yield table([(heading, "in train", ""), *lines], right={1, 2})
 
 
-def _clients(found: Inspection) -> Iterator[str]:
-    if not found.clients:
+def _clients(inspection: Inspection) -> Iterator[str]:
+    if not inspection.clients:
         return
     lines = [["Examples a client", "clients", "least", "10%", "median", "90%", "most"]]
-    for name, sizes in found.clients.items():
-        numbers = (found.manifest.splits[name].clients, *sizes.percentiles.values())
+    for name, sizes in inspection.clients.items():
+        numbers = (inspection.manifest.splits[name].clients, *sizes.percentiles.values())
         lines.append([name, *(f"{number:,}" for number in numbers)])
     yield table(lines, right=range(1, 7))
-    largest = (f"{shorten(id_, 30)} ({n:,})" for id_, n in found.clients["train"].largest.items())
+    largest = (
+        f"{shorten(id_, 30)} ({n:,})" for id_, n in inspection.clients["train"].largest.items()
+    )
     yield visible(f"Largest in train: {', '.join(largest)}")
 
 
-def _skew(found: Inspection) -> Iterator[str]:
-    skew, train = found.skew, found.manifest.splits["train"]
+def _skew(inspection: Inspection) -> Iterator[str]:
+    skew, train = inspection.skew, inspection.manifest.splits["train"]
     if not skew:
         return
     yield f"Label skew {skew.distance:.2f}, where chance alone would give {skew.by_chance:.2f}"
@@ -170,8 +178,8 @@ def _skew(found: Inspection) -> Iterator[str]:
         yield f"Judged by {plural(skew.examples, 'example')} of {plural(skew.clients, 'client')}."
 
 
-def _warnings(found: Inspection) -> Iterator[str]:
-    yield from (f"warning: {visible(warning)}" for warning in found.manifest.warnings)
+def _warnings(inspection: Inspection) -> Iterator[str]:
+    yield from (f"warning: {visible(warning)}" for warning in inspection.manifest.warnings)
 
 
 def _share(part: int, whole: int) -> str:

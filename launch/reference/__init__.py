@@ -7,7 +7,7 @@ from pipeline.runtime.command import start_tensorflow
 
 
 def describe_config(format: Literal["json", "markdown"] = "json") -> str:
-    """The config's JSON Schema, or its reference as a Markdown page."""
+    """Returns the config's JSON Schema, or its reference as a Markdown page."""
     start_tensorflow()  # A model's keys are the parameters of its function.
     from launch.reference import json_schema, markdown
 

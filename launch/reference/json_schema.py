@@ -1,4 +1,4 @@
-"""The config as a JSON Schema of draft 7, which editors know best.
+"""Describes the config as a JSON Schema of draft 7, which editors know best.
 
 It says what each key takes by itself. Rules between keys are left to the commands.
 """
@@ -66,18 +66,21 @@ class Converter:
         return self._reference(shape_of(annotation))
 
     def mapping(self, shape: Shape) -> Json:
-        """The long form. What all variants share is said once, outside their conditions."""
+        """Returns the schema of a section's long form.
+
+        What all variants share is said once, outside their conditions.
+        """
         variants = list(shape.variants.values())
         shared = [key for key in (variants or [[]])[0] if all(key in own for own in variants)]
-        found: Json = {"type": "object"} | self._properties([*shape.keys, *shared])
+        form: Json = {"type": "object"} | self._properties([*shape.keys, *shared])
         if shape.chooser is None:
-            return found | {"additionalProperties": shape.user_files}
+            return form | {"additionalProperties": shape.user_files}
         chooser = next(key for key in shape.keys if key.name == shape.chooser)
         names = _any_of([{"enum": list(shape.variants)}] + [USER_FILE] * shape.user_files)
-        found["properties"][chooser.name] = _described(names, chooser)
+        form["properties"][chooser.name] = _described(names, chooser)
         # One that is neither required nor has a default takes the keys of the first variant.
         default = None if chooser.required else chooser.default or next(iter(shape.variants))
-        found["allOf"] = [
+        form["allOf"] = [
             {
                 "if": {
                     "properties": {chooser.name: {"const": name}},
@@ -88,14 +91,14 @@ class Converter:
             }
             for name, own in shape.variants.items()
         ]
-        return found
+        return form
 
     def _properties(self, keys: list[Key]) -> Json:
-        found = {
+        form = {
             "properties": {key.name: _described(self.convert(key.takes), key) for key in keys},
             "required": [key.name for key in keys if key.required],
         }
-        return {word: value for word, value in found.items() if value}
+        return {word: value for word, value in form.items() if value}
 
     def _reference(self, shape: Shape) -> Json:
         if shape.name not in self.shapes:
@@ -114,16 +117,16 @@ class Converter:
             if isinstance(note, pydantic.BeforeValidator):
                 spelt = note.json_schema_input_type
                 base = base if spelt is PydanticUndefined else spelt
-        found = _any_of(_bounded(form, notes) for form in forms_of(self.convert(base)))
+        converted = _any_of(_bounded(form, notes) for form in forms_of(self.convert(base)))
         if typing.get_args(schema.OneOrMore)[1] in notes:
-            return _any_of([found["items"], found])
+            return _any_of([converted["items"], converted])
         if typing.get_args(schema.Switch)[1] in notes:
-            return _any_of([{"type": "boolean"}, found])
-        return found
+            return _any_of([{"type": "boolean"}, converted])
+        return converted
 
 
-def forms_of(found: Json) -> list[Json]:
-    return found.get("anyOf", [found])
+def forms_of(form: Json) -> list[Json]:
+    return form.get("anyOf", [form])
 
 
 def _any_of(choices: Iterable[Json]) -> Json:
@@ -142,8 +145,8 @@ def _bounded(form: Json, notes: list[Any]) -> Json:
     return form
 
 
-def _described(found: Json, key: Key) -> Json:
-    """Draft 7 ignores what stands beside a `$ref`."""
-    found = {"allOf": [found]} if "$ref" in found else found
+def _described(form: Json, key: Key) -> Json:
+    """Adds a key's meaning and default to `form`. Draft 7 ignores them beside a `$ref`."""
+    form = {"allOf": [form]} if "$ref" in form else form
     default = {} if key.default is None else {"default": key.default}
-    return {"description": key.meaning} | found | default
+    return {"description": key.meaning} | form | default

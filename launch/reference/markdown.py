@@ -1,4 +1,4 @@
-"""The config reference: a table for each kind of mapping."""
+"""Writes the config reference: a table for each kind of mapping."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def _find_places(
 
 
 def _rows(shape: Shape) -> Iterator[tuple[Key, list[str]]]:
-    """Each different key, with the variants that have it; none if all do."""
+    """Yields each different key, with the variants that have it; none if all do."""
     yield from ((key, []) for key in shape.keys)
     keys = [key for own in shape.variants.values() for key in own]
     names = [key.name for key in keys]
@@ -93,8 +93,8 @@ def _table(converter: Converter, shape: Shape, titles: dict[str, str]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def _in_words(found: Json, titles: dict[str, str]) -> str:
-    forms = [form for form in forms_of(found) if form.get("type") != "null"]
+def _in_words(schema: Json, titles: dict[str, str]) -> str:
+    forms = [form for form in forms_of(schema) if form.get("type") != "null"]
     if {"type": "string"} in forms:  # YAML's numbers and booleans are then read as text.
         forms = [form for form in forms if form not in ({"type": "number"}, {"type": "boolean"})]
     words = []

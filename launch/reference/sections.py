@@ -1,4 +1,4 @@
-"""The config's mappings and their keys, gathered from the schemas and the registries."""
+"""Gathers the config's mappings and their keys from the schemas and the registries."""
 
 import dataclasses
 import functools
@@ -33,7 +33,7 @@ from training.tables.config import EmbeddingOptimizer
 
 
 class Root(schema.Section):
-    """A command needs only the sections that it uses.
+    """Lists the config's top-level keys. A command needs only the sections that it uses.
 
     Attributes:
         seed: Decides first weights, the order of batches, dropout and each round's clients.
@@ -52,7 +52,10 @@ class Root(schema.Section):
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """`takes` annotates what a config may hold, which can be more than what it is read as."""
+    """Describes one key of the config.
+
+    `takes` annotates what a config may hold, which can be more than what it is read as.
+    """
 
     name: str
     takes: Any
@@ -63,7 +66,7 @@ class Key:
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """The keys of one kind of mapping.
+    """Describes the keys of one kind of mapping.
 
     Attributes:
         short_key: The key that a bare value stands for.
@@ -136,7 +139,7 @@ def _keys(section: type[schema.Section], documented: Any) -> Iterator[Key]:
 
 
 def _as_written(default: Any) -> Any:
-    """A section that is there by default is written by its name, or else as `{}`."""
+    """Returns a default as a config spells it: a section by its name, or else as `{}`."""
     if isinstance(default, schema.Section):
         return getattr(default, default.short_key) if default.short_key else {}
     if isinstance(default, list | tuple):
@@ -145,12 +148,12 @@ def _as_written(default: Any) -> Any:
 
 
 def _meanings(documented: Any) -> dict[str, str]:
-    """The `Attributes:` or `Args:` of a docstring, over those of a class's bases."""
-    found: dict[str, str] = {}
+    """Parses the `Attributes:` or `Args:` of a docstring, over those of a class's bases."""
+    meanings: dict[str, str] = {}
     for owner in reversed(getattr(documented, "__mro__", [documented])):
         if owner is not pydantic.BaseModel:
             text = inspect.cleandoc(owner.__doc__ or "")
             listed = re.search(r"^(?:Attributes|Args):\n((?: .*\n?)+)", text, re.MULTILINE)
             entries = re.findall(r"^ {4}(\w+):(.*(?:\n {5}.*)*)", listed[1] if listed else "", re.M)
-            found |= {name: " ".join(meaning.split()) for name, meaning in entries}
-    return found
+            meanings |= {name: " ".join(meaning.split()) for name, meaning in entries}
+    return meanings

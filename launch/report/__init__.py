@@ -1,4 +1,4 @@
-"""The report: runs side by side in one HTML file that needs no network."""
+"""Writes the report, which sets runs side by side in one HTML file that needs no network."""
 
 import os
 from collections.abc import Sequence
@@ -31,11 +31,11 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
     from launch.report import folders
     from launch.report.page import render
 
-    found = folders.find_runs([os.fspath(run) for run in runs])
+    names = folders.find_runs([os.fspath(run) for run in runs])
     if data is not None:
         from launch.report.measuring import add_baselines
 
-        add_baselines(list(found), os.fspath(data))
-    page = render(folders.read_runs(found))
+        add_baselines(list(names), os.fspath(data))
+    page = render(folders.read_runs(names))
     with outputs.create_file(output, _WHAT, is_report) as file:
         file.write(page.encode(errors="backslashreplace"))

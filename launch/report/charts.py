@@ -1,4 +1,4 @@
-"""Learning curves, and scores against epsilon."""
+"""Plots learning curves, and scores against epsilon."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _LOG_RATIO = 15
 
 
 class Curves(NamedTuple):
-    """The `main` metric by every axis, and the `others` by passes."""
+    """Holds the plots of the `main` metric by every axis, and of the `others` by passes."""
 
     main: list[Plot]
     others: list[Plot]
@@ -34,15 +34,15 @@ def ticks_of(metric: Metric) -> Show:
 
 
 def learning_curves(series: Sequence[Series]) -> Curves:
-    if not (found := list(_columns(series))):
+    if not (columns := list(_columns(series))):
         return Curves([], [])
-    main = (_curves(series, *found[0], axis) for axis in _AXES if axis != _EPSILON)
-    others = (_curves(series, split, metric, "passes") for split, metric in found[1:])
+    main = (_curves(series, *columns[0], axis) for axis in _AXES if axis != _EPSILON)
+    others = (_curves(series, split, metric, "passes") for split, metric in columns[1:])
     return Curves(list(filter(None, main)), list(filter(None, others)))
 
 
 def epsilon_charts(series: Sequence[Series]) -> list[Plot]:
-    """Of the runs that were scored on the same rows as the first private one."""
+    """Plots scores by epsilon, for the runs scored on the same rows as the first private one."""
     if not (first := next((each for each in series if each.first.is_private), None)):
         return []
     series = [each for each in series if each.held_out == first.held_out]
@@ -55,7 +55,7 @@ def epsilon_charts(series: Sequence[Series]) -> list[Plot]:
 
 
 def _columns(series: Sequence[Series]) -> Iterator[tuple[str, Metric]]:
-    """Each metric of each split of which some run has a finite value, the most telling first."""
+    """Yields each split and metric for which some run has a finite value, most telling first."""
     rows = (row for each in series for run in each.runs for row in run.rows)
     columns = {column for row in rows for column, value in row.items() if is_finite(value)}
     for split in ("validation", "test", "train"):
@@ -66,7 +66,7 @@ def _columns(series: Sequence[Series]) -> Iterator[tuple[str, Metric]]:
 
 
 def _curves(series: Sequence[Series], split: str, metric: Metric, axis: str) -> Plot | None:
-    """A run with no such axis, as a central one has no rounds, shows as the level it ends at."""
+    """Plots a metric. A run that lacks `axis`, as a central one lacks rounds, is a level line."""
     column, lines, levels = f"{split}/{metric.key}", [], []
     for each in series:
         if points := each.curve(column, axis):
@@ -89,9 +89,9 @@ def _curves(series: Sequence[Series], split: str, metric: Metric, axis: str) -> 
 
 
 def _by_epsilon(series: Sequence[Series], first: Series) -> Plot | None:
-    if not (found := first.result and scores.headline(first.result)):
+    if not (headline := first.result and scores.headline(first.result)):
         return None
-    (split, metric), lines, levels = found, [], []
+    (split, metric), lines, levels = headline, [], []
     for each in series:
         values = each.scores(split, metric.key)
         if not each.result or scores.diverged(each.result) or not all(map(is_finite, values)):

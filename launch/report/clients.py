@@ -1,4 +1,4 @@
-"""How scores are spread over a sample of clients, and who gains by not training alone."""
+"""Shows how scores are spread over a sample of clients, and who gains by not training alone."""
 
 import dataclasses
 import math
@@ -27,8 +27,8 @@ Scores = Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Joining:
-    """A federated run's model against the clients' own, on the same examples."""
+class AloneComparison:
+    """Compares a federated run's model with those trained alone, on the same examples."""
 
     series: Series
     run: StoredRun
@@ -40,7 +40,7 @@ class Joining:
 
     @property
     def gains(self) -> list[tuple[int, float]]:
-        """For each client with both scores: its size, and how much better the shared one is."""
+        """Returns each client's size and how much better the shared model is, if both scored."""
         sample, key = self.sample, self.metric.key
         sign = 1 if self.metric.higher_is_better else -1
         each = zip(sample["sizes"], sample["run"]["each"], sample["alone"]["each"], strict=True)
@@ -83,15 +83,15 @@ class Joining:
 
 
 class ClientScores(NamedTuple):
-    """One sample of clients under every model that was scored on it."""
+    """Holds the scores of one sample of clients under every model that was scored on it."""
 
     clients: str
     strips: Strips
-    joinings: list[Joining]
+    joinings: list[AloneComparison]
 
 
 class Summary(NamedTuple):
-    """What `federated.client_eval` found: cells by the heading of their row."""
+    """Holds the results of `federated.client_eval`, as cells by the heading of their row."""
 
     series: Series
     title: str
@@ -100,7 +100,7 @@ class Summary(NamedTuple):
 
 
 def spreads(series: Sequence[Series]) -> list[ClientScores]:
-    """Of repeats, the first that has scores by client stands for all."""
+    """Returns the scores of each sample of clients. The first repeat with any stands for all."""
     scored = [
         (each, run)
         for each in series
@@ -118,9 +118,9 @@ def summaries(series: Sequence[Series]) -> Iterator[Summary]:
         split = next((split for split in HELD_OUT if "seen" in result.get(split, {})), None)
         if split is None:
             continue
-        found = result[split]
-        groups = {name.title(): found[name] for name in ("seen", "unseen")}
-        groups |= {f"{k.title()}, fine-tuned": x for k, x in found.get("fine_tuned", {}).items()}
+        scores = result[split]
+        groups = {name.title(): scores[name] for name in ("seen", "unseen")}
+        groups |= {f"{k.title()}, fine-tuned": x for k, x in scores.get("fine_tuned", {}).items()}
         groups = {name: group for name, group in groups.items() if group["clients"]}
         keys = [{k for k, x in g.items() if isinstance(x, dict)} for g in groups.values()]
         metric = _ranked(set.intersection(*keys))[0]
@@ -136,7 +136,7 @@ def summaries(series: Sequence[Series]) -> Iterator[Summary]:
 
 
 def pooled_metric(*scores: Scores) -> Metric | None:
-    """The most telling one that is finite for all."""
+    """Returns the most telling metric that is finite in all `scores`."""
     keys = [{key for key, x in each["pooled"].items() if is_finite(x)} for each in scores]
     return next(iter(_ranked(set.intersection(*keys))), None)
 
@@ -160,12 +160,12 @@ def _spread(scored: Sequence[tuple[Series, StoredRun]]) -> ClientScores:
         ticks_of(metric),
     )
     return ClientScores(
-        first.clients, strips, [Joining(each, run, metric) for each, run in with_alone]
+        first.clients, strips, [AloneComparison(each, run, metric) for each, run in with_alone]
     )
 
 
 def _metric(models: Sequence[Scores]) -> Metric:
-    """The most telling one that makes sense for a single client."""
+    """Returns the most telling metric that makes sense for a single client."""
     clients = [client for scores in models for client in scores["each"]]
     keys = {key for client in clients for key in client}
     keys = {key for key in keys if sum(key in c for c in clients) >= _MOSTLY * len(clients)}
@@ -175,18 +175,18 @@ def _metric(models: Sequence[Scores]) -> Metric:
 
 
 def _ranked(keys: set[str]) -> list[Metric]:
-    """The models' own metrics for which it is known which way is better. The loss always is."""
+    """Returns the models' own metrics whose better direction is known, as the loss's is."""
     own = {key for key in keys if key.partition("_")[0] not in BASELINES}
     return [metric for metric in metrics_among(own) if metric.higher_is_better is not None]
 
 
 def _strip(name: str, colour: str, scores: Scores, metric: Metric) -> Strip | None:
     each = [{k: math.nan if x is None else x for k, x in c.items()} for c in scores["each"]]
-    found = summarize(each).get(metric.key, {})
-    if not is_finite(median := found.get("median")):
+    summary = summarize(each).get(metric.key, {})
+    if not is_finite(median := summary.get("median")):
         return None
     dots = [value for client in each if is_finite(value := client.get(metric.key))]
-    figures = scores["pooled"].get(metric.key), median, found.get("worst_tenth")
+    figures = scores["pooled"].get(metric.key), median, summary.get("worst_tenth")
     lost = sum(not is_finite(client["loss"]) for client in each)
     note = f"{lost} diverged" if lost else ""
     return Strip(name, colour, note, median, dots, list(map(metric.show, figures)))

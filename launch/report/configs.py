@@ -1,4 +1,4 @@
-"""The keys in which the runs' configs differ."""
+"""Finds the keys in which the runs' configs differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,16 +15,19 @@ Values = list[tuple[str, list[Series]]]
 
 
 def differing(series: Sequence[Series]) -> dict[str, Values]:
-    """By dotted key. A section counts only among the runs that have it."""
-    found: dict[str, Values] = {}
+    """Returns the values that differ, by dotted key.
+
+    A section counts only among the runs that have it.
+    """
+    by_key: dict[str, Values] = {}
     for section in ("seed", "data", "model", "central", "federated"):
         having = [each for each in series if section in each.first.config]
         values = [_section(each, section) for each in having]
         for key, differing in _walk(section, values):
             pairs = grouped(zip(map(_show, differing), having, strict=True), lambda pair: pair[0])
             if len(pairs) > 1:  # An older run lacks the keys that were added since.
-                found[key] = [(shorten(p[0][0], _LONGEST), [each for _, each in p]) for p in pairs]
-    return found
+                by_key[key] = [(shorten(p[0][0], _LONGEST), [each for _, each in p]) for p in pairs]
+    return by_key
 
 
 def _section(series: Series, name: str) -> Any:
@@ -56,7 +59,7 @@ def _all_equal(values: Sequence[Any]) -> bool:
 
 
 def _show(value: Any, *, is_inner: bool = False) -> str:
-    """Much as YAML would on one line, less the keys that are not set."""
+    """Spells a value much as YAML would on one line, less the keys that are not set."""
     if isinstance(value, Mapping):
         text = ", ".join(
             f"{k}: {_show(x, is_inner=True)}" for k, x in value.items() if x is not None

@@ -16,18 +16,18 @@ from training.runs.run_folder import RunFolder
 
 
 def find_runs(paths: Sequence[str]) -> dict[str, str]:
-    """Each run's name by its folder, in order. A run that is given twice counts once."""
-    found: dict[str, str] = {}
+    """Returns each run's name by its folder, in order. A run that is given twice counts once."""
+    aliases: dict[str, str] = {}
     for path in paths:
         path = os.path.abspath(path) if storage.is_local(path) else path.rstrip("/")
         for run, alias in _runs_in(path).items():
             # Two sweeps, or a sweep and a folder in it, must not end with one name.
-            found.setdefault(run, run if alias in found.values() else alias)
-    return dict(zip(found, short_names(list(found.values())), strict=True))
+            aliases.setdefault(run, run if alias in aliases.values() else alias)
+    return dict(zip(aliases, short_names(list(aliases.values())), strict=True))
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """The last parts of each of the distinct `paths`, as few as tell them all apart."""
+    """Returns the last parts of each of the distinct `paths`, as few as tell them all apart."""
     parts = [path.split("/") for path in paths]
     # A repeat's own folder says nothing of what it repeats.
     least = [2 if path[-1].startswith("seed-") else 1 for path in parts]
@@ -39,7 +39,7 @@ def short_names(paths: Sequence[str]) -> list[str]:
 
 
 def read_runs(names: Mapping[str, str]) -> list[StoredRun]:
-    """By their folders. Where runs had other code in one file, their configs say so."""
+    """Reads the runs in these folders. If a file of code differs, their configs say so."""
     runs = [read_run(path, name) for path, name in names.items()]
     versions: dict[str, list[Any]] = collections.defaultdict(list)
     numbers: list[dict[str, int]] = []
@@ -80,7 +80,7 @@ def read_run(path: str, name: str) -> StoredRun:
 
 
 def _runs_in(path: str) -> dict[str, str]:
-    """By each run's folder, the path that it is named after."""
+    """Returns, by each run's folder, the path that it is named after."""
     if _is_run(path):
         return {path: path}
     if sweep := SweepFolder(path).read_result():
@@ -95,22 +95,22 @@ def _runs_in(path: str) -> dict[str, str]:
 
 def _of_sweep(path: str, sweep: dict[str, Any]) -> dict[str, str]:
     try:
-        found = {
+        aliases = {
             f"{path}/{run}": f"{path}/{name}" + f"/{posixpath.basename(run)}" * (len(runs) > 1)
             for name, runs in sweep.get("report", {}).items()
             for run in runs
         }
     except (TypeError, AttributeError):
         raise InputError(f"{path}/{RESULT} is damaged. Delete it, and sweep again.") from None
-    if not found:
+    if not aliases:
         raise InputError(
             f"the sweep in {path} has no best setting yet. Let it finish, or name folders in "
             f"{path}/runs."
         )
-    return found
+    return aliases
 
 
 def _is_run(path: str) -> bool:
-    """A config alone may be the user's own, in the folder of an experiment."""
+    """Returns whether `path` is a run. A config alone may be the user's, in an experiment."""
     names = (run_folder.CONFIG, run_folder.DATASET)
     return all(storage.exists(f"{path}/{name}") for name in names)

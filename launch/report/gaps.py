@@ -1,13 +1,15 @@
-"""The gap between two runs, in figures and in words."""
+"""States the gap between two runs, in figures and in words."""
 
 from typing import NamedTuple
 
 from launch.report import privacy
 from launch.report.metrics import Metric
-from launch.report.scores import Result, diverged, headline, is_finite, on_as_many
+from launch.report.scores import Result, diverged, have_same_count, headline, is_finite
 
 
 class Gap(NamedTuple):
+    """Holds two runs' scores by one metric on one split."""
+
     split: str
     metric: Metric
     before: float
@@ -15,22 +17,22 @@ class Gap(NamedTuple):
 
 
 def gap(baseline: Result, other: Result) -> Gap | None:
-    """None if the two cannot be compared."""
-    found = headline(baseline)
-    if found is None or found != headline(other) or diverged(baseline) or diverged(other):
+    """Returns the gap between two results, or None if they cannot be compared."""
+    main = headline(baseline)
+    if main is None or main != headline(other) or diverged(baseline) or diverged(other):
         return None
-    split, metric = found
-    if not on_as_many([baseline, other], split):
+    split, metric = main
+    if not have_same_count([baseline, other], split):
         return None
     before, after = baseline[split][metric.key], other[split][metric.key]
     return Gap(split, metric, before, after) if is_finite(before) and is_finite(after) else None
 
 
 def describe_gap(baseline: Result, federated: Result) -> str | None:
-    """What federating or privacy cost, in a sentence; None if the two cannot be compared."""
-    if not (found := gap(baseline, federated)):
+    """Says in a sentence what federating or privacy cost; None if the runs do not compare."""
+    if not (difference := gap(baseline, federated)):
         return None
-    split, metric, before, after = found
+    split, metric, before, after = difference
     cause, otherwise = "Federating", "with all the data in one place"
     if spent := federated.get("privacy"):
         cause = f"Federating with {privacy.cost(spent)}"

@@ -14,7 +14,7 @@ import tensorflow as tf
 from federated.config import FederatedConfig
 from federated.evaluation.baselines import score_baselines
 from launch.inspection import inspect_dataset
-from launch.inspection.folder import Folder
+from launch.inspection.folder import DatasetFiles
 from pipeline.blocks import input_errors
 from pipeline.config import Config
 from pipeline.errors import InputError
@@ -58,36 +58,39 @@ def add_baselines(runs: Sequence[str], data: str, config: Config | None = None) 
             stored = folder.read_versioned(BASELINES)
             is_outdated = stored and config and stored["train_alone"] != asked
             if not stored or is_outdated or (asked and not stored["train_alone"]):
-                found = score_baselines(folder, data, alone)
-                folder.write_versioned(BASELINES, {"train_alone": asked, **found})
+                baselines = score_baselines(folder, data, alone)
+                folder.write_versioned(BASELINES, {"train_alone": asked, **baselines})
 
 
 def _add_inspection(folders: Sequence[RunFolder], data: str) -> None:
-    found = None
+    inspection = None
     for folder in folders:
         with _forgiving(folder, INSPECTION):
             if not folder.read_versioned(INSPECTION):
-                found = found or _inspect(data)
-                folder.write_versioned(INSPECTION, found)
+                inspection = inspection or _inspect(data)
+                folder.write_versioned(INSPECTION, inspection)
 
 
 def _inspect(data: str) -> dict[str, Any]:
-    """A run may be handed on, so this keeps no client's id, nor the text of a rejected row."""
-    found = inspect_dataset(data)
+    """Inspects `data`. A run may be handed on, so no client's id or rejected text is kept."""
+    inspection = inspect_dataset(data)
     reasons = [
         {"reason": r.reason, "rows": r.rows, "file": posixpath.basename(r.file), "line": r.line}
-        for r in found.rejections[:_MOST_REASONS]
+        for r in inspection.rejections[:_MOST_REASONS]
     ]
     summary: dict[str, Any] = {"rejections": reasons}
-    if sizes := found.clients.get("train"):
-        summary["sizes"] = {"percentiles": sizes.percentiles, "histogram": _histogram(Folder(data))}
-    if found.skew:
-        summary["skew"] = dataclasses.asdict(found.skew)
+    if sizes := inspection.clients.get("train"):
+        summary["sizes"] = {
+            "percentiles": sizes.percentiles,
+            "histogram": _histogram(DatasetFiles(data)),
+        }
+    if inspection.skew:
+        summary["skew"] = dataclasses.asdict(inspection.skew)
     return summary
 
 
-def _histogram(folder: Folder) -> list[int]:
-    """How many train clients have 1 example, 2 to 3, 4 to 7, and so on."""
+def _histogram(folder: DatasetFiles) -> list[int]:
+    """Counts how many train clients have 1 example, 2 to 3, 4 to 7, and so on."""
     counts: collections.Counter[int] = collections.Counter()
     for group in folder.groups("train"):
         _, bits = np.frexp(folder.index(group)["examples"].to_numpy())
@@ -97,7 +100,7 @@ def _histogram(folder: Folder) -> list[int]:
 
 @contextlib.contextmanager
 def _forgiving(folder: RunFolder, name: str) -> Iterator[None]:
-    """The training is done, and a baseline that fails must not cost its report."""
+    """Logs a failure as a warning, so that a baseline cannot cost a trained run its report."""
     try:
         with input_errors():
             yield

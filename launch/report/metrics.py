@@ -1,4 +1,4 @@
-"""Which metrics tell most, and how each is shown."""
+"""Ranks the metrics by how much they tell, and formats their values."""
 
 import dataclasses
 import math
@@ -9,7 +9,7 @@ from models.attacks.config import NO_ATTACK, SCORE_PREFIX
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """How to show one metric.
+    """Describes how to show one metric.
 
     Attributes:
         title: Its name within a sentence.
@@ -36,19 +36,19 @@ class Metric:
         return f"{value:.4f}" if 1e-4 <= abs(value) < 1 else f"{value:#.4g}"
 
     def show_gap(self, before: float, after: float) -> str:
-        """Between the two as they are shown, so that a reader's subtraction agrees."""
+        """Formats the gap between the two as shown, so that a reader's subtraction agrees."""
         first, second = (float(re.sub("[,%]", "", self.show(x))) for x in (before, after))
         gap = float(f"{abs(second - first):.8g}")
         return f"{gap:.2f} points" if self.percent else self.show(gap)
 
     def show_change(self, before: float, after: float) -> str:
-        """With a sign, or 0 where the two look alike."""
+        """Formats the change with a sign, or as 0 where the two look alike."""
         if self.show(before) == self.show(after):
             return "0"
         return ("+" if after > before else "\N{MINUS SIGN}") + self.show_gap(before, after)
 
     def judge(self, before: float, after: float) -> str:
-        """`same`, `better` or `worse`."""
+        """Returns `same`, `better` or `worse`."""
         if self.show(before) == self.show(after):
             return "same"
         return "better" if (after > before) == self.higher_is_better else "worse"
@@ -73,19 +73,19 @@ _RANKING = re.compile(r"(popularity_)?(hit_rate|ndcg)_(\d+)")
 
 
 def _ranking_metrics(keys: set[str]) -> list[Metric]:
-    """Each is followed by its baseline."""
+    """Returns the ranking metrics among `keys`, each followed by its baseline."""
     metrics = []
     matches = filter(None, map(_RANKING.fullmatch, keys))
-    for found in sorted(matches, key=lambda m: (int(m[3]), m[2], bool(m[1]))):
-        is_share = found[2] == "hit_rate"
-        title = f"{'hit rate' if is_share else 'NDCG'} at {found[3]}"
-        title += " by popularity" if found[1] else ""
-        metrics.append(Metric(found[0], title, higher_is_better=True, percent=is_share))
+    for match in sorted(matches, key=lambda m: (int(m[3]), m[2], bool(m[1]))):
+        is_share = match[2] == "hit_rate"
+        title = f"{'hit rate' if is_share else 'NDCG'} at {match[3]}"
+        title += " by popularity" if match[1] else ""
+        metrics.append(Metric(match[0], title, higher_is_better=True, percent=is_share))
     return metrics
 
 
 def _attack_metrics(keys: set[str]) -> list[Metric]:
-    """Accuracy under no attack, and then under each."""
+    """Returns the accuracy under no attack, and then under each."""
     titles = sorted(key.removeprefix(SCORE_PREFIX) for key in keys if key.startswith(SCORE_PREFIX))
     titles.sort(key=lambda title: (title != NO_ATTACK, title.startswith("any_")))
     names = [SCORE_PREFIX + title for title in titles]
@@ -94,7 +94,7 @@ def _attack_metrics(keys: set[str]) -> list[Metric]:
 
 
 def metrics_among(keys: set[str]) -> list[Metric]:
-    """The metrics that `keys` name, most telling first. A user's task may add its own."""
+    """Returns the metrics that `keys` name, most telling first. A user's task may add its own."""
     by_client = {key for key in keys if key.partition("/")[0] in ("seen", "unseen", "fine_tuned")}
     known = _ranking_metrics(keys) + [metric for metric in METRICS if metric.key in keys]
     known += _attack_metrics(keys)

@@ -16,7 +16,7 @@ from pipeline.features import cuts
 
 
 def render(runs: Sequence[StoredRun]) -> str:
-    """The whole report. A part for which no run has the figures is left out."""
+    """Returns the whole report. A part for which no run has the figures is left out."""
     series = gather(runs)
     spreads, baselines = clients.spreads(series), standings.baselines(series)
     costs = list(verdict.costs(series))

@@ -1,4 +1,4 @@
-"""The geometry of charts, in percent of their width and height.
+"""Computes the geometry of charts, in percent of their width and height.
 
 The templates draw it as HTML and SVG. So lettering keeps its size on any screen, colours follow the
 style sheet, and a user's text is escaped as it is everywhere else.
@@ -42,7 +42,7 @@ def show_bytes(value: float) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    """It runs from the first of the `values` that have a tick, to its `end`."""
+    """Places values on an axis that runs from the first tick in `values` to its `end`."""
 
     values: Sequence[float]
     end: float
@@ -51,7 +51,7 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], show: Show = show_count, *, log: bool = False) -> Self:
-        """For finite `values`, which are positive if it is `log`."""
+        """Returns an axis that spans finite `values`, which are positive if it is `log`."""
         low, *_, high = sorted([*values] * 2)
         if log:
             first = math.floor(math.log10(low))
@@ -83,7 +83,7 @@ class Axis:
 
 
 class Line(NamedTuple):
-    """`joined` points are a curve in a band; others are dots, each with a whisker."""
+    """Holds a series' points: a curve in a band if `joined`, or else dots with whiskers."""
 
     name: str
     colour: str
@@ -93,7 +93,7 @@ class Line(NamedTuple):
 
 
 class Level(NamedTuple):
-    """A dashed line across the chart."""
+    """Describes a dashed line across the chart."""
 
     name: str
     colour: str
@@ -102,6 +102,8 @@ class Level(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plot:
+    """Describes a chart of lines and levels on two axes."""
+
     title: str
     x_title: str
     x: Axis
@@ -121,7 +123,7 @@ class Plot:
         show_y: Show = show_count,
         log: bool = False,
     ) -> Self | None:
-        """None if there is nothing to draw."""
+        """Returns a plot with axes that fit, or None if there is nothing to draw."""
         kept = (line._replace(points=_thinned(line.points, log)) for line in lines)
         lines = [line for line in kept if line.points]
         if not (points := [point for line in lines for point in line.points]):
@@ -131,14 +133,14 @@ class Plot:
         return cls(title, x_title, x, Axis.over(heights, show_y), lines, levels)
 
     def depth(self, value: float) -> float:
-        """From the top, as SVG counts."""
+        """Returns the place of `value` from the top, as SVG counts."""
         return round(100 - self.y.place(value), 2)
 
     def path(self, line: Line) -> str:
         return self._pairs((p.x, p.y) for p in line.points)
 
     def band(self, line: Line) -> str:
-        """The outline of the repeats; empty if there is only one."""
+        """Returns the outline of the repeats; empty if there is only one."""
         if all(p.low == p.high for p in line.points):
             return ""
         top, bottom = [(p.x, p.high) for p in line.points], [(p.x, p.low) for p in line.points]
@@ -152,13 +154,13 @@ class Plot:
 
 
 def _thinned(points: Sequence[Point], log: bool) -> Sequence[Point]:
-    """Every so many, counted from the last."""
+    """Returns evenly spaced points, counted from the last."""
     points = [point for point in points if point.x > 0 or not log]
     return points[:: -max(math.ceil(len(points) / _MOST_POINTS), 1)][::-1]
 
 
 class Strip(NamedTuple):
-    """One row of `Strips`: small `dots`, one large `mark`, and its figures as text."""
+    """Describes one row of `Strips`: small `dots`, one large `mark`, and its figures as text."""
 
     name: str
     colour: str
@@ -170,7 +172,7 @@ class Strip(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Strips:
-    """Rows on one axis. From a `reference`, a bar runs to each row's mark."""
+    """Describes a strip chart. From a `reference`, a bar runs to each row's mark."""
 
     title: str
     note: str

@@ -1,4 +1,4 @@
-"""What the report knows of one run."""
+"""Holds what the report knows of one run."""
 
 import copy
 import dataclasses
@@ -16,13 +16,13 @@ from pipeline.prepared.manifest import Manifest
 
 @dataclasses.dataclass(frozen=True)
 class StoredRun:
-    """A run's files, in memory.
+    """Holds a run's files, in memory.
 
     Attributes:
         name: What the report calls it; unique within a report.
-        rows: Those of `metrics.csv`, without their empty cells.
-        result: That of `result.json`; None until the run has finished.
-        baselines, inspection: Those of the files so named; empty for a run that lacks them.
+        rows: The rows of `metrics.csv`, without their empty cells.
+        result: The content of `result.json`; None until the run has finished.
+        baselines, inspection: The content of the files so named; empty for a run that lacks them.
     """
 
     name: str
@@ -41,7 +41,7 @@ class StoredRun:
 
     @property
     def privacy(self) -> Mapping[str, Any] | None:
-        """The guarantee of a private run that has finished."""
+        """Returns the guarantee of a private run that has finished."""
         return (self.result or {}).get("privacy")
 
     @property
@@ -50,29 +50,29 @@ class StoredRun:
 
     @property
     def length(self) -> str:
-        """How far it has trained, as in `40 rounds`."""
+        """Returns how far it has trained, as in `40 rounds`."""
         unit = "round" if self.mode == "federated" else "step"
         count = int(self.rows[-1][unit]) if self.rows else 0
         return plural(count, unit)
 
     @property
     def remarks(self) -> list[str]:
-        """Where it started, why it stopped and which weights were scored, if not as usual."""
-        result, found = self.result or {}, []
+        """Returns notes on an unusual start, an early stop, or which weights were scored."""
+        result, notes = self.result or {}, []
         if start := self.config.get(self.mode, {}).get("warm_start"):
-            found.append(f"It started from the weights of {start['run']}.")
+            notes.append(f"It started from the weights of {start['run']}.")
         if loaded := self.config.get(self.mode, {}).get("load_tables"):
-            found.append(f"It started with vectors from files for {', '.join(loaded)}.")
+            notes.append(f"It started with vectors from files for {', '.join(loaded)}.")
         if stop := result.get("stopped_early"):
-            found.append(f"It stopped early, as {stop['metric']} no longer improved.")
+            notes.append(f"It stopped early, as {stop['metric']} no longer improved.")
         if best := result.get("best"):
             (_, metric), (unit, count) = best.items()
-            found.append(f"Its final scores are those of {unit} {count:,}, the best by {metric}.")
-        return found
+            notes.append(f"Its final scores are those of {unit} {count:,}, the best by {metric}.")
+        return notes
 
     @property
     def clients(self) -> str:
-        """Who they are, as in `16 clients by carrier`."""
+        """Describes the clients, as in `16 clients by carrier`."""
         count, how = self.manifest.splits["train"].clients, self.manifest.config.get("client") or {}
         by = how.get("column") or (how.get("file") and "file")
         kind = f" by {by}" if by else f", dealt {how['partition']}" if "partition" in how else ""
@@ -86,7 +86,7 @@ class StoredRun:
         return (self.along(axis) or [0.0])[-1]
 
     def along(self, axis: str) -> list[float]:
-        """How far it had come at each row; empty if it has no such axis.
+        """Returns how far the run had come on `axis` at each row; empty if it has no such axis.
 
         `passes` are the examples trained on over the size of the train split. Steps and rounds are
         not comparable, but these are.
@@ -100,20 +100,23 @@ class StoredRun:
         return list(itertools.accumulate(sum(row[c] for c in columns) / unit for row in self.rows))
 
     def curve(self, column: str, axis: str = "passes") -> list[tuple[float, float]]:
-        """Pairs of a place on `axis` and a value, from the rows that have both."""
+        """Returns pairs of a place on `axis` and a value, from the rows that have both."""
         pairs = zip(self.along(axis), self.rows, strict=False)
         return [(x, row[column]) for x, row in pairs if column in row and not math.isnan(x)]
 
     @functools.cached_property
     def dataset(self) -> str:
-        """Equal where datasets were prepared alike from the same bytes, wherever those lay."""
+        """Returns a key that is equal for datasets prepared alike from the same bytes."""
         return json.dumps(identity(self.manifest), sort_keys=True)
 
     @functools.cached_property
     def held_out(self) -> str:
-        """Equal where each split has the same rows, even if clients or encodings differ."""
-        manifest, found = self.manifest, identity(self.manifest)
-        config = found["config"]
+        """Returns a key that is equal if splits have the same rows, whatever their encoding.
+
+        Their clients may differ too.
+        """
+        manifest, dataset = self.manifest, identity(self.manifest)
+        config = dataset["config"]
         client, splitting = config.get("client") or {}, held_out.splitting(manifest)
         keys = {k: x for k, x in config.get("split", {}).items() if k != "within" and x is not None}
         config["split"] = keys | {"by": held_out.method(manifest)}
@@ -126,11 +129,11 @@ class StoredRun:
             features = config.pop("features", {})
             if splitting.copies:  # The features say which rows are copies.
                 config["features"] = {name: keys["type"] for name, keys in features.items()}
-        return json.dumps(found, sort_keys=True)
+        return json.dumps(dataset, sort_keys=True)
 
 
 def identity(manifest: Manifest) -> dict[str, Any]:
-    """Checksums stand for the files of the source, the joins, the transform and the exclusions."""
+    """Returns what identifies a dataset, with checksums in place of its input files' paths."""
     config = copy.deepcopy(manifest.config)
     for reader in (config, *(config.get("join") or {}).values()):
         reader.get("source", {}).pop("files", None)

@@ -1,4 +1,4 @@
-"""Final scores: their means over repeats, and their tables."""
+"""Averages final scores over repeats, and lays them out as tables."""
 
 import dataclasses
 import math
@@ -17,7 +17,7 @@ HELD_OUT = ("test", "validation")
 
 @dataclasses.dataclass(frozen=True)
 class ScoreTable:
-    """One split's scores: a row a metric, a column a run."""
+    """Holds one split's scores: a row a metric, a column a run."""
 
     split: str
     runs: list[str]
@@ -33,7 +33,7 @@ class ScoreTable:
 
 
 def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
-    """A table for each held-out split that any of the named results has.
+    """Returns a table for each held-out split that any of the named results has.
 
     A private run's scores never stand without its epsilon, nor is that lost for lack of scores.
     """
@@ -46,7 +46,7 @@ def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
             metric.heading: [_cell(result, split, metric) for result in results.values()]
             for metric in metrics_among(keys)
         }
-        if rows and not on_as_many(results.values(), split):
+        if rows and not have_same_count(results.values(), split):
             rows["examples (not the same)"] = [
                 f"{n:,.0f}" if (n := result.get(split, {}).get("examples")) else "-"
                 for result in results.values()
@@ -58,8 +58,11 @@ def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
     return tables
 
 
-def on_as_many(results: Iterable[Result], split: str) -> bool:
-    """Even on one dataset they may not be: personal variables are fitted on part of the rows."""
+def have_same_count(results: Iterable[Result], split: str) -> bool:
+    """Returns whether `results` were all scored on the same number of examples.
+
+    Even on one dataset they may not be: personal variables are fitted on part of the rows.
+    """
     return len({result.get(split, {}).get("examples") for result in results} - {None}) < 2
 
 
@@ -77,7 +80,7 @@ def is_finite(value: object) -> TypeGuard[float]:
 
 
 def mean_result(results: Sequence[Result]) -> Result:
-    """The first of these repeats, but with their mean scores, and the `deviations` of those.
+    """Returns the first of these repeats, with their mean scores and `deviations`.
 
     A score that one of them lacks has no mean, as one over the others would flatter.
     """
@@ -86,15 +89,15 @@ def mean_result(results: Sequence[Result]) -> Result:
     merged, deviations = dict(results[0]), {}
     for split in (split for split in HELD_OUT if split in merged):
         keys = [key for key, value in merged[split].items() if not isinstance(value, dict)]
-        found = {key: [result.get(split, {}).get(key) for result in results] for key in keys}
-        whole = {key: values for key, values in found.items() if all(map(is_finite, values))}
+        repeats = {key: [result.get(split, {}).get(key) for result in results] for key in keys}
+        whole = {key: values for key, values in repeats.items() if all(map(is_finite, values))}
         merged[split] = dict.fromkeys(keys) | {k: statistics.fmean(x) for k, x in whole.items()}
         deviations[split] = {key: statistics.stdev(values) for key, values in whole.items()}
     return merged | {"deviations": deviations}
 
 
 def headline(result: Result) -> tuple[str, Metric] | None:
-    """The split and the metric that best sum a run up; None if nothing was held out."""
+    """Returns the split and the metric that best sum a run up; None if nothing was held out."""
     for split in HELD_OUT:
         for metric in metrics_among(set(result.get(split, {}))):
             if metric.higher_is_better is not None:
@@ -103,6 +106,6 @@ def headline(result: Result) -> tuple[str, Metric] | None:
 
 
 def diverged(result: Result) -> bool:
-    """Whether the loss ended as NaN or infinite, which makes the other scores meaningless."""
+    """Returns whether the loss ended NaN or infinite, which makes other scores meaningless."""
     losses = (result[split].get("loss", 0.0) for split in HELD_OUT if split in result)
     return any(loss is None or not math.isfinite(loss) for loss in losses)

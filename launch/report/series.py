@@ -22,7 +22,7 @@ _SEEDS = {"seed", "data.config.seed", "federated.privacy.seed"}
 
 
 class Point(NamedTuple):
-    """The mean of some repeats, and the least and the greatest of them."""
+    """Holds the mean of some repeats, and the least and the greatest of them."""
 
     x: float
     y: float
@@ -32,7 +32,7 @@ class Point(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Series:
-    """One run, or several finished repeats of it. `colour` is a class of the style sheet."""
+    """Holds one run, or several finished repeats of it. `colour` is a class of the style sheet."""
 
     name: str
     colour: str
@@ -57,21 +57,21 @@ class Series:
 
     @property
     def summary(self) -> str:
-        """What sets it apart, in a few words."""
+        """Says in a few words what sets the series apart."""
         run = self.first
         parts = [run.clients if run.mode == "federated" else "all the data in one place"]
         parts += [privacy.label(run.privacy)] if run.privacy else []
         return " · ".join(parts + [plural(len(self.runs), "seed")] * (len(self.runs) > 1))
 
     def scores(self, split: str, key: str) -> list[Any]:
-        """The final one of each repeat."""
+        """Returns the final score of each repeat."""
         return [(run.result or {}).get(split, {}).get(key) for run in self.runs]
 
     def total(self, axis: str) -> float:
         return float(np.mean([run.total(axis) for run in self.runs]))
 
     def curve(self, column: str, axis: str) -> list[Point]:
-        """As far as every repeat went, and where all of them are finite."""
+        """Returns the mean curve, as far as every repeat went and where all are finite."""
         rows = zip(*(run.curve(column, axis) for run in self.runs), strict=False)
         pairs = np.array(list(rows), float).reshape(-1, len(self.runs), 2)
         pairs = pairs[np.isfinite(pairs).all(axis=(1, 2))]
@@ -81,7 +81,7 @@ class Series:
 
 
 def gather(runs: Sequence[StoredRun]) -> list[Series]:
-    """Central runs come first, and private ones last."""
+    """Groups `runs` into series. Central runs come first, and private ones last."""
     groups: list[list[StoredRun]] = []
     for run in sorted(runs, key=lambda run: (run.mode != "central", run.is_private)):
         if group := next((g for g in groups if all(_repeats(run, other) for other in g)), None):
@@ -107,13 +107,16 @@ def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]
 
 
 def _repeats(run: StoredRun, other: StoredRun) -> bool:
-    """A copy of a run is no repeat of it: together they would look surer than they are."""
+    """Returns whether two runs differ only in their seed.
+
+    A copy of a run is no repeat of it: together they would look surer than they are.
+    """
     if not (run.result and other.result):
         return False
-    found = differences(_settings(run), _settings(other))
-    found = {key: x for key, x in found.items() if not key.startswith("federated.train_alone")}
-    is_fixed_alike = None not in found.get("federated.privacy.seed", ())
-    return "seed" in found and found.keys() <= _SEEDS and is_fixed_alike
+    changes = differences(_settings(run), _settings(other))
+    changes = {key: x for key, x in changes.items() if not key.startswith("federated.train_alone")}
+    is_fixed_alike = None not in changes.get("federated.privacy.seed", ())
+    return "seed" in changes and changes.keys() <= _SEEDS and is_fixed_alike
 
 
 def _settings(run: StoredRun) -> dict[str, Any]:
@@ -123,7 +126,7 @@ def _settings(run: StoredRun) -> dict[str, Any]:
 
 
 def _name(group: Sequence[StoredRun]) -> str:
-    """What the repeats' names have in common, as `wide` for `wide/seed-0` and `wide/seed-1`."""
+    """Returns what the repeats' names share, as `wide` for `wide/seed-0` and `wide/seed-1`."""
     if len(group) == 1:
         return group[0].name
     common = os.path.commonprefix([run.name for run in group])  # noqa: RUF071, they are no paths

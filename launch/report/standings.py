@@ -1,4 +1,4 @@
-"""Runs that were scored on the same rows, side by side with their baselines."""
+"""Sets runs that were scored on the same rows side by side with their baselines."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +15,8 @@ _UNTRAINED = {"popularity": "the commonest items first", "bigram": "counts of pa
 
 
 class Baseline(NamedTuple):
+    """Holds the scores of something that runs are compared with, such as the mean label."""
+
     name: str
     colour: str
     note: str
@@ -22,7 +24,7 @@ class Baseline(NamedTuple):
 
 
 def alone_name(own: Series, among: Sequence[Series]) -> str:
-    """What to call the clients that trained alone for `own`, where each of `among` has some."""
+    """Names the train-alone baseline of `own`, where each of `among` has such a baseline."""
     return f"clients of {own.name} alone" if len(among) > 1 else "each client alone"
 
 
@@ -31,15 +33,15 @@ def alone_of(run: StoredRun) -> Result | None:
 
 
 def baselines(series: Sequence[Series]) -> list[Baseline]:
-    """Those that are scored on just the rows that all of `series` are."""
+    """Returns the baselines that were scored on just the rows that all of `series` were."""
     if len({each.held_out for each in series}) > 1:
         return []
-    found = [*_alone(series), *filter(None, [trivial(series)])]
-    return [each for each in found if each.name not in {one.name for one in series}]
+    candidates = [*_alone(series), *filter(None, [trivial(series)])]
+    return [each for each in candidates if each.name not in {one.name for one in series}]
 
 
 def trivial(series: Sequence[Series]) -> Baseline | None:
-    """Where repeats had seeds of their own for the data, the mean over those."""
+    """Returns the baseline that ignores the features, averaged over the data's seeds."""
     runs = [run for each in series for run in each.runs if "trivial" in run.baselines]
     if not (by_rows := {run.held_out: run.baselines["trivial"] for run in runs}):
         return None
@@ -49,22 +51,22 @@ def trivial(series: Sequence[Series]) -> Baseline | None:
 
 
 def standings(series: Sequence[Series]) -> list[Strips]:
-    """One chart for each set of held-out rows."""
+    """Returns one chart for each set of held-out rows."""
     scored = (each for each in series if each.result and not scores.diverged(each.result))
     return list(filter(None, map(_standing, grouped(scored, lambda each: each.held_out))))
 
 
 def _alone(series: Sequence[Series]) -> Iterator[Baseline]:
-    found = [(each, list(filter(None, map(_on_all_rows, each.runs)))) for each in series]
-    among = [each for each, results in found if results]
-    for each, results in found:
+    pairs = [(each, list(filter(None, map(_on_all_rows, each.runs)))) for each in series]
+    among = [each for each, results in pairs if results]
+    for each, results in pairs:
         if results:
             name, note = alone_name(each, among), each.first.clients
             yield Baseline(name, "alone", note, mean_result(results))
 
 
 def _on_all_rows(run: StoredRun) -> Result | None:
-    """The clients' scores alone, if the sample is every client. Else they compare only there."""
+    """Returns the train-alone scores if the sample is every client, as only then they compare."""
     if not (run.result and (alone := alone_of(run))):
         return None
     split, pooled = run.baselines["clients"]["split"], alone["pooled"]
@@ -73,11 +75,13 @@ def _on_all_rows(run: StoredRun) -> Result | None:
 
 def _standing(series: Sequence[Series]) -> Strips | None:
     results = [each.result or {} for each in series]
-    if not (found := scores.headline(results[0])):
+    if not (headline := scores.headline(results[0])):
         return None
-    split, metric = found
+    split, metric = headline
     score = results[0][split][metric.key]
-    are_same = scores.on_as_many([*results, *(each.result for each in baselines(series))], split)
+    are_same = scores.have_same_count(
+        [*results, *(each.result for each in baselines(series))], split
+    )
     is_central = series[0].first.mode == "central"
     reference = score if are_same and is_central and is_finite(score) else None
 

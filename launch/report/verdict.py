@@ -1,10 +1,10 @@
-"""The head of the report: what federating and privacy cost, and what to beware of."""
+"""Writes the head of the report: what federating and privacy cost, and what to beware of."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from launch.report import gaps, privacy, scores
-from launch.report.clients import Joining, pooled_metric
+from launch.report.clients import AloneComparison, pooled_metric
 from launch.report.metrics import Metric
 from launch.report.series import Series
 from launch.report.standings import trivial
@@ -16,7 +16,7 @@ _BOTH = "Effect of federating with privacy"
 
 
 class Verdict(NamedTuple):
-    """How `series` fares beside something else. Its `outcome` is `same`, `better` or `worse`."""
+    """Says how `series` fares beside another. Its `outcome` is `same`, `better` or `worse`."""
 
     title: str
     series: Series
@@ -53,7 +53,7 @@ def costs(series: Sequence[Series]) -> Iterator[Verdict]:
 
 
 def _pairs(series: Sequence[Series]) -> Iterator[tuple[str, Series, Series]]:
-    """Each federated run, after the likest central one that was scored on the same rows.
+    """Pairs each federated run with the most similar central one scored on the same rows.
 
     A private run is held against one without privacy on the same clients, if there is one.
     """
@@ -62,10 +62,12 @@ def _pairs(series: Sequence[Series]) -> Iterator[tuple[str, Series, Series]]:
         if not each.result or each.first.mode != "federated":
             continue
         central = [x for x in plain if x.first.mode == "central" and x.held_out == each.held_out]
-        twins = [x for x in plain if x.first.mode == "federated" and x.dataset == each.dataset]
+        non_private = [
+            x for x in plain if x.first.mode == "federated" and x.dataset == each.dataset
+        ]
         title, others = _FEDERATING, central
         if each.first.is_private:
-            title, others = (_PRIVACY, twins) if twins else (_BOTH, central)
+            title, others = (_PRIVACY, non_private) if non_private else (_BOTH, central)
         distances = [
             [len(_changes(x, each, key)) for key in ("model", "federated")] for x in others
         ]
@@ -78,27 +80,27 @@ def _changes(before: Series, after: Series, section: str) -> dict[str, Any]:
     return differences(ours, theirs)
 
 
-def gain(joining: Joining) -> Verdict | None:
-    shared, alone = joining.sample["run"], joining.sample["alone"]
-    if scores.diverged(joining.run.result or {}) or not (metric := pooled_metric(shared, alone)):
+def gain(comparison: AloneComparison) -> Verdict | None:
+    shared, alone = comparison.sample["run"], comparison.sample["alone"]
+    if scores.diverged(comparison.run.result or {}) or not (metric := pooled_metric(shared, alone)):
         return None
     before, after = alone["pooled"][metric.key], shared["pooled"][metric.key]
     words = (
         f"{metric.show(after)} together, against {metric.show(before)} alone, on "
-        f"{shared['pooled']['examples']:,} {joining.sample['split']} examples of "
-        f"{plural(len(joining.sample['sizes']), 'client')}. {joining.tally}"
+        f"{shared['pooled']['examples']:,} {comparison.sample['split']} examples of "
+        f"{plural(len(comparison.sample['sizes']), 'client')}. {comparison.tally}"
     )
     title = "Gain over training alone"
-    return Verdict(title, joining.series, "clients alone", metric, before, after, words)
+    return Verdict(title, comparison.series, "clients alone", metric, before, after, words)
 
 
 def title(verdicts: Sequence[Verdict]) -> str:
-    found = {verdict.title for verdict in verdicts}
-    if _BOTH in found or {_FEDERATING, _PRIVACY} <= found:
+    titles = {verdict.title for verdict in verdicts}
+    if _BOTH in titles or {_FEDERATING, _PRIVACY} <= titles:
         return "What federating and privacy cost"
-    if _PRIVACY in found:
+    if _PRIVACY in titles:
         return "What privacy costs"
-    return "What federating costs" if _FEDERATING in found else "Training results"
+    return "What federating costs" if _FEDERATING in titles else "Training results"
 
 
 def cautions(series: Sequence[Series]) -> Iterator[str]:
@@ -117,17 +119,19 @@ def cautions(series: Sequence[Series]) -> Iterator[str]:
     yield from dict.fromkeys(text for text in warnings if "test split has a single class" in text)
     for _, first, each in _pairs(series):
         results = [first.result or {}, each.result or {}]
-        if (found := scores.headline(results[0])) and not scores.on_as_many(results, found[0]):
-            ours, theirs = (result[found[0]]["examples"] for result in results)
+        if (headline := scores.headline(results[0])) and not scores.have_same_count(
+            results, headline[0]
+        ):
+            ours, theirs = (result[headline[0]]["examples"] for result in results)
             yield (
-                f"{first.name} was scored on {ours:,.0f} {found[0]} examples and {each.name} on "
+                f"{first.name} was scored on {ours:,.0f} {headline[0]} examples and {each.name} on "
                 f"{theirs:,.0f}, so their scores do not show which is better."
             )
     yield from _other_models(series)
 
 
 def _lead(series: Series, gap: gaps.Gap) -> str:
-    """Whether a loss is large shows only beside what there was to lose."""
+    """Says how much of the lead over the trivial baseline is lost, which gives a gap its scale."""
     if not (baseline := trivial([series])) or gap.metric.judge(gap.before, gap.after) != "worse":
         return ""
     floor = baseline.result.get(gap.split, {}).get(gap.metric.key)
@@ -149,10 +153,13 @@ def _chance(baseline: Series, other: Series, gap: gaps.Gap) -> str:
 
 
 def _other_models(series: Sequence[Series]) -> Iterator[str]:
-    """Even one config can give two models, where a default depends on the trainer."""
+    """Warns of runs whose models differ.
+
+    Even one config can give two models, where a default depends on the trainer.
+    """
     for _, first, each in _pairs(series):
-        if found := _changes(first, each, "model"):
-            shown = {key: found[key] for key in ["model.name"] if key in found} or found
+        if changes := _changes(first, each, "model"):
+            shown = {key: changes[key] for key in ["model.name"] if key in changes} or changes
             yield (
                 f"From {first.name} to {each.name} the model changes too, which may explain part "
                 f"of any gap: {describe_differences(shown)}."

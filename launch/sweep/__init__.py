@@ -1,1 +1,1 @@
-"""`fedbeam sweep`: one config, trained with many values of some keys and with several seeds."""
+"""`fedbeam sweep`: trains one config with many values of some keys and with several seeds."""

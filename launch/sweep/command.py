@@ -1,4 +1,4 @@
-"""The flags and the output of `fedbeam sweep`."""
+"""Defines the flags and the output of `fedbeam sweep`."""
 
 import argparse
 import shlex

@@ -1,4 +1,4 @@
-"""A sweep's folder: its own files, and the datasets and runs inside it."""
+"""Manages a sweep's folder: its own files, and the datasets and runs inside it."""
 
 import json
 import re
@@ -26,6 +26,8 @@ def _is_beside_a_job(path: str) -> bool:
 
 
 class SweepFolder(outputs.Output):
+    """Reads, writes and clears the files of a sweep."""
+
     what = "a sweep"
 
     def files(self) -> Mapping[str, outputs.Proof]:
@@ -41,7 +43,7 @@ class SweepFolder(outputs.Output):
         }
 
     def read_result(self) -> dict[str, Any] | None:
-        """That of `sweep.json`. It names the `best` once the sweep has finished."""
+        """Returns the content of `sweep.json`, which names the `best` once the sweep is over."""
         if (content := storage.read_if_present(path := self / RESULT)) is None:
             return None
         damaged = f"{path} is damaged. Delete it, and sweep again."

@@ -36,12 +36,12 @@ _VARIABLES = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # Or one trial would take it
 def run(
     trials: Sequence[Trial], folder: SweepFolder, at_once: int | None, planned: int
 ) -> dict[str, str]:
-    """Returns, by run, why it failed."""
+    """Runs `trials`, and returns the cause of each failure by run."""
     at_once = at_once or min(cores(), _MOST_BY_DEFAULT)
-    waiting = collections.deque(_Job(trial, folder) for trial in trials)
+    waiting = collections.deque(_TrialProcess(trial, folder) for trial in trials)
     total, ended, failures = len(waiting), 0, {}
     log.info("sweep: %d of %d trials to run, %d at a time.", total, planned, at_once)
-    running: list[_Job] = []
+    running: list[_TrialProcess] = []
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
@@ -63,7 +63,7 @@ def run(
 
 
 def metric_names(trials: Sequence[Trial], data: Mapping[str, str], wanted: str) -> set[str]:
-    """The metrics that the trials will have, as far as is needed to find `wanted`. None trains.
+    """Returns the trials' metrics, as far as is needed to find `wanted`, without training.
 
     Args:
         data: Where each dataset is at this moment.
@@ -80,7 +80,10 @@ def metric_names(trials: Sequence[Trial], data: Mapping[str, str], wanted: str) 
 
 
 def _job_text(trial: Trial) -> bytes:
-    """The sweep has checked the data and read the code, so no later edit reaches a trial."""
+    """Serializes a trial with the code as the sweep read it, so that no later edit reaches it.
+
+    It has no `data` section, which the sweep has checked.
+    """
     config = trial.config
     place = {"folder": config.folder or os.getcwd(), "origin": config.origin}
     with user_code.frozen() as read:
@@ -100,7 +103,7 @@ def _worker(
     )
 
 
-class _Job:
+class _TrialProcess:
     process: "subprocess.Popen[bytes]"
 
     def __init__(self, trial: Trial, folder: SweepFolder) -> None:
@@ -120,7 +123,7 @@ class _Job:
         self.process = self.resources.enter_context(_worker(["train", *paths], self._output))
 
     def finish(self) -> str | None:
-        """Why it failed, if it did."""
+        """Cleans up, and returns why the trial failed, if it did."""
         with self.resources:
             if not (status := self.process.returncode):
                 return None

@@ -1,4 +1,4 @@
-"""A sweep from start to end: check every setting, prepare, train, and sum up."""
+"""Runs a sweep from start to end: checks every setting, prepares, trains, and sums up."""
 
 import contextlib
 import logging
@@ -91,8 +91,8 @@ def _get_ready(
     places, causes = {}, {}
     with contextlib.ExitStack() as replacing:
         for data, own in _by_dataset(planned, folder).items():
-            found = pipeline.run.check(own[0].config, folder / data, overwrite=overwrite)
-            prepared = Prepared(folder / data, found) if found else None
+            manifest = pipeline.run.check(own[0].config, folder / data, overwrite=overwrite)
+            prepared = Prepared(folder / data, manifest) if manifest else None
             try:
                 prepared = _with_validation(
                     prepared, own[0], folder, replacing, overwrite, beam_args
@@ -121,11 +121,11 @@ def _get_ready(
 
 
 def _by_dataset(planned: Sequence[Trial], folder: SweepFolder) -> dict[str, list[Trial]]:
-    """Those that are there come first, as they can be refused at no cost."""
-    found: dict[str, list[Trial]] = {}
+    """Groups trials by dataset. Existing ones come first, as they can be refused at no cost."""
+    groups: dict[str, list[Trial]] = {}
     for trial in planned:
-        found.setdefault(trial.data, []).append(trial)
-    return dict(sorted(found.items(), key=lambda item: not storage.exists(folder / item[0])))
+        groups.setdefault(trial.data, []).append(trial)
+    return dict(sorted(groups.items(), key=lambda item: not storage.exists(folder / item[0])))
 
 
 def _with_validation(
@@ -136,7 +136,10 @@ def _with_validation(
     overwrite: bool,
     beam_args: Sequence[str],
 ) -> Prepared:
-    """The trial's dataset, made unless it is `prepared`. An old one goes as `replacing` ends."""
+    """Returns the trial's dataset, made unless it is `prepared`.
+
+    An old one goes as `replacing` ends.
+    """
     with contextlib.ExitStack() as own:
         options: dict[str, Any] = {"overwrite": overwrite, "beam_args": beam_args}
         making = pipeline.run.preparing(trial.config, folder / trial.data, **options)
@@ -157,7 +160,7 @@ def _metric_names(
     places: Mapping[str, str],
     metric: str | None,
 ) -> set[str]:
-    """Enough of the runs' metrics to tell whether `metric` is one."""
+    """Returns enough of the runs' metrics to tell whether `metric` is one."""
     if (metric := (metric or "loss").removeprefix("validation/")) == "loss":
         return set()
     names = summary.names_in(summary.figures(Path(folder / trial.run)) for trial in done)
@@ -173,7 +176,7 @@ def _metric_names(
 
 
 def _report(sweep: Sweep, planned: Sequence[Trial]) -> None:
-    """Only the first repeat of each setting in it gains baselines."""
+    """Writes the report. Only the first repeat of each setting in it gains baselines."""
     from launch.report.measuring import add_baselines
 
     firsts = {setting.runs[0] for setting in sweep.reported().values()}

@@ -1,4 +1,4 @@
-"""The settings that `--grid` and `--random` describe."""
+"""Lists the settings that `--grid` and `--random` describe."""
 
 import itertools
 import math
@@ -19,7 +19,10 @@ _RANGE = re.compile(r"\s*(\w+)\((.*)\)\s*")
 def points(
     grid: Sequence[str], random: Sequence[str], draws: int | None, seed: int, *, most: int
 ) -> list[Point]:
-    """Each point of the grid with each draw. More `draws` or keys keep the earlier draws."""
+    """Returns each point of the grid with each draw.
+
+    More `draws` or keys keep the earlier draws.
+    """
     if draws and not random:
         raise InputError("--draws: there is nothing to draw. Add --random KEY=RANGE.")
     axes = {key: _choices(flag, text) for flag, key, text in _split("--grid", grid)}
@@ -43,14 +46,14 @@ def points(
 
 
 def _split(flag: str, texts: Sequence[str]) -> list[tuple[str, str, str]]:
-    """What messages call each, its key, and its values."""
-    found = []
+    """Returns, for each flag, what messages call it, its key, and its values."""
+    parsed = []
     for text in texts:
         key, equals, values = text.partition("=")
         if not (equals and all(key.strip().split(".")) and values.strip()):
             raise InputError(f"{flag} {text}: write it as in {flag} federated.batch_size=10,20.")
-        found.append((f"{flag} {key.strip()}", key.strip(), values))
-    return found
+        parsed.append((f"{flag} {key.strip()}", key.strip(), values))
+    return parsed
 
 
 def _check_keys(keys: Sequence[str]) -> None:
@@ -62,8 +65,8 @@ def _check_keys(keys: Sequence[str]) -> None:
 
 
 def _choices(flag: str, text: str) -> list[str]:
-    """The items of a YAML list without its brackets, each as it was typed."""
-    if (found := _RANGE.fullmatch(text)) and found[1] in _RANGES:
+    """Returns the items of a YAML list without its brackets, each as it was typed."""
+    if (match := _RANGE.fullmatch(text)) and match[1] in _RANGES:
         raise InputError(f"{flag}: a range is for --random. List the values, as in 0.1,0.01.")
     listed = f"[{text}]"
     values = config_yaml.parse(listed, flag)
@@ -77,10 +80,10 @@ def _choices(flag: str, text: str) -> list[str]:
 
 
 def _sampler(flag: str, text: str) -> Callable[[draw.Random], str]:
-    if not (found := _RANGE.fullmatch(text)):
+    if not (match := _RANGE.fullmatch(text)):
         choices = _choices(flag, text)
         return lambda rng: choices[int(rng.random() * len(choices))]
-    kind, bounds = found[1], config_yaml.parse(f"[{found[2]}]", flag)
+    kind, bounds = match[1], config_yaml.parse(f"[{match[2]}]", flag)
     allowed = int if kind == "int" else int | float
     are_numbers = all(isinstance(x, allowed) and not isinstance(x, bool) for x in bounds)
     if not (kind in _RANGES and len(bounds) == 2 and are_numbers and bounds[0] < bounds[1] < 1e300):
@@ -95,7 +98,7 @@ def _sampler(flag: str, text: str) -> Callable[[draw.Random], str]:
 
 
 def _rounded(value: float, spread: float) -> float:
-    """To about a thousandth of `spread`, so that it is short to read and to type."""
+    """Rounds `value` to about a thousandth of `spread`, so that it is short to type."""
     return round(value, 3 - math.floor(math.log10(spread)))
 
 

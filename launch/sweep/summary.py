@@ -1,4 +1,4 @@
-"""What a sweep found: each setting's means and deviations, and the best on validation."""
+"""Sums a sweep up: each setting's means and deviations, and the best on validation."""
 
 import csv
 import dataclasses
@@ -27,7 +27,7 @@ _MOST_EPSILONS = 5
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One trainer on one point, with all its repeats.
+    """Holds the results of one trainer on one point, with all its repeats.
 
     Attributes:
         scores: By run that has finished, its figures, as in `validation/loss`.
@@ -47,18 +47,21 @@ class Setting:
         return statistics.fmean(values) if (values := self._values(column)) else None
 
     def deviation(self, column: str) -> float | None:
-        """Of the sample, so it takes two repeats."""
+        """Returns the sample standard deviation, which takes two repeats."""
         return statistics.stdev(values) if len(values := self._values(column)) > 1 else None
 
     def _values(self, column: str) -> list[float]:
-        """None at all if a run lacks it, as a mean over the others would flatter the setting."""
+        """Returns no values if a run lacks one, as a mean of the others would flatter."""
         values = [scores.get(column, math.nan) for scores in self.scores.values()]
         return values if all(map(math.isfinite, values)) else []
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """`best` has, for each trainer, the setting with the best mean `metric` on validation."""
+    """Holds a sweep's results.
+
+    `best` has, for each trainer, the setting with the best mean `metric` on validation.
+    """
 
     folder: Path
     settings: list[Setting]
@@ -71,7 +74,7 @@ class Sweep:
         return f"no setting has a result for all its repeats. {cause}"
 
     def as_text(self) -> str:
-        """A table for each trainer."""
+        """Returns a table for each trainer."""
         parts = []
         for trainer in dict.fromkeys(setting.trainer for setting in self.settings):
             own = [setting for setting in self.settings if setting.trainer == trainer]
@@ -95,8 +98,8 @@ class Sweep:
                 rows[-1][f"{column}/mean"] = setting.mean(column)
                 rows[-1][f"{column}/std"] = setting.deviation(column)
             for run in (*setting.scores, *setting.failures):
-                found = {column: setting.scores.get(run, {}).get(column) for column in columns}
-                trials.append({**start, "run": run, "error": setting.failures.get(run), **found})
+                figures = {column: setting.scores.get(run, {}).get(column) for column in columns}
+                trials.append({**start, "run": run, "error": setting.failures.get(run), **figures})
         (folder := SweepFolder(self.folder)).begin()
         folder.write(TRIALS, _csv(trials).encode())
         folder.write(SUMMARY, _csv(rows).encode())
@@ -105,26 +108,29 @@ class Sweep:
         folder.write_result(metric=f"validation/{self.metric.key}", best=best, report=report)
 
     def reported(self) -> dict[str, Setting]:
-        """By the report's name for it: each trainer's best, and the best at each epsilon.
+        """Returns each trainer's best and the best at each epsilon, by the report's names.
 
         The best of all is likely the least private, and alone would not show what privacy costs.
         """
         column, sign = f"validation/{self.metric.key}", 1 if self.metric.higher_is_better else -1
         whole = [s for s in self.settings if not s.failures and s.mean(column) is not None]
-        found: dict[str, Setting] = {}
+        by_name: dict[str, Setting] = {}
         for each in sorted(whole, key=lambda s: -sign * (s.mean(column) or 0)):
             epsilon = each.mean("epsilon")
-            found.setdefault(
+            by_name.setdefault(
                 f"private ε={show_epsilon(epsilon)}" if epsilon else each.trainer, each
             )
-        epsilons = {name: epsilon for name, s in found.items() if (epsilon := s.mean("epsilon"))}
+        epsilons = {name: epsilon for name, s in by_name.items() if (epsilon := s.mean("epsilon"))}
         private = sorted(epsilons, key=epsilons.__getitem__)
         # A random search may give every setting its own, so a few stand for their range.
         count = min(len(private), _MOST_EPSILONS)
         kept = {private[n * (len(private) - 1) // max(count - 1, 1)] for n in range(count)}
-        kept |= {name for name in private if found[name] is self.best.get("federated")}
-        names = [*sorted(found.keys() - epsilons.keys()), *(n for n in private[::-1] if n in kept)]
-        return {name: found[name] for name in names}
+        kept |= {name for name in private if by_name[name] is self.best.get("federated")}
+        names = [
+            *sorted(by_name.keys() - epsilons.keys()),
+            *(n for n in private[::-1] if n in kept),
+        ]
+        return {name: by_name[name] for name in names}
 
     def _line(self, setting: Setting, private: bool) -> list[str]:
         def figure(column: str) -> str:
@@ -176,19 +182,22 @@ def figures(run: Path) -> dict[str, float]:
     from training.runs.run_folder import RunFolder
 
     result = RunFolder(run).read_result() or {}
-    found = {f"{split}/{k}": x for split in _SPLITS for k, x in result.get(split, {}).items()}
-    found |= {"epsilon": (result.get("privacy") or {}).get("epsilon"), "seconds": result["seconds"]}
-    return {column: value for column, value in found.items() if isinstance(value, int | float)}
+    columns = {f"{split}/{k}": x for split in _SPLITS for k, x in result.get(split, {}).items()}
+    columns |= {
+        "epsilon": (result.get("privacy") or {}).get("epsilon"),
+        "seconds": result["seconds"],
+    }
+    return {column: value for column, value in columns.items() if isinstance(value, int | float)}
 
 
 def names_in(runs: Iterable[Iterable[str]]) -> set[str]:
-    """The metrics that these runs' figures have for validation."""
+    """Returns the metrics that these runs' figures have for validation."""
     columns = {column for own in runs for column in own}
     return {name for c in columns if (name := c.removeprefix("validation/")) != c}
 
 
 def choose_metric(names: set[str], name: str | None, mode: str | None) -> Metric:
-    """The one among `names` that picks the best. Where none is known, any name passes."""
+    """Returns the metric among `names` that picks the best. With no `names`, any passes."""
     name = name and name.removeprefix("validation/")
     known = {metric.key: metric for metric in metrics_among(names or {name or "loss"})}
     name = name or next(iter(known))

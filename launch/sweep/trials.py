@@ -1,4 +1,4 @@
-"""A sweep's trials: one trainer's run each, on one setting and one seed.
+"""Plans a sweep's trials: one trainer's run each, on one setting and one seed.
 
 A folder is named after the swept values that bear on it. So settings share whatever they agree in,
 a larger sweep keeps all that is done, and a change to the config meets the trainers' own checks.
@@ -27,7 +27,7 @@ _SECTIONS: dict[str, type[TrainerConfig]] = {"central": CentralConfig, "federate
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """`point` holds only the swept keys that bear on its `trainer`."""
+    """Describes one run of a sweep. `point` has only the swept keys that bear on `trainer`."""
 
     trainer: str
     point: Point
@@ -53,7 +53,7 @@ class Trial:
 
 
 def plan(config: Config, points: Sequence[Point], repeats: int) -> list[Trial]:
-    """Every setting with the first seed comes first, so that an early look covers them all."""
+    """Lists the trials. All with the first seed come first, so an early look covers them all."""
     own = {trial.setting: trial for point in points for trial in _trials(config, point)}
     if not own:
         raise InputError(f"{config.origin}: a sweep needs a `central` or `federated` section.")
@@ -76,7 +76,7 @@ def _trials(config: Config, point: Point) -> Iterator[Trial]:
 
 
 def check(planned: Sequence[Trial]) -> None:
-    """What the trainers can check without data, so that a slip of the hand costs no trial."""
+    """Checks what the trainers can without data, so that a typo costs no trial."""
     for trial in {trial.setting: trial for trial in planned}.values():
         # This process can split its CPU only once, and need not.
         config = load_config(trial.config, [f"{trial.trainer}.replicas=null"])

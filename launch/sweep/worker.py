@@ -1,4 +1,4 @@
-"""The process of one trial: `python -m launch.sweep.worker train JOB DATA RUN`.
+"""Runs the process of one trial: `python -m launch.sweep.worker train JOB DATA RUN`.
 
 With `metrics NAME FILE JOB DATA [JOB DATA]...` it trains nothing. It lists in FILE the metrics of
 one job after the other, until it comes to NAME.

@@ -1,4 +1,4 @@
-"""The subcommands of `python -m launch.tpu`."""
+"""Defines the subcommands of `python -m launch.tpu`."""
 
 import argparse
 import os

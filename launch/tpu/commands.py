@@ -1,4 +1,4 @@
-"""Every gcloud command that the launcher runs, or prints."""
+"""Builds every gcloud command that the launcher runs, or prints."""
 
 import dataclasses
 import re
@@ -20,7 +20,7 @@ _SSH_OPTIONS = ("-oServerAliveInterval=15", "-oConnectTimeout=20")
 
 @dataclasses.dataclass(frozen=True)
 class Commands:
-    """Those for one queued resource, whose only node has the same name."""
+    """Builds the gcloud commands for one queued resource, whose only node has its name."""
 
     name: str
     project: str
@@ -52,7 +52,11 @@ class Commands:
         return [*self._about("queued-resources", "delete", self.name), "--force"]
 
     def upload(self) -> list[str]:
-        """From the working folder, as gcloud would take a colon in a longer path for a host's."""
+        """Returns the command that copies the job's folder to the hosts.
+
+        It must run in the working folder, as gcloud would take a colon in a longer path for a
+        host's.
+        """
         copy = self._about("tpu-vm", "scp", f"./{FOLDER}", f"{self.name}:")
         return [*copy, "--recurse", *self._connection("scp", "all")]
 
@@ -73,7 +77,7 @@ class Commands:
         return [*describe, f"--project={self.project}", "--format=value(generation)"]
 
     def _remote(self, worker: str, arguments: Sequence[str]) -> list[str]:
-        """It holds nothing of the user's, whose words travel in files."""
+        """Returns a call of `host.sh`. It holds none of the user's text, which is in files."""
         command = shell.line(["bash", f"{FOLDER}/host.sh", *arguments])
         ssh = self._about("tpu-vm", "ssh", self.name)
         return [*ssh, *self._connection("ssh", worker), f"--command={command}"]

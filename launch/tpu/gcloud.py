@@ -20,14 +20,14 @@ POLL_SECONDS = 15.0
 
 
 class CloudError(OSError):
-    """gcloud has failed, or the cloud has not done what was asked."""
+    """Signals that gcloud has failed, or that the cloud has not done what was asked."""
 
     #: gcloud's exit status. Over ssh, it is that of the remote command.
     status: int | None = None
 
 
 class NotFound(CloudError):
-    pass
+    """Signals that the cloud has no such resource or object."""
 
 
 def require() -> None:
@@ -71,14 +71,17 @@ def stream(
 
 
 def call(command: Sequence[str], *, folder: str | None = None, outlive: bool = False) -> bytes:
-    """Returns its output. Raises CloudError with what it said, if it fails."""
+    """Returns a command's output. Raises CloudError with what it said, if it fails."""
     lines: list[bytes] = []
     stream(command, lines.append, folder=folder, outlive=outlive)
     return b"".join(lines)
 
 
 def ask(command: Sequence[str], *, patient: bool) -> bytes | None:
-    """The answer, or None if there is no such thing. `patient` waits out any other failure."""
+    """Returns a query's output, or None if there is no such thing.
+
+    With `patient` it waits out any other failure.
+    """
     warned = False
     while True:
         try:

@@ -1,4 +1,4 @@
-"""The TPU to ask for, and whether TensorFlow can run on it."""
+"""Describes the TPU to ask for, and checks that TensorFlow can run on it."""
 
 import dataclasses
 import logging
@@ -13,7 +13,10 @@ log = logging.getLogger("fedbeam")
 
 
 class _Generation(NamedTuple):
-    """`per_core` is how much of a type's number makes one device: v4 and v5p fuse two cores."""
+    """Describes a generation of TPU.
+
+    `per_core` is how much of a type's number makes one device: v4 and v5p fuse two cores.
+    """
 
     per_core: int
     sizes: Sequence[int]
@@ -41,10 +44,10 @@ _OWN_FLAGS = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tpu:
-    """A TPU to create.
+    """Describes a TPU to create.
 
     Attributes:
-        name: That of the queued resource and of its node. By default it derives from the output.
+        name: The name of the queued resource and its node. By default it derives from the output.
         create_flags: More flags for `gcloud compute tpus queued-resources create`.
     """
 
@@ -58,7 +61,7 @@ class Tpu:
 
     @property
     def cores(self) -> int:
-        """The devices that TensorFlow sees, each of which is a replica."""
+        """Returns the devices that TensorFlow sees, each of which is a replica."""
         generation, size = self._type()
         return size // generation.per_core
 
@@ -93,7 +96,10 @@ class Tpu:
         raise InputError(f"--accelerator_type: {given!r} {cause}")
 
     def _check_runtime(self) -> None:
-        """One host gets all its software from us. A pod's hosts serve with the image's."""
+        """Checks that the image fits.
+
+        One host gets all its software from us. A pod's hosts serve with the image's.
+        """
         given, own = self.runtime_version, self._type()[0].base_image
         image = re.fullmatch(r"tpu-vm-tf-(\d+\.\d+)\.\d+((?:-\w+)*)", given)
         marks = image[2].split("-") if image else []

@@ -1,4 +1,4 @@
-"""A launch, checked and ready: all that both a real run and a dry one go by."""
+"""Plans and checks a launch, for both a real run and a dry one."""
 
 import dataclasses
 import os
@@ -30,13 +30,15 @@ _NEWEST_PYTHON = (3, 12)
 
 @dataclasses.dataclass(frozen=True)
 class TpuJob:
+    """Describes a launch on a TPU that has been checked."""
+
     config: Config
     trainer: str
     data: str
     output: str
     tpu: Tpu
     commands: Commands
-    cargo: Payload
+    payload: Payload
     requirements: Sequence[str]
     overwrite: bool
     verbose: bool
@@ -55,7 +57,7 @@ class TpuJob:
         overwrite: bool,
         verbose: bool,
     ) -> Self:
-        """Raises InputError for all that can be known without the cloud."""
+        """Plans a launch. Raises InputError for all that can be known without the cloud."""
         data, output = names.check_folder("--data", data), names.check_folder("--output", output)
         if output == data:
             raise InputError(f"--output: {output} is the dataset. Give the run its own folder.")
@@ -69,15 +71,15 @@ class TpuJob:
             others = "".join(f", or give --trainer {each}" for each in TRAINERS if each in config)
             raise InputError(f"{config.origin}: there is no `{trainer}` section. Add one{others}.")
         config = load_config(config, [f"{trainer}.strategy=tpu"])
-        cargo = gather(config, trainer, tpu.cores, include)
+        payload = gather(config, trainer, tpu.cores, include)
         return cls(
-            config, trainer, data, output, tpu, commands, cargo, requirements, overwrite, verbose
+            config, trainer, data, output, tpu, commands, payload, requirements, overwrite, verbose
         )
 
     def staging(self) -> str:
-        """The Bash that makes the folder for the hosts, in the working folder."""
+        """Returns the Bash that makes the folder for the hosts, in the working folder."""
         texts = {
-            "config.yaml": config_yaml.dump(self.cargo.config),
+            "config.yaml": config_yaml.dump(self.payload.config),
             "settings.sh": self._settings(),
             "overrides.txt": _OVERRIDES,
         }
@@ -87,7 +89,7 @@ class TpuJob:
             shell.line(["cp", str(Path(__file__).with_name("host.sh")), FOLDER]),
             *(f">{FOLDER}/{name} {shell.line(['printf', '%s', texts[name]])}" for name in texts),
         ]
-        if paths := self.cargo.paths:
+        if paths := self.payload.paths:
             folders = sorted({os.getcwd(), *map(os.path.dirname, paths)})
             lines.append(shell.wrapped(["mkdir", "-p", *(f"{FOLDER}/files{f}" for f in folders)]))
             for path in paths:
@@ -96,8 +98,8 @@ class TpuJob:
         return "\n".join(lines)
 
     def _settings(self) -> str:
-        """The variables of `host.sh`."""
-        extras = f"[{','.join(self.cargo.extras)}]" if self.cargo.extras else ""
+        """Returns the variables of `host.sh`."""
+        extras = f"[{','.join(self.payload.extras)}]" if self.payload.extras else ""
         packages = [f"--find-links={_LIBTPU_INDEX}", f"./{wheel.file_name()}{extras}"]
         packages += [*_FOR_PODS * self.tpu.is_pod, *self.requirements]
         flags = [f"--data={self.data}", f"--output={self.output}", *["--verbose"] * self.verbose]
@@ -106,7 +108,7 @@ class TpuJob:
             "TPU_NAME": self.commands.name if self.tpu.is_pod else "local",
             "module": TRAINERS[self.trainer],
             # The user's code may open a file by a relative path.
-            "folder": os.getcwd() if self.cargo.paths else ".",
+            "folder": os.getcwd() if self.payload.paths else ".",
         }
         lines = [f"{name}={shell.line([word])}" for name, word in words.items()]
         lines += [f"packages=({shell.line(packages)})", f"flags=({shell.line(flags)})"]

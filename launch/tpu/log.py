@@ -14,7 +14,7 @@ _FRAME = re.compile(rb"\x1e(\d+) (log|out|end) ([^\x1e\x1f]*)\x1f")
 
 
 class Log:
-    """That of one start of the trainer.
+    """Follows the output of one start of the trainer.
 
     Attributes:
         seen: How many lines have come.

@@ -1,4 +1,4 @@
-"""What a trainer needs of the config and of this machine, in order to run on another."""
+"""Gathers what a trainer needs of the config and of this machine, in order to run on another."""
 
 import logging
 import os
@@ -25,7 +25,10 @@ _WITH_PATHS = {"algorithm", "aggregator", "warm_start", "load_tables"}
 
 
 class Payload(NamedTuple):
-    """`config` has only absolute paths, and `extras` are those of fedbeam that it calls for."""
+    """Holds what is sent to the hosts.
+
+    `config` has only absolute paths, and `extras` are those of fedbeam that it calls for.
+    """
 
     config: dict[str, Any]
     paths: list[str]
@@ -33,7 +36,7 @@ class Payload(NamedTuple):
 
 
 def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> Payload:
-    """Raises InputError for any fault in the config that shows without the data."""
+    """Gathers the payload. Raises InputError for any fault that shows without the data."""
     settings = _checked(config, trainer, cores)
     given, model = config.values["model"], model_config(config)
     values: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""A queued resource: its states, and whose it is."""
+"""Creates, watches and deletes a queued resource, and tells whose it is."""
 
 import json
 import logging
@@ -20,7 +20,10 @@ DELETE_TRIES = 80
 
 
 class ResourceStatus(NamedTuple):
-    """`owner` is the launch that created it, if one did. `by_user` tells who has ended it."""
+    """Holds a resource's state.
+
+    `owner` is the launch that created it, if one did. `by_user` tells who has ended it.
+    """
 
     state: str
     accelerator_type: str
@@ -29,17 +32,17 @@ class ResourceStatus(NamedTuple):
     reason: str
 
 
-class Lost(Exception):
-    """The cloud has taken the TPU away. A new one can go on with the run."""
+class TpuLost(Exception):
+    """Signals that the cloud has taken the TPU away. A new one can go on with the run."""
 
 
 def status_of(commands: Commands, *, patient: bool = False) -> ResourceStatus | None:
-    """None if there is no such resource."""
+    """Returns the resource's status, or None if there is no such resource."""
     if (answer := gcloud.ask(commands.describe(), patient=patient)) is None:
         return None
-    found = json.loads(answer)
-    state = found.get("state", {})
-    node = (found.get("tpu", {}).get("nodeSpec") or [{}])[0].get("node", {})
+    resource = json.loads(answer)
+    state = resource.get("state", {})
+    node = (resource.get("tpu", {}).get("nodeSpec") or [{}])[0].get("node", {})
     return ResourceStatus(
         state=state.get("state", "STATE_UNSPECIFIED"),
         accelerator_type=node.get("acceleratorType", ""),
@@ -55,7 +58,7 @@ def left_behind(commands: Commands) -> str:
 
 
 class Resource:
-    """The resource of one launch.
+    """Manages the resource of one launch.
 
     Only its label shows that it is ours. A `create` that fails may still have made it, and another
     launch may take its name at any time when it does not exist.
@@ -72,7 +75,7 @@ class Resource:
         gcloud.call(self._commands.create(tpu, f"{OWNER}={self._owner}"))
 
     def wait(self) -> None:
-        """Returns once it is active."""
+        """Returns once the resource is active."""
         shown = ""
         while shown != "ACTIVE":
             if shown:
@@ -85,11 +88,11 @@ class Resource:
                 log.info("tpu: %s is %s.", self._name, shown := status.state)
 
     def check(self) -> None:
-        """Raises Lost if the cloud has ended it, and CloudError if a user has."""
+        """Raises Lost if the cloud has ended the resource, and CloudError if a user has."""
         self._check(self._status())
 
     def delete(self) -> None:
-        """Returns once nothing of ours is left."""
+        """Deletes the resource, and returns once nothing of ours is left."""
         try:
             self._delete()
         except BaseException:
@@ -125,4 +128,4 @@ class Resource:
 
     def _check(self, status: ResourceStatus) -> None:
         if status.state in ENDED:
-            raise Lost(f"is {status.state}")
+            raise TpuLost(f"is {status.state}")

@@ -1,4 +1,4 @@
-"""A launch from start to end: create, install, train, replace what is preempted, and delete."""
+"""Runs a launch: creates a TPU, installs, trains, replaces it if preempted, and deletes it."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from launch.tpu.gcloud import CloudError
 from launch.tpu.hardware import Tpu
 from launch.tpu.job import TpuJob
 from launch.tpu.log import Log
-from launch.tpu.resource import Lost, Resource, status_of
+from launch.tpu.resource import Resource, TpuLost, status_of
 from launch.tpu.signals import Signals
 from pipeline.config import ConfigLike
 from pipeline.errors import InputError
@@ -101,7 +101,7 @@ def _check_dataset(job: TpuJob) -> None:
 
 
 def _stage(job: TpuJob, folder: str) -> None:
-    """Once, so that every TPU of the launch gets the same code, whatever is edited meanwhile."""
+    """Gathers the files once, so that every TPU gets the same code whatever is edited later."""
     script = os.fsencode(job.staging())
     done = subprocess.run(["bash", "-e"], input=script, cwd=folder, stderr=subprocess.PIPE)
     if done.returncode:
@@ -131,7 +131,7 @@ class _Launch:
         while True:
             try:
                 return self._attempt()
-            except Lost as how:
+            except TpuLost as how:
                 if restarts == max_restarts:
                     raise CloudError(
                         f"{name} {how}, and --max_restarts={max_restarts} allows no more. Run the "
@@ -149,24 +149,24 @@ class _Launch:
             self._resource.create(self._job.tpu)
         self._resource.wait()
         log.info("tpu: installing on every host.")
-        self._insist(lambda: gcloud.call(commands.upload(), folder=self._folder))
-        self._insist(lambda: gcloud.call(commands.install()))
+        self._retry(lambda: gcloud.call(commands.upload(), folder=self._folder))
+        self._retry(lambda: gcloud.call(commands.install()))
         # Once a trainer has begun the new run, its successor must resume that.
         overwrite = self._job.overwrite and self._generation(patient=True) in (self._replaced, None)
         log.info("tpu: starting the %s trainer.", self._job.trainer)
-        self._insist(lambda: gcloud.call(commands.start(overwrite=overwrite)))
+        self._retry(lambda: gcloud.call(commands.start(overwrite=overwrite)))
         output = Log(commands)
-        self._insist(lambda: output.read(follow=True), progress=lambda: output.seen)
+        self._retry(lambda: output.read(follow=True), progress=lambda: output.seen)
         if output.end not in ("0", "2"):
             self._resource.check()
             for _ in range(_LOOKS_AFTER_FAILURE * self._job.tpu.spot):
                 gcloud.pause()
                 self._resource.check()
         if output.end == "lost":
-            raise Lost("has shut down under the trainer")
+            raise TpuLost("has shut down under the trainer")
         return int(output.end or 1)
 
-    def _insist(self, step: Callable[[], object], progress: Callable[[], int] = int) -> None:
+    def _retry(self, step: Callable[[], object], progress: Callable[[], int] = int) -> None:
         """Repeats a step over ssh for as long as a connection may be all that is wrong."""
         failures = 0
         while True:
@@ -184,6 +184,6 @@ class _Launch:
             gcloud.pause()
 
     def _generation(self, *, patient: bool) -> bytes | None:
-        """That of the run's config, which a trainer writes after it has cleared the folder."""
+        """Returns the generation of the run's config, which a trainer writes on a fresh start."""
         command = self._commands.generation(f"{self._job.output}/config.yaml")
         return gcloud.ask(command, patient=patient)

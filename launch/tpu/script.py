@@ -1,4 +1,4 @@
-"""A launch as a Bash script: the same commands, for one TPU."""
+"""Writes a launch as a Bash script: the same commands, for one TPU."""
 
 from launch.cloud import shell
 from launch.tpu.commands import OWNER

@@ -14,7 +14,7 @@ _INSISTENT = 3
 
 
 class Signals:
-    """Within its block, SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt, unless `held`."""
+    """Makes SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt in its block, unless `held`."""
 
     def __init__(self) -> None:
         self.held = False
@@ -33,7 +33,7 @@ class Signals:
 
     @contextlib.contextmanager
     def put_off(self) -> Iterator[None]:
-        """A signal takes effect only once this block has ended."""
+        """Defers a signal until this block has ended."""
         self.held = True
         try:
             yield

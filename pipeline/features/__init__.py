@@ -1,4 +1,4 @@
-"""The types that a feature may have. Each is a `Feature`, and a line here."""
+"""Registers the types that a feature may have. Each is a `Feature`, and a line here."""
 
 from pipeline.plugins.registry import Registry
 

@@ -1,4 +1,4 @@
-"""What a feature type provides: its stored form, and what the train split shows of it."""
+"""Defines a feature type's interface: its stored form, and its statistics over the train split."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ Separator = Annotated[str, pydantic.Field(min_length=1)]
 
 
 class Feature(schema.Section):
-    """One entry of `data.features`. A subclass adds its type's own keys.
+    """Configures one entry of `data.features`. A subclass adds its type's own keys.
 
     Attributes:
         type: What the column holds.
@@ -29,37 +29,37 @@ class Feature(schema.Section):
     type: str
 
     def column(self, name: str) -> Column:
-        """What the feature called `name` asks of the source."""
+        """Returns what the feature called `name` asks of the source."""
         return Column(name, self.kind, f"data.features.{name}")
 
     def store(self, column: pa.Array) -> pa.Array:
-        """The source's column as records hold it: floats, int64, text, bytes or a list."""
+        """Returns the source's column as records hold it: floats, int64, text, bytes or a list."""
         return column
 
     def for_shard(self, stored: pa.Array) -> pa.Array:
-        """One shard's whole column, without the precision that it can spare."""
+        """Returns one shard's whole column, without the precision that it can spare."""
         return stored
 
     def expand(
         self, name: str, examples: pa.StructArray, counts: Counter[str]
     ) -> tuple[pa.StructArray, np.ndarray] | None:
-        """For a type that makes several records of a row: those, in order, and the row of each.
+        """Returns the records and each one's row, for a type that makes several of a row.
 
-        It comes after rows have their splits and clients, and may add to the manifest's `counts`.
+        It runs after rows have their splits and clients, and may add to the manifest's `counts`.
         """
         return None
 
     def summarize(self, stored: pa.Array) -> pa.Table:
-        """What `describe` needs to know of one train shard."""
+        """Returns what `describe` needs to know of one train shard."""
         return pa.table({})
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
-        """This type's fields of a `FeatureInfo`, from the summaries in shard order.
+        """Returns this type's fields of a `FeatureInfo`, from the summaries in shard order.
 
         It may go through them more than once.
         """
         raise NotImplementedError
 
     def left_to_train(self) -> list[str]:
-        """The absent keys whose place the train split takes, in what a model sees."""
+        """Returns the absent keys that a model needs, and that are taken from train."""
         raise NotImplementedError

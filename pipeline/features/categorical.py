@@ -1,4 +1,4 @@
-"""`categorical` features: a value gets its id from a vocabulary, or from a hash."""
+"""Defines `categorical` features: a value gets its id from a vocabulary, or from a hash."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -31,10 +31,11 @@ _MANY_SINGLETONS = 100
 
 
 class Categorical(Feature):
-    """The vocabulary holds the `max_size` commonest values that occur `min_count` times or more.
+    """Maps each value to an id.
 
-    With `hash_buckets` or `dynamic` there is none, so nothing is counted, however many values there
-    are. With `vocabulary_of`, its values are counted with that feature's, and get the same ids.
+    The vocabulary holds the `max_size` commonest values that occur `min_count` times or more. With
+    `hash_buckets` or `dynamic` there is none, so nothing is counted, however many values there are.
+    With `vocabulary_of`, its values are counted with that feature's, and get the same ids.
 
     Attributes:
         max_size: The vocabulary keeps this many of the commonest values. If absent, all.
@@ -60,14 +61,14 @@ class Categorical(Feature):
     _is_predicted: bool = False
 
     def without_label(self) -> Self:
-        """The feature in data with no label, where a model predicts the values themselves."""
+        """Returns the feature for data with no label, where a model predicts its values."""
         copy = self.model_copy()
         copy._is_predicted = True
         return copy
 
     @property
     def _uncounted(self) -> dict[str, Any]:
-        """The key that takes the place of a vocabulary, if there is one."""
+        """Returns the key that takes the place of a vocabulary, if there is one."""
         return {key: value for key in ("hash_buckets", "dynamic") if (value := getattr(self, key))}
 
     @pydantic.model_validator(mode="after")
@@ -95,7 +96,7 @@ class Categorical(Feature):
         return self._uncounted or {"vocabulary": self.choose(summaries)}
 
     def choose(self, summaries: Iterable[pa.Table]) -> list[str]:
-        """The vocabulary."""
+        """Returns the vocabulary: the given one, or else train's commonest values."""
         ranked = vocabulary.ranked(summaries)
         if given := self.given_values():
             values = ranked["value"].to_pylist()
@@ -113,7 +114,7 @@ class Categorical(Feature):
         return ranked["value"][:size].to_pylist()
 
     def _drops_singletons(self, counts: np.ndarray) -> bool:
-        """Whether the values that occur once, such as a row's own id, had better be unknown.
+        """Returns whether values that occur once, such as a row's id, had better be unknown.
 
         A model would learn their rows' labels by heart, and nothing for the unknown id. By Good
         and Turing's estimate, N1 / N of new rows get that id, and 2 N2 / N hold one of them again.
@@ -124,12 +125,12 @@ class Categorical(Feature):
         return bool(is_long_tail and again <= bearable * counts.sum() and not self._is_predicted)
 
     def coverage(self, summaries: Iterable[pa.Table], info: FeatureInfo) -> Coverage:
-        """How much of one split's values a model sees."""
+        """Measures how much of one split's values a model sees."""
         rows = sum(pc.sum(summary["count"], min_count=0).as_py() for summary in summaries)
         return Coverage(rows=rows, values=rows, unknown=self.unknown(summaries, info.vocabulary))
 
     def unknown(self, summaries: Iterable[pa.Table], known: list[str] | None) -> int:
-        """How many of the values get the unknown id under the vocabulary `known`."""
+        """Counts the values that get the unknown id under the vocabulary `known`."""
         if known is None:
             return 0
         counts = vocabulary.total(summaries)
@@ -157,33 +158,33 @@ def _check_spelling(given: list[str], values: pa.Array) -> None:
     listed = pa.array(given)
     values = spellings.in_style(values, spellings.style_of(listed))
     others = values.filter(pc.invert(pc.is_in(values, listed)))
-    if twins := spellings.NamedValues(listed, "", None, "").twins(others):
+    if pair := spellings.NamedValues(listed, "", None, "").look_alike(others):
         raise InputError(
-            f"data.features: a vocabulary has {twins[0]!r}, and train has {twins[1]!r}, which "
+            f"data.features: a vocabulary has {pair[0]!r}, and train has {pair[1]!r}, which "
             "would be unknown. Spell them alike, or set the feature's `exact` to true."
         )
 
 
-def lender_of(feature: Feature) -> str | None:
+def vocabulary_owner(feature: Feature) -> str | None:
     return feature.vocabulary_of if isinstance(feature, Categorical) else None
 
 
-def check_borrowers(features: Mapping[str, Feature]) -> None:
+def check_shared_vocabularies(features: Mapping[str, Feature]) -> None:
     """Checks each `vocabulary_of` against the other features."""
     for name, feature in features.items():
-        if (wanted := lender_of(feature)) is None:
+        if (wanted := vocabulary_owner(feature)) is None:
             continue
-        key, lender = f"features.{name}.vocabulary_of", features.get(wanted)
-        if lender is None:
+        key, owner = f"features.{name}.vocabulary_of", features.get(wanted)
+        if owner is None:
             raise schema.key_error(
                 key, f"there is no feature '{wanted}'. {suggest(wanted, features)}"
             )
-        if "text" in (feature.type, lender.type) or not isinstance(lender, Categorical):
+        if "text" in (feature.type, owner.type) or not isinstance(owner, Categorical):
             raise schema.key_error(key, "only categorical and multi features can share ids.")
-        if lender._uncounted or lender.vocabulary:
-            own = next(iter(lender._uncounted), "vocabulary")
+        if owner._uncounted or owner.vocabulary:
+            own = next(iter(owner._uncounted), "vocabulary")
             raise schema.key_error(key, f"'{wanted}' counts no values. Give both the same {own}.")
-        if lender.vocabulary_of is not None:
+        if owner.vocabulary_of is not None:
             raise schema.key_error(
                 key, f"'{wanted}' has no vocabulary of its own. Name one that has."
             )

@@ -1,4 +1,4 @@
-"""What a model does not see of the data: refuses a large loss by default, and words every other."""
+"""Reports what truncation hides from a model, and refuses a large loss that a default causes."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -39,14 +39,14 @@ def check(
 
 
 def is_sized_by_data(manifest: Manifest, name: str, key: str) -> bool:
-    """Whether the feature's `max_size` or `max_length` is as large as the data made it."""
+    """Returns whether the data decided the feature's `max_size` or `max_length`."""
     if name not in (manifest.coverage or ()):
         return False
     keys = manifest.config["features"].get(name) or manifest.config["history"][name]
     if key == "max_length":
         return bool(manifest.features[name].max_length) and not (keys.get(key) or "length" in keys)
-    if lender := keys.get("vocabulary_of") or keys.get("column"):
-        keys = manifest.config["features"].get(lender, {}) | {k: v for k, v in keys.items() if v}
+    if owner := keys.get("vocabulary_of") or keys.get("column"):
+        keys = manifest.config["features"].get(owner, {}) | {k: v for k, v in keys.items() if v}
     return not any(map(keys.get, (key, "vocabulary", "hash_buckets", "dynamic")))
 
 
@@ -55,7 +55,7 @@ def has_cut_rows(manifest: Manifest, name: str) -> bool:
 
 
 def served_lengths(manifest: Manifest, is_pooled: Callable[[str], bool]) -> dict[str, int]:
-    """How many items of a new row a model reads, for each feature with a default `max_length`.
+    """Returns how many items of a new row a model reads, where `max_length` is a default.
 
     A model that only pools a list can read a longer one than it has met. It does, unless its
     dataset had outliers: those were trained on and scored as cut, and must be served so too.
@@ -92,7 +92,7 @@ def check_new_rows(name: str, lengths: Mapping[int, int], limit: int, remedy: st
 
 
 def sentences(manifest: Manifest) -> Iterator[str]:
-    """One for each cut, whether the config asked for it or not."""
+    """Yields a sentence for each truncation, whether the config asked for it or not."""
     for name, splits in (manifest.coverage or {}).items():
         info, train = manifest.features[name], splits["train"]
         what = "tokens" if info.type == "text" else "values"
@@ -112,14 +112,14 @@ def sentences(manifest: Manifest) -> Iterator[str]:
     for name, info in (manifest.as_prepared or manifest).features.items():
         if not info.overall:
             continue
-        found = f"train has outliers in {info.overall_columns:,} of its components"
+        finding = f"train has outliers in {info.overall_columns:,} of its components"
         if info.statistics and info.inliers:
             total = info.statistics.count
-            found = f"outliers are {total - info.inliers.count:,} of train's {total:,} values"
+            finding = f"outliers are {total - info.inliers.count:,} of train's {total:,} values"
         how = "twice: scaled by the other values with the outliers clipped, and scaled by all"
         if manifest.features[name].overall != info.overall:
             how = "scaled as in the warm start's source, which may clip them"
-        yield f"'{name}': {found}. A model gets it {how}."
+        yield f"'{name}': {finding}. A model gets it {how}."
     for counter, what in _OF_QUESTIONS.items():
         if count := manifest.counters.get(counter):
             yield f"{what}: {count:,}."

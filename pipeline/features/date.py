@@ -1,4 +1,4 @@
-"""`date` features: seconds since 1970 UTC, of which a model sees the trend and the calendar."""
+"""Defines `date` features: seconds since 1970 UTC, of which a model sees trend and calendar."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -27,7 +27,8 @@ _ROUNDS = 3
 
 
 class Date(public.Scaling, Feature):
-    """
+    """Turns a time into a trend and parts of the calendar.
+
     Attributes:
         format: How it is written, if the data leaves that open.
         parts: What a model sees of it. If absent: trend, month, weekday and hour, but under a
@@ -46,7 +47,7 @@ class Date(public.Scaling, Feature):
         return self.parts or DEFAULT_PARTS
 
     def ahead(self) -> "Date":
-        """The feature for a model that is scored on later times than it was trained on."""
+        """Returns the feature for a model that is scored on later times than it trained on."""
         return self if self.parts else _DateAhead.model_construct(**dict(self))
 
     @pydantic.model_validator(mode="after")
@@ -63,11 +64,11 @@ class Date(public.Scaling, Feature):
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         rows = (row for summary in summaries for row in summary.to_pylist())
-        found, _ = spread.total(rows, needs_float64=False)
+        total, _ = spread.total(rows, needs_float64=False)
         parts = [part for part in get_args(DatePart) if part in self._parts]
         given = {"mean": self.mean, "std": self.std, "missing_flag": self.missing_flag}
-        scaling = found.scaling(is_given=bool(self.std)) if "trend" in parts else {}
-        return {"statistics": found.whole.statistics(0), "parts": parts, **scaling, **given}
+        scaling = total.scaling(is_given=bool(self.std)) if "trend" in parts else {}
+        return {"statistics": total.whole.statistics(0), "parts": parts, **scaling, **given}
 
     def left_to_train(self) -> list[str]:
         scaling = ("mean", "std") if "trend" in self._parts else ()
@@ -84,11 +85,11 @@ class _DateAhead(Date):
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         summaries = list(summaries)
-        found = super().describe(summaries, source_type)
-        usual = found.get("inliers") or found["statistics"]  # One 9999-12-31 is no long span.
+        fields = super().describe(summaries, source_type)
+        usual = fields.get("inliers") or fields["statistics"]  # One 9999-12-31 is no long span.
         span = usual.max - usual.min
         for part, (_, values, seconds) in _CYCLES.items():
             seen = {value for each in summaries for value in each["seen"][0][part].as_py()}
             if len(seen) < values and span < _ROUNDS * seconds:
-                found["parts"].remove(part)
-        return found
+                fields["parts"].remove(part)
+        return fields

@@ -1,4 +1,4 @@
-"""`image` features: raw pixels, so that training decodes nothing."""
+"""Defines `image` features, which are stored as raw pixels so that training decodes nothing."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _Sides = tuple[schema.Count, schema.Count]
 
 
 class ImageFeature(Feature):
-    """Every image is brought to one shape.
+    """Brings every image to one shape.
 
     Attributes:
         size: Height and width, or one number for both. The commonest if absent.

@@ -1,4 +1,4 @@
-"""Count, mean, spread and range of some columns of numbers, merged shard by shard."""
+"""Computes the count, mean, variance and range of columns of numbers, merged shard by shard."""
 
 import dataclasses
 from typing import Any, Self
@@ -10,7 +10,7 @@ from pipeline.prepared.manifest import Statistics
 
 @dataclasses.dataclass(frozen=True)
 class Moments:
-    """Each array has an entry a column. `squares` sums the squared distances from the mean."""
+    """Holds an entry a column. `squares` sums the squared distances from the mean."""
 
     count: np.ndarray
     mean: np.ndarray
@@ -33,7 +33,7 @@ class Moments:
         return cls(**{key: np.array(values) for key, values in row.items()})
 
     def merge(self, other: "Moments") -> "Moments":
-        """After Chan et al. 1979, which stays accurate where the mean dwarfs the spread."""
+        """Merges by Chan et al. 1979, which stays accurate where the mean dwarfs the spread."""
         if not self.count.any() or not other.count.any():
             return self if self.count.any() else other
         count, shift = self.count + other.count, other.mean - self.mean
@@ -46,7 +46,7 @@ class Moments:
         )
 
     def centre_and_spread(self) -> tuple[np.ndarray, np.ndarray]:
-        """The means and the standard deviations."""
+        """Returns the means and the standard deviations."""
         constant = self.min == self.max  # Rounding must not give it a spread to divide by.
         means = np.where(constant, self.min, self.mean)
         return means, np.where(constant, 0, np.sqrt(self.squares / np.maximum(self.count, 1)))

@@ -1,4 +1,4 @@
-"""`multi` features: a list of categories, in its order and with its repeats."""
+"""Defines `multi` features: a list of categories, in its order and with its repeats."""
 
 import dataclasses
 
@@ -10,7 +10,8 @@ from pipeline.sources.base import Column
 
 
 class Multi(Sequence):
-    """
+    """Maps a list of categories to a list of ids.
+
     Attributes:
         separator: What parts the items in a cell. Detected if absent.
     """

@@ -1,4 +1,4 @@
-"""`numeric` and `integer` features: standardized, on a log scale, or in quantile buckets."""
+"""Defines `numeric` and `integer` features: standardized, on a log scale, or in buckets."""
 
 import itertools
 from collections.abc import Iterable
@@ -18,7 +18,8 @@ MAX_BUCKETS = 1000
 
 
 class _Number(public.Scaling, Feature):
-    """
+    """Scales a number, or puts it in a bucket.
+
     Attributes:
         scale: `log` takes sign(x) log(1 + abs(x)), and then standardizes.
         buckets: Makes a category of it, with this many buckets of equal shares of train.
@@ -59,17 +60,17 @@ class _Number(public.Scaling, Feature):
             rows += summary.to_pylist()
             if own := rows[-1].pop("sketch", None):
                 sketch = sketch.merge(Sketch(np.array(own["points"]), np.array(own["weights"])))
-        found, is_wide = spread.total(rows, self._needs_float64())
+        total, is_wide = spread.total(rows, self._needs_float64())
         boundaries = sketch.boundaries(self.buckets) if self.buckets else self.boundaries
         if boundaries and self.kind == "number" and not is_wide:
             # As the values are, so that a value of 0.1 is not above a boundary of 0.1.
             boundaries = np.nan_to_num(float64.narrowed(pa.array(boundaries))).tolist()
         is_scaled = boundaries is None and self.scale != "none"
         return {
-            "statistics": found.whole.statistics(-1),
+            "statistics": total.whole.statistics(-1),
             "scale": None if self.scale == "standard" else self.scale,
-            "log_statistics": found.whole.statistics(0) if self.scale == "log" else None,
-            **(found.scaling(is_given=bool(self.std)) if is_scaled else {}),
+            "log_statistics": total.whole.statistics(0) if self.scale == "log" else None,
+            **(total.scaling(is_given=bool(self.std)) if is_scaled else {}),
             "boundaries": boundaries,
             "dtype": "float64" if is_wide else None,
             "mean": self.mean,
@@ -84,7 +85,7 @@ class _Number(public.Scaling, Feature):
         return public.absent(self, *scaling, "missing_flag")
 
     def _needs_float64(self) -> bool | None:
-        """None if only the values can tell."""
+        """Returns whether float32 is too coarse, or None if only the values can tell."""
         if self.kind == "integer" or self.scale == "none":
             return False
         if self.std:
@@ -97,6 +98,8 @@ class _Number(public.Scaling, Feature):
 
 
 class Numeric(_Number):
+    """Stores a number as a float."""
+
     kind = "number"
 
     def for_shard(self, stored: pa.Array) -> pa.Array:
@@ -104,10 +107,12 @@ class Numeric(_Number):
 
 
 class Integer(_Number):
+    """Stores a whole number as an int64."""
+
     kind = "integer"
 
 
 def _with_logs(values: np.ndarray) -> np.ndarray:
-    """Their logarithms as a first column."""
+    """Returns `values` with their signed logarithms as a first column."""
     wide = values.astype(np.float64)
     return np.hstack([np.sign(wide) * np.log1p(np.abs(wide)), wide])

@@ -1,4 +1,4 @@
-"""Values that a config gives in place of the train split's, so that none of them is private."""
+"""Reads the public values that a config gives in place of the train split's private ones."""
 
 from collections import Counter
 from typing import Annotated, Any, Self
@@ -14,7 +14,8 @@ MAX_FILE_BYTES = 64 << 20
 
 
 class Scaling(schema.Section):
-    """
+    """Adds the keys for a public mean and standard deviation.
+
     Attributes:
         mean: A public mean to standardize by, in place of train's.
         std: The same for the standard deviation.
@@ -52,7 +53,7 @@ def _read_pieces(value: Any, info: pydantic.ValidationInfo) -> Any:
 
 
 def _lines(value: str, info: pydantic.ValidationInfo) -> list[str]:
-    """The values become part of the config, so a changed file is a changed config."""
+    """Reads a file of values. They join the config, so a changed file is a changed config."""
     path = schema.resolve_path(value, info)
     try:
         lines = read_text(path, None, MAX_FILE_BYTES).rstrip("\n").split("\n")

@@ -1,4 +1,4 @@
-"""Quantiles in bounded memory and without chance, from evenly spaced order statistics."""
+"""Estimates quantiles deterministically in bounded memory, from evenly spaced order statistics."""
 
 import dataclasses
 from typing import Self
@@ -11,7 +11,10 @@ _SHARD_POINTS, _MERGED_POINTS = 1 << 13, 1 << 18
 
 @dataclasses.dataclass(frozen=True)
 class Sketch:
-    """Some of the values. Each weighs as many as it stands for: itself and those just below."""
+    """Holds a sample of the values.
+
+    Each weighs as many as it stands for: itself and those just below.
+    """
 
     points: np.ndarray
     weights: np.ndarray
@@ -26,7 +29,7 @@ class Sketch:
         return both._thinned(_MERGED_POINTS) if len(both.points) > 4 * _MERGED_POINTS else both
 
     def boundaries(self, buckets: int) -> list[float]:
-        """The greatest value of each bucket but the last. Ties make the buckets fewer."""
+        """Returns the greatest value of each bucket but the last. Ties make fewer buckets."""
         points, ranks = self._ranked()
         if len(points) < 2:
             return []

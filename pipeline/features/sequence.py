@@ -1,4 +1,4 @@
-"""What `multi` and `text` share: several values an example, which become a fixed number of ids."""
+"""Defines the base of `multi` and `text`, whose several values become a fixed number of ids."""
 
 import json
 from collections import Counter
@@ -21,7 +21,7 @@ CHEAP_LENGTH = 256
 
 
 class Sequence(Categorical):
-    """Records keep every item. A model sees the first `max_length`.
+    """Maps several items to ids. Records keep them all; a model sees the first `max_length`.
 
     Attributes:
         max_length: How many items a model sees. If absent, the most in a row, outliers aside.
@@ -38,14 +38,14 @@ class Sequence(Categorical):
         return super().summarize(lists.flatten()).replace_schema_metadata({"lengths": lengths})
 
     def lengths(self, summaries: Iterable[pa.Table], known: list[str] | None) -> Counter[int]:
-        """How many examples have each number of ids, under the vocabulary `known`."""
-        found = Counter[int]()
+        """Counts the examples by their number of ids, under the vocabulary `known`."""
+        counts = Counter[int]()
         for summary in summaries:
-            found.update(dict(json.loads(summary.schema.metadata[b"lengths"])))
-        return found
+            counts.update(dict(json.loads(summary.schema.metadata[b"lengths"])))
+        return counts
 
     def length(self, summaries: Iterable[pa.Table], known: list[str] | None) -> int:
-        """The `max_length`, from the summaries of all splits, so that held-out rows fit too."""
+        """Returns `max_length`, from all splits' summaries, so that held-out rows fit too."""
         return self.max_length or _fitting(self.lengths(summaries, known))
 
     def coverage(self, summaries: Iterable[pa.Table], info: FeatureInfo) -> Coverage:
@@ -64,13 +64,16 @@ class Sequence(Categorical):
 
 
 def histogram(lengths: Any) -> Counter[int]:
-    """Empty examples do not count, lest a feature that is seldom there seem to be all outliers."""
+    """Counts the examples by length.
+
+    Empty ones are left out, lest a feature that is seldom there seem to be all outliers.
+    """
     distinct, rows = np.unique(np.asarray(lengths, np.int64), return_counts=True)
     return Counter({n: k for n, k in zip(distinct.tolist(), rows.tolist(), strict=True) if n})
 
 
 def _fitting(lengths: Counter[int]) -> int:
-    """The longest but for outliers, as every example of every batch is padded to it."""
+    """Returns the longest length but for outliers, as every example is padded to it."""
     if not lengths:
         return 1
     rising = sorted(lengths)

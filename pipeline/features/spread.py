@@ -1,4 +1,4 @@
-"""What scaling needs to know of some columns of numbers: their outliers, and their precision.
+"""Finds what scaling needs to know of some columns of numbers: their outliers, and their precision.
 
 An outlier lies beyond an empty stretch that is many times the range of all the nearer values. The
 heavier their tail, the longer that stretch must be, so rare and heavy-tailed values are kept. With
@@ -40,7 +40,10 @@ _SAMPLE_ROWS = 1024
 
 @dataclasses.dataclass(frozen=True)
 class ColumnSpread:
-    """`rounding` sums the squares of what float32 changes in each column's inliers."""
+    """Holds the moments of some columns, with and without their outliers.
+
+    `rounding` sums the squares of what float32 changes in each column's inliers.
+    """
 
     whole: Moments
     inliers: Moments
@@ -48,7 +51,7 @@ class ColumnSpread:
 
     @classmethod
     def of(cls, rows: np.ndarray, rounded: np.ndarray | None = None) -> Self:
-        """`rounded` holds what float32 makes of `rows`, if that differs."""
+        """Measures `rows`. `rounded` holds what float32 makes of them, if that differs."""
         columns = np.ascontiguousarray(rows.T)
         whole = Moments.of(columns.T)
         inliers = Moments(**dataclasses.asdict(whole))
@@ -77,7 +80,7 @@ class ColumnSpread:
         return bool((varies & (self.rounding > tolerance**2 * self.inliers.squares)).any())
 
     def scaling(self, *, is_given: bool) -> dict[str, Any]:
-        """The fields of a `FeatureInfo` that deal with the first column's outliers."""
+        """Returns the fields of a `FeatureInfo` that deal with the first column's outliers."""
         has_outliers = self.inliers.count[0] < self.whole.count[0]
         return {
             "inliers": self.inliers.statistics(0) if has_outliers else None,
@@ -86,7 +89,7 @@ class ColumnSpread:
         }
 
     def overall(self, columns: int | None = None) -> Overall | None:
-        """For those of the first `columns` that have outliers."""
+        """Returns the scaling by all values, for any of the first `columns` with outliers."""
         (far,) = np.nonzero((self.inliers.count < self.whole.count)[:columns])
         if not far.size:
             return None
@@ -99,7 +102,7 @@ class ColumnSpread:
         return Overall(components=far.tolist(), mean=mean, std=std * shrink, limit=limit)
 
     def outliers(self, *, is_given: bool) -> Outliers:
-        """All four bounds are coarse, lest an export tell a client's extreme value."""
+        """Returns the clipping bounds. They are coarse, lest they tell a client's extreme."""
         if is_given:
             return Outliers(**{key: [z] * len(self.rounding) for key, z in _GIVEN.items()})
         mean, std = self.inliers.centre_and_spread()
@@ -124,7 +127,7 @@ class ColumnSpread:
 def summary(
     stored: pa.Array, columns: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> dict[str, Any]:
-    """One shard's row for `total`. `columns` makes what is to be measured of its numbers."""
+    """Returns one shard's row for `total`. `columns` maps its numbers to what is measured."""
     rows = rows_of(stored)
     if rows.dtype != np.float64:
         return {"rounded": dataclasses.asdict(ColumnSpread.of(columns(rows)))}
@@ -136,7 +139,7 @@ def summary(
 def total(
     rows: Iterable[Mapping[str, Any]], needs_float64: bool | None
 ) -> tuple[ColumnSpread, bool]:
-    """Train's spread as an encoder will meet it, and whether that is in float64.
+    """Returns train's spread as an encoder will meet it, and whether that is in float64.
 
     With None for `needs_float64`, the values decide.
     """
@@ -149,20 +152,23 @@ def total(
 
 
 def is_too_fine(numbers: Any, differences: Any) -> bool:
-    """Whether float32 blurs such `differences` beside such `numbers`."""
+    """Returns whether float32 blurs such `differences` beside such `numbers`."""
     errors = np.abs(numbers) * 2.0**-25
     return bool(np.any(errors > _TOLERANCE * np.asarray(differences)))
 
 
 def narrowed_if_harmless(stored: pa.Array, needs_float64: bool | None) -> pa.Array:
-    """A shard's column, in float32 unless the config or, with None, its values call for more."""
+    """Returns a shard's column in float32, unless it needs float64.
+
+    With None for `needs_float64`, the values decide.
+    """
     if needs_float64 is None:
         needs_float64 = not _float32_will_do(rows_of(stored))
     return stored if needs_float64 else float64.narrowed(stored)
 
 
 def _float32_will_do(rows: np.ndarray) -> bool:
-    """A shard is written before train's spread is known, so it errs towards float64."""
+    """Errs towards float64, as a shard is written before train's spread is known."""
     # Its rows are shuffled, so the first ones settle most columns.
     head = rows[:_SAMPLE_ROWS]
     # Large whole numbers may be exact by chance, unlike the rest of their column.
@@ -178,19 +184,19 @@ def _float32_will_do(rows: np.ndarray) -> bool:
 
 
 def rows_of(stored: pa.Array) -> np.ndarray:
-    """The numbers or vectors that are present, one a row."""
+    """Returns the numbers or vectors that are present, one a row."""
     if pa.types.is_fixed_size_list(stored.type):
         return stored.flatten().to_numpy().reshape(-1, stored.type.list_size)
     return stored.drop_null().to_numpy()[:, None]
 
 
 def _gap(span: Any) -> Any:
-    """The stretch before an outlier, for inliers with this range; both in standard deviations."""
+    """Returns the gap before an outlier for inliers of this range, in standard deviations."""
     return span * np.clip(span**2 / 8, _LEAST_GAP, _MOST_GAP)
 
 
 def _with_outliers(columns: np.ndarray, stds: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each column that has outliers, and which of its values are inliers."""
+    """Yields each column that has outliers, and which of its values are inliers."""
     count = columns.shape[1]
     if count < 3:
         return
@@ -215,7 +221,7 @@ def _with_outliers(columns: np.ndarray, stds: np.ndarray) -> Iterator[tuple[int,
 
 
 def _before_gap(rising: np.ndarray) -> np.ndarray:
-    """The values on this side of the nearest empty stretch that is long enough, or else all."""
+    """Returns the values before the nearest gap that is long enough, or else all."""
     middle = len(rising) // 2
     distances = np.abs(rising - rising[middle])
     ranked = np.sort(distances)
@@ -227,7 +233,7 @@ def _before_gap(rising: np.ndarray) -> np.ndarray:
 
 
 def _unflattened(rising: np.ndarray) -> np.ndarray:
-    """The values within Tukey's far fences, drawn from deciles, if the others flatten them."""
+    """Returns the values within Tukey's far fences, from deciles, if the rest flatten them."""
     median = rising[len(rising) // 2]
     others = rising[rising != median]  # Or a rare feature's deciles would both be its usual value.
     if not (tenth := len(others) // 10):
@@ -239,7 +245,10 @@ def _unflattened(rising: np.ndarray) -> np.ndarray:
 
 
 def _stand_apart(values: np.ndarray, kept: np.ndarray, distances: np.ndarray) -> bool:
-    """`distances` are those from the median, in rising order."""
+    """Returns whether the values not `kept` are outliers, given the sorted `distances`.
+
+    Those are the distances from the median.
+    """
     near, far = values[kept], values[~kept]
     share, span, std = len(far) / len(values), np.ptp(near), near.std()
     if not std:

@@ -1,4 +1,4 @@
-"""`text` features: stored as written, with a vocabulary of words, characters or word pieces."""
+"""Defines `text` features: stored as written, and split into words, characters or word pieces."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ _PIECES = pydantic.TypeAdapter(public.Pieces)
 
 
 class _Tokenizing(schema.Section):
-    """A base of its own puts these keys before `vocabulary`, which is read according to them.
+    """Adds the tokenizer's keys, in a base so that they are validated before `vocabulary`.
 
     Attributes:
         tokenizer: What a token is. A word if absent.
@@ -47,6 +47,8 @@ class _Tokenizing(schema.Section):
 
 
 class TextFeature(Sequence, _Tokenizing):
+    """Maps a text's tokens to ids."""
+
     kind = "text"
 
     @pydantic.field_validator("vocabulary", mode="wrap")
@@ -78,10 +80,12 @@ class TextFeature(Sequence, _Tokenizing):
         return dataclasses.replace(super().column(name), verbatim=self.tokenizer == "character")
 
     def items(self, stored: pa.Array) -> pa.ListArray:
-        """For WordPiece, the words that are yet to be cut."""
+        """Returns each text's tokens; for WordPiece, the words that are yet to be cut."""
         if self.tokenizer == "wordpiece":
-            found = (wordpiece.split(t or "", lowercase=self.lowercase) for t in stored.to_pylist())
-            return pa.array(found, pa.list_(pa.string()))
+            tokens = (
+                wordpiece.split(t or "", lowercase=self.lowercase) for t in stored.to_pylist()
+            )
+            return pa.array(tokens, pa.list_(pa.string()))
         return (characters if self.tokenizer else words).split(stored, lowercase=self.lowercase)
 
     def summarize(self, stored: pa.Array) -> pa.Table:
@@ -89,21 +93,21 @@ class TextFeature(Sequence, _Tokenizing):
             return super().summarize(stored)
         # No shard knows the pieces, so it lists the rows that each word is in, for `lengths`.
         lists = self.items(stored)
-        found = pa.table({"value": lists.flatten(), "row": pc.list_parent_indices(lists)})
-        found = found.cast(pa.schema({"value": pa.large_string(), "row": pa.int32()}))
-        by_word = found.group_by("value", use_threads=False)
+        occurrences = pa.table({"value": lists.flatten(), "row": pc.list_parent_indices(lists)})
+        occurrences = occurrences.cast(pa.schema({"value": pa.large_string(), "row": pa.int32()}))
+        by_word = occurrences.group_by("value", use_threads=False)
         summary = by_word.aggregate([("row", "count"), ("row", "list")])
         return summary.rename_columns({"row_count": "count", "row_list": "rows"})
 
     def lengths(self, summaries: Iterable[pa.Table], known: list[str] | None) -> Counter[int]:
         if self.tokenizer != "wordpiece":
             return super().lengths(summaries, known)
-        found, cut = Counter[int](), _cutter(tuple(known or ()))
+        counts, cut = Counter[int](), _cutter(tuple(known or ()))
         for summary in summaries:
             pieces = [len(cut(word)) or 1 for word in summary["value"].to_pylist()]
             rows = pc.list_flatten(summary["rows"]).to_numpy()
-            found += histogram(np.bincount(rows, np.repeat(pieces, summary["count"].to_numpy())))
-        return found
+            counts += histogram(np.bincount(rows, np.repeat(pieces, summary["count"].to_numpy())))
+        return counts
 
     def unknown(self, summaries: Iterable[pa.Table], known: list[str] | None) -> int:
         if self.tokenizer != "wordpiece":
@@ -133,7 +137,7 @@ class TextFeature(Sequence, _Tokenizing):
         return pieces
 
     def _drops_singletons(self, counts: np.ndarray) -> bool:
-        """A language model learns from them how often a token is new."""
+        """Drops them for a language model, which so learns how often a token is new."""
         if self._is_predicted:
             return bool(ENOUGH_UNKNOWN <= np.sum(counts == 1) < len(counts))
         return super()._drops_singletons(counts)
@@ -148,6 +152,6 @@ class TextFeature(Sequence, _Tokenizing):
 
 @functools.lru_cache(1)
 def _cutter(pieces: tuple[str, ...]) -> Callable[[str], list[wordpiece.Token]]:
-    """From a word to its pieces, or to none if it is unknown. All shards ask for common words."""
+    """Returns a cached function from a word to its pieces, or to none if it is unknown."""
     tokenizer = wordpiece.WordPiece([*pieces, wordpiece.UNKNOWN], lowercase=False)
     return functools.lru_cache(1 << 16)(tokenizer.cut)

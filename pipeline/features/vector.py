@@ -1,4 +1,4 @@
-"""`vector` features: the same count of numbers in every example."""
+"""Defines `vector` features: the same count of numbers in every example."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -15,7 +15,8 @@ from pipeline.sources.kinds.lists import MAX_NUMBERS
 
 
 class Vector(Feature):
-    """
+    """Standardizes a fixed number of numbers.
+
     Attributes:
         length: How many numbers it has. The commonest if absent.
         separator: What parts the items in a cell. Detected if absent.
@@ -62,16 +63,16 @@ class Vector(Feature):
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
         rows = (row for summary in summaries for row in summary.to_pylist())
-        found, is_wide = spread.total(rows, self._needs_float64())
-        means, stds = (each.tolist() for each in found.inliers.centre_and_spread())
+        total, is_wide = spread.total(rows, self._needs_float64())
+        means, stds = (each.tolist() for each in total.inliers.centre_and_spread())
         if self.mean and self.std:
             means, stds = (given * (len(means) // len(given)) for given in (self.mean, self.std))
         return {
             "scale": None if self.scale == "standard" else self.scale,
             "means": means,
             "stds": stds,
-            "outliers": None if self.scale == "none" else found.outliers(is_given=bool(self.std)),
-            "overall": None if self.scale == "none" or self.std else found.overall(),
+            "outliers": None if self.scale == "none" else total.outliers(is_given=bool(self.std)),
+            "overall": None if self.scale == "none" or self.std else total.overall(),
             "dtype": "float64" if is_wide else None,
             "missing_flag": self.missing_flag,
         }
@@ -81,7 +82,7 @@ class Vector(Feature):
         return public.absent(self, "length", *scaling, "missing_flag")
 
     def _needs_float64(self) -> bool | None:
-        """None if only the values can tell."""
+        """Returns whether float32 is too coarse, or None if only the values can tell."""
         if self.scale == "none":
             return False
         return spread.is_too_fine(self.mean, self.std) if self.std else None

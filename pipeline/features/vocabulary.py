@@ -13,12 +13,12 @@ def count(values: pa.Array) -> pa.Table:
 
 
 def ranked(shards: Iterable[pa.Table]) -> pa.Table:
-    """The `total`, commonest first. Ties break by value."""
+    """Returns the `total`, commonest first. Ties break by value."""
     return total(shards).sort_by([("count", "descending"), ("value", "ascending")])
 
 
 def total(shards: Iterable[pa.Table]) -> pa.Table:
-    """The sum of each shard's `count`."""
+    """Returns the sum of each shard's `count`."""
     parts: list[pa.Table] = []
     for shard in shards:
         parts.append(shard.select(["value", "count"]))

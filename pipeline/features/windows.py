@@ -1,4 +1,4 @@
-"""`windows` features: a question and its context, stored as a record a window of tokens."""
+"""Defines `windows` features: a question and its context, stored as a record a window of tokens."""
 
 import re
 from collections import Counter
@@ -24,7 +24,9 @@ USUAL_BUCKETS, USUAL_QUESTION_LENGTH = 1 << 15, 64
 
 
 class Windows(Feature):
-    """Without a `vocabulary` of word pieces, whole words are hashed into `hash_buckets` ids.
+    """Cuts a question and its context into windows.
+
+    Without a `vocabulary` of word pieces, whole words are hashed into `hash_buckets` ids.
 
     Attributes:
         vocabulary: WordPiece's pieces: a `vocab.txt`, a model's folder or `hf://OWNER/NAME`.

@@ -1,1 +1,1 @@
-"""The Beam job that prepares a dataset. `graph` shows how its stages fit together."""
+"""Holds the Beam job that prepares a dataset. `graph` shows how its stages fit together."""

@@ -1,4 +1,4 @@
-"""The ids of clients that are files, and the keys of a column of ids."""
+"""Derives the ids of clients that are files, and the keys of a column of ids."""
 
 import posixpath
 import unicodedata
@@ -13,7 +13,7 @@ from pipeline.sources.base import Input
 
 
 def of_inputs(inputs: Sequence[Input]) -> dict[int, str]:
-    """By rank, the shortest name that tells each input from the others of its split.
+    """Returns, by rank, the shortest name that tells each input from the others of its split.
 
     So `train/ann.csv` and `test/ann.csv` are one client, as are `ann/train.csv` and `ann/test.csv`.
     """
@@ -36,6 +36,6 @@ def _distinct_names(paths: list[str]) -> list[str]:
 
 
 def keys(ids: pa.Array) -> np.ndarray:
-    """`indexes.client_keys` of each row, hashing each id once."""
+    """Returns `indexes.client_keys` of each row, hashing each id once."""
     distinct = ids.dictionary_encode()
     return indexes.client_keys(distinct.dictionary.to_pylist())[distinct.indices.to_numpy()]

@@ -35,20 +35,20 @@ _SAMPLE, _OWN_IDS = 16, 0.75
 
 
 @dataclasses.dataclass(frozen=True)
-class Shared:
-    """How many different rows some files share, and the ranks of the first two files that do."""
+class SharedRows:
+    """Counts the different rows that some files share, with the ranks of the first two files."""
 
     rows: int = 0
     files: tuple[int, int] | None = None
 
-    def __add__(self, other: "Shared") -> "Shared":
+    def __add__(self, other: "SharedRows") -> "SharedRows":
         pairs = filter(None, [self.files, other.files])
-        return Shared(self.rows + other.rows, min(pairs, default=None))
+        return SharedRows(self.rows + other.rows, min(pairs, default=None))
 
 
 @dataclasses.dataclass(frozen=True)
 class Overlap:
-    """What the sides of some divide have in common.
+    """Describes the rows that some splits, or some files, have in common.
 
     Attributes:
         plain: The rows that no file has twice, and that have one label.
@@ -56,8 +56,8 @@ class Overlap:
         ids: The least among those of the shared rows, as a sample.
     """
 
-    plain: Shared = Shared()
-    detailed: Shared = Shared()
+    plain: SharedRows = SharedRows()
+    detailed: SharedRows = SharedRows()
     by_chance: int = 0
     ids: tuple[int, ...] = ()
 
@@ -68,11 +68,11 @@ class Overlap:
 
     @property
     def is_of_ids(self) -> bool:
-        """Whether the ids determine the shared rows, which may then just name the same things."""
+        """Returns whether the ids determine the shared rows, which may just name one thing."""
         return len(set(self.ids) - {0}) > _OWN_IDS * len(self.ids)
 
-    def copied(self, sides: list[int], files: list[int]) -> Shared:
-        """The rows that chance does not explain, given the number in each side and each file."""
+    def copied(self, sides: list[int], files: list[int]) -> SharedRows:
+        """Returns the rows that chance does not explain, given each side's and file's size."""
         least = max(_FEWEST_SHARED, _LEAST_SHARE * (sum(sides) - max(sides)))
         if self.detailed.rows > least and not self.is_of_ids:
             return self.detailed
@@ -80,11 +80,11 @@ class Overlap:
         pairs_within = sum(size * (size - 1) for size in files)
         # Where none was seen, a few were still to be expected.
         expected = (self.by_chance + 2) * max(pairs_across / max(pairs_within, 1), 1)
-        return self.plain if self.plain.rows > _BEYOND_CHANCE * expected else Shared()
+        return self.plain if self.plain.rows > _BEYOND_CHANCE * expected else SharedRows()
 
 
 def tally(rows: pa.Table) -> pa.Table:
-    """An entry for each `content` in each file, in that order.
+    """Returns an entry for each `content` in each file, in that order.
 
     Args:
         rows: In the sources' order, each with its `content`, `label`, `key`, `rank` and `split`,
@@ -108,22 +108,25 @@ def match(entries: pa.Table) -> tuple[pa.Table, pa.Table, Overlap, Overlap]:
     """
     order = draws.order(entries["content"].to_numpy())
     contents = entries["content"].take(order)
-    entries = entries.take(order[_Runs(contents).sum(entries["rows"].to_numpy()[order]) > 1])
+    entries = entries.take(order[_EqualRuns(contents).sum(entries["rows"].to_numpy()[order]) > 1])
     rows, ranks, splits = (entries[name].to_numpy() for name in ("rows", "rank", "split"))
-    equal, own = _Runs(entries["content"]), _Runs(*entries.select(["content", "key", "split"]))
-    is_new_file = _Runs(entries["content"], entries["rank"]).is_first
+    equal, own = (
+        _EqualRuns(entries["content"]),
+        _EqualRuns(*entries.select(["content", "key", "split"])),
+    )
+    is_new_file = _EqualRuns(entries["content"], entries["rank"]).is_first
 
-    def is_mixed(runs: _Runs) -> np.ndarray:
+    def is_mixed(runs: _EqualRuns) -> np.ndarray:
         return runs.differ(entries["label"].to_numpy()) | (runs.sum(entries["is_mixed"]) > 0)
 
-    def shared(which: np.ndarray) -> Shared:
+    def shared(which: np.ndarray) -> SharedRows:
         lows, highs = (equal.each(end, ranks)[which].tolist() for end in (np.minimum, np.maximum))
-        return Shared(
+        return SharedRows(
             int((which & equal.is_first).sum()), min(zip(lows, highs, strict=True), default=None)
         )
 
     is_plain = ~is_mixed(equal) & (equal.sum(rows) == equal.sum(is_new_file))
-    is_carved, own_rows, mixed = splits == 0, own.sum(rows), is_mixed(own)
+    is_to_split, own_rows, mixed = splits == 0, own.sum(rows), is_mixed(own)
     ids, is_detailed = entries["ids"].to_numpy(), entries["is_detailed"].to_numpy()
 
     def overlap(which: np.ndarray) -> Overlap:
@@ -131,28 +134,31 @@ def match(entries: pa.Table) -> tuple[pa.Table, pa.Table, Overlap, Overlap]:
         sample = tuple(np.sort(ids[which & equal.is_first])[:_SAMPLE].tolist())
         return Overlap(shared(which & is_plain), shared(which & is_detailed), by_chance, sample)
 
-    is_shared = equal.sum(is_new_file & is_carved) > 1
+    is_shared = equal.sum(is_new_file & is_to_split) > 1
     repeats = own_rows - np.where(mixed, 1, own.sum(is_new_file))
     new = {"equals": own_rows, "repeats": repeats, "is_shared": is_shared, "is_plain": is_plain}
     for name, values in new.items():
         entries = entries.append_column(name, [values])
     sets = pa.table({"key": entries["key"], "ids": ids, "mixed": mixed.astype(int)})
     return (
-        entries.filter(is_carved & ((own_rows > 1) | is_shared)),
-        sets.filter(own.is_first & is_carved & (own_rows > 1)),
+        entries.filter(is_to_split & ((own_rows > 1) | is_shared)),
+        sets.filter(own.is_first & is_to_split & (own_rows > 1)),
         overlap(equal.differ(splits)),
         overlap(is_shared),
     )
 
 
 def count_sets(sets: pa.Table) -> pa.Table:
-    """For each client `key`: its `sets` of equal rows, and how many have `mixed` labels."""
+    """Counts each client's `sets` of equal rows by its `key`, and those with `mixed` labels."""
     counts = sets.select(["key", "mixed"]).append_column("sets", [np.ones(len(sets), int)])
     return sums.add_up([counts], "key")
 
 
 def sample_ids(tables: Iterable[pa.Table]) -> pa.Table:
-    """The `key` and `ids` of each client's sets with the least ids, in order. It needs a table."""
+    """Returns the `key` and `ids` of each client's sets with the least ids, in order.
+
+    It needs at least one table.
+    """
 
     def least(*some: pa.Table) -> pa.Table:
         sets = pa.concat_tables(each.select(["key", "ids"]) for each in some)
@@ -167,14 +173,14 @@ def sample_ids(tables: Iterable[pa.Table]) -> pa.Table:
 
 
 def with_few_values(clients: pa.Table) -> np.ndarray:
-    """The keys of those whose equal rows often mix labels, given the sums of `count_sets`."""
+    """Returns the keys of clients whose equal rows often mix labels, from summed `count_sets`."""
     keys, sets, mixed = (clients[name].to_numpy() for name in ("key", "sets", "mixed"))
     return keys[mixed >= np.maximum(_MIXED_SETS, _MIXED_SHARE * sets)]
 
 
 def with_telling_ids(sample: pa.Table) -> np.ndarray:
-    """The keys of those whose ids determine their equal rows, given what `sample_ids` returned."""
-    clients, ids = _Runs(sample["key"]), _Runs(sample["key"], sample["ids"])
+    """Returns the keys of clients whose ids determine their equal rows, from `sample_ids`."""
+    clients, ids = _EqualRuns(sample["key"]), _EqualRuns(sample["key"], sample["ids"])
     are_own = clients.sum(ids.is_first) > _OWN_IDS * clients.sum(np.ones(len(sample)))
     return sample["key"].to_numpy()[clients.is_first & are_own]
 
@@ -182,7 +188,7 @@ def with_telling_ids(sample: pa.Table) -> np.ndarray:
 def are_copies(
     matched: pa.Table, client_rows: np.ndarray, few_values: np.ndarray, telling_ids: np.ndarray
 ) -> np.ndarray:
-    """For each of `match`'s entries, whose clients have that many rows to split."""
+    """Returns which of `match`'s entries are copies, if their clients have `client_rows` rows."""
     keys, equals, repeats = (matched[name].to_numpy() for name in ("key", "equals", "repeats"))
     is_rare = repeats < np.clip(_SHARE * client_rows, _FEWEST_REPEATS, _REPEATS)
     is_rare &= (equals <= _MOST_EXPORTS) & ~np.isin(keys, few_values)
@@ -191,8 +197,8 @@ def are_copies(
     return (equals > 1) & (is_rare | is_detailed) & ~np.isin(keys, telling_ids)
 
 
-class _Runs:
-    """Runs of entries that are equal in some columns. A result comes for each entry of its run."""
+class _EqualRuns:
+    """Reduces over runs of entries that are equal in some columns, with a result for each entry."""
 
     def __init__(self, *columns: pa.ChunkedArray) -> None:
         self.is_first = np.logical_or.reduce(list(map(starts, columns)))[: len(columns[0])]

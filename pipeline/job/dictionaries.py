@@ -1,4 +1,4 @@
-"""Categories with few values travel between stages as Arrow dictionaries, at half the cost.
+"""Passes categories with few values between stages as Arrow dictionaries, at half the cost.
 
 Each fragment carries its whole dictionary, so a column with many values stays plain.
 """
@@ -18,7 +18,10 @@ def encoded_if_few(column: pa.Array) -> pa.Array:
 
 
 def concatenated(tables: Iterable[pa.Table]) -> pa.Table:
-    """In one chunk. A field of `example` is plain if any table has it so, or it has many values."""
+    """Concatenates `tables` into one chunk.
+
+    A field of `example` is plain if any table has it so, or it has many values.
+    """
     tables = list(tables)
     types = {table["example"].type for table in tables}
     plain = {each.name for own in types for each in own if not pa.types.is_dictionary(each.type)}

@@ -1,4 +1,4 @@
-"""Random 64-bit numbers that are functions of the seed and of what they are drawn for."""
+"""Draws random 64-bit numbers as functions of the seed and of what they are drawn for."""
 
 import enum
 
@@ -8,6 +8,8 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class DrawPurpose(enum.IntEnum):
+    """Keeps the draws for different purposes independent."""
+
     SPLIT = enum.auto()
     ORDER = enum.auto()
     PARTITION = enum.auto()
@@ -18,30 +20,30 @@ class DrawPurpose(enum.IntEnum):
 def for_rows(
     seed: int, purpose: DrawPurpose, rank: int | np.ndarray, numbers: np.ndarray
 ) -> np.ndarray:
-    """One for each of the rows with these `numbers` in the input or the client of that `rank`."""
+    """Draws a number for each of the rows `numbers` of the input or client of that `rank`."""
     return mix(seed, purpose, rank, numbers)
 
 
 def for_clients(seed: int, keys: np.ndarray) -> np.ndarray:
-    """One for each client key, to choose its split. Different keys never draw the same."""
+    """Draws a number for each client key, to choose its split. No two keys draw the same."""
     return mix(seed, DrawPurpose.SPLIT, keys)
 
 
 def for_copies(seed: int, contents: np.ndarray) -> np.ndarray:
-    """One for each row that has copies, to choose the split of them all."""
+    """Draws a number for each row that has copies, to choose the split of them all."""
     return mix(seed, DrawPurpose.COPIES, contents)
 
 
 def order(hashes: np.ndarray) -> np.ndarray:
-    """A stable argsort, several times quicker than NumPy's where the high bits tell values apart.
+    """Returns a stable argsort, several times quicker than NumPy's if the high bits differ.
 
     Each value's place takes its low bits, and so passes through a plain sort.
     """
     low = np.uint64(2 ** len(hashes).bit_length() - 1)
     packed = np.sort(hashes & ~low | np.arange(len(hashes), dtype=np.uint64))
     places = (packed & low).astype(np.int64)
-    found = hashes[places]
-    return places if (found[:-1] <= found[1:]).all() else np.argsort(hashes, kind="stable")
+    ordered = hashes[places]
+    return places if (ordered[:-1] <= ordered[1:]).all() else np.argsort(hashes, kind="stable")
 
 
 def mix(*words: int | np.ndarray, state: np.ndarray | None = None) -> np.ndarray:

@@ -28,7 +28,7 @@ _NUMBER_LISTS = {pa.float32(): "float_list", pa.int64(): "int64_list"}
 
 
 def encode(examples: pa.StructArray) -> Iterator[pa.LargeBinaryArray]:
-    """One framed record an example, a few MiB at a time.
+    """Yields one framed record an example, a few MiB at a time.
 
     Fields are floats, int64, text or bytes, or lists of those. A null or an empty list is absent.
     """
@@ -42,7 +42,7 @@ def encode(examples: pa.StructArray) -> Iterator[pa.LargeBinaryArray]:
 
 
 def estimate_bytes(examples: pa.StructArray) -> int:
-    """Roughly the records' size. It is a sum over rows, so batch boundaries do not affect it."""
+    """Estimates the records' size as a sum over rows, which batch boundaries do not affect."""
     total = len(examples) * tfrecord.FRAME_BYTES
     for field, column in zip(examples.type, examples.flatten(), strict=True):
         total += len(column) * (len(field.name) + _FEATURE_OVERHEAD)
@@ -60,26 +60,26 @@ def estimate_bytes(examples: pa.StructArray) -> int:
 
 
 def offsets(values: pa.LargeBinaryArray) -> np.ndarray:
-    """Where each value starts in `content(values)`, and where the last one ends."""
+    """Returns where each value starts in `content(values)`, and where the last one ends."""
     bounds = np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
     return bounds - bounds[0]
 
 
 def content(values: pa.LargeBinaryArray) -> memoryview:
-    """The values end to end, without a copy."""
+    """Returns the values end to end, without a copy."""
     _, bounds, data = values.buffers()
     start, end = np.frombuffer(bounds, np.int64)[[values.offset, values.offset + len(values)]]
     return memoryview(data)[start:end]
 
 
 def split_bytes(data: bytes | memoryview | np.ndarray, sizes: np.ndarray) -> pa.LargeBinaryArray:
-    """`data` as consecutive values of the given sizes, without a copy."""
+    """Views `data` as consecutive values of the given sizes, without a copy."""
     bounds = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     return pa.Array.from_buffers(_BYTES, len(sizes), [None, *map(pa.py_buffer, (bounds, data))])
 
 
 def _pool(examples: pa.StructArray) -> tuple[pa.LargeBinaryArray, np.ndarray]:
-    """Pieces, and a column of their places a record: its head, its entries, a blank footer."""
+    """Returns byte strings, and for each record the places of its head, entries and footer."""
     names = sorted(field.name for field in examples.type)
     picks = np.zeros((len(names) + 2, len(examples)), np.int32)
     pools, pooled = [pa.array([bytes(tfrecord.FOOTER.size)], _BYTES)], 1
@@ -115,19 +115,19 @@ def _fill_in_footers(data: np.ndarray, bounds: np.ndarray) -> None:
 
 
 def _distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """Values, and each row's place among them. Repeats are left out where they are likely."""
+    """Returns values and each row's place among them, leaving out likely repeats."""
     if pa.types.is_dictionary(column.type):
         values = pa.concat_arrays([column.dictionary, pa.nulls(1, column.type.value_type)])
         return values, column.indices.fill_null(len(values) - 1).to_numpy()
     if not _is_short(column):
         return column, np.arange(len(column))
     is_float = column.type == pa.float32()  # Compared as bits, so that -0.0 is not 0.0.
-    found = (column.view(pa.int32()) if is_float else column).dictionary_encode("encode")
-    return found.dictionary.view(column.type), found.indices.to_numpy()
+    encoded = (column.view(pa.int32()) if is_float else column).dictionary_encode("encode")
+    return encoded.dictionary.view(column.type), encoded.indices.to_numpy()
 
 
 def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
-    """Each value as an entry of the map of features, or as no bytes if it is missing."""
+    """Serializes each value as an entry of the map of features, or as no bytes if it is missing."""
     if column.type == pa.float32() and len(column) > 1:
         # Floats seldom repeat, but their entries differ only in the last four bytes.
         start = pc.binary_slice(_entries(name, pa.array([0], pa.float32())), 0, -4)[0]
@@ -157,6 +157,6 @@ def _is_list(column: pa.Array) -> bool:
 
 @functools.lru_cache(maxsize=1 << 16)
 def _head(length: int) -> bytes:
-    """The start of a record, up to its entries of `length` bytes in all."""
+    """Returns the start of a record, up to its entries of `length` bytes in all."""
     blank = example_proto.message("Envelope")(features=[bytes(length)])
     return tfrecord.frame(blank.SerializeToString())[: -length - tfrecord.FOOTER.size]

@@ -1,4 +1,4 @@
-"""`data.example_weight`: how the weights are stored, and what they must look like."""
+"""Stores and checks the weights of `data.example_weight`."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ _LEAST_MEAN = 1e-30
 
 
 def store(weights: pa.Array, column: str, path: str) -> pa.Array:
-    """`weights` came from the file `path`."""
+    """Returns `weights` as float32, and refuses a negative one. `path` names their file."""
     if (least := pc.min(weights).as_py() or 0) < 0:
         raise InputError(
             f"{_KEY}: '{column}' holds {least:g} in {path}, and a weight cannot be negative. Mend "
@@ -24,19 +24,19 @@ def store(weights: pa.Array, column: str, path: str) -> pa.Array:
 
 
 def mean(column: str, train: FeatureInfo) -> float:
-    """What every weight is divided by, as only their ratios have a meaning."""
-    found = train.scaling
-    if not found.count:
+    """Returns what every weight is divided by, as only their ratios have a meaning."""
+    statistics = train.scaling
+    if not statistics.count:
         return 1.0
-    if found.mean < _LEAST_MEAN:
+    if statistics.mean < _LEAST_MEAN:
         raise InputError(
             f"{_KEY}: '{column}' is 0, or too small to store, in all of train. Name another "
             "column, or multiply it with data.transform."
         )
-    return found.mean
+    return statistics.mean
 
 
 def review(column: str, train: FeatureInfo) -> Iterator[str]:
-    """The warnings that the train split's weights call for."""
+    """Yields the warnings that the train split's weights call for."""
     if train.missing:
         yield f"{_KEY}: {train.missing:,} train examples lack '{column}', and so weigh the mean."

@@ -1,4 +1,4 @@
-"""64-bit hashes of stored values, a column at a time. How a file spelt them does not matter."""
+"""Hashes stored values to 64 bits, a column at a time. How a file spelt them does not matter."""
 
 import hashlib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(_WORD + 1)], np.u
 
 
 def of(column: pa.Array) -> np.ndarray:
-    """Numbers that are equal where the values are, for any type that a record holds.
+    """Returns numbers that are equal where the values are, for any type that a record holds.
 
     They are not evenly spread until they have been through `draws.mix`.
     """
@@ -41,7 +41,10 @@ def of(column: pa.Array) -> np.ndarray:
 
 
 def of_rows(columns: Iterable[pa.Array], start: np.ndarray) -> np.ndarray:
-    """Evenly spread. Each column takes half a step of `draws.mix`, as there may be hundreds."""
+    """Returns an evenly spread hash of each row.
+
+    Each column takes half a step of `draws.mix`, as there may be hundreds.
+    """
     state = start.copy()
     for column in columns:
         state += of(column)
@@ -62,14 +65,14 @@ def _of_bytes(column: pa.Array) -> np.ndarray:
     values = column.cast(pa.large_binary()).fill_null(b"")
     bounds, data = encoding.offsets(values), encoding.content(values)
     sizes = np.diff(bounds)
-    found, is_long = sizes.astype(np.uint64), sizes > _SHORT_BYTES
+    hashes, is_long = sizes.astype(np.uint64), sizes > _SHORT_BYTES
     spans = zip(bounds[:-1][is_long].tolist(), bounds[1:][is_long].tolist(), strict=True)
     digests = (hashlib.blake2b(data[start:end], digest_size=_WORD).digest() for start, end in spans)
-    found[is_long] = np.frombuffer(b"".join(digests), "<u8")
+    hashes[is_long] = np.frombuffer(b"".join(digests), "<u8")
     word_at = np.ndarray(len(data) + 1, "<u8", b"".join([data, bytes(_WORD)]), strides=(1,))
     rows = np.flatnonzero(~is_long)
     for done in range(0, _SHORT_BYTES, _WORD):
         rows = rows[sizes[rows] > done]
         words = word_at[bounds[rows] + done] & _LOW_BYTES[np.minimum(sizes[rows] - done, _WORD)]
-        found[rows] = draws.mix(found[rows], words)
-    return found
+        hashes[rows] = draws.mix(hashes[rows], words)
+    return hashes

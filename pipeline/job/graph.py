@@ -1,4 +1,4 @@
-"""The Beam graph. It uses only Create, ParDo, GroupByKey and Flatten, which every runner has.
+"""Builds the Beam graph, of only Create, ParDo, GroupByKey and Flatten, which every runner has.
 
     cut -> read -> plan -> mark -> match -> choose -> scatter -> deal -> gather -> group -> finish
 
@@ -39,7 +39,7 @@ from pipeline.sections.client import ClientByFile
 from pipeline.sources.base import Input
 
 _BARRIERS = (JobStage.PLAN, JobStage.CHOOSE, JobStage.DIVIDE, JobStage.DEAL, JobStage.FINISH)
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BY_CLIENT = (JobStage.SORT, JobStage.WALK, JobStage.DIVIDE)
 
 
@@ -51,7 +51,7 @@ class _Envelope:
 
 @dataclasses.dataclass(frozen=True)
 class _Failure:
-    """An InputError, or a full disk, on its way from barrier to barrier.
+    """Carries an InputError, or a full disk, from barrier to barrier.
 
     Raised, it would be retried, and would reach the user wrapped in the runner's own errors.
     """
@@ -70,13 +70,15 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
             | f"{title}/Collect" >> beam.Flatten()
             | f"{title}/Address" >> beam.FlatMap(_address, name).with_output_types(tuple[str, Any])
             | f"{title}/Shuffle" >> beam.GroupByKey()
-            | f"{title}/Run" >> beam.ParDo(_Run(job, name, task))
+            | f"{title}/Run" >> beam.ParDo(_RunTask(job, name, task))
         )
 
     ids = client_ids.of_inputs(inputs) if isinstance(job.config.client, ClientByFile) else {}
     origins = [TaskMessage(JobStage.CUT, cut.Origin(i, ids.get(i.rank)), (i.rank,)) for i in inputs]
-    found = pipeline | "Inputs" >> beam.Create([_Envelope((), m) for m in origins], reshuffle=False)
-    pieces = stage(JobStage.CUT, cut.run, found)
+    sources = pipeline | "Inputs" >> beam.Create(
+        [_Envelope((), m) for m in origins], reshuffle=False
+    )
+    pieces = stage(JobStage.CUT, cut.run, sources)
     examples = stage(JobStage.READ, read.run, pieces)
     planned = stage(JobStage.PLAN, plan.run, pieces, examples)
     marked = stage(JobStage.MARK, mark.run, planned)
@@ -98,14 +100,14 @@ def wrap_tasks(pipeline: beam.Pipeline, wrapper: Callable[[JobStage, Task], Task
 
     class Wrapper(beam.pipeline.PipelineVisitor):
         def visit_transform(self, node: Any) -> None:
-            if isinstance(run := getattr(node.transform, "fn", None), _Run):
+            if isinstance(run := getattr(node.transform, "fn", None), _RunTask):
                 run._task = wrapper(run._stage, run._task)
 
     pipeline.visit(Wrapper())
 
 
 def stages(job: Job) -> list[JobStage]:
-    """Those that the job's graph has."""
+    """Returns the stages that the job's graph has."""
     return [stage for stage in JobStage if job.config.goes_by_client or stage not in _BY_CLIENT]
 
 
@@ -114,7 +116,7 @@ def _address(envelope: Any, stage: JobStage) -> Iterator[Any]:
         yield str(envelope.message.key), envelope
 
 
-class _Run(beam.DoFn):
+class _RunTask(beam.DoFn):
     def __init__(self, job: Job, stage: JobStage, task: Task) -> None:
         super().__init__()
         self._job, self._stage, self._task = job, stage, task
@@ -137,7 +139,7 @@ class _Run(beam.DoFn):
             except InputError as error:
                 failure = _Failure(str(error), is_input=True)
             except OSError as error:
-                if error.errno not in _NO_ROOM:
+                if error.errno not in _DISK_FULL:
                     raise
                 failure = _Failure(str(error), is_input=False)
         if self._stage == JobStage.FINISH:

@@ -1,4 +1,4 @@
-"""The names of a prepared dataset's files."""
+"""Names the files of a prepared dataset."""
 
 import dataclasses
 import re
@@ -29,18 +29,18 @@ SPILLS = (
 
 
 def shard(split: str, number: int) -> tuple[str, str]:
-    """A shuffled shard and its block index."""
+    """Returns the names of a shuffled shard and of its block index."""
     return f"{split}/part-{number:05}.tfrecord", f"index/{split}/part-{number:05}.arrow"
 
 
 def client_group(split: str, number: int) -> tuple[str, str]:
-    """A file of the grouped copy and its client index."""
+    """Returns the names of a file of the grouped copy and of its client index."""
     return f"clients/{split}/group-{number:05}.tfrecord", f"index/{split}/group-{number:05}.arrow"
 
 
 @dataclasses.dataclass(frozen=True)
 class DatasetLayout:
-    """Places those names under the dataset's folder."""
+    """Locates and creates files under a dataset's folder."""
 
     root: str
 
@@ -51,7 +51,7 @@ class DatasetLayout:
         return self.path(f"{SCRATCH}/{'-'.join(map(str, parts))}")
 
     def create(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """Drafts stay in the scratch folder, so that a pattern like `train/*` never meets one."""
+        """Creates a file, drafted in the scratch folder so that `train/*` never meets it."""
         return storage.create(self.path(name), staging=self.path(SCRATCH))
 
     def write(self, name: str, data: bytes | memoryview) -> None:

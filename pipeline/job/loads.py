@@ -1,4 +1,4 @@
-"""What one task takes on: a few parts, and what matching has found out about their rows."""
+"""Defines the input of one task: a few parts, and what matching has found out about their rows."""
 
 import dataclasses
 
@@ -14,10 +14,11 @@ from pipeline.sections.data_config import DataConfig
 
 @dataclasses.dataclass(frozen=True)
 class Matches:
-    """
+    """Refers to what the match stage found out about one load's rows.
+
     Attributes:
         marks: Each row's `content`, and as its `owner` the place of its client in `clients`.
-        clients: By `key`, in order: the client's rows `before` this load, and all `carved` ones.
+        clients: By `key`, in order: the client's rows `before` this load, and all `to_split` ones.
         equals: The entries that `copies.match` returned.
         few_values, telling_ids: The `key` of each client of which `copies` says so.
         files_overlap: Whether the files that are to be split copy each other's rows.
@@ -33,13 +34,13 @@ class Matches:
 
 @dataclasses.dataclass(frozen=True)
 class Load:
-    """Without `matches`, the parts' tables already have the columns that those give."""
+    """Holds one task's parts. Without `matches`, their tables already have those columns."""
 
     parts: list[parts.Part]
     matches: Matches | None = None
 
     def rows(self, config: DataConfig) -> pa.Table:
-        """Those of `parts.read`, with their client's `key`, their `lot` and `is_copy`.
+        """Returns the parts' rows, with their client's `key`, their `split_key` and `is_copy`.
 
         Where the data has clients, a row's `rank` becomes that key, and its `number` its place
         among the client's rows. So no draw depends on another client. With `split.within`, that
@@ -55,12 +56,12 @@ class Load:
         ranks, numbers = rows["rank"].to_numpy(), rows["number"].to_numpy()
         if config.split.within is not None or isinstance(config.client, OwnClients):
             ranks, numbers = keys, clients["before"].to_numpy()[owners] + _earlier(owners)
-        lots = draws.for_rows(config.seed, draws.DrawPurpose.SPLIT, ranks, numbers)
+        split_keys = draws.for_rows(config.seed, draws.DrawPurpose.SPLIT, ranks, numbers)
 
         equals = _join(matches.equals)
         own, shared = equals["equals"].to_numpy() > 1, equals["is_shared"].to_numpy()
         if config.split.copies is None:
-            sizes = clients["carved"].to_numpy()[known.searchsorted(equals["key"].to_numpy())]
+            sizes = clients["to_split"].to_numpy()[known.searchsorted(equals["key"].to_numpy())]
             ordinary = (
                 s.table()["key"].to_numpy() for s in (matches.few_values, matches.telling_ids)
             )
@@ -75,8 +76,14 @@ class Load:
             if isinstance(config.client, ClientByFile):
                 named = np.where(is_shared, contents, named)
         is_copy &= rows["split"].to_numpy() == 0
-        lots[is_copy] = draws.for_copies(config.seed, named[is_copy])
-        new = {"key": keys, "rank": ranks, "number": numbers, "lot": lots, "is_copy": is_copy}
+        split_keys[is_copy] = draws.for_copies(config.seed, named[is_copy])
+        new = {
+            "key": keys,
+            "rank": ranks,
+            "number": numbers,
+            "split_key": split_keys,
+            "is_copy": is_copy,
+        }
         return parts.with_columns(rows, new)
 
 
@@ -89,8 +96,8 @@ def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _earlier(owners: np.ndarray) -> np.ndarray:
-    """For each row, how many before it have the same owner."""
-    sizes, found = np.bincount(owners), np.empty(len(owners), np.int64)
+    """Counts, for each row, the rows before it that have the same owner."""
+    sizes, counts = np.bincount(owners), np.empty(len(owners), np.int64)
     in_order = np.arange(len(owners)) - (np.cumsum(sizes) - sizes).repeat(sizes)
-    found[draws.order(owners.astype(np.uint64) << np.uint64(32))] = in_order
-    return found
+    counts[draws.order(owners.astype(np.uint64) << np.uint64(32))] = in_order
+    return counts

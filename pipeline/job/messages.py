@@ -1,4 +1,4 @@
-"""How stages talk: small messages through Beam's shuffles, with bulk data left in spills."""
+"""Defines the small messages that stages send through Beam's shuffles. Bulk data is in spills."""
 
 import dataclasses
 import enum
@@ -12,6 +12,8 @@ from pipeline.sources.table import SourceTable
 
 
 class JobStage(enum.IntEnum):
+    """Lists the job's stages in the order in which they run."""
+
     CUT = enum.auto()
     READ = enum.auto()
     PLAN = enum.auto()
@@ -34,7 +36,7 @@ Key = tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class TaskMessage:
-    """A value for one task.
+    """Carries a value for one task.
 
     A task runs once all its messages are there. It gets their values in the order of their
     senders' stages and keys, whatever order the runner delivers them in.
@@ -47,7 +49,7 @@ class TaskMessage:
 
 @dataclasses.dataclass(frozen=True)
 class Count:
-    """An increment of a Beam counter. Only for show, because not every runner reports them."""
+    """Increments a Beam counter. It is only for show, because not every runner reports them."""
 
     name: str
     value: int
@@ -55,7 +57,7 @@ class Count:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What every task knows.
+    """Holds what every task knows.
 
     Attributes:
         table: The source, with the columns that it provides.

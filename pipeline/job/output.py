@@ -1,4 +1,4 @@
-"""The driver's care of a dataset's folder: which files are a job's, the lock, and the commit."""
+"""Manages a dataset's folder for the driver: which files are a job's, the lock, and the commit."""
 
 import contextlib
 import json
@@ -23,6 +23,8 @@ _LITTER = (".DS_Store", "Thumbs.db")
 
 
 class DatasetFolder(outputs.Output):
+    """Locks, clears and commits the folder of a prepared dataset."""
+
     what, marks = "a dataset", (MANIFEST, MARKER)
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -47,14 +49,14 @@ class DatasetFolder(outputs.Output):
         }
 
     def manifest(self) -> Manifest | None:
-        """That of the finished dataset here, if there is one."""
+        """Returns the manifest of the finished dataset here, if there is one."""
         path = self / MANIFEST
         if not (storage.is_file(path) and is_manifest(path)):
             return None
         return Manifest.from_json(storage.read(path), path)
 
     def check(self, *tops: str) -> None:
-        """Unlike other outputs, a new dataset shares its folder with nothing."""
+        """Refuses a folder with other files: unlike other outputs, a dataset shares none."""
         super().check(*tops)
         for path in () if self.is_ours() else storage.walk(self.path):
             if os.path.basename(path) not in _LITTER:
@@ -140,7 +142,7 @@ class DatasetFolder(outputs.Output):
 
 
 def names_in(manifest: Manifest) -> Iterator[str]:
-    """The files of a dataset, beside its manifest."""
+    """Yields the files of a dataset, beside its manifest."""
     for split in manifest.splits.values():
         yield from (*split.files, *split.indexes)
         yield from (name for g in split.client_groups if g for name in (g.file, g.index))

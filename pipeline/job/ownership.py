@@ -1,4 +1,4 @@
-"""Whether the label belongs to the client, by a one-way analysis of variance.
+"""Measures how far the client decides the label, by a one-way analysis of variance.
 
 The measure is the share of the label's variance that lies between clients, less what chance gives
 (the adjusted R squared, an intraclass correlation). A class counts as its one-hot vector. All that
@@ -32,10 +32,10 @@ _FEWEST_FURTHER_ROWS = 10
 
 @dataclasses.dataclass(frozen=True)
 class LabelSpread:
-    """Sums over some clients.
+    """Holds the sums of squares of some clients' labels.
 
     Attributes:
-        squares: Of all labels.
+        squares: The sum of the squares of all labels.
         explained: The same, with each label replaced by its client's mean.
     """
 
@@ -48,7 +48,10 @@ class LabelSpread:
         return LabelSpread(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def share(self, classes: pa.Table) -> float | None:
-        """That between clients, given each class's `sum`. None if the rows cannot tell."""
+        """Returns the share of the variance between clients, or None if the rows cannot tell.
+
+        `classes` has each class's `sum`.
+        """
         if self.clients < 2 or self.rows - self.clients < _FEWEST_FURTHER_ROWS:
             return None
         total = self.squares - np.square(classes["sum"].to_numpy()).sum() / self.rows
@@ -62,7 +65,7 @@ class LabelSpread:
 def tally(
     label: Label, stored: pa.Array, keys: np.ndarray, owners: np.ndarray, origin: float
 ) -> pa.Table:
-    """For each client `key` and `class`, in that order: the `rows`, their `sum` and `squares`.
+    """Returns the `rows`, `sum` and `squares` of each client `key` and `class`, in that order.
 
     Args:
         owners: Each row's place among the sorted `keys`.
@@ -83,8 +86,9 @@ def tally(
 
 
 def measure(tallies: pa.Table) -> tuple[LabelSpread, pa.Table, pa.Table]:
-    """From all tallies of some clients: their spread, the `sum` of each `class`, and for each `key`
-    its commonest `class`.
+    """Returns some clients' spread, each `class`'s `sum`, and each `key`'s commonest `class`.
+
+    `tallies` must hold all tallies of those clients.
     """
     cells = sums.add_up([tallies], "key", "class")
     own = cells.drop_columns(["class", "sum"])
@@ -108,5 +112,9 @@ def belongs_to_client(config: DataConfig, share: float | None) -> bool:
 
 
 def can_hold_out(clients: int, classes: int, share: float | None) -> bool:
-    """Not where a class has about one client, as when the label names it: train would lack it."""
+    """Returns whether there are enough clients to hold some out.
+
+    There are not where a class has about one client, as when the label names it: train would
+    lack that class.
+    """
     return clients >= max(_FEWEST_OF_ONE_LABEL if share == 1 else _FEWEST_CLIENTS, 2 * classes)

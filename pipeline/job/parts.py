@@ -1,4 +1,4 @@
-"""Examples that wait in a spill for their split and their place in the shuffled order."""
+"""Spills and reads the examples that wait for their split and their place in the shuffled order."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,13 +14,13 @@ from pipeline.sections.data_config import DataConfig
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """Some examples, all from files that the config gives to one `split`, or to none.
+    """Refers to some examples, all from files that the config gives to one `split`, or to none.
 
     Attributes:
         table: Each `example` and its `number`. For a split by time, its `split_time` too. For
             histories, its `time`, and the values that it adds to them as `events`. With
             `split.within`, that column.
-        rank: That of their input. None if they have several, and the table has a column `rank`.
+        rank: Their input's rank. None if they have several, and the table has a column `rank`.
         first: What makes a `number` the row's place among its input's data rows.
     """
 
@@ -32,8 +32,8 @@ class Part:
     first: int = 0
 
     @property
-    def is_carved(self) -> bool:
-        """Whether validation and test take their shares of it."""
+    def is_to_split(self) -> bool:
+        """Returns whether validation and test take their shares of this part."""
         return self.split in (None, "train")
 
 
@@ -43,9 +43,9 @@ def write(spill: SpillWriter, table: pa.Table, split: str | None) -> Part:
 
 
 def read(parts: Iterable[Part]) -> pa.Table:
-    """Their rows, each with its `rank`, its `number` in all of its input, and its `split`.
+    """Returns the parts' rows, each with its `rank`, its `number` in its input, and `split`.
 
-    That is a place in `SPLITS`, and train's for a row that is still to be split.
+    The split is a place in `SPLITS`, and train's for a row that is still to be split.
     """
     tables = []
     for part in parts:
@@ -62,23 +62,25 @@ def with_columns(table: pa.Table, columns: Mapping[str, np.ndarray | pa.ChunkedA
     return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
 
 
-def lots(by: str, seed: int, rows: pa.Table) -> np.ndarray:
-    """What decides each row's split."""
+def split_keys(by: str, seed: int, rows: pa.Table) -> np.ndarray:
+    """Returns each row's split key, which decides its split."""
     if by == "time":  # Only a row that is not to be split can lack its time.
-        return splitting.time_lots(rows["split_time"].fill_null(0).to_numpy())
+        return splitting.time_keys(rows["split_time"].fill_null(0).to_numpy())
     if by == "client":
         return draws.for_clients(seed, rows["key"].to_numpy())
-    return rows["lot"].to_numpy()
+    return rows["split_key"].to_numpy()
 
 
-def count_lots(spill: SpillWriter, config: DataConfig, rows: pa.Table) -> list[Spill]:
-    """For a split that may go by client or time: each different `lot`, and its `examples`."""
-    is_carved = rows["split"].to_numpy() == 0
+def count_split_keys(spill: SpillWriter, config: DataConfig, rows: pa.Table) -> list[Spill]:
+    """Spills the `examples` of each `split_key`, if the split may go by client or time."""
+    is_to_split = rows["split"].to_numpy() == 0
     by = "client" if config.may_split_by_client else config.split.by
-    if by not in ("client", "time") or not is_carved.any():
+    if by not in ("client", "time") or not is_to_split.any():
         return []
-    distinct, examples = np.unique(lots(by, config.seed, rows)[is_carved], return_counts=True)
-    return [spill.add_table(pa.table({"lot": distinct, "examples": examples}))]
+    distinct, examples = np.unique(
+        split_keys(by, config.seed, rows)[is_to_split], return_counts=True
+    )
+    return [spill.add_table(pa.table({"split_key": distinct, "examples": examples}))]
 
 
 def batches(parts: Iterable[Part], most_bytes: int) -> Iterator[list[Part]]:

@@ -1,4 +1,4 @@
-"""Bulk data between stages: a task writes one file, and hands out references to its parts.
+"""Passes bulk data between stages: a task writes one file, and hands out references to its parts.
 
 A spill's name and content follow from its task alone, and it appears atomically. So a task that
 runs twice, even at the same time, does no harm.
@@ -17,6 +17,8 @@ from pipeline.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class Spill:
+    """Refers to a range of bytes in a scratch file."""
+
     path: str
     offset: int
     size: int
@@ -35,6 +37,8 @@ class Spill:
 
 
 class SpillWriter:
+    """Appends to a scratch file, and returns a `Spill` for each addition."""
+
     def __init__(self, path: str, file: BinaryIO) -> None:
         self._path, self._file, self._size = path, file, 0
 
@@ -57,6 +61,6 @@ class SpillWriter:
 
 @contextlib.contextmanager
 def writing(path: str) -> Iterator[SpillWriter]:
-    """Send its references only after the block, when the file exists."""
+    """Yields a writer. Send its references only after the block, when the file exists."""
     with storage.create(path) as file:
         yield SpillWriter(path, file)

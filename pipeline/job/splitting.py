@@ -1,4 +1,4 @@
-"""Which split a row belongs to: each is a range of lots, which are draws or times."""
+"""Assigns rows to splits. Each split is a range of split keys, which are random draws or times."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -11,16 +11,16 @@ from pipeline.sections.split import SplitShares
 _LARGEST = 2**64 - 1
 _BINS = 1 << 16
 
-#: Goes anew through all lots, in parts: different lots in order, and how many rows have each.
-Lots = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
+#: Goes anew through all split keys, in parts: different keys in order, and how many rows have each.
+SplitKeys = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Cuts:
-    """The largest lots that go to train, and to validation. The rest go to test.
+class SplitBounds:
+    """Holds the largest split keys that go to train and to validation. The rest go to test.
 
     Attributes:
-        moved: The lots that go elsewhere, in order, each with its split.
+        moved: The split keys that go elsewhere, in order, each with its split.
         swaps: How many exchanges that took.
     """
 
@@ -30,20 +30,20 @@ class Cuts:
     swaps: int = 0
 
     def splits(self, draws: np.ndarray) -> np.ndarray:
-        """For each draw, its split's place in `SPLITS`."""
-        found = np.searchsorted(np.array([self.train, self.validation], np.uint64), draws)
+        """Returns, for each draw, its split's place in `SPLITS`."""
+        places = np.searchsorted(np.array([self.train, self.validation], np.uint64), draws)
         if self.moved:
-            lots, splits = np.array(self.moved, np.uint64).T
-            own = np.isin(draws, lots)
-            found[own] = splits[lots.searchsorted(draws[own])]
-        return found
+            split_keys, splits = np.array(self.moved, np.uint64).T
+            own = np.isin(draws, split_keys)
+            places[own] = splits[split_keys.searchsorted(draws[own])]
+        return places
 
 
-def by_example(shares: SplitShares, draws: Iterable[np.ndarray]) -> Cuts:
-    """Cuts that do not depend on the rows, unless that would leave train empty.
+def by_example(shares: SplitShares, draws: Iterable[np.ndarray]) -> SplitBounds:
+    """Returns bounds that do not depend on the rows, unless that would leave train empty.
 
     Args:
-        draws: Those of all rows, consumed only until one lands in train.
+        draws: The draws of all rows, consumed only until one lands in train.
     """
     validation = _LARGEST - int(shares.test * 2**64)
     train = max(validation - int(shares.validation * 2**64), 0)
@@ -52,11 +52,11 @@ def by_example(shares: SplitShares, draws: Iterable[np.ndarray]) -> Cuts:
         smallest = min(smallest, int(some.min()))
         if smallest <= train:
             break
-    return Cuts(max(train, smallest), max(validation, smallest))
+    return SplitBounds(max(train, smallest), max(validation, smallest))
 
 
-def by_client(shares: SplitShares, draws: np.ndarray, classes: int = 1) -> Cuts:
-    """Cuts that give exact numbers of clients, since there may be only a handful.
+def by_client(shares: SplitShares, draws: np.ndarray, classes: int = 1) -> SplitBounds:
+    """Returns bounds that give exact numbers of clients, since there may be only a handful.
 
     Args:
         draws: One a client, sorted.
@@ -74,10 +74,10 @@ def by_client(shares: SplitShares, draws: np.ndarray, classes: int = 1) -> Cuts:
         held_out = [min(held_out[0], clients - classes - 2), 2]
     while sum(held_out) >= clients:
         held_out[held_out.index(max(held_out))] -= 1
-    return Cuts(int(draws[-1 - sum(held_out)]), int(draws[-1 - held_out[1]]))
+    return SplitBounds(int(draws[-1 - sum(held_out)]), int(draws[-1 - held_out[1]]))
 
 
-def with_every_class(cuts: Cuts, draws: np.ndarray, classes: np.ndarray) -> Cuts:
+def with_every_class(cuts: SplitBounds, draws: np.ndarray, classes: np.ndarray) -> SplitBounds:
     """Swaps clients until each split has every class that it can: train, then test, the rare first.
 
     Args:
@@ -108,37 +108,39 @@ def with_every_class(cuts: Cuts, draws: np.ndarray, classes: np.ndarray) -> Cuts
     return dataclasses.replace(cuts, moved=tuple(moved), swaps=swaps)
 
 
-def time_lots(times: np.ndarray) -> np.ndarray:
-    """Unsigned numbers in the order of the times."""
+def time_keys(times: np.ndarray) -> np.ndarray:
+    """Returns unsigned numbers in the order of the times."""
     return times.view(np.uint64) ^ np.uint64(1 << 63)
 
 
-def by_time(shares: SplitShares, rows: int, lots: Lots) -> tuple[Cuts, list[float]]:
-    """Cuts between different times, and the exact size of each split.
+def by_time(
+    shares: SplitShares, rows: int, split_keys: SplitKeys
+) -> tuple[SplitBounds, list[float]]:
+    """Returns bounds between different times, and the exact size of each split.
 
     Test, and then validation, takes the latest times that are left: as many as come nearest to its
     share, and at least one. The earliest time stays in train.
     """
-    ends = np.array([some[[0, -1]] for some, _ in lots()])
+    ends = np.array([some[[0, -1]] for some, _ in split_keys()])
     earliest, latest = int(ends.min()), int(ends.max())
     cuts, sizes, left = [], [], rows
     for share in (shares.test, shares.validation):
         stay = left
         if share:
             wanted = min(max(left - round(share * rows), 0), left - 1)
-            lot, before, equal = _select(lots, wanted, earliest, latest)
+            split_key, before, equal = _select(split_keys, wanted, earliest, latest)
             if before and (before + equal == left or 2 * (wanted - before) <= equal):
-                stay, latest = before, lot - 1
+                stay, latest = before, split_key - 1
             else:
-                stay, latest = before + equal, lot
+                stay, latest = before + equal, split_key
         cuts.append(latest)
         sizes.append(left - stay)
         left = stay
-    return Cuts(cuts[1], cuts[0]), [left, *reversed(sizes)]
+    return SplitBounds(cuts[1], cuts[0]), [left, *reversed(sizes)]
 
 
-def _select(lots: Lots, place: int, low: int, high: int) -> tuple[int, int, int]:
-    """The lot at `place` in the sorted rows, and how many rows have a smaller and an equal one.
+def _select(split_keys: SplitKeys, place: int, low: int, high: int) -> tuple[int, int, int]:
+    """Returns the key at `place` in the sorted rows, and how many have a smaller and an equal one.
 
     Each pass narrows the range from `low` to `high` to one bin of a histogram, so that memory is
     flat. A century of seconds takes two passes, and no range more than four.
@@ -147,12 +149,12 @@ def _select(lots: Lots, place: int, low: int, high: int) -> tuple[int, int, int]
     while True:
         width = (high - low) // _BINS + 1
         counts = np.zeros(_BINS, np.int64)
-        for some, rows in lots():
+        for some, rows in split_keys():
             inside = (some >= low) & (some <= high)
             bins = (some[inside] - np.uint64(low)) // np.uint64(width)
             np.add.at(counts, bins.astype(np.int64), rows[inside])
-        found = int(np.searchsorted(np.cumsum(counts), place - before, side="right"))
-        before += int(counts[:found].sum())
-        low, high = low + found * width, min(low + (found + 1) * width - 1, high)
+        chosen = int(np.searchsorted(np.cumsum(counts), place - before, side="right"))
+        before += int(counts[:chosen].sum())
+        low, high = low + chosen * width, min(low + (chosen + 1) * width - 1, high)
         if width == 1:
-            return low, before, int(counts[found])
+            return low, before, int(counts[chosen])

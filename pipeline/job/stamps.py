@@ -13,7 +13,7 @@ from pipeline.errors import InputError
 
 
 class Stamps:
-    """The stamp of each file, also within a folder, as of now."""
+    """Records the stamp of each file, also within a folder, as of now."""
 
     def __init__(self, paths: Sequence[str], output: str) -> None:
         # An output inside a source is refused by the job, whose message must not be hidden.
@@ -22,7 +22,7 @@ class Stamps:
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Checks them when the block ends, also if it fails: the change may be why it did."""
+        """Checks the files when the block ends, also if it fails: a change may be why."""
         try:
             yield
         except Exception:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 
 def add_up(tables: Iterable[pa.Table], *keys: str) -> pa.Table:
-    """A row for each value of `keys`, with the sums of the other columns. It needs one table."""
+    """Returns a row for each value of `keys`, summing the other columns. It needs one table."""
     held: list[pa.Table] = []
     waiting = 0
     for table in tables:
@@ -22,5 +22,5 @@ def _merge(tables: list[pa.Table], keys: tuple[str, ...]) -> pa.Table:
     names = tables[0].column_names
     others = [name for name in names if name not in keys]
     by_key = pa.concat_tables(tables).group_by(keys, use_threads=False)
-    found = by_key.aggregate([(name, "sum") for name in others])
-    return found.rename_columns({f"{name}_sum": name for name in others}).select(names)
+    totals = by_key.aggregate([(name, "sum") for name in others])
+    return totals.rename_columns({f"{name}_sum": name for name in others}).select(names)

@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 _MOST_LOAD = 0.02
 
 
-class Watch:
+class ProgressWatcher:
     """Makes the tasks of `pipeline`, which has `inputs` inputs, leave their notes."""
 
     def __init__(self, pipeline: "beam.Pipeline", job: Job, inputs: int) -> None:
@@ -61,7 +61,7 @@ class Watch:
             thread.join()
 
     def look(self) -> tuple[JobStage, int, int] | None:
-        """The first stage that has work left, and how many of how many tasks it has done."""
+        """Returns the first stage that has work left, its finished tasks, and all its tasks."""
         for path in set(storage.walk(self._folder)) - self._read:
             if path.endswith(".json"):
                 stage, key, addressed = json.loads(storage.read(path))
@@ -82,12 +82,12 @@ class Watch:
             while not ended.wait(pause):
                 started = time.monotonic()
                 try:
-                    found = self.look()
+                    state = self.look()
                 except Exception:  # A store's passing fault is no reason to stop, or to say so.
-                    found = None
+                    state = None
                 pause = max(_SECONDS_BETWEEN_LOOKS, (time.monotonic() - started) / _MOST_LOAD)
-                if found:
-                    stage, done, total = found
+                if state:
+                    stage, done, total = state
                     place = f"stage {self._stages.index(stage) + 1} of {len(self._stages)}"
                     title = f"{stage.name.lower()} ({place})"
                     if progress is None:

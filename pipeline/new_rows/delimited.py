@@ -16,7 +16,7 @@ from pipeline.storage import open_decompressed
 
 
 def trained_dialect(manifest: Manifest) -> Dialect:
-    """What the dataset's config said, or else what all of its files agreed on."""
+    """Returns the dialect that the dataset's config gave, or that all its files agreed on."""
     dialects = [file.dialect for file in manifest.sources if file.dialect]
     agreed: dict[str, Any] = {}
     for key in Dialect.model_fields:
@@ -33,7 +33,7 @@ def trained_dialect(manifest: Manifest) -> Dialect:
 def for_new_rows(
     config: DataConfig, label: LabelInfo | None, first: Input, given: Collection[str]
 ) -> CsvSource:
-    """The config's source, fitted to the `first` new file but for the keys that are `given`."""
+    """Returns the config's source, fitted to the `first` new file but for the `given` keys."""
     assert isinstance(config.source, CsvSource)
     source: CsvSource = config.source
 
@@ -82,7 +82,7 @@ def for_new_rows(
 
 
 def _needed(config: DataConfig) -> list[Column]:
-    """The columns that new rows are sure to need."""
+    """Returns the columns that new rows are sure to need."""
     names = [name for join in (config.join or {}).values() for name in join.column]
     names += [*config.features, *((config.transform and config.transform.columns) or ())]
     offered = getattr(config.source, "columns", None)
@@ -98,7 +98,7 @@ def _is_in(name: str, columns: Sequence[Column]) -> bool:
 
 
 def _has_heading(source: CsvSource, first: Input) -> bool:
-    """Whether `skip_lines` has something to skip, other than rows."""
+    """Returns whether `skip_lines` has something to skip, other than rows."""
     layout = source.layout(first, [])
     return bool(layout.titles) or header.has_header(layout)
 
@@ -106,7 +106,7 @@ def _has_heading(source: CsvSource, first: Input) -> bool:
 def _lacking(
     source: CsvSource, label: LabelInfo, first: Input, needed: Sequence[Column]
 ) -> CsvSource | None:
-    """For a file with one column fewer than `columns`, if that can only be the label."""
+    """Returns the source for a file that lacks one of `columns`, if that must be the label."""
     names = list(map(loose, source.columns or ()))
     if loose(label.column) not in names:
         return None

@@ -15,8 +15,8 @@ from pipeline.prepared import counters
 from pipeline.prepared.manifest import Manifest
 
 
-class Overlong:
-    """The lengths of the new rows' texts, lists and questions.
+class TruncationCheck:
+    """Tracks the lengths of the new rows' texts, lists and questions.
 
     Args:
         features: The run's, after `--set`. One that has a `max_length` accepts its cut.

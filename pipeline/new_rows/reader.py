@@ -16,9 +16,9 @@ from pipeline.errors import InputError
 from pipeline.job import encoding
 from pipeline.job.rows import steps
 from pipeline.job.rows.batch import RowBatch, Tally
-from pipeline.new_rows.overlong import Overlong
-from pipeline.new_rows.settings import HISTORY_SEPARATOR, Settings, by_spelling, narrow
-from pipeline.new_rows.unseen import Unseen
+from pipeline.new_rows.overlong import TruncationCheck
+from pipeline.new_rows.settings import HISTORY_SEPARATOR, NewRowsConfig, by_spelling, narrow
+from pipeline.new_rows.unseen import UnseenValues
 from pipeline.prepared import tfrecord
 from pipeline.prepared.manifest import Manifest
 from pipeline.prepared.source_files import has_changed
@@ -30,7 +30,7 @@ log = logging.getLogger("fedbeam")
 
 @dataclasses.dataclass(frozen=True)
 class NewRowBatch:
-    """Consecutive data rows.
+    """Holds consecutive data rows.
 
     Attributes:
         records: Some rows' places, and their serialized examples, in order. A place repeats
@@ -49,7 +49,7 @@ class NewRowBatch:
 
 
 class NewRows:
-    """The files at `paths`, with the joins and the transform of a dataset, but no filters.
+    """Reads the files at `paths`, with the joins and the transform of a dataset, but no filters.
 
     Args:
         limits: How many items the model reads of each feature with a default `max_length`.
@@ -63,13 +63,13 @@ class NewRows:
         keep: Sequence[str] = (),
         limits: Mapping[str, int] | None = None,
     ) -> None:
-        with _advising(manifest):
+        with _rewording_errors(manifest):
             runs = by_spelling(manifest, paths, overrides)
             self._runs = [narrow(manifest, own, overrides, keep) for own in runs]
             self._open(*self._runs[0])
         self._inputs = [input for _, inputs in self._runs for input in inputs]
-        self._manifest, self._tally, self._unseen = manifest, Tally(), Unseen(manifest)
-        self._overlong = Overlong(manifest, self._settings.features, limits or {})
+        self._manifest, self._tally, self._unseen = manifest, Tally(), UnseenValues(manifest)
+        self._overlong = TruncationCheck(manifest, self._settings.features, limits or {})
         known = {source.sha256 for source in manifest.sources}
         is_chosen = any(each.strip().startswith("data.transform") for each in overrides)
         code = self._settings.transform and self._settings.transform.path
@@ -92,7 +92,7 @@ class NewRows:
     def __iter__(self) -> Iterator[NewRowBatch]:
         for settings, input in ((own, input) for own, inputs in self._runs for input in inputs):
             with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
-                with _advising(self._manifest):
+                with _rewording_errors(self._manifest):
                     if settings is not self._settings:
                         self._open(settings, next(i for own, i in self._runs if own is settings))
                     pieces = list(self._table.cut(input, f"{scratch}/"))
@@ -109,12 +109,12 @@ class NewRows:
                     *(side.name, f"{unmatched:,}"),
                 )
 
-    def _open(self, settings: Settings, inputs: Sequence[Input]) -> None:
+    def _open(self, settings: NewRowsConfig, inputs: Sequence[Input]) -> None:
         table, self._steps = steps.open_rows(settings, inputs)
         self._settings, self._table = settings, table.keeping(inputs, settings.kept)
 
     def _read(self, input: Input, piece: Any) -> NewRowBatch:
-        with _advising(self._manifest):
+        with _rewording_errors(self._manifest):
             rows = self._table.read(piece)
         causes = [
             f"has no match in data.join.{side.name}"
@@ -136,7 +136,7 @@ class NewRows:
         return NewRowBatch(self._records(rows), reasons, lines, files, kept)
 
     def _records(self, rows: Rows) -> Iterator[tuple[np.ndarray, pa.Array]]:
-        with _advising(self._manifest):
+        with _rewording_errors(self._manifest):
             for batch in self._steps.apply(rows, base.PIECE_BYTES, self._tally):
                 done, examples, numbers = 0, self._examples(batch), batch.numbers
                 self._unseen.add(examples)
@@ -163,8 +163,8 @@ class NewRows:
 
 
 @contextlib.contextmanager
-def _advising(manifest: Manifest) -> Iterator[None]:
-    """The sources' remedies speak of a config, which a run's user no longer edits."""
+def _rewording_errors(manifest: Manifest) -> Iterator[None]:
+    """Rewords the sources' remedies, which speak of a config that a run's user no longer edits."""
     try:
         yield
     except InputError as error:

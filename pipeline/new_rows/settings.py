@@ -15,7 +15,7 @@ from pipeline.prepared.manifest import FeatureInfo, Manifest
 from pipeline.sections.data_config import DataConfig
 from pipeline.sections.join import Join
 from pipeline.sources import SOURCES, files
-from pipeline.sources.base import Column, Input, Spare
+from pipeline.sources.base import Column, Input, OptionalColumn
 from pipeline.sources.csv import CsvSource
 from pipeline.sources.formats import format_of
 from pipeline.sources.kinds import times
@@ -29,8 +29,8 @@ HISTORY_SEPARATOR = "|"
 _TABLES = ("csv", "xlsx", "jsonl", "parquet")
 
 
-class Settings(DataConfig):
-    """A `data` section that asks for `wanted`, the `spare` that a transform gets, and `kept`."""
+class NewRowsConfig(DataConfig):
+    """Narrows `data` to the columns `wanted`, the `spare` that a transform gets, and `kept`."""
 
     wanted: dict[str, Any]
     spare: Sequence[Any] = ()
@@ -54,16 +54,16 @@ class Settings(DataConfig):
 def by_spelling(
     manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]
 ) -> Iterator[list[str]]:
-    """The files, in runs of those that can be read with the same keys."""
+    """Yields the files in runs that can be read with the same keys."""
     if manifest.config["source"]["format"] not in _TABLES or not paths:
         yield list(paths)
         return
 
-    found = [path for each in paths for path in files.find(files.absolute(each), "--input")]
+    matches = [path for each in paths for path in files.find(files.absolute(each), "--input")]
     keys, run = None, list[str]()
-    for path in found:
+    for path in matches:
         own = keys
-        if len(found) > 1:
+        if len(matches) > 1:
             with contextlib.suppress(InputError):  # An empty part, or a fault that shows again.
                 own = _fitted(manifest, [path], overrides)[0].source.model_dump(exclude={"files"})
         if keys and own != keys:
@@ -89,26 +89,26 @@ def _fitted(
 
 def narrow(
     manifest: Manifest, paths: Sequence[str], overrides: Sequence[str], keep: Sequence[str]
-) -> tuple[Settings, list[Input]]:
+) -> tuple[NewRowsConfig, list[Input]]:
     config, inputs = _fitted(manifest, paths, overrides)
     wanted = {n: _settled(c, manifest.features[n]) for n, c in config.feature_columns().items()}
     for name in config.history or ():
         wanted[name] = Column(name, "texts", f"data.history.{name}", separator=HISTORY_SEPARATOR)
     keys: dict[str, Any] = {**dict(config), "exclude_clients": None, "wanted": wanted}
-    keys["kept"] = [Spare(name, "text", "--keep") for name in keep]
+    keys["kept"] = [OptionalColumn(name, "text", "--keep") for name in keep]
     if config.transform:
         keys["spare"] = _spare(config, ColumnCatalog(config, inputs))
     if config.join and not (config.transform and config.transform.columns is None):
         taken = config.transform.columns or () if config.transform else ()
         used = [*wanted.values(), *(Column(name, "text") for name in taken)]
         keys["join"] = _needed_joins(config, ColumnCatalog(config, inputs), used)
-    return Settings.model_construct(**keys, manifest=manifest), inputs
+    return NewRowsConfig.model_construct(**keys, manifest=manifest), inputs
 
 
 def _with_files(
     manifest: Manifest, paths: Sequence[str], overrides: Sequence[str]
 ) -> tuple[DataConfig, set[str]]:
-    """The config for the new files, and the keys that the user has set."""
+    """Returns the config for the new files, and the keys that the user has set."""
     before = {"data": manifest.config}
     after = load_config(before, overrides).values
     for key in differences(before, after):
@@ -116,7 +116,7 @@ def _with_files(
         is_spelling = section == "features" and len(rest) > 2 and rest[-2] in _FEATURE_KEYS
         is_spelling |= section in ("split", "history") and rest[-2:] == ["format", ""]
         if section == "features" and len(rest) > 2 and rest[-2] in _LENGTHS:
-            continue  # It accepts a cut, and `Overlong` checks its value.
+            continue  # It accepts a cut, and `TruncationCheck` checks its value.
         if key.startswith("data.source.files"):
             raise InputError(f"--set {key}: name the files with --input.")
         if not (key.startswith("data.") and (section in _SECTIONS or is_spelling)):
@@ -130,8 +130,10 @@ def _with_files(
         raise InputError("--set data.source: set one key at a time, as in data.source.format=csv.")
     given = {override.partition("=")[0].strip() for override in overrides}
     if keys["format"] in _TABLES and "data.source.format" not in given and paths:
-        found = format_of(files.find(files.absolute(paths[0]), "--input")[0], keys.get("encoding"))
-        keys = {**keys, "format": found if found in _TABLES else "csv"}
+        detected = format_of(
+            files.find(files.absolute(paths[0]), "--input")[0], keys.get("encoding")
+        )
+        keys = {**keys, "format": detected if detected in _TABLES else "csv"}
     kind = SOURCES.find(str(keys["format"]), "data.source.format")
     # Another format takes over the keys that it knows, such as `missing`.
     keys = {k: v for k, v in keys.items() if k in kind.model_fields or (k, v) not in old.items()}
@@ -140,7 +142,7 @@ def _with_files(
 
 
 def _serving(config: DataConfig, manifest: Manifest, given: Collection[str]) -> DataConfig:
-    """A model that has never seen a row without a match in a side table cannot answer for one."""
+    """Drops rows that lack a match in a side table, unless the model has seen such rows."""
     as_typed, joins = manifest.text_form is None, {}
     for name, join in (config.join or {}).items():
         keys: dict[str, Any] = {"source": join.source.serving(None, as_typed)}
@@ -155,7 +157,7 @@ def _serving(config: DataConfig, manifest: Manifest, given: Collection[str]) -> 
 
 
 def _settled(column: Column, info: FeatureInfo) -> Column:
-    """A few new rows must not be asked whether 01/02 is in January."""
+    """Reads `column` as train's was: a few new rows cannot say if 01/02 is in January."""
     is_dated = column.kind == "time" and info.statistics is not None
     return dataclasses.replace(
         column,
@@ -169,7 +171,7 @@ def _settled(column: Column, info: FeatureInfo) -> Column:
 
 
 def _spare(config: DataConfig, catalog: ColumnCatalog) -> list[Column]:
-    """A transform expects the label and the like in the kinds that the whole config asks for."""
+    """Returns the label and the like, in the kinds in which a transform expects them."""
     assert config.transform is not None
     features, given = config.feature_columns().values(), config.transform.columns
     # Those with a kind of their own need no such help.
@@ -186,7 +188,7 @@ def _spare(config: DataConfig, catalog: ColumnCatalog) -> list[Column]:
 def _needed_joins(
     config: DataConfig, catalog: ColumnCatalog, used: list[Column]
 ) -> dict[str, Join]:
-    """A side table that only holds labels has no row for a new example, and must not drop it."""
+    """Returns the joins that `used` needs. One that only holds labels would drop new rows."""
     needed: dict[str, Join] = {}
     later: list[str] = []
     owners = {entry.join for entry in map(catalog.find, used) if entry}

@@ -14,7 +14,9 @@ _SHOWN_FEATURES = 5
 _WORDS = ("text", "windows")
 
 
-class Unseen:
+class UnseenValues:
+    """Counts the new rows' values that are outside the run's vocabularies."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._known = {
             name: pa.array(info.vocabulary, pa.string())
@@ -43,12 +45,12 @@ class Unseen:
 
     def warnings(self) -> Iterator[str]:
         names = sorted(self._counts, key=lambda name: -self._counts[name] / self._totals[name])
-        found = "; ".join(
+        listed = "; ".join(
             f"{self._counts[n]:,} of {self._totals[n]:,} in '{n}', such as {self._firsts[n]}"
             for n in names[:_SHOWN_FEATURES]
         )
-        if found:
-            yield f"Values outside the run's vocabularies count as unknown: {found}."
+        if listed:
+            yield f"Values outside the run's vocabularies count as unknown: {listed}."
         if self._rows > 1 and self._empty:
             empty = ", ".join(f"'{name}'" for name in self._empty[:_SHOWN_FEATURES])
             yield f"No row has a value in {empty}, which most of train's rows had."
@@ -56,5 +58,5 @@ class Unseen:
 
 def _show(value: pa.Array, known: pa.Array) -> str:
     near = known.filter(pc.is_in(spellings.rough(known), spellings.rough(value)))
-    twin = f", which train spells {near[0].as_py()[:60]!r}" if len(near) else ""
-    return f"{value[0].as_py()[:60]!r}{twin}"
+    hint = f", which train spells {near[0].as_py()[:60]!r}" if len(near) else ""
+    return f"{value[0].as_py()[:60]!r}{hint}"

@@ -1,4 +1,7 @@
-"""The ways to make clients of data that has none. Each is a `Partition`, and a line here."""
+"""Registers the ways to make clients of data that has none.
+
+Each is a `Partition` and a line here.
+"""
 
 from pipeline.plugins.registry import Registry
 

@@ -1,4 +1,4 @@
-"""What a partition provides, and how held-out examples follow it.
+"""Defines a partition's interface, and deals held-out examples to match train's.
 
 Picture a split's examples in one line: sorted by class, and shuffled within each class. A
 partition cuts that line into runs and gives each run to a client. It needs only the size of each
@@ -19,7 +19,7 @@ MAX_CLIENTS = 10_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Runs:
-    """Consecutive stretches of the line: the size of each, and the client that gets it."""
+    """Holds consecutive stretches of the line: the size of each, and the client that gets it."""
 
     sizes: np.ndarray
     clients: np.ndarray
@@ -29,7 +29,7 @@ class Runs:
 
 
 class Partition(schema.Section):
-    """`data.client` with a `partition`. A subclass adds its own keys.
+    """Configures `data.client` with a `partition`. A subclass adds its own keys.
 
     Attributes:
         partition: How examples are dealt to made-up clients.
@@ -54,7 +54,7 @@ class Partition(schema.Section):
             )
 
     def equal_sizes(self, examples: int) -> np.ndarray:
-        """The clients' sizes if they are to differ by one at most."""
+        """Returns the clients' sizes if they are to differ by one at most."""
         self.check_enough(examples)
         return examples // self.count + (np.arange(self.count) < examples % self.count)
 
@@ -80,7 +80,7 @@ class Partition(schema.Section):
 
 
 def apportion(total: int, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Whole numbers that add up to `total`, by largest remainder, with ties drawn by lot."""
+    """Returns whole numbers that add up to `total`, by largest remainder, with random ties."""
     shares, remainders = np.divmod(total * weights, max(weights.sum(), 1))
     order = np.lexsort((rng.random(len(weights)), -remainders))
     shares[order[: total - shares.sum()]] += 1

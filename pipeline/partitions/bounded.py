@@ -1,4 +1,4 @@
-"""`min_examples` and `max_examples`, for the partitions whose clients differ in size.
+"""Applies `min_examples` and `max_examples`, for the partitions whose clients differ in size.
 
 Drawing again until every client fits may never end. Here one draw is mended, in one pass.
 """
@@ -14,7 +14,7 @@ from pipeline.partitions.base import Partition, Runs, apportion
 
 
 class Bounded(Partition):
-    """A partition that draws freely, and then moves the fewest examples that meet the bounds.
+    """Draws a partition freely, and then moves the fewest examples that meet the bounds.
 
     Attributes:
         min_examples: The fewest train examples that a client may have.
@@ -72,7 +72,7 @@ class Bounded(Partition):
 
 
 def _take(runs: Runs, held: np.ndarray, losses: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """How much of each run its client gives up: the same share of each, so its mix stays."""
+    """Returns how much of each run its client gives up: equal shares, so that its mix stays."""
     order = np.argsort(runs.clients, kind="stable")
     clients, sizes = runs.clients[order], runs.sizes[order]
     ends = np.cumsum(sizes) - (np.cumsum(held) - held)[clients]

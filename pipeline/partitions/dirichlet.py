@@ -1,4 +1,4 @@
-"""Label skew: each class is shared among the clients by its own draw from Dirichlet(alpha)."""
+"""Skews labels: each class is shared among the clients by its own draw from Dirichlet(alpha)."""
 
 from typing import Annotated, ClassVar
 
@@ -14,7 +14,8 @@ MAX_ALPHA = 1_000_000_000
 
 
 class Dirichlet(Bounded):
-    """
+    """Shares each class among the clients in proportions drawn from a Dirichlet distribution.
+
     Attributes:
         alpha: The Dirichlet's concentration. Lower is more skewed.
     """
@@ -34,14 +35,14 @@ class Dirichlet(Bounded):
         return Runs(sizes, clients)
 
     def _by_shares(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The clients that get some of a class, and how many each. Costs O(clients)."""
+        """Returns the clients that get some of a class, and how many each. Costs O(clients)."""
         # At a small alpha NumPy breaks a stick, where normalized gamma draws would be 0 / 0.
         shares = rng.dirichlet(np.full(self.count, self.alpha))
         sizes = rng.multinomial(size, shares / shares.sum())
         return np.flatnonzero(sizes), sizes[sizes > 0]
 
     def _by_urn(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The same from Pólya's urn, at a cost that depends on the examples alone.
+        """Draws the same from Pólya's urn, at a cost that depends on the examples alone.
 
         Example i picks a client at random with probability K alpha / (K alpha + i), and otherwise
         follows one of the examples before it.

@@ -1,4 +1,4 @@
-"""The IID partition of McMahan et al. 2017: shuffle the examples, and cut equal parts."""
+"""Defines the IID partition of McMahan et al. 2017."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from pipeline.partitions.base import Partition, Runs
 
 
 class Iid(Partition):
+    """Shuffles the examples, and cuts equal parts."""
+
     by_class = False
 
     def deal(self, class_sizes: np.ndarray, rng: np.random.Generator) -> Runs:

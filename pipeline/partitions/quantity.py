@@ -1,9 +1,9 @@
-"""Quantity skew: clients have one label mix, and sizes drawn from Dirichlet(alpha)."""
+"""Skews quantities: clients have one label mix, and sizes drawn from Dirichlet(alpha)."""
 
 from pipeline.partitions.dirichlet import Dirichlet
 
 
 class Quantity(Dirichlet):
-    """Label skew, with all examples in one class."""
+    """Draws as `Dirichlet` does, with all examples in one class."""
 
     by_class = False

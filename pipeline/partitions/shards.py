@@ -1,4 +1,4 @@
-"""The non-IID partition of McMahan et al. 2017: sort by class, and deal a few shards to each."""
+"""Defines the non-IID partition of McMahan et al. 2017."""
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from pipeline.partitions.base import Partition, Runs
 
 
 class Shards(Partition):
-    """
+    """Sorts the examples by class, and deals a few shards of them to each client.
+
     Attributes:
         shards_per_client: How many runs of the examples, sorted by class, each client gets.
     """

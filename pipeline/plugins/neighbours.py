@@ -13,21 +13,21 @@ _INSTALLED = ("site-packages", "dist-packages")
 
 
 def of(file: Path) -> list[Path]:
-    """The files that its import statements reach, directly or not. A package goes whole."""
+    """Returns the files that `file`'s imports reach, directly or not. A package goes whole."""
     folder = file.parent
     # Whatever is installed wins over a user's module of its name.
     installed = [entry for entry in sys.path if os.path.basename(entry) in _INSTALLED]
     seen = {*sys.stdlib_module_names, *PACKAGES, "fedbeam_guard"}
-    found, unread = [], [file]
+    reached, unread = [], [file]
     while unread:
         for name in set(_imported(unread.pop())) - seen:
             seen.add(name)
             modules = [*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")]
             # A plain folder of that name, such as `data`, has a spec too, but no origin.
             if modules and not getattr(PathFinder.find_spec(name, installed), "origin", None):
-                found += modules
+                reached += modules
                 unread += modules
-    return sorted(found)
+    return sorted(reached)
 
 
 def _imported(file: Path) -> Iterator[str]:

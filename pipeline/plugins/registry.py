@@ -19,7 +19,7 @@ from pipeline.plugins.user_code import UserCode, execute
 
 
 class Choice(schema.Section):
-    """A plug-in's `name`, or `file.py:name`, beside its options.
+    """Holds a plug-in's `name`, or `file.py:name`, beside its options.
 
     Attributes:
         name: Which one to use.
@@ -39,7 +39,7 @@ class Choice(schema.Section):
 
 @dataclasses.dataclass(frozen=True)
 class Plugin:
-    """A plug-in with its checked options. Calling it passes them on."""
+    """Holds a plug-in with its checked options. Calling it passes them on."""
 
     name: str
     target: Callable[..., Any]
@@ -49,13 +49,13 @@ class Plugin:
         return self.target(*args, **dict(self.options))
 
     def as_config(self) -> dict[str, Any]:
-        """The choice with every default spelt out, so that equal choices compare equal."""
+        """Returns the choice with its defaults spelt out, so that equal choices are equal."""
         return {"name": self.name, **self.options.model_dump(mode="json", fallback=repr)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Registry:
-    """Plug-ins of one kind by name, as `module:attribute`. Only the chosen one is imported."""
+    """Maps names to plug-ins of one kind, as `module:attribute`. Only the chosen is imported."""
 
     kind: str
     entries: Mapping[str, str]
@@ -71,7 +71,7 @@ class Registry:
         raise InputError(f"{key}: unknown {self.kind} '{name}'. {suggest(name, self.entries)}{own}")
 
     def bind(self, choice: Choice, key: str) -> Plugin:
-        """The plug-in that `choice`, found under `key`, stands for."""
+        """Returns the plug-in that `choice`, found under `key`, stands for."""
         target = self.find(choice.name, f"{key}.name")
         return with_options(choice.name, target, choice.model_extra or {}, key)
 
@@ -100,7 +100,10 @@ def options_schema(target: Callable[..., Any]) -> type[schema.Section]:
 
 
 def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """With annotations evaluated. One that only a type checker can resolve allows any value."""
+    """Returns the parameters of `target`, with their annotations evaluated.
+
+    One that only a type checker can resolve allows any value.
+    """
     try:
         return inspect.signature(target, eval_str=True).parameters
     except NameError:
@@ -117,16 +120,16 @@ def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
 
 
 def load_user_code(reference: str, key: str, code: UserCode | None = None) -> Callable[..., Any]:
-    """The function or class that `file.py:name` refers to. With its `code`, it needs no file."""
+    """Loads the function or class `file.py:name`. With its `code`, it needs no file."""
     path, _, name = reference.rpartition(":")
     code = code or UserCode.read(path, key)
     try:
         module = execute(code)
     except Exception as error:
         raise user_code_error(error, path, key) from error
-    callables = {found: value for found, value in vars(module).items() if callable(value)}
+    callables = {defined: value for defined, value in vars(module).items() if callable(value)}
     if name not in callables:
-        public = [found for found in callables if not found.startswith("_")]
+        public = [defined for defined in callables if not defined.startswith("_")]
         raise InputError(f"{key}: {path} defines no function '{name}'. {suggest(name, public)}")
     return callables[name]
 

@@ -1,4 +1,4 @@
-"""A user's file with the modules that it imports from its folder: read once, and run as read.
+"""Reads a user's file and the modules that it imports from its folder once, and runs them as read.
 
 Python keeps one module of a name for the whole process, and never reads it again. A second
 project's `layers.py`, or an edited one, would then run as the first while a run records its own. So
@@ -34,21 +34,21 @@ _FROZEN: contextvars.ContextVar[dict[str, "UserCode"] | None] = contextvars.Cont
 
 @dataclasses.dataclass(frozen=True)
 class UserCode:
-    """The file at `path`, and then each module, by its path from the file's folder."""
+    """Holds the file at `path`, and then each module, by its path from the file's folder."""
 
     path: str
     files: tuple[tuple[str, bytes], ...]
 
     @classmethod
     def read(cls, path: str, key: str) -> "UserCode":
-        """`key` is the config's, for a message."""
+        """Reads the file at `path` and its modules. `key` is the config's, for a message."""
         known = _FROZEN.get()
         if known is not None and path in known:
             return known[path]
         file = Path(path)
         try:
-            found = dict.fromkeys([file, *neighbours.of(file)])
-            files = ((x.relative_to(file.parent).as_posix(), x.read_bytes()) for x in found)
+            paths = dict.fromkeys([file, *neighbours.of(file)])
+            files = ((x.relative_to(file.parent).as_posix(), x.read_bytes()) for x in paths)
             code = cls(path, tuple(files))
         except OSError as error:
             raise InputError(f"{key}: cannot read {error.filename}: {error.strerror}.") from None
@@ -64,21 +64,21 @@ class UserCode:
         return {name: source.decode(errors="surrogateescape") for name, source in self.files}
 
     def syntax(self) -> dict[str, str | bytes]:
-        """By path: what each file says, whatever its comments and layout."""
+        """Returns, by path, what each file says, whatever its comments and layout."""
         folder = os.path.dirname(self.path)
         return {os.path.join(folder, name): _syntax(source) for name, source in self.files}
 
     def differences(self, other: "UserCode") -> list[str]:
-        """The paths of the files that say something else in `other`."""
+        """Returns the paths of the files that say something else in `other`."""
         own, others = self.syntax(), other.syntax()
         return [path for path in own | others if own.get(path) != others.get(path)]
 
 
 @contextlib.contextmanager
 def frozen(given: Mapping[str, UserCode] | None = None) -> Iterator[dict[str, UserCode]]:
-    """In the block no edit counts: each file stays as `given`, or else as it was first read.
+    """Ignores edits within the block: each file stays as `given`, or as it was first read.
 
-    Yields them by path.
+    It yields the files by path.
     """
     outer = _FROZEN.get()
     known = outer if outer is not None and not given else {**(outer or {}), **(given or {})}
@@ -91,7 +91,7 @@ def frozen(given: Mapping[str, UserCode] | None = None) -> Iterator[dict[str, Us
 
 @functools.cache
 def execute(code: UserCode, suffix: str = "") -> types.ModuleType:
-    """`suffix` ends the module's name, for a library that goes by that."""
+    """Runs `code` as a module. `suffix` ends its name, for a library that goes by that."""
     (_, source), *modules = code.files
     folder = os.path.dirname(code.path)
     module = types.ModuleType(_private_name(code) + suffix)  # The file may well be models.py.

@@ -1,4 +1,4 @@
-"""The names in a manifest's `counters`.
+"""Defines the names in a manifest's `counters`.
 
 A plain name counts rows that were dropped, and these add up to `filtered`. A name with a slash,
 such as `join/films/unmatched`, counts something else.
@@ -25,15 +25,15 @@ CUT_QUESTION, LONG_ANSWER = "questions/cut", "questions/long_answer"
 
 
 def unmatched(join: str) -> str:
-    """Counts the rows that the join of this name drops."""
+    """Names the counter of the rows that the join of this name drops."""
     return f"unmatched_{join}"
 
 
 def replaced(column: str) -> str:
-    """Counts the rows in which the transform replaces a column that it is not given."""
+    """Names the counter of rows in which the transform replaces a column that it is not given."""
     return f"replaced/{column}"
 
 
 def dropped(counters: Mapping[str, int]) -> dict[str, int]:
-    """Those of `counters` that count dropped rows."""
+    """Returns the `counters` that count dropped rows."""
     return {name: count for name, count in counters.items() if "/" not in name}

@@ -4,20 +4,24 @@ from pipeline.prepared.manifest import Manifest, Splitting
 
 
 def splitting(manifest: Manifest) -> Splitting:
-    """How its rows were split. In a dataset that does not record this, the config says."""
+    """Returns how a dataset's rows were split, from its config if it does not record this."""
     by = (manifest.config.get("split") or {}).get("by") or "example"
     return manifest.splitting or Splitting(by=by)
 
 
 def is_chosen(manifest: Manifest) -> bool:
-    """Whether the labels decided between a split by example and one by client."""
+    """Returns whether the labels decided between a split by example and one by client."""
     is_open = bool(manifest.splitting) and manifest.config["split"]["by"] is None
-    return is_open and bool(manifest.label) and _has_clients(manifest) and _is_carved(manifest)
+    return (
+        is_open and bool(manifest.label) and _has_clients(manifest) and _is_split_by_job(manifest)
+    )
 
 
 def drawn_within(manifest: Manifest) -> str | None:
-    """For a split by example: the column, or "file", among whose values rows are counted."""
-    if not (manifest.splitting and manifest.splitting.by == "example" and _is_carved(manifest)):
+    """Returns the column, or "file", within whose values a split by example draws rows."""
+    if not (
+        manifest.splitting and manifest.splitting.by == "example" and _is_split_by_job(manifest)
+    ):
         return None
     client = manifest.config.get("client") or {}
     own = client.get("column") or ("file" if "file" in client else None)
@@ -25,21 +29,21 @@ def drawn_within(manifest: Manifest) -> str | None:
 
 
 def method(manifest: Manifest) -> str:
-    """Differs where two datasets of the same config and files may hold out other rows."""
-    if not _is_carved(manifest):
+    """Describes the split, in words that differ if one config may have held out other rows."""
+    if not _is_split_by_job(manifest):
         return "none"
-    found, within = splitting(manifest), drawn_within(manifest)
-    how = f"by {found.by} within each {within}" if within else f"by {found.by}"
-    how += " and class" * bool(found.swaps)
-    return how + ", with copies on one side" * bool(found.copies)
+    record, within = splitting(manifest), drawn_within(manifest)
+    how = f"by {record.by} within each {within}" if within else f"by {record.by}"
+    how += " and class" * bool(record.swaps)
+    return how + ", with copies on one side" * bool(record.copies)
 
 
 def question(manifest: Manifest) -> str:
-    """A sentence or two on test, or on validation if there is no test."""
+    """Says what a score on test means, or on validation if there is no test."""
     name = next((name for name in ("test", "validation") if manifest.splits[name].examples), None)
     if name is None:
         return "No rows are held out, so no score says how a model does on new ones."
-    found, keys = splitting(manifest), manifest.config.get("split") or {}
+    record, keys = splitting(manifest), manifest.config.get("split") or {}
     start = f"The {name} split asks how a model does on"
     if keys.get(name) == 0:
         return f"{start} the files that were given for it{_whose(manifest, name)}."
@@ -51,25 +55,25 @@ def question(manifest: Manifest) -> str:
         "client": "new clients",
         "time": f"the future: the latest rows by '{column}'",
         "leave_last_out": f"the future of known clients: the latest rows of each by '{column}'",
-    }[found.by]
+    }[record.by]
     files = (manifest.config.get("source") or {}).get("files")
     if isinstance(files, dict) and name in files:
         answer += ", and on the files that were given for it"
     sentences = [f"{start} {answer}."]
-    if found.client_share is not None:
-        why = f"explains {found.client_share:.0%} of the label"
-        if found.by == "client":
+    if record.client_share is not None:
+        why = f"explains {record.client_share:.0%} of the label"
+        if record.by == "client":
             sentences.append(f"Whole clients are held out, as the client {why}.")
-        elif found.too_few_clients:
+        elif record.too_few_clients:
             sentences.append(f"The client {why}, but there are too few to hold any out.")
-    if found.copies:
+    if record.copies:
         sentences.append(
-            f"{found.copies:,} rows have the features of another, and stay on its side."
+            f"{record.copies:,} rows have the features of another, and stay on its side."
         )
     return " ".join(sentences)
 
 
-def _is_carved(manifest: Manifest) -> bool:
+def _is_split_by_job(manifest: Manifest) -> bool:
     keys = manifest.config.get("split") or {}
     return not keys.get("validation") == keys.get("test") == 0
 

@@ -1,4 +1,4 @@
-"""The two indexes of a prepared dataset, both Arrow IPC files.
+"""Defines the two indexes of a prepared dataset, both Arrow IPC files.
 
 A block index cuts a shuffled shard into runs of records, so that a reader can start anywhere.
 
@@ -23,7 +23,7 @@ CLIENTS = pa.schema([("key", pa.uint64()), ("id", pa.string()), *BLOCKS])
 
 
 def block_index(record_sizes: np.ndarray) -> pa.Table:
-    """The blocks of a file whose framed records have the given sizes."""
+    """Returns the blocks of a file whose framed records have the given sizes."""
     bounds = np.concatenate([[0], np.cumsum(record_sizes, dtype=np.int64)])
     count = len(record_sizes)
     step = int(np.clip(BLOCK_BYTES * count // max(bounds[-1], 1), 1, BLOCK_RECORDS))
@@ -32,7 +32,7 @@ def block_index(record_sizes: np.ndarray) -> pa.Table:
 
 
 def client_keys(ids: Iterable[str]) -> np.ndarray:
-    """A 64-bit hash of each client id."""
+    """Returns a 64-bit hash of each client id."""
     fresh, digests = hashlib.blake2b(digest_size=8).copy, []  # Quicker than a new one for each.
     for id_ in ids:
         digest = fresh()
@@ -42,12 +42,12 @@ def client_keys(ids: Iterable[str]) -> np.ndarray:
 
 
 def group_of(keys: np.ndarray, groups: int) -> np.ndarray:
-    """Which of `groups` equal ranges each 64-bit key lies in. Keeps the order of keys."""
+    """Returns which of `groups` equal ranges each 64-bit key lies in, keeping their order."""
     return ((keys >> np.uint64(32)) * np.uint64(groups) >> np.uint64(32)).astype(np.int64)
 
 
 def to_bytes(index: pa.Table) -> bytes:
-    """The file's content. Its schema carries a checksum, because Arrow's format has none."""
+    """Serializes an index. Its schema carries a checksum, because Arrow's format has none."""
     index = index.combine_chunks()
     index = index.replace_schema_metadata({"sha256": _digest(index)})
     sink = pa.BufferOutputStream()
@@ -57,7 +57,7 @@ def to_bytes(index: pa.Table) -> bytes:
 
 
 def from_bytes(data: bytes) -> pa.Table:
-    """The index that `data` holds. Raises ValueError if it is damaged."""
+    """Returns the index that `data` holds. Raises ValueError if it is damaged."""
     try:
         index = pa.ipc.open_file(data).read_all()
         index.validate(full=True)

@@ -1,4 +1,4 @@
-"""`manifest.json`: what a prepared dataset holds. Without it the dataset does not exist."""
+"""Defines `manifest.json`, which describes a prepared dataset. Without it there is no dataset."""
 
 import json
 from typing import Any, Literal
@@ -31,7 +31,7 @@ class _Entry(pydantic.BaseModel):
 
 
 class Statistics(_Entry):
-    """Of the values present in the train split; all zero where there is none."""
+    """Summarizes the values present in the train split; all zero where there is none."""
 
     count: int
     mean: float
@@ -41,7 +41,7 @@ class Statistics(_Entry):
 
 
 class Outliers(_Entry):
-    """A standardized number under `below` becomes `low`, and one over `above` becomes `high`.
+    """Clips a standardized number: under `below` it becomes `low`, and over `above`, `high`.
 
     Each list has an entry for each component of a vector, or else one.
     """
@@ -53,7 +53,7 @@ class Outliers(_Entry):
 
 
 class Overall(_Entry):
-    """One more column for each of `components`: (x - mean) / std, clipped to ±`limit`.
+    """Adds one more column for each of `components`: (x - mean) / std, clipped to ±`limit`.
 
     A number, its logarithm, or a date's trend is component 0.
     """
@@ -64,12 +64,12 @@ class Overall(_Entry):
     limit: float
 
 
-def _with_given(found: Statistics, mean: float | None, std: float | None) -> Statistics:
-    return found if std is None else found.model_copy(update={"mean": mean, "std": std})
+def _with_given(statistics: Statistics, mean: float | None, std: float | None) -> Statistics:
+    return statistics if std is None else statistics.model_copy(update={"mean": mean, "std": std})
 
 
 class FeatureInfo(_Entry):
-    """What the train split showed of one feature, and all else that encoding it takes.
+    """Records what the train split showed of one feature, and all else that encoding it takes.
 
     Attributes:
         missing: How many train examples lack it.
@@ -143,14 +143,14 @@ class FeatureInfo(_Entry):
 
     @property
     def scaling(self) -> Statistics:
-        """What standardizes a number, its logarithm, or a date's trend."""
-        found = self.inliers or self.log_statistics or self.statistics
-        assert found is not None
-        return _with_given(found, self.mean, self.std)
+        """Returns the statistics that standardize a number, its logarithm, or a date's trend."""
+        statistics = self.inliers or self.log_statistics or self.statistics
+        assert statistics is not None
+        return _with_given(statistics, self.mean, self.std)
 
 
 class Coverage(_Entry):
-    """How much a model sees of one split's categories, items or tokens.
+    """Records how much a model sees of one split's categories, items or tokens.
 
     Attributes:
         rows: The examples that have any `values`.
@@ -166,7 +166,9 @@ class Coverage(_Entry):
 
 
 class LabelInfo(_Entry):
-    """The label. Records hold it raw: a float for `number` and with `above`, else UTF-8 bytes.
+    """Describes the label.
+
+    Records hold it raw: a float for `number` and with `above`, else UTF-8 bytes.
 
     Attributes:
         vocabulary: Where the label is text, the given classes, or else train's values, sorted.
@@ -190,7 +192,7 @@ class LabelInfo(_Entry):
 
 
 class ClientGroup(_Entry):
-    """One file of the copy that is grouped by client; see `pipeline.prepared.indexes`."""
+    """Names one file of the copy that is grouped by client; see `pipeline.prepared.indexes`."""
 
     file: str
     index: str
@@ -198,7 +200,7 @@ class ClientGroup(_Entry):
 
 
 class Split(_Entry):
-    """One split. Paths are relative to the dataset, and no listed file is empty.
+    """Describes one split. Paths are relative to the dataset, and no listed file is empty.
 
     Attributes:
         files: The shuffled shards.
@@ -214,7 +216,7 @@ class Split(_Entry):
 
 
 class Dialect(_Entry):
-    """How delimited text was written. None is what the file did not show.
+    """Records how delimited text was written. None is what the file did not show.
 
     Attributes:
         quote: Empty where quotes were ordinary characters.
@@ -230,7 +232,7 @@ class Dialect(_Entry):
 
 
 class Splitting(_Entry):
-    """How rows came to their splits.
+    """Records how rows came to their splits.
 
     Attributes:
         by: That of the config, or else the job's choice.
@@ -252,7 +254,7 @@ class Splitting(_Entry):
 
 
 class SourceFile(_Entry):
-    """While its `stamp` stays the same, it need not be read to know that it is unchanged."""
+    """Identifies an input file. While its `stamp` stays the same, it counts as unchanged."""
 
     path: str
     size: int
@@ -262,13 +264,15 @@ class SourceFile(_Entry):
 
 
 class TimeSpelling(_Entry):
-    """What train settled of a column of times, as a source's `Column` has it."""
+    """Records what train settled of a column of times, as a source's `Column` has it."""
 
     format: str | None = None
     is_recent: bool = False
 
 
 class Encoding(_Entry):
+    """Holds the entries of a manifest that say how features and the label are encoded."""
+
     features: dict[str, FeatureInfo]
     label: LabelInfo | None = None
 
@@ -340,7 +344,7 @@ class Manifest(_Entry):
 
 
 def load_versioned(content: bytes, newest: int, path: str, damaged: str) -> dict[str, Any]:
-    """A JSON object with a `format_version`. Anything else gets the message `damaged`."""
+    """Parses a JSON object with a `format_version`. Anything else gets the message `damaged`."""
     try:
         values = json.loads(content)
         check_format_version(values["format_version"], newest, path)
@@ -349,9 +353,9 @@ def load_versioned(content: bytes, newest: int, path: str, damaged: str) -> dict
     return values
 
 
-def check_format_version(found: int, newest: int, path: str) -> None:
-    if found > newest:
+def check_format_version(version: int, newest: int, path: str) -> None:
+    if version > newest:
         raise InputError(
-            f"{path} has format_version {found}, and this fedbeam reads up to {newest}. "
+            f"{path} has format_version {version}, and this fedbeam reads up to {newest}. "
             "Upgrade fedbeam."
         )

@@ -1,4 +1,4 @@
-"""Where each feature's values come from, which decides what an export can take raw."""
+"""Records where each feature's values come from, which decides what an export can take raw."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -15,25 +15,25 @@ ADDED, REPLACED = "transform/added", "transform/replaced"
 
 
 def of(job: "Job", counts: Mapping[str, int]) -> dict[str, str] | None:
-    """None where every feature comes straight from the source."""
+    """Returns each feature's origin, or None if all come straight from the source."""
     config, table, steps = job.config, job.table, job.steps
     if not (steps.sides or steps.transformer):
         return None
-    found = {}
+    origins = {}
     for name, column in config.feature_columns().items():
-        found[name] = next((JOIN + s.name for s in steps.sides if column in s.columns), SOURCE)
+        origins[name] = next((JOIN + s.name for s in steps.sides if column in s.columns), SOURCE)
         if not (transformer := steps.transformer):
             continue
         # That it left a column alone in these rows does not show that it would in all.
         if counts.get(counters.replaced(name)) or any(c.name == name for c in transformer.given):
-            found[name] = REPLACED
-        elif column not in table.settled and found[name] == SOURCE:
-            found[name] = ADDED
-    return found
+            origins[name] = REPLACED
+        elif column not in table.settled and origins[name] == SOURCE:
+            origins[name] = ADDED
+    return origins
 
 
 def source_of(manifest: Manifest, feature: str) -> dict[str, Any] | None:
-    """The keys of the source that a feature is read by, which are none for an added column.
+    """Returns the keys of the source that a feature is read by; none for an added column.
 
     None if its values in the files are not those of its records, or are not known to be.
     """

@@ -24,7 +24,7 @@ def fingerprint(path: str) -> SourceFile:
 
 
 def start_of(file: SourceFile) -> str:
-    """A checksum that is the same wherever `unpacked_sha256` is, and costs little."""
+    """Returns a cheap checksum that is the same wherever `unpacked_sha256` is."""
     if not storage.is_file(file.path):
         return file.sha256
     with storage.open_decompressed(file.path) as content:
@@ -39,14 +39,14 @@ def unpacked_sha256(file: SourceFile) -> str:
 
 
 def has_changed(file: SourceFile, path: str | None = None) -> bool | None:
-    """Whether it differs now, at its own path or at `path`. None if it cannot be read there."""
+    """Returns whether `file` differs now, at its own path or at `path`; None if unreadable."""
     return _differs(path or file.path, file.stamp, file.sha256, storage.stamp)
 
 
 def _differs(
     path: str, stamp: str | None, sha256: str | None, stamp_of: Callable[[str], str | None]
 ) -> bool | None:
-    """It reads only a file that has been written to, or moved."""
+    """Compares stamps first, and so reads only a file that has been written to, or moved."""
     with contextlib.suppress(InputError):
         if now := stamp_of(path):
             return now != stamp and storage.sha256(path) != sha256
@@ -54,7 +54,7 @@ def _differs(
 
 
 def write_linked(file: BinaryIO, linked: Iterable[Linked], table: str) -> str:
-    """Returns one checksum of them all, whatever their order.
+    """Lists the `linked` files, and returns one checksum of them all, whatever their order.
 
     Those in the folder of `table` go by their paths from there, so that the project can move.
     """
@@ -67,7 +67,7 @@ def write_linked(file: BinaryIO, linked: Iterable[Linked], table: str) -> str:
 
 
 def changes(manifest: Manifest, data: str, paths: Sequence[str] | None) -> Iterator[str]:
-    """What is no longer as when the dataset in `data` was prepared, each as a clause.
+    """Yields a clause for each change since the dataset in `data` was prepared.
 
     Args:
         paths: The files that its config names now. None stands for a machine that lacks some, on
@@ -77,31 +77,31 @@ def changes(manifest: Manifest, data: str, paths: Sequence[str] | None) -> Itera
     now = dict.fromkeys(before if paths is None else paths)
     yield from (f"{path} has joined the source files" for path in now if path not in before)
     for file in (*before.values(), *manifest.imports):
-        found = has_changed(file) if file.path in now or file in manifest.imports else None
-        if found or (found is None and paths is not None):
-            yield f"{file.path} {'has changed' if found else 'is gone'}"
+        changed = has_changed(file) if file.path in now or file in manifest.imports else None
+        if changed or (changed is None and paths is not None):
+            yield f"{file.path} {'has changed' if changed else 'is gone'}"
     yield from linked_changes(manifest, data, manifest.sources[0].path)
 
 
 def linked_changes(manifest: Manifest, data: str, table: str) -> Iterator[str]:
-    """The same for the files that cells name, as seen from the source's first file, `table`."""
+    """Yields the changes to files that cells name, as seen from the first source, `table`."""
     if not manifest.linked_sha256 or storage.stamp(table) is None:
         return
     gone, is_any_there = None, False
     stamp_of = functools.partial(_stamp, functools.cache(storage.statuses))
     for name, stamp, sha256 in _read_linked(posixpath.join(data, LINKED)):
         path = posixpath.join(posixpath.dirname(table), name) if storage.is_local(name) else name
-        found = _differs(path, stamp, sha256, stamp_of)
-        if found:
+        changed = _differs(path, stamp, sha256, stamp_of)
+        if changed:
             yield f"{path} has {'changed' if sha256 else 'appeared'}"
-        is_any_there |= found is not None
-        gone = gone or (path if found is None and sha256 else None)
+        is_any_there |= changed is not None
+        gone = gone or (path if changed is None and sha256 else None)
     if gone and is_any_there:  # With none there, this machine just lacks them.
         yield f"{gone} is gone"
 
 
 def _stamp(statuses: Callable[[str], dict[str, storage.FileStatus]], path: str) -> str | None:
-    """In an object store, one listing of a folder answers for all its files."""
+    """Returns a file's stamp. In an object store, one listing answers for a whole folder."""
     if storage.is_local(path):
         return storage.status(path).stamp if storage.is_file(path) else None
     status = statuses(posixpath.dirname(path)).get(posixpath.basename(path))

@@ -1,1 +1,1 @@
-"""Questions whose answers are spans of a context, and the windows of tokens that a model reads."""
+"""Defines questions whose answers are spans of a context, and the windows that a model reads."""

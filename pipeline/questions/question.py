@@ -1,4 +1,4 @@
-"""A question as one cell of text: a JSON object with SQuAD's own keys."""
+"""Stores a question as one cell of text: a JSON object with SQuAD's own keys."""
 
 import dataclasses
 import json
@@ -10,7 +10,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Answer(NamedTuple):
-    """`start` counts the context's characters, from 0."""
+    """Holds an answer's text, and its `start` among the context's characters, from 0."""
 
     text: str
     start: int
@@ -22,7 +22,7 @@ class Answer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Question:
-    """`answers` are the gold ones, and none if the context does not answer it."""
+    """Holds a question, its context and its gold `answers`: none if the context has none."""
 
     id: str
     text: str
@@ -31,7 +31,7 @@ class Question:
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> Self:
-        """Raises ValueError with what is wrong, as a clause that follows "the question"."""
+        """Builds a question. Raises ValueError with a clause that follows "the question"."""
         text, context, given = keys.get("question"), keys.get("context"), keys.get("answers")
         for key, value in (("question", text), ("context", context)):
             if not (isinstance(value, str) and value.strip()):

@@ -29,10 +29,10 @@ _KEPT_CONTEXTS = 1 << 14
 
 
 class Window(NamedTuple):
-    """What a model reads at once.
+    """Holds what a model reads at once.
 
     Attributes:
-        ids: Of its tokens, without padding.
+        ids: The ids of its tokens, without padding.
         offsets: Where each token starts and ends in the context, or 0 and 0 if it is not of that.
         answer: The first and the last token of a gold answer, or [CLS] if it holds none whole.
             Where no window holds one whole, the one that holds most has that part.
@@ -45,12 +45,12 @@ class Window(NamedTuple):
     trim: tuple[int, int] = (0, 0)
 
     def characters(self, first: int, last: int, trim: tuple[int, int] = (0, 0)) -> slice:
-        """The part of the context that the tokens from `first` to `last` stand for."""
+        """Returns the part of the context that the tokens from `first` to `last` stand for."""
         return slice(int(self.offsets[first, 0]) + trim[0], int(self.offsets[last, 1]) - trim[1])
 
 
 class Tokenizer:
-    """Word pieces by their line in `vocabulary`, or else whole words hashed into `hash_buckets`."""
+    """Maps word pieces to their lines in `vocabulary`, or else hashes whole words."""
 
     def __init__(
         self, vocabulary: Sequence[str] | None, hash_buckets: int | None, *, lowercase: bool
@@ -62,7 +62,7 @@ class Tokenizer:
         self.special = {token: self._pieces.ids[token] for token in SPECIAL}
 
     def __call__(self, text: str) -> np.ndarray:
-        """A row a token: its id, its start and its end."""
+        """Returns a row a token: its id, its start and its end."""
         tokens = np.array(self._pieces.tokenize(text), np.int32).reshape(-1, 3)
         if self._buckets:
             words = wordpiece.split(text, lowercase=self._lowercase)
@@ -72,8 +72,9 @@ class Tokenizer:
 
 
 class Cutter:
-    """Windows start `stride` tokens apart, or closer where that would skip some of the context.
+    """Cuts a question's context into windows.
 
+    Windows start `stride` tokens apart, or closer where that would skip some of the context.
     Without a `stride` they overlap by half at least, so any answer of that length is whole in one.
 
     Attributes:
@@ -92,11 +93,11 @@ class Cutter:
         cls, sep = ([self._tokenizer.special[token]] for token in (CLS, SEP))
         asked = self._tokenizer(question.text)[:, 0]
         head = np.concatenate([cls, asked[: self._max_question_length], sep])
-        room, tokens = self._max_length - len(head) - 1, self._context(question.context)
-        step = min(self._stride or min(_USUAL_STRIDE, (room + 1) // 2), room)
+        capacity, tokens = self._max_length - len(head) - 1, self._context(question.context)
+        step = min(self._stride or min(_USUAL_STRIDE, (capacity + 1) // 2), capacity)
         spans = [(answer, *_covering(tokens, answer)) for answer in question.answers]
         spans = [(answer, first, last) for answer, first, last in spans if first <= last]
-        begins, windows = np.arange(0, max(len(tokens) - room, 0) + step, step), []
+        begins, windows = np.arange(0, max(len(tokens) - capacity, 0) + step, step), []
 
         def labelled(window: Window, answer: Answer, first: int, last: int) -> Window:
             place = first + len(head), last + len(head)
@@ -105,19 +106,19 @@ class Cutter:
             return window._replace(answer=place, trim=trim)
 
         for begin in begins.tolist():
-            own = tokens[begin : begin + room]
+            own = tokens[begin : begin + capacity]
             offsets = np.zeros((len(head) + len(own) + 1, 2), np.int32)
             offsets[len(head) : -1] = own[:, 1:]
             window = Window(np.concatenate([head, own[:, 0], sep]), offsets)
             for answer, first, last in spans:
-                if begin <= first and last < begin + room:
+                if begin <= first and last < begin + capacity:
                     window = labelled(window, answer, first - begin, last - begin)
                     break
             windows.append(window)
         is_answer_cut = bool(question.answers) and not any(window.answer[0] for window in windows)
         if is_answer_cut and spans:  # With [CLS] in every window, it would teach "no answer".
             answer, first, last = spans[0]
-            firsts, lasts = np.maximum(first - begins, 0), np.minimum(last - begins, room - 1)
+            firsts, lasts = np.maximum(first - begins, 0), np.minimum(last - begins, capacity - 1)
             best = int(np.argmax(lasts - firsts))
             windows[best] = labelled(windows[best], answer, int(firsts[best]), int(lasts[best]))
         length = min((last - first + 1 for _, first, last in spans), default=0)
@@ -135,6 +136,6 @@ class Cutter:
 
 
 def _covering(tokens: np.ndarray, answer: Answer) -> tuple[int, int]:
-    """The first and the last token that have a character of the answer."""
+    """Returns the first and the last token that have a character of the answer."""
     first = np.searchsorted(tokens[:, 2], answer.start, side="right")
     return int(first), int(np.searchsorted(tokens[:, 1], answer.end)) - 1

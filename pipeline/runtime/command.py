@@ -1,4 +1,4 @@
-"""What every command shares: flags, logging and the exit status."""
+"""Holds what every command shares: flags, logging and the exit status."""
 
 import argparse
 import contextlib
@@ -30,7 +30,7 @@ class Parser(argparse_flags.ArgumentParser):
 
 
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
-    """The flags of a command that writes an output folder from a config."""
+    """Adds the flags of a command that writes an output folder from a config."""
     parser.add_argument(
         "--set",
         action="append",
@@ -83,7 +83,7 @@ def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
 
 @contextlib.contextmanager
 def unlogged() -> Iterator[None]:
-    """For work whose notes and warnings the real run gives."""
+    """Silences the log, for work whose notes and warnings the real run gives."""
 
     def nothing(record: logging.LogRecord) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive this one, whatever they start and however it ends."""
+"""Starts child processes that cannot outlive this one, whatever they start and however it ends."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ _TAIL_BYTES = 1 << 16
 
 @contextlib.contextmanager
 def guarded_group() -> Iterator[int]:
-    """The id of a new process group, all of which is killed when the block ends."""
+    """Yields the id of a new process group, all of which is killed when the block ends."""
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0, **quiet) as guard:
         try:
@@ -36,7 +36,7 @@ def guarded(command: Sequence[Any], **options: Any) -> Iterator["subprocess.Pope
 
 
 def tail(output: IO[bytes], count: int) -> list[str]:
-    """The last lines of a file that a child writes to."""
+    """Returns the last lines of a file that a child writes to."""
     size = os.fstat(output.fileno()).st_size
     text = os.pread(output.fileno(), _TAIL_BYTES, max(0, size - _TAIL_BYTES))
     return [line for line in text.decode(errors="replace").splitlines() if line.strip()][-count:]

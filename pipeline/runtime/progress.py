@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, a line now and then elsewhere."""
+"""Shows progress on standard error: a bar on a terminal, a line now and then elsewhere."""
 
 import logging
 import sys

@@ -1,1 +1,1 @@
-"""The schemas of the larger keys of `data`, which `pipeline.sections.data_config` puts together."""
+"""Holds the schemas of the larger keys of `data`, which `data_config` puts together."""

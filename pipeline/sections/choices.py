@@ -1,4 +1,4 @@
-"""Keys whose schema is chosen by name: a source by its format, a feature by its type."""
+"""Validates keys whose schema is chosen by name: a source by its format, a feature by its type."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any

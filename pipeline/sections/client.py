@@ -1,4 +1,4 @@
-"""`data.client` where the data has clients of its own, and `data.exclude_clients`."""
+"""Defines `data.client` where the data has clients of its own, and `data.exclude_clients`."""
 
 from typing import Literal, Self
 
@@ -10,7 +10,9 @@ from pipeline.sources.encoding import Encoding
 
 
 class OwnClients(schema.Section):
-    """Clients that the data names. The limits count a client's examples in all splits together.
+    """Configures clients that the data names.
+
+    The limits count a client's examples in all splits together.
 
     Attributes:
         min_examples: A client with fewer is left out.
@@ -32,7 +34,8 @@ class OwnClients(schema.Section):
 
 
 class ClientByColumn(OwnClients):
-    """
+    """Takes each row's client from a column.
+
     Attributes:
         column: The column that says whose a row is.
     """
@@ -45,7 +48,8 @@ class ClientByColumn(OwnClients):
 
 
 class ClientByFile(OwnClients):
-    """
+    """Takes each row's client from its file.
+
     Attributes:
         file: Makes a client of each file.
     """
@@ -54,7 +58,7 @@ class ClientByFile(OwnClients):
 
 
 class ExcludeClients(schema.Section):
-    """A file of client ids.
+    """Names a file of client ids.
 
     Attributes:
         file: Its path.

@@ -1,4 +1,4 @@
-"""The `data` section of a config. Checking it touches no data file, and imports no Beam."""
+"""Defines the `data` section. Checking it touches no data file, and imports no Beam."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
@@ -8,7 +8,7 @@ import pydantic
 from pipeline import schema
 from pipeline.config import Config
 from pipeline.errors import suggest
-from pipeline.features.categorical import check_borrowers
+from pipeline.features.categorical import check_shared_vocabularies
 from pipeline.partitions import PARTITIONS
 from pipeline.partitions.base import Partition
 from pipeline.prepared import counters
@@ -51,7 +51,7 @@ _AnyClient = Annotated[
 
 
 class DataConfig(schema.Section):
-    """All that decides what a prepared dataset holds, apart from the files' content.
+    """Holds all that decides what a prepared dataset holds, apart from the files' content.
 
     Attributes:
         source: The files, and their format.
@@ -112,7 +112,7 @@ class DataConfig(schema.Section):
                 f"features.{self.label.column}",
                 "the label cannot be a feature too, as it gives the answer away. Remove it.",
             )
-        check_borrowers(self.features)
+        check_shared_vocabularies(self.features)
         taken = f"records keep their client under '{CLIENT_ID}'."
         if self.client and self.label and self.label.column == CLIENT_ID:
             raise schema.key_error("label.column", f"{taken} Rename the column.")
@@ -186,41 +186,41 @@ class DataConfig(schema.Section):
 
     @property
     def goes_by_client(self) -> bool:
-        """Whether the job must bring each client's rows together before it splits them."""
+        """Returns whether the job must bring each client's rows together before it splits them."""
         is_limited = isinstance(self.client, OwnClients) and self.client.is_limited
         return bool(self.history) or is_limited or self.split.by == "leave_last_out"
 
     @property
     def may_split_by_client(self) -> bool:
-        """Whether the job must see if the label belongs to the client, to choose the split."""
+        """Returns whether the job chooses the split, by how far clients decide the label."""
         return self.split.by is None and bool(self.label) and isinstance(self.client, OwnClients)
 
     def split_time(self) -> Column | None:
-        """The times that decide the split, if any do."""
+        """Returns the column of times that decides the split, if one does."""
         if self.split.column is None:
             return None
         return self._time(self.split.column, self.split.format, "data.split.column")
 
     def history_time(self) -> Column | None:
-        """The times that order a client's rows, if it has histories."""
+        """Returns the column of times that orders a client's rows, if there are histories."""
         for name, history in (self.history or {}).items():
             if history.time is not None:
                 return self._time(history.time, history.format, f"data.history.{name}.time")
         return self.split_time() if self.history else None
 
     def _time(self, name: str, format: str | None, key: str) -> Column:
-        """A column's format need be given only once, wherever the column is named."""
+        """Returns a time column, whose format need be given only once, wherever it is named."""
         formats = [h.format for h in (self.history or {}).values() if h.time == name]
         formats += [self.split.format] if self.split.column == name else []
         formats += [self.features[name].column(name).format] if name in self.features else []
         return Column(name, "time", key, format=next(filter(None, [format, *formats]), None))
 
     def as_trained(self, column: Column) -> Column:
-        """For new rows, a transform's column with what train settled. Here, all is still open."""
+        """Returns `column` as it is. For new rows, a subclass adds what train settled."""
         return column
 
     def label_histories(self) -> list[str]:
-        """The histories that list a label of text, and so hold its values after `label.map`."""
+        """Returns the histories of a text label, which hold its values after `label.map`."""
         label, histories = self.label, self.history or {}
         return [n for n, h in histories.items() if label and label.is_text and h.holds(label)]
 
@@ -235,11 +235,11 @@ class DataConfig(schema.Section):
         return Column(self.example_weight, "number", "data.example_weight")
 
     def feature_columns(self) -> dict[str, Column]:
-        """What each feature asks of the source."""
+        """Returns what each feature asks of the source."""
         return {name: feature.column(name) for name, feature in self.features.items()}
 
     def columns(self) -> list[Column]:
-        """All that the job asks of the source, each once."""
+        """Returns every column that the job asks of the source, each once."""
         columns = list(self.feature_columns().values())
         if self.label:
             columns.append(self.label.source_column)
@@ -254,5 +254,5 @@ class DataConfig(schema.Section):
 
 
 def data_config(config: Config) -> DataConfig:
-    """The config's `data` section, checked."""
+    """Returns the config's `data` section, checked."""
     return config.section("data", DataConfig, seed=config.seed)

@@ -1,4 +1,4 @@
-"""The key `dynamic` of a feature."""
+"""Defines the key `dynamic` of a feature."""
 
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,9 @@ MAX_CAPACITY = 2**30
 
 
 class Dynamic(schema.Section):
-    """A table that gives rows to ids as training meets them. A bare number is its `capacity`.
+    """Configures a table that gives rows to ids as training meets them.
+
+    A bare number is its `capacity`.
 
     Attributes:
         capacity: The most ids that it holds.

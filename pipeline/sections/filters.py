@@ -1,4 +1,4 @@
-"""`data.filters`: named conditions that a row must meet."""
+"""Defines `data.filters`, the named conditions that a row must meet."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self

@@ -1,4 +1,4 @@
-"""`data.history`."""
+"""Defines `data.history`, which lists a client's earlier values as a feature."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -20,7 +20,7 @@ MAX_LENGTH = 1000
 
 
 class History(schema.Section):
-    """A list feature: what `column` held in the client's last `length` earlier rows, oldest first.
+    """Lists what `column` held in the client's last `length` earlier rows, oldest first.
 
     Attributes:
         column: The column whose earlier values are listed.
@@ -42,15 +42,15 @@ class History(schema.Section):
         return Column(self.column, "text", f"data.history.{name}.column")
 
     def holds(self, label: Label | None) -> bool:
-        """Whether it lists labels, under any spelling of their column that a source accepts."""
+        """Returns whether the history lists labels, under any spelling of their column."""
         return label is not None and loose(self.column) == loose(label.column)
 
     def shares_ids(self, features: Mapping[str, Feature]) -> bool:
-        """Whether its column is a feature, whose vocabulary or hash buckets it then takes."""
+        """Returns whether the history's column is a feature, whose ids it then takes."""
         return type(features.get(self.column)) is Categorical
 
     def feature(self, features: Mapping[str, Feature]) -> Multi:
-        """What summarizes it."""
+        """Returns the feature that summarizes this history."""
         keys = {"max_size": self.max_size} if self.max_size else {}
         if self.shares_ids(features):
             keys = {"hash_buckets": 1}  # Its own values need no counting, and hashing does none.
@@ -63,7 +63,7 @@ def check_histories(
     label: Label | None,
     split: SplitShares,
 ) -> None:
-    """Checks them against the rest of `data`."""
+    """Checks the histories against the rest of `data`."""
     times = list(dict.fromkeys(h.time for h in histories.values() if h.time is not None))
     for name, history in histories.items():
         key = f"history.{name}"

@@ -1,4 +1,4 @@
-"""An entry of `data.join`."""
+"""Defines an entry of `data.join`."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +12,7 @@ _Names = Annotated[schema.OneOrMore[schema.Text], pydantic.Field(min_length=1)]
 
 
 class Join(schema.Section):
-    """A side table, which gives each row the columns of the side row with the same key.
+    """Configures a side table, whose columns are added to each row with the same key.
 
     Attributes:
         source: The side table's files, in any format.

@@ -1,4 +1,4 @@
-"""`data.label`: how the label is read and stored, and what its values must look like."""
+"""Defines `data.label`: how the label is read and stored, and what its values must look like."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -26,7 +26,7 @@ _STRAY_EXAMPLES, _STRAY_SHARE = 5, 0.01
 
 
 class Label(public.Scaling):
-    """What a model is to predict.
+    """Configures what a model is to predict.
 
     Attributes:
         column: The column that holds it.
@@ -65,7 +65,7 @@ class Label(public.Scaling):
         return self
 
     def left_to_train(self) -> list[str]:
-        """The absent keys whose place the train split takes, in a model and its predictions."""
+        """Returns the absent keys that a model needs, and that are taken from train."""
         if self.type == "number":
             return public.absent(self, "mean", "std")
         return public.absent(self, "vocabulary") if self.is_text else []
@@ -105,7 +105,7 @@ class Label(public.Scaling):
 
     @property
     def _classes(self) -> list[str]:
-        """The given `vocabulary`, spelt as cells are."""
+        """Returns the given `vocabulary`, spelt as cells are."""
         given = pa.array(self.vocabulary or [], pa.string())
         return spellings.canonical(given, verbatim=True).to_pylist()
 
@@ -117,7 +117,7 @@ class Label(public.Scaling):
         )
 
     def classes(self, stored: pa.Array) -> pa.Array:
-        """Each example's class by name; "0" and "1" for a binary label."""
+        """Returns each example's class by name; "0" and "1" for a binary label."""
         if self.type == "class":
             return stored
         if self.above is not None:
@@ -128,7 +128,7 @@ class Label(public.Scaling):
         return pc.if_else(positive, "1", "0")
 
     def tally(self, stored: pa.Array) -> Counter[str]:
-        """How often each spelling occurs; with `above`, each class."""
+        """Counts how often each spelling occurs; with `above`, each class."""
         if self.type == "number":
             return Counter()
         values, counts = (stored if self.is_text else self.classes(stored)).value_counts().flatten()
@@ -136,7 +136,7 @@ class Label(public.Scaling):
         return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
 
     def describe(self, tallies: Mapping[str, Counter[str]]) -> LabelInfo:
-        """The label's entry in the manifest, statistics aside, from each split's tally."""
+        """Returns the label's manifest entry, statistics aside, from each split's tally."""
         info = LabelInfo(column=self.column, type=self.type, above=self.above)
         train, everywhere = tallies["train"], sum(tallies.values(), Counter[str]())
         self._check_size(len(everywhere))
@@ -144,7 +144,11 @@ class Label(public.Scaling):
             return info.model_copy(update={"mean": self.mean, "std": self.std})
         if self.above is not None:
             return info.model_copy(update={"counts": [train["0"], train["1"]]})
-        if self.type == "class" and not self.vocabulary and (gap := gap_among(everywhere)):
+        if (
+            self.type == "class"
+            and not self.vocabulary
+            and (gap := missing_marker_among(everywhere))
+        ):
             raise InputError(
                 f"data.label: '{self.column}' holds {gap!r}, as R and pandas write a gap. If it is "
                 "one, add it to data.source.missing. If it is a class, list all the classes in "
@@ -174,9 +178,13 @@ class Label(public.Scaling):
         warnings = []
         if info.counts and np.count_nonzero(info.counts) == 1:
             warnings.append(f"The train split has a single class of '{self.column}'.")
-        if self.type == "class" and self.exact is None and (twins := _twins(tallies["train"])):
+        if (
+            self.type == "class"
+            and self.exact is None
+            and (pair := _near_duplicates(tallies["train"]))
+        ):
             warnings.append(
-                f"The labels {twins[0]!r} and {twins[1]!r} count as two values of '{self.column}'. "
+                f"The labels {pair[0]!r} and {pair[1]!r} count as two values of '{self.column}'. "
                 "If they are one, join them with data.label.map."
             )
         if not self.is_text or self.vocabulary or (self.type == "binary" and not self.positive):
@@ -188,7 +196,7 @@ class Label(public.Scaling):
             if not unseen:
                 continue
             count, total = unseen.total(), tally.total()
-            found = (
+            finding = (
                 f"{count:,} of {total:,} {split} examples have a label that train lacks: "
                 f"{_list(unseen)}."
             )
@@ -196,10 +204,10 @@ class Label(public.Scaling):
             # Where positives are recognised, a new spelling may well be just another negative.
             if many and split in own_files and positive.isdisjoint(tally):
                 raise InputError(
-                    f"data.label: {found} Train has {_list(tallies['train'])}. Give other "
+                    f"data.label: {finding} Train has {_list(tallies['train'])}. Give other "
                     "spellings in data.label.map, or drop these rows with data.filters."
                 )
-            warnings.append(f"{found} If it is another spelling, give it in data.label.map.")
+            warnings.append(f"{finding} If it is another spelling, give it in data.label.map.")
         return warnings
 
     def _positive_spellings(self, seen: Counter[str]) -> list[str]:
@@ -239,8 +247,8 @@ class Label(public.Scaling):
             )
 
 
-def gap_among(values: Collection[str]) -> str | None:
-    """A value that surely stands for none. Among codes such as DE, NA is Namibia or a region."""
+def missing_marker_among(values: Collection[str]) -> str | None:
+    """Returns a value that surely means missing. Among codes such as DE, NA is a place."""
     has_codes = any(
         2 <= len(value) <= 4 and value.isalpha() and value.isupper() and value != "NA"
         for value in values
@@ -249,8 +257,8 @@ def gap_among(values: Collection[str]) -> str | None:
     return next((gap for gap in gaps if gap in values), None)
 
 
-def _twins(labels: Collection[str]) -> tuple[str, str] | None:
-    """Two labels that may be one in two spellings, as `1` and `1.0`, or `Yes` and `yes`."""
+def _near_duplicates(labels: Collection[str]) -> tuple[str, str] | None:
+    """Returns two labels that may be one in two spellings, as `1` and `1.0`, or `Yes` and `yes`."""
     words = [label for label in sorted(labels) if len(label) > 1 or label.isdigit()]
     firsts: dict[str, str] = {}
     for label, rough in zip(words, spellings.rough(pa.array(words, pa.string())), strict=True):

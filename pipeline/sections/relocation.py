@@ -17,7 +17,7 @@ _TFDS_FOLDERS = ("directory", "data_dir", "manual_dir")
 
 
 def without_paths(section: Mapping[str, Any]) -> dict[str, Any]:
-    """A manifest's `data` section, less all that changes when the project moves."""
+    """Returns a manifest's `data` section, less all that changes when the project moves."""
     data = copy.deepcopy(dict(section))
     # No checksum covers the images under a root, so its place beside the table must vouch for them.
     tables = _listed(data["source"].get("files"))
@@ -38,7 +38,7 @@ def without_paths(section: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def moved_keys(manifest: Manifest, data: DataConfig) -> set[str]:
-    """The keys in which `data` differs from the dataset's section only by where its files are."""
+    """Returns the keys in which `data` differs from the dataset's only by where files are."""
     old, new = manifest.config, data.model_dump(mode="json")
     changed = differences(without_paths(old), without_paths(new), "data")
     moved = {key: pair for key, pair in differences(old, new, "data").items() if key not in changed}

@@ -1,4 +1,4 @@
-"""`data.split`."""
+"""Defines `data.split`, which says what is held out for validation and test."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -10,7 +10,7 @@ from pipeline.sources.kinds.times import TimeFormat
 
 
 class SplitShares(schema.Section):
-    """How much to carve out of the rows that would otherwise all be train.
+    """Says how much to hold out of the rows that would otherwise all be train.
 
     Attributes:
         validation: The share for validation.
@@ -52,13 +52,13 @@ class SplitShares(schema.Section):
         return bool(self.validation or self.test)
 
     def hides_held_out(self, time: str | None) -> bool:
-        """Whether no train row has a held-out one before it, among its client's rows by `time`."""
+        """Returns whether no train row follows a held-out row of its client, by `time`."""
         in_order = self.column is not None and time in (None, self.column)
         return in_order or self.by == "client" or not self.holds_out
 
 
 class LastRows(SplitShares):
-    """For `leave_last_out`.
+    """Says how many of each client's rows `leave_last_out` holds out.
 
     Attributes:
         validation: How many of each client's rows are for validation.

@@ -1,4 +1,4 @@
-"""`data.transform`."""
+"""Defines `data.transform`, which names a user's function on batches of rows."""
 
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ _Columns = schema.OneOrMore[schema.Text] | dict[str, _Kind | None] | None
 
 
 class Transform(Choice):
-    """A user's `file.py:function`, beside its options.
+    """Names a user's `file.py:function`, beside its options.
 
     Attributes:
         name: The function, as `file.py:function`.

@@ -1,4 +1,4 @@
-"""The formats that raw data may have. Each is a `Source`, and a line here."""
+"""Registers the formats that raw data may have. Each is a `Source`, and a line here."""
 
 from pipeline.plugins.registry import Registry
 

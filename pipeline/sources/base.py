@@ -1,4 +1,4 @@
-"""What a source provides: inputs, cut into pieces, each read into Arrow columns."""
+"""Defines a source's interface: inputs are cut into pieces, and each is read into Arrow columns."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ Kind = Literal["text", "number", "integer", "time", "texts", "numbers", "image",
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A column that the job needs. One name may be asked for as several kinds.
+    """Describes a column that the job needs. One name may be asked for as several kinds.
 
     The kinds arrive as these Arrow types, with null for a missing value:
         text: string, in the one spelling of `pipeline.spellings.canonical`.
@@ -62,16 +62,17 @@ class Column:
 
 
 @dataclasses.dataclass(frozen=True)
-class Spare(Column):
-    """Text that the config does not name, read in case a transform wants it. It costs no row.
+class OptionalColumn(Column):
+    """Asks for text that the config does not name, in case a transform wants it.
 
-    A list arrives as JSON, and any other cell that is not text as null.
+    It never causes a row to be rejected. A list arrives as JSON, and any other cell that is not
+    text as null.
     """
 
 
 @dataclasses.dataclass(frozen=True)
 class Input:
-    """A file, or files that only make sense together.
+    """Names a file, or files that only make sense together.
 
     Attributes:
         rank: Its place among all inputs, which is part of each row's identity.
@@ -84,12 +85,12 @@ class Input:
 
 
 class NoRows(InputError):
-    """A file has no data rows."""
+    """Signals that a file has no data rows."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Rejected:
-    """An unreadable row. `line` counts from 1 in the file; in a binary file it counts rows."""
+    """Describes an unreadable row. `line` counts from 1; in a binary file it counts rows."""
 
     line: int
     reason: str
@@ -98,7 +99,7 @@ class Rejected:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """The data rows of one piece. Headers, titles and blank lines are not data rows.
+    """Holds the data rows of one piece. Headers, titles and blank lines are not data rows.
 
     Attributes:
         columns: The values of the readable rows.
@@ -118,7 +119,7 @@ class Rows:
 
 
 class Source(schema.Section):
-    """The `data.source` section. A subclass adds its format's own keys, and reads that format.
+    """Reads one format, as the `data.source` section. A subclass adds its format's own keys.
 
     Every method raises InputError for what is wrong with a file as a whole.
 
@@ -137,24 +138,24 @@ class Source(schema.Section):
 
     @classmethod
     def reading(cls, keys: Mapping[str, Any], paths: Sequence[str]) -> Self:
-        """The source with these `keys`, but for new rows at `paths`, in place of a dataset's."""
+        """Returns the source with these `keys`, but for new rows at `paths`."""
         return schema.validate(cls, {**keys, "files": paths}, "data.source")
 
     def serving(self, trained: Dialect | None, as_typed: bool) -> Self:
-        """The source for a trained model: of rows to predict on, or with None of a side table."""
+        """Returns the source for a trained model's new rows, or with None for a side table."""
         source = self.model_copy()
         source._trained, source._as_typed = trained, as_typed
         return source
 
     @property
     def markers(self) -> list[str]:
-        """The cells that stand for no value, beside the empty one."""
+        """Returns the cells that stand for no value, beside the empty one."""
         missing = getattr(self, "missing", [])
         return missing if self._as_typed else spellings.of_markers(missing)
 
     @property
     def has_splits(self) -> bool:
-        """Whether the config gives each input to a split. Looks at no file."""
+        """Returns whether the config gives each input to a split. Looks at no file."""
         return False
 
     def inputs(self) -> list[Input]:
@@ -162,7 +163,7 @@ class Source(schema.Section):
         raise NotImplementedError
 
     def names(self, input: Input) -> list[str]:
-        """The columns that an input offers, as its start shows them."""
+        """Returns the columns that an input offers, as its start shows them."""
         raise NotImplementedError
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
@@ -180,20 +181,20 @@ class Source(schema.Section):
     def cut_start(
         self, input: Input, columns: Sequence[Column], scratch: str, size: int
     ) -> Iterator[Any]:
-        """As `cut`, for a caller that stops early: about `size` bytes a piece, read on demand."""
+        """Cuts lazily into pieces of about `size` bytes, for a caller that stops early."""
         return self.cut(input, columns, scratch)
 
     def declares_classes(self, input: Input, name: str) -> bool:
-        """Whether the input says of a column that its values stand for classes."""
+        """Returns whether the input says of a column that its values stand for classes."""
         return False
 
     def dialect_of(self, piece: Any) -> Dialect | None:
-        """How the piece's file is written, where the format leaves that open."""
+        """Returns how the piece's file is written, where the format leaves that open."""
         return None
 
     def read(self, piece: Any, columns: Sequence[Column]) -> Rows:
         raise NotImplementedError
 
     def files_of(self, piece: Any) -> list[str] | None:
-        """Where an input is a folder: the file that each of the piece's data rows is from."""
+        """Returns the file of each of the piece's data rows, where an input is a folder."""
         return None

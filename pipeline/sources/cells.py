@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipeline.errors import InputError
 from pipeline.sources import kinds
-from pipeline.sources.base import Column, Rejected, Rows, Spare
+from pipeline.sources.base import Column, OptionalColumn, Rejected, Rows
 
 #: Some rows, in order, and their cells, which have one type.
 Group = tuple[np.ndarray, pa.Array]
@@ -24,7 +24,7 @@ class RowBuilder:
         self._faults: dict[int, str] = {}
 
     def reject(self, row: int, reason: str, column: Column | None = None) -> None:
-        if not isinstance(column, Spare):
+        if not isinstance(column, OptionalColumn):
             self._faults.setdefault(int(row), f"{column.name}: {reason}" if column else reason)
 
     def add(self, column: Column, cells: pa.Array) -> None:
@@ -53,7 +53,7 @@ class RowBuilder:
             self._columns[column] = pa.concat_arrays(parts).take(pa.array(places, mask=places < 0))
 
     def finish(self, line: Callable[[int], int], text: Callable[[int], str]) -> Rows:
-        """`line` and `text` describe a row, given its place in the piece."""
+        """Returns the rows. `line` and `text` describe one, given its place in the piece."""
         readable = np.ones(self._count, bool)
         readable[list(self._faults)] = False
         columns = self._columns

@@ -48,17 +48,17 @@ Encoding = Annotated[str, pydantic.AfterValidator(_known)]
 
 
 def detect(data: bytes) -> str | None:
-    """Which of the encodings that need no key `data` has. None if it is not text."""
+    """Returns which of the detectable encodings `data` has, or None if it is not text."""
     if data.isascii() and 0 not in data:  # Spares most files the library's start.
         return "ascii"
     import chardet
 
-    found = chardet.detect(data, include_encodings=_DETECTED, max_bytes=len(data))["encoding"]
-    return found and codecs.lookup(found).name
+    detected = chardet.detect(data, include_encodings=_DETECTED, max_bytes=len(data))["encoding"]
+    return detected and codecs.lookup(detected).name
 
 
 class DecodedText:
-    """A file's text after its byte-order mark, with a NUL for each byte that is not text.
+    """Reads a file's text after its byte-order mark, with a NUL for each byte that is not text.
 
     Attributes:
         position: How much of the text has been read.
@@ -69,11 +69,11 @@ class DecodedText:
         self._blocks = _blocks(stream)
         self._ready, self._lines = bytearray(), 1
         first = next(self._blocks, b"")
-        found = detect(first) or ""
+        detected = detect(first) or ""
         # A byte-order mark, or the zeros of UTF-16, show the encoding of the whole file.
-        encoding = found if found.startswith("utf-") and found != "utf-8" else encoding
+        encoding = detected if detected.startswith("utf-") and detected != "utf-8" else encoding
         self._decoder = codecs.getincrementaldecoder(encoding)("nul") if encoding else None
-        self._mark = len(codecs.BOM_UTF8) * (found == "utf-8-sig")
+        self._mark = len(codecs.BOM_UTF8) * (detected == "utf-8-sig")
         self._unchanged, self._is_changed = 0, not in_place
         self._take_in(first, self._mark)
 
@@ -83,14 +83,14 @@ class DecodedText:
         return bytes(memoryview(self._ready)[:size])
 
     def read(self, size: int) -> bytes:
-        """The next `size` bytes; fewer only at the end."""
+        """Returns the next `size` bytes; fewer only at the end."""
         data = self.peek(size)
         del self._ready[:size]
         self.position += len(data)
         return data
 
     def offset_of(self, position: int, size: int) -> int | None:
-        """Where the file itself holds this part of the text, if it does."""
+        """Returns where the file itself holds this part of the text, if it does."""
         return self._mark + position if position + size <= self._unchanged else None
 
     def _take_in(self, block: bytes, mark: int = 0) -> None:
@@ -103,14 +103,14 @@ class DecodedText:
     def _decode(self, block: bytes) -> bytes:
         if self._decoder:
             return self._decoder.decode(block).encode(errors="replace")
-        if (found := detect(block)) == "ascii":
+        if (detected := detect(block)) == "ascii":
             return block
-        if found not in ("utf-8", "utf-8-sig", "cp1252"):
+        if detected not in ("utf-8", "utf-8-sig", "cp1252"):
             raise InputError(
                 f"{self.path} is not text: it holds binary data. Check data.source.format, and "
                 "data.source.encoding if it is text after all."
             )
-        is_western = found == "cp1252" and not _NOT_WESTERN.search(block)
+        is_western = detected == "cp1252" and not _NOT_WESTERN.search(block)
         try:
             return block.decode("cp1252" if is_western else "utf-8").encode()
         except UnicodeDecodeError as error:
@@ -137,7 +137,7 @@ def open_text(
 
 
 def read_text(path: str, encoding: str | None, most: int) -> str:
-    """A whole file of at most `most` bytes, with its lines ending in LF."""
+    """Reads a whole file of at most `most` bytes, with its lines ending in LF."""
     with open_text(path, encoding) as text:
         data = text.read(most + 1)
     if len(data) > most:
@@ -149,7 +149,7 @@ def read_text(path: str, encoding: str | None, most: int) -> str:
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Blocks of about one size, none of which ends within a character of UTF-8."""
+    """Yields blocks of about one size, none of which ends within a character of UTF-8."""
     rest = b""
     while len(block := rest + stream.read(_BLOCK_BYTES)) >= _BLOCK_BYTES:
         end = next((at for at in range(-1, -5, -1) if not 0x80 <= block[at] < 0xC0), -1)

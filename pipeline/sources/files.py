@@ -1,4 +1,4 @@
-"""The `files` key, which most sources share."""
+"""Defines the `files` key, which most sources share."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class FileSource(Source):
-    """A source that reads `files`: one path or pattern, a list of them, or either by split.
+    """Finds its inputs by `files`: one path or pattern, a list of them, or either by split.
 
     Attributes:
         files: Paths or patterns, for all rows or by split.
@@ -57,7 +57,7 @@ class FileSource(Source):
         return isinstance(self.files, dict)
 
     def inputs(self) -> list[Input]:
-        """One input a file: by split, then as the config lists them, a pattern's matches sorted."""
+        """Returns one input a file: by split, then as listed, a pattern's matches sorted."""
         by_split = self.files.items() if isinstance(self.files, dict) else [(None, self.files)]
         inputs: list[Input] = []
         seen: dict[str, Input] = {}
@@ -80,7 +80,7 @@ class FileSource(Source):
         return inputs
 
     def _find(self, pattern: str, key: str) -> list[str]:
-        """The paths of the inputs that `pattern`, an entry of `key`, stands for."""
+        """Returns the paths of the inputs that `pattern`, an entry of `key`, stands for."""
         return find(pattern, key)
 
     def _is_empty_part(self, input: Input) -> bool:
@@ -99,12 +99,12 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 
 def find(pattern: str, key: str) -> list[str]:
-    """The data files that a path, a pattern, a folder or a zip archive stands for."""
+    """Returns the data files that a path, a pattern, a folder or a zip archive stands for."""
     if os.path.exists(pattern) and not (os.path.isfile(pattern) or os.path.isdir(pattern)):
         raise InputError(f"{key}: {pattern} is a pipe or a device. Save what it gives to a file.")
-    found = storage.match(pattern) or ([pattern] if storage.is_folder(pattern) else [])
+    matches = storage.match(pattern) or ([pattern] if storage.is_folder(pattern) else [])
     paths = []
-    for path in found:
+    for path in matches:
         if path.lower().endswith(".zip") or (path == pattern and storage.is_folder(path)):
             names = (name for name in storage.listing(path) if _is_data(name))
             paths += [f"{path.rstrip('/')}/{name}" for name in names]
@@ -112,7 +112,7 @@ def find(pattern: str, key: str) -> list[str]:
             paths.append(path)
     if paths:
         return paths
-    if found:
+    if matches:
         raise InputError(f"{key}: {pattern} holds no data files. Name those that you mean.")
     folder, name = os.path.split(pattern)
     if any(wildcard in pattern for wildcard in "*?"):
@@ -123,7 +123,7 @@ def find(pattern: str, key: str) -> list[str]:
 
 
 def partitions(path: str) -> dict[str, str | None]:
-    """The columns that Hive, Spark and Arrow move into the names of folders."""
+    """Returns the columns that Hive, Spark and Arrow move into the names of folders."""
     pairs = (folder.partition("=") for folder in os.path.dirname(path).split("/"))
     unquote = urllib.parse.unquote
     return {
@@ -138,7 +138,7 @@ def _is_data(name: str) -> bool:
 
 
 def _is_unfinished(path: str, pattern: str) -> bool:
-    """Whether a wildcard stands for what Spark hides, as in `_temporary`, or for Excel's lock."""
+    """Returns whether a wildcard matched what Spark hides, as `_temporary`, or Excel's lock."""
     named = pattern.split("/")
     return any(_HIDDEN.fullmatch(part) for part in path.split("/") if part not in named)
 

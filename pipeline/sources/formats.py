@@ -21,7 +21,7 @@ _SQUAD = re.compile(rb'(?s)\s*\{.{0,999}?"data"\s*:\s*\[\s*\{.{0,999}?"paragraph
 
 
 def format_of(path: str, encoding: str | None) -> str:
-    """Text is a table if it is named as one, or if a delimiter splits it evenly."""
+    """Returns a file's format. Text is a table if named as one, or if it splits evenly."""
     if workbook.is_workbook(path):
         return "xlsx"
     with storage.open_decompressed(path) as file:

@@ -1,4 +1,4 @@
-"""The `idx` source: MNIST's format, with one file of images and one of their labels."""
+"""Defines the `idx` source: MNIST's format, with one file of images and one of their labels."""
 
 import contextlib
 import dataclasses
@@ -39,14 +39,14 @@ class _Header:
 
 @dataclasses.dataclass(frozen=True)
 class _IdxPiece:
-    """The items at `counts`. For the images and the labels: their header, and a copy's path."""
+    """Names the items at `counts`, with the header and a copy's path for images and labels."""
 
     counts: range
     copies: list[tuple[_Header, str]]
 
 
 class IdxSource(FileSource):
-    """Its columns are `image` and `label`. A file's header tells which of the two it holds."""
+    """Reads the columns `image` and `label`. A file's header tells which of the two it holds."""
 
     def inputs(self) -> list[Input]:
         """Pairs each split's image files with its label files, in order."""

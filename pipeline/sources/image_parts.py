@@ -28,7 +28,7 @@ _Broken = Mapping[Column, Mapping[bytes, str]]
 
 @dataclasses.dataclass(frozen=True)
 class ImagePart:
-    """The data rows of `piece` that have the given `numbers`, spilled to `path`."""
+    """Refers to the data rows of `piece` that have the given `numbers`, spilled to `path`."""
 
     piece: Any
     numbers: range
@@ -36,7 +36,7 @@ class ImagePart:
 
 
 def undecoded(columns: Sequence[Column], broken: _Broken | None = None) -> list[Column]:
-    """What to ask the source for."""
+    """Returns the columns to ask the source for, with images left undecoded."""
     return [
         images.Undecoded.of(column, (broken or {}).get(column))
         if column.kind in images.KINDS

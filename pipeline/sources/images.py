@@ -1,4 +1,4 @@
-"""The `images` source: a root folder with one subfolder a class."""
+"""Defines the `images` source: a root folder with one subfolder a class."""
 
 import dataclasses
 import glob
@@ -30,7 +30,7 @@ _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "dev", "tes
 
 @dataclasses.dataclass(frozen=True)
 class _ImagesPiece:
-    """Some files of `root`. Their names are in the file `listing`, parted by NULs."""
+    """Refers to some files of `root`. Their names are in the file `listing`, parted by NULs."""
 
     root: str
     counts: range
@@ -41,7 +41,7 @@ class _ImagesPiece:
 
 
 class ImagesSource(FileSource):
-    """Its columns are `image` and `label`. A root is one input, and an image file one row."""
+    """Reads the columns `image` and `label`. A root is one input, and an image file one row."""
 
     def inputs(self) -> list[Input]:
         by_split = self.files.items() if isinstance(self.files, dict) else [(None, self.files)]
@@ -118,12 +118,12 @@ def _roots(pattern: str, key: str) -> list[str]:
     if storage.is_folder(pattern):
         roots = [pattern]
     else:
-        found = sorted(glob.glob(pattern)) if storage.is_local(pattern) else []
+        matches = sorted(glob.glob(pattern)) if storage.is_local(pattern) else []
         roots = [
-            p for p in found if os.path.isdir(p) and not storage.is_litter(os.path.basename(p))
+            p for p in matches if os.path.isdir(p) and not storage.is_litter(os.path.basename(p))
         ]
         if not roots:
-            cause = "is not a folder" if found or storage.exists(pattern) else "does not exist"
+            cause = "is not a folder" if matches or storage.exists(pattern) else "does not exist"
             raise InputError(f"{key}: {pattern} {cause}. Name the folder that holds the classes.")
     for root in roots:
         if root != root.encode(errors="replace").decode():
@@ -132,7 +132,7 @@ def _roots(pattern: str, key: str) -> list[str]:
 
 
 def _is_image(root: str, name: str) -> bool:
-    """By its suffix, or else by its first bytes."""
+    """Returns whether a file is an image, by its suffix or else by its first bytes."""
     if os.path.splitext(name)[1].lower() in _SUFFIXES:
         return True
     path = f"{root}/{name}"

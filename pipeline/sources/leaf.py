@@ -1,4 +1,4 @@
-"""The `leaf` source: the JSON of LEAF (Caldas et al. 2018), which comes with its own clients.
+"""Reads the JSON of LEAF (Caldas et al. 2018), which comes with its own clients.
 
     {"users": [...], "num_samples": [...], "user_data": {"ann": {"x": [...], "y": [...]}, ...}}
 
@@ -41,11 +41,11 @@ class _LeafPiece:
 
 
 class LeafSource(JsonKeys):
-    """One row an example. Its columns are `user` and a user's lists, as a rule `x` and `y`."""
+    """Reads one row an example, with the column `user` and a user's lists, as `x` and `y`."""
 
     def names(self, input: Input) -> list[str]:
-        found = (n for each in self._first(input) for n in objects.names(each, leaves=True))
-        return list(dict.fromkeys(found))[: base.MAX_COLUMNS]
+        names = (n for each in self._first(input) for n in objects.names(each, leaves=True))
+        return list(dict.fromkeys(names))[: base.MAX_COLUMNS]
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         self._keys(input, columns)
@@ -77,7 +77,7 @@ class LeafSource(JsonKeys):
         return spell(columns, rows, input.paths[0], self.optional)
 
     def _first(self, input: Input) -> list[objects.Object]:
-        """The examples of the first users that have any."""
+        """Returns the examples of the first users that have any."""
         (path,) = input.paths
         with self._open(path) as text:
             line = _skip_to_users(text)
@@ -105,7 +105,7 @@ def _skip_to_users(text: DecodedText) -> int:
 def _users(
     data: bytes, path: str, line: int, is_last: bool
 ) -> Iterator[tuple[int, list[objects.Object], str | None]]:
-    """For each user in `data`: its line, its examples, and any reason to reject them all."""
+    """Yields each user's line in `data`, its examples, and any reason to reject them all."""
     previous = 0
     for start, end in zip(*brackets.outer_objects(data), strict=True):
         line += spans.count_lines(gap := data[previous:start])
@@ -137,15 +137,15 @@ def _examples(user: str, lists: objects.Object) -> tuple[list[objects.Object], s
     lists = {key: value for key, value in lists.items() if key not in shared}
     lengths = {key: len(value) for key, value in lists.items()}
     if len(set(lengths.values())) > 1:
-        found = " and ".join(f"{length:,} of {key[:40]!r}" for key, length in lengths.items())
+        counts = " and ".join(f"{length:,} of {key[:40]!r}" for key, length in lengths.items())
         example = {"user": user, **dict.fromkeys(lists)}
-        return [example] * max(lengths.values()), f"the user {user[:80]!r} has {found[:200]}"
+        return [example] * max(lengths.values()), f"the user {user[:80]!r} has {counts[:200]}"
     rows = (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True))
     return [{"user": user, **shared, **row} for row in rows], None
 
 
-def _malformed(path: str, line: int, found: bytes) -> InputError:
+def _malformed(path: str, line: int, text: bytes) -> InputError:
     return InputError(
         f"{path}, line {line}: expected a user's name and its whole object, but found "
-        f"{spans.shown(found.strip()[:60])!r}. Mend it, or copy the file again if it is cut short."
+        f"{spans.shown(text.strip()[:60])!r}. Mend it, or copy the file again if it is cut short."
     )

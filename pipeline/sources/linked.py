@@ -10,20 +10,22 @@ from pipeline import storage
 
 
 class Linked(NamedTuple):
-    """A file as it was read. One that could not be has no `sha256`."""
+    """Records a file as it was read. One that could not be read has no `sha256`."""
 
     path: str
     stamp: str | None
     sha256: str | None
 
 
-class Notes(NamedTuple):
+class LinkedFiles(NamedTuple):
+    """Collects the linked files that one thread reads."""
+
     files: list[Linked]
     #: The start of the paths that another checksum covers.
     covered: tuple[str, ...]
 
     def add(self, path: str, file: BinaryIO | None) -> None:
-        """Leaves `file` at its start."""
+        """Records the file at `path`, and leaves `file` at its start."""
         if path.startswith(self.covered):
             return
         if file is None:
@@ -36,13 +38,13 @@ class Notes(NamedTuple):
         self.files.append(Linked(path, stamp, digest.hexdigest()))
 
 
-NOTES: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("notes", default=None)
+NOTES: contextvars.ContextVar[LinkedFiles | None] = contextvars.ContextVar("notes", default=None)
 
 
 @contextlib.contextmanager
 def noting(*folders: str) -> Iterator[list[Linked]]:
-    """Yields the list of those that this thread reads in the block, but for any in `folders`."""
-    token = NOTES.set(notes := Notes([], tuple(f"{folder}/" for folder in folders)))
+    """Yields the list of linked files that this thread reads in the block, outside `folders`."""
+    token = NOTES.set(notes := LinkedFiles([], tuple(f"{folder}/" for folder in folders)))
     try:
         yield notes.files
     finally:

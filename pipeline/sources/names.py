@@ -11,18 +11,18 @@ from pipeline.sources.base import Column
 
 @functools.lru_cache(maxsize=1 << 12)
 def loose(name: str) -> str:
-    """What stays of a name however it is typed: `First Name` and `first_name` are the same."""
+    """Normalizes a name, so that `First Name` and `first_name` are the same."""
     name = unicodedata.normalize("NFC", name).casefold()
     return re.sub(r"^#\s*(?=\S)|[\s_]+", "", name) or name
 
 
 def locate(
-    columns: Sequence[Column], names: Sequence[str], where: str, twins: str = "Rename one."
+    columns: Sequence[Column], names: Sequence[str], where: str, remedy: str = "Rename one."
 ) -> dict[str, int]:
-    """Each column's place among `names`, which are found at `where`. An exact match wins.
+    """Returns each column's place among `names`, which stand at `where`. An exact match wins.
 
     Args:
-        twins: The remedy where two columns have the name.
+        remedy: What to advise where two columns have the name.
     """
     exact: dict[str, list[int]] = {}
     near: dict[str, list[int]] = {}
@@ -32,24 +32,24 @@ def locate(
 
     places = {}
     for column in columns:
-        found = exact.get(column.name) or near.get(loose(column.name), [])
+        matches = exact.get(column.name) or near.get(loose(column.name), [])
         asked = f", which {column.key} asks for" if column.key else ""
-        if not found:
+        if not matches:
             nearest = suggest(column.name, [name[:80] for name in names if name])
             raise InputError(f"{where}: there is no column '{column.name}'{asked}. {nearest}")
-        if len(found) > 1:
+        if len(matches) > 1:
             raise InputError(
-                f"{where}: columns {found[0] + 1} and {found[1] + 1} are both named "
-                f"'{column.name}'{asked}. {twins}"
+                f"{where}: columns {matches[0] + 1} and {matches[1] + 1} are both named "
+                f"'{column.name}'{asked}. {remedy}"
             )
-        places[column.name] = found[0]
+        places[column.name] = matches[0]
     return places
 
 
 def spell(
     columns: Sequence[Column], rows: Iterable[Iterable[str]], path: str, optional: Collection[str]
 ) -> dict[str, str]:
-    """Each column's name as the file spells it, in a format whose rows each name their own.
+    """Returns each column's name as the file spells it, where each row names its own.
 
     Args:
         rows: The names in each of the file's first rows.

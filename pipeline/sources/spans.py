@@ -13,7 +13,7 @@ from pipeline.sources.encoding import DecodedText
 
 @dataclasses.dataclass(frozen=True)
 class Span:
-    """Whole records of the file `path` from `line` on, kept in UTF-8 as a range of `stored`."""
+    """Refers to whole records of `path` from `line` on, kept in UTF-8 as a range of `stored`."""
 
     path: str
     stored: str
@@ -24,7 +24,7 @@ class Span:
 
     @classmethod
     def take(cls, text: DecodedText, size: int, line: int, scratch: str) -> Self:
-        """Reads on. It copies the records only if the file does not hold them as they are."""
+        """Reads the next span. It is copied only if the file does not hold it as it is."""
         position, data = text.position, text.read(size)
         stored, offset = text.path, text.offset_of(position, len(data))
         if offset is None:
@@ -38,7 +38,7 @@ class Span:
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
-    """How a format's records end, and how long they may be.
+    """Describes how a format's records end, and how long they may be.
 
     Attributes:
         whole: How many bytes of a block, which starts with a record, are whole records.
@@ -58,7 +58,7 @@ class Framing:
         )
 
     def peek(self, text: DecodedText, size: int, line: int) -> bytes:
-        """The next whole records: about `size` bytes, and at least one. At the end, the rest."""
+        """Returns about `size` bytes of whole records, at least one; at the end, the rest."""
         while len(data := text.peek(size)) == size:
             if whole := self.whole(data):
                 return data[:whole]
@@ -71,14 +71,14 @@ class Framing:
 def cut(
     text: DecodedText, framing: Framing, scratch: str, line: int = 1, size: int | None = None
 ) -> Iterator[Span]:
-    """The rest of the text, from `line` on, in spans of about `size` bytes."""
+    """Yields the rest of the text, from `line` on, in spans of about `size` bytes."""
     while data := framing.peek(text, size or base.PIECE_BYTES, line):
         yield Span.take(text, len(data), line, scratch)
         line += count_lines(data)
 
 
 def shown(data: bytes) -> str:
-    """Bytes for a message, which may have been cut within a character."""
+    """Decodes bytes for a message, which may have been cut within a character."""
     return data.decode(errors="ignore")
 
 
@@ -88,13 +88,13 @@ def whole_lines(data: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    """The number of line ends: LF, CRLF or CR."""
+    """Counts the line ends: LF, CRLF or CR."""
     lone_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
     return data.count(b"\n") + lone_returns
 
 
 def split_lines(data: bytes, path: str, line: int, framing: Framing) -> list[bytes]:
-    """`data` starts on `line`."""
+    """Splits `data`, which starts on `line`, and refuses a line that is too long."""
     lines = data.splitlines()
     if max(map(len, lines), default=0) > framing.limit:
         first = next(place for place, text in enumerate(lines) if len(text) > framing.limit)
@@ -105,6 +105,6 @@ def split_lines(data: bytes, path: str, line: int, framing: Framing) -> list[byt
 
 
 def filled(lines: list[bytes], line: int) -> tuple[list[bytes], list[int]]:
-    """Those that are not blank, and their numbers. The first is on `line`."""
+    """Returns the `lines` that are not blank, and their numbers. The first is on `line`."""
     numbers = [number for number, text in enumerate(lines, line) if text.strip(b" \t\f\x1a")]
     return [lines[number - line] for number in numbers], numbers

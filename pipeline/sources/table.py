@@ -1,4 +1,4 @@
-"""The one reader of `init`, the job and `predict`: a source with the columns asked of it.
+"""Opens a source with the columns asked of it, as the one reader of `init`, the job and `predict`.
 
 What the config leaves open is settled once, so that all pieces read alike.
 """
@@ -16,7 +16,7 @@ from pipeline import spellings
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import Dialect
 from pipeline.sources import image_parts, kinds
-from pipeline.sources.base import Column, Input, Rejected, Rows, Source, Spare
+from pipeline.sources.base import Column, Input, OptionalColumn, Rejected, Rows, Source
 from pipeline.sources.kinds import images
 
 #: What the config leaves open is settled by this many values, however the files are cut.
@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 
 @dataclasses.dataclass(frozen=True)
 class TablePiece:
-    """The source's `own` piece, and the style for each column that its file writes in another."""
+    """Holds the source's `own` piece, and the style to give each column that differs in it."""
 
     own: Any
     styles: dict[Column, str]
@@ -38,7 +38,7 @@ class TablePiece:
 
 @dataclasses.dataclass(frozen=True)
 class SourceTable:
-    """A source, ready to be cut and read.
+    """Cuts and reads a source, with what the config left open settled.
 
     Attributes:
         settled: Maps each column as the config gives it to the column as it is read.
@@ -59,7 +59,7 @@ class SourceTable:
         return cls(source, settled, _shared_styles(source, inputs, list(settled.values())))
 
     def cut(self, input: Input, scratch: str, size: int | None = None) -> Iterator[TablePiece]:
-        """The source's pieces. With images, parts of them whose pixels fit in memory.
+        """Yields the source's pieces; with images, parts of them whose pixels fit in memory.
 
         Args:
             size: For a caller that wants only the input's start: about how much a piece holds.
@@ -70,8 +70,10 @@ class SourceTable:
                 "output."
             )
         source, columns = self.source, self._columns
-        found = _styles(source, input, list(self.styles))
-        styles = {c: self.styles[c] for c in found if found[c] not in (None, self.styles[c])}
+        own_styles = _styles(source, input, list(self.styles))
+        styles = {
+            c: self.styles[c] for c in own_styles if own_styles[c] not in (None, self.styles[c])
+        }
         asked = input, image_parts.undecoded(columns), scratch
         has_images = any(column.kind in images.KINDS for column in columns)
         for number, own in enumerate(
@@ -81,7 +83,7 @@ class SourceTable:
             yield from (TablePiece(part, styles) for part in (parts if has_images else [own]))
 
     def read(self, piece: TablePiece) -> Rows:
-        """The piece's rows, under the columns as the config gives them."""
+        """Returns the piece's rows, under the columns as the config gives them."""
         if isinstance(piece.own, image_parts.ImagePart):
             rows = image_parts.read(self.source, piece.own, self._columns)
         else:
@@ -91,22 +93,22 @@ class SourceTable:
         return dataclasses.replace(rows, columns={a: read[c] for a, c in self.settled.items()})
 
     def canonical(self, cells: pa.Array, column: Column) -> pa.Array:
-        """Text in its one spelling. A spare column may hold paths, which a disk tells apart."""
-        is_text = column.kind in ("text", "texts") and not isinstance(column, Spare)
+        """Gives text its one spelling, except in an optional column, which may hold paths."""
+        is_text = column.kind in ("text", "texts") and not isinstance(column, OptionalColumn)
         if not is_text or self.source._as_typed:
             return cells
         return spellings.canonical(cells, verbatim=bool(column.verbatim))
 
-    def keeping(self, inputs: Sequence[Input], columns: Sequence[Spare]) -> Self:
-        """The table with further columns, for `copy`."""
+    def keeping(self, inputs: Sequence[Input], columns: Sequence[OptionalColumn]) -> Self:
+        """Returns the table with further columns, for `copy`."""
         for input in inputs if columns else ():
             self.source.check(input, columns)
         return dataclasses.replace(self, settled=self.settled | {c: c for c in columns})
 
     def copy(
-        self, piece: TablePiece, columns: Sequence[Spare], count: int
+        self, piece: TablePiece, columns: Sequence[OptionalColumn], count: int
     ) -> dict[str, np.ndarray]:
-        """Cells as they were typed, for each of the piece's `count` rows, unreadable or not."""
+        """Returns cells as typed, for each of the piece's `count` rows, unreadable or not."""
         copies = {column.name: np.full(count, None) for column in columns}
         if columns:
             own, part = _within(piece)
@@ -132,19 +134,19 @@ class SourceTable:
 
 
 def _within(piece: TablePiece) -> tuple[Any, slice]:
-    """The source's piece, and which of its data rows are meant."""
+    """Returns the source's piece, and which of its data rows are meant."""
     if isinstance(piece.own, image_parts.ImagePart):
         return piece.own.piece, slice(piece.own.numbers.start, piece.own.numbers.stop)
     return piece.own, slice(0, None)
 
 
-def spread(inputs: Sequence[_T]) -> list[_T]:
-    """The few that are sampled, evenly spaced."""
+def evenly_spaced(inputs: Sequence[_T]) -> list[_T]:
+    """Returns the few of `inputs` that are sampled, evenly spaced."""
     return list(inputs[:: -(-len(inputs) // _MOST_SAMPLED)])
 
 
 def starts(table: SourceTable, inputs: Sequence[Input], size: int) -> Iterator[tuple[Input, Rows]]:
-    """The inputs' rows, about `size` bytes at a time, and no more than the caller takes."""
+    """Yields the inputs' rows, about `size` bytes at a time, and no more than the caller takes."""
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
         for input in inputs:
             for piece in table.cut(input, f"{scratch}/{input.rank}-", size):
@@ -152,7 +154,7 @@ def starts(table: SourceTable, inputs: Sequence[Input], size: int) -> Iterator[t
 
 
 def sample(source: Source, inputs: Sequence[Input], column: Column) -> pa.Array:
-    """The first values of a column in the inputs that feed train."""
+    """Returns the first values of a column in the inputs that feed train."""
     train = [input for input in inputs if input.split in (None, "train")]
     parts: list[pa.Array] = []
     rejected: list[tuple[Input, Rejected]] = []
@@ -180,7 +182,7 @@ def _shared_styles(
         return {}
     texts = (c for c in columns if c.kind == "text" and not (c.verbatim or c.is_settled))
     seen: dict[Column, list[str]] = {column: [] for column in texts}
-    for input in spread(inputs):
+    for input in evenly_spaced(inputs):
         for column, style in _styles(source, input, list(seen)).items():
             if style:
                 seen[column].append(style)
@@ -192,7 +194,7 @@ def _shared_styles(
 
 
 def _styles(source: Source, input: Input, columns: Sequence[Column]) -> dict[Column, str | None]:
-    """Those of the input's first rows, for each column that has a value there."""
+    """Returns the style of each column that has a value in the input's first rows."""
     table = SourceTable(source, {column: column for column in columns})
     for _, rows in starts(table, [input], _GLANCE_BYTES) if columns else ():
         present = {c: cells for c, cells in rows.columns.items() if cells.null_count < len(cells)}

@@ -1,4 +1,4 @@
-"""The `text` source: one row a line, or one a file."""
+"""Defines the `text` source, which reads one row a line, or one a file."""
 
 import dataclasses
 import glob
@@ -28,14 +28,14 @@ _LEAST_BYTES = 1 << 12
 
 @dataclasses.dataclass(frozen=True)
 class _TextPiece:
-    """Parts of the files of one input: lines, or the paths of whole documents."""
+    """Refers to parts of the files of one input: lines, or the paths of whole documents."""
 
     input_path: str
     parts: list[Span | str]
 
 
 class TextSource(FileSource):
-    """Its columns are `text`, and the names of the text's `file` and of that file's `folder`.
+    """Reads the column `text`, and the names of the text's `file` and of that file's `folder`.
 
     Attributes:
         unit: Whether a line or a whole file is a row.
@@ -78,14 +78,14 @@ class TextSource(FileSource):
         faults: dict[int, str] = {}
         for part in piece.parts:
             path = part if isinstance(part, str) else part.path
-            found, numbers, reasons = self._texts(part)
+            part_texts, numbers, reasons = self._texts(part)
             where = (
                 "" if path == piece.input_path else f"{path.removeprefix(piece.input_path + '/')} "
             )
             faults |= {len(texts) + row: where + reason for row, reason in reasons.items()}
-            texts += found
+            texts += part_texts
             lines += numbers
-            paths += [path] * len(found)
+            paths += [path] * len(part_texts)
 
         rows = RowBuilder(len(texts), kinds.Spelling(folder=os.path.dirname(piece.input_path)))
         for row, reason in faults.items():
@@ -109,9 +109,11 @@ class TextSource(FileSource):
         if storage.is_folder(pattern):
             folders = [pattern.rstrip("/")]
         else:
-            found = sorted(glob.glob(pattern)) if storage.is_local(pattern) else []
+            matches = sorted(glob.glob(pattern)) if storage.is_local(pattern) else []
             folders = [
-                p for p in found if os.path.isdir(p) and not storage.is_litter(os.path.basename(p))
+                p
+                for p in matches
+                if os.path.isdir(p) and not storage.is_litter(os.path.basename(p))
             ]
         if not folders:
             return super()._find(pattern, key)
@@ -129,7 +131,7 @@ class TextSource(FileSource):
         return folders
 
     def _parts(self, path: str, scratch: str, size: int) -> Iterator[tuple[Span | str, int]]:
-        """A file's parts, each with about its size."""
+        """Yields a file's parts, each with about its size."""
         if self.unit == "document":
             yield path, storage.size(path) * (8 if path.endswith(".gz") else 1)
             return
@@ -137,7 +139,7 @@ class TextSource(FileSource):
             yield from ((span, span.size) for span in spans.cut(text, _LINES, scratch, size=size))
 
     def _texts(self, part: Span | str) -> tuple[list[bytes], list[int], dict[int, str]]:
-        """A part's rows, their lines, and why some are unreadable. Train has no blank rows."""
+        """Returns a part's rows, their lines, and why some fail. Train has no blank rows."""
         if isinstance(part, Span):
             texts = spans.split_lines(data := part.load(), part.path, part.line, _LINES)
             lines = list(range(part.line, part.line + len(texts)))
@@ -154,7 +156,7 @@ class TextSource(FileSource):
 
 
 def _files(path: str) -> Iterator[str]:
-    """A folder's text files, or a file itself."""
+    """Yields a folder's text files, or a file itself."""
     if storage.is_folder(path):
         names = storage.listing(path)
         yield from (f"{path}/{name}" for name in names if name.lower().endswith(_SUFFIXES))

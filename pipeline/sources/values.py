@@ -42,7 +42,7 @@ _RESPELLINGS = (
 
 @dataclasses.dataclass(frozen=True)
 class Converted:
-    """A column's values, null where missing or unreadable, and why each unreadable row is."""
+    """Holds a column's values, null where missing or unreadable, and why each failed row did."""
 
     values: pa.Array
     failures: dict[int, str]
@@ -78,7 +78,7 @@ def convert(
 
 
 def verbatim(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
-    """Text with its outer spaces. A marker is missing with any, but spaces alone are a value."""
+    """Keeps text's outer spaces. A marker is missing with any, but spaces alone are a value."""
     markers = pa.array(filter(None, map(str.strip, missing)), pa.string())
     return _without(cells, pc.or_(pc.equal(cells, ""), pc.is_in(_trim(cells), markers)))
 
@@ -105,7 +105,7 @@ def with_point(cells: pa.Array) -> pa.Array:
 
 
 def decimal_evidence(cells: pa.Array) -> tuple[int, int, np.ndarray]:
-    """How many cells are numbers only with a decimal point, and only with a decimal comma.
+    """Counts the cells that are numbers only with a decimal point, and only with a comma.
 
     The third result holds the places of the cells that read both ways, as `1,234` does.
     """

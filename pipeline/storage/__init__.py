@@ -1,7 +1,8 @@
-"""Files by path or URL, always as raw bytes. Nothing here needs TensorFlow or Beam.
+"""Reads and writes files by path or URL, always as raw bytes.
 
-`disk`, `buckets` and `archives` offer the same few calls, and the rest is written once on top of
-them. What a command may replace or delete is for `pipeline.storage.outputs` to say.
+Nothing here needs TensorFlow or Beam. `disk`, `buckets` and `archives` offer the same few calls,
+and the rest is written once on top of them. What a command may replace or delete is for
+`pipeline.storage.outputs` to say.
 """
 
 from pipeline.storage.compression import SUFFIX, is_compressed, is_seekable, open_decompressed

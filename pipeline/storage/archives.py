@@ -1,4 +1,4 @@
-"""A zip archive as a folder that can only be read: `data.zip/train.csv` is a file in it."""
+"""Reads a zip archive as a read-only folder: `data.zip/train.csv` is a file in it."""
 
 import errno
 import functools
@@ -130,7 +130,7 @@ def _find(path: str) -> tuple[zipfile.ZipFile, str]:
 
 @functools.lru_cache(maxsize=4)
 def _open(path: str, stamp: str, process: int) -> zipfile.ZipFile:
-    """Kept open, since a folder of images would otherwise read its index once for each."""
+    """Opens an archive and keeps it open, lest a folder of images read its index for each."""
     from pipeline.storage import files
 
     try:

@@ -1,4 +1,4 @@
-"""URLs of object stores, through obstore. It retries passing faults, and finds the credentials."""
+"""Reaches object stores through obstore, which retries passing faults and finds credentials."""
 
 import contextlib
 import errno
@@ -35,7 +35,7 @@ def _store(root: str) -> obstore.store.ObjectStore:
 
 
 def _split(url: str) -> tuple[str, str]:
-    """The bucket's own URL, and the key in it."""
+    """Returns the bucket's own URL, and the key in it."""
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
     return f"{scheme}://{bucket}", posixpath.normpath(f"/{key}").strip("/")
@@ -63,10 +63,8 @@ def _cause(error: Exception) -> str:
     return " ".join(str(error).partition("\n\nDebug source")[0].split()).rstrip(":")
 
 
-def _status(found: "ObjectMeta") -> FileStatus:
-    return FileStatus(
-        found["size"], (found["e_tag"] or found["last_modified"].isoformat()).strip('"')
-    )
+def _status(meta: "ObjectMeta") -> FileStatus:
+    return FileStatus(meta["size"], (meta["e_tag"] or meta["last_modified"].isoformat()).strip('"'))
 
 
 def status(url: str) -> FileStatus:
@@ -92,7 +90,7 @@ def is_folder(url: str) -> bool:
 
 
 def kind(url: str) -> Kind | None:
-    """A folder is only a prefix here, and so is never in a file's way."""
+    """Returns "file" or None. A folder is only a prefix here, so is never in a file's way."""
     return "file" if exists(url) else None
 
 
@@ -106,7 +104,7 @@ def _files(folder: str, listed: Sequence["ObjectMeta"]) -> Iterator[tuple[str, F
 
 
 def statuses(folder: str) -> Iterator[tuple[str, FileStatus]]:
-    """Every object under `folder` by its name there, at a thousand a request."""
+    """Yields every object under `folder` by its name there, at a thousand a request."""
     with _request(folder) as (store, key):
         for page in store.list(key):
             yield from _files(folder, page)
@@ -118,11 +116,11 @@ def walk(folder: str) -> Iterator[str]:
 
 def entries(folder: str) -> list[FolderEntry]:
     with _request(folder) as (store, key):
-        found = store.list_with_delimiter(key)
+        listed = store.list_with_delimiter(key)
     folders = [
-        FolderEntry(posixpath.basename(prefix), "folder") for prefix in found["common_prefixes"]
+        FolderEntry(posixpath.basename(prefix), "folder") for prefix in listed["common_prefixes"]
     ]
-    return folders + [FolderEntry(name, "file") for name, _ in _files(folder, found["objects"])]
+    return folders + [FolderEntry(name, "file") for name, _ in _files(folder, listed["objects"])]
 
 
 def read(url: str) -> bytes:
@@ -174,7 +172,7 @@ class _Download(io.RawIOBase):
 
 @contextlib.contextmanager
 def create(url: str, *, staging: str | None, replace: bool, sync: bool) -> Iterator[BinaryIO]:
-    """An object appears only once its upload is whole, so it needs no draft."""
+    """Opens an upload. An object appears only once that is whole, so it needs no draft."""
     if replace:
         upload = _Upload(url)
         yield cast(BinaryIO, upload)
@@ -206,7 +204,7 @@ class _Upload(io.RawIOBase):
 
 @contextlib.contextmanager
 def appending(url: str) -> Iterator[Callable[[bytes], None]]:
-    """An object cannot grow, so each addition sends all of it again."""
+    """Yields a function that appends. An object cannot grow, so each call sends all again."""
     content = bytearray(read(url))
 
     def append(data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""JSON that carries its own checksum, for the files in which a flipped bit would change answers."""
+"""Writes and reads JSON with its own checksum, for files in which a flipped bit changes answers."""
 
 import hashlib
 import json
@@ -14,7 +14,10 @@ def dumps(values: Mapping[str, Any]) -> bytes:
 
 
 def loads(content: bytes | str) -> dict[str, Any]:
-    """Raises ValueError if it is damaged. A file may lack the checksum, as the first ones did."""
+    """Parses and checks `content`. Raises ValueError if it is damaged.
+
+    A file may lack the checksum, as the first ones did.
+    """
     values = json.loads(content)
     if not isinstance(values, dict):
         raise ValueError("it is no mapping")
@@ -24,5 +27,5 @@ def loads(content: bytes | str) -> dict[str, Any]:
 
 
 def _checksum(values: Mapping[str, Any]) -> str:
-    """Of the values and their order, so that other line ends or indents do no harm."""
+    """Hashes the values and their order, so that other line ends or indents do no harm."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()

@@ -34,12 +34,12 @@ def is_compressed(path: str) -> bool:
 
 
 def is_seekable(path: str) -> bool:
-    """Whether its content can be read from the middle, without unpacking all that comes before."""
+    """Returns whether a file can be read from the middle, without unpacking what comes before."""
     return place_of(path) is not archives and not is_compressed(path)
 
 
 def open_decompressed(path: str) -> BinaryIO:
-    """The file's content from its start."""
+    """Opens the file's content from its start."""
     opener, file = _opener(path), open_binary(path)
     return io.BufferedReader(archives.Unpacking(path, opener(file), file)) if opener else file
 

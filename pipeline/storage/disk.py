@@ -1,4 +1,4 @@
-"""Local paths. They have links, locks and names in any encoding, which obstore does not show."""
+"""Reaches local paths, whose links, locks and names in any encoding obstore does not show."""
 
 import contextlib
 import os
@@ -23,9 +23,9 @@ def kind(path: str) -> Kind | None:
 
 
 def status(path: str) -> FileStatus:
-    found = os.stat(path)
+    info = os.stat(path)
     # A copy can keep the time of the last write, but nothing can set that of the last change.
-    return FileStatus(found.st_size, f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}")
+    return FileStatus(info.st_size, f"{info.st_size}-{info.st_mtime_ns}-{info.st_ctime_ns}")
 
 
 def entries(folder: str) -> list[FolderEntry]:
@@ -34,7 +34,9 @@ def entries(folder: str) -> list[FolderEntry]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     return [
-        FolderEntry(name, found) for name in names if (found := kind(os.path.join(folder, name)))
+        FolderEntry(name, entry_kind)
+        for name in names
+        if (entry_kind := kind(os.path.join(folder, name)))
     ]
 
 
@@ -112,7 +114,7 @@ def delete(paths: Sequence[str]) -> None:
 
 @contextlib.contextmanager
 def _naming(path: str, draft: str | None = None) -> Iterator[None]:
-    """A failed write, as on a full disk, names no file, or one that the user has never seen."""
+    """Names `path` in a failed write's error, which would name no file, or the draft."""
     try:
         yield
     except OSError as error:

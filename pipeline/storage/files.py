@@ -1,4 +1,4 @@
-"""One call on one file or folder, wherever it lies."""
+"""Sends each call on a file or folder to the module that serves its path."""
 
 import contextlib
 import os
@@ -16,12 +16,12 @@ def is_local(path: str) -> bool:
 
 
 def resolve(path: str) -> str:
-    """The one spelling of a place, beyond any links."""
+    """Returns the one spelling of a place, beyond any links."""
     return os.path.realpath(path) if is_local(path) else path.rstrip("/")
 
 
 def place_of(path: str) -> Any:
-    """The module that serves `path`."""
+    """Returns the module that serves `path`."""
     if (inside := archives.INSIDE.fullmatch(path)) and is_file(inside[1]):
         return archives
     if is_local(path):
@@ -33,7 +33,7 @@ def place_of(path: str) -> Any:
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[None]:
-    """A file that cannot be read is wrong input. A store that does not answer is not."""
+    """Turns a failure to read into an InputError, unless a store does not answer."""
     try:
         yield
     except StoreError:
@@ -52,13 +52,13 @@ def is_file(path: str) -> bool:
 
 
 def is_folder(path: str) -> bool:
-    """A zip archive is both a file and a folder."""
+    """Returns whether `path` is a folder. A zip archive is both a file and a folder."""
     folder = f"{path}/" if place_of(f"{path}/") is archives else path
     return place_of(folder).is_folder(folder)
 
 
 def kind(path: str) -> Kind | None:
-    """What stands at `path`, if anything. It follows no link."""
+    """Returns what stands at `path`, if anything. It follows no link."""
     return place_of(path).kind(path)
 
 
@@ -68,24 +68,24 @@ def status(path: str) -> FileStatus:
 
 
 def entries(folder: str) -> list[FolderEntry]:
-    """What a folder holds, sorted; nothing if there is no such folder."""
+    """Returns what a folder holds, sorted; nothing if there is no such folder."""
     with reading(folder):
         return sorted(place_of(f"{folder}/").entries(folder))
 
 
 def statuses(url: str) -> dict[str, FileStatus]:
-    """Every object under a folder of an object store or an archive, by its name there."""
+    """Returns every object under a folder of a store or an archive, by its name there."""
     with reading(url):
         return dict(place_of(f"{url}/").statuses(url))
 
 
 def walk(folder: str) -> Iterator[str]:
-    """Every file under `folder`, in any order."""
+    """Yields every file under `folder`, in any order."""
     return place_of(folder).walk(folder)
 
 
 def open_binary(path: str) -> BinaryIO:
-    """The file's bytes as they are stored, seekable."""
+    """Opens the file's bytes as they are stored, seekable."""
     with reading(path):
         return place_of(path).open_binary(path)
 
@@ -102,7 +102,7 @@ def read_if_present(path: str) -> bytes | None:
 
 
 def read_range(path: str, offset: int, size: int) -> bytes:
-    """`size` bytes from `offset`; fewer only where the file ends."""
+    """Returns `size` bytes from `offset`; fewer only where the file ends."""
     with reading(path):
         return place_of(path).read_range(path, offset, size)
 
@@ -131,7 +131,7 @@ def appending(path: str) -> AbstractContextManager[Callable[[bytes], None]]:
 
 
 def move(source: str, target: str) -> None:
-    """Within one disk or bucket."""
+    """Moves a file within one disk or bucket."""
     place_of(source).move(source, target)
 
 

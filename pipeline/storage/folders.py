@@ -1,4 +1,4 @@
-"""Patterns, and the listing, size and checksum of a source that may be a whole folder."""
+"""Matches patterns, and lists, sizes and checksums a source that may be a whole folder."""
 
 import concurrent.futures
 import contextlib
@@ -31,7 +31,7 @@ _T = TypeVar("_T")
 
 
 def match(pattern: str) -> list[str]:
-    """The files that `pattern` matches, sorted. A path that exists is taken literally."""
+    """Returns the files that `pattern` matches, sorted. A path that exists is taken literally."""
     if files.exists(pattern):
         return [] if _is_folder_only(pattern) else [pattern]
     if files.place_of(pattern) is not disk:
@@ -40,12 +40,12 @@ def match(pattern: str) -> list[str]:
     root = os.path.dirname(pattern)
     while root and not os.path.isdir(root):  # The folder may be called `logs [2024]`.
         root = os.path.dirname(root)
-    found = glob.glob(glob.escape(root) + pattern[len(root) :], recursive=True)
-    return sorted({path for path in found if not os.path.isdir(path)})
+    paths = glob.glob(glob.escape(root) + pattern[len(root) :], recursive=True)
+    return sorted({path for path in paths if not os.path.isdir(path)})
 
 
 def _matches(folder: str, parts: Sequence[str]) -> Iterator[str]:
-    """As `glob` on a disk. It lists only the folders that the pattern can reach."""
+    """Matches as `glob` does on a disk, listing only the folders that the pattern can reach."""
     part, *rest = parts
     if part == "**":
         yield from _matches(folder, rest or ["*"])
@@ -60,12 +60,12 @@ def _matches(folder: str, parts: Sequence[str]) -> Iterator[str]:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder is hidden, or one that a file manager or an archiver leaves."""
+    """Returns whether a name is hidden, or one that a file manager or an archiver leaves."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
 def listing(folder: str) -> Iterator[str]:
-    """The files under `folder` but for litter, relative to it, sorted folder by folder."""
+    """Yields the files under `folder` less litter, relative to it, sorted folder by folder."""
     if _is_on_disk(folder):
         return _local_listing(folder, "", frozenset())
     return iter(_objects(folder))
@@ -76,8 +76,8 @@ def _local_listing(folder: str, prefix: str, above: frozenset[str]) -> Iterator[
     if (real := os.path.realpath(folder)) in above:
         return
     with files.reading(folder), os.scandir(folder) as entries:
-        found = sorted((entry.name, entry.is_dir()) for entry in entries)
-    for name, is_dir in found:
+        children = sorted((entry.name, entry.is_dir()) for entry in entries)
+    for name, is_dir in children:
         if is_litter(name):
             continue
         if is_dir:
@@ -91,8 +91,8 @@ def _is_on_disk(folder: str) -> bool:
 
 
 def _objects(folder: str) -> dict[str, files.FileStatus]:
-    found = sorted((name.split("/"), x) for name, x in files.statuses(folder).items())
-    return {"/".join(parts): x for parts, x in found if not any(map(is_litter, parts))}
+    objects = sorted((name.split("/"), x) for name, x in files.statuses(folder).items())
+    return {"/".join(parts): x for parts, x in objects if not any(map(is_litter, parts))}
 
 
 def _is_folder_only(path: str) -> bool:
@@ -101,7 +101,7 @@ def _is_folder_only(path: str) -> bool:
 
 
 def _each_file(folder: str, measure: Callable[[str], _T]) -> Iterator[tuple[str, _T | None]]:
-    """Each name of the folder's `listing` with its measure; None if it cannot be read."""
+    """Yields each name of the folder's `listing` with its measure; None if it cannot be read."""
 
     def attempt(name: str) -> _T | None:
         path = f"{folder}/{name}"
@@ -125,21 +125,23 @@ def _statuses(folder: str) -> Iterator[tuple[str, files.FileStatus | None]]:
 
 
 def size(path: str) -> int:
-    """Of a file, or of all the files in a folder's `listing`."""
+    """Returns the size of a file, or of all the files in a folder's `listing`."""
     if _is_folder_only(path):
         return sum(status.size for _, status in _statuses(path) if status)
     return files.status(path).size
 
 
 def stamp(path: str, ignoring: str = "") -> str | None:
-    """Changes with any write to a file, or in a folder, and takes no reading. None if it is absent.
+    """Returns a text that changes with any write to a file or in a folder; None if absent.
+
+    It takes no reading.
 
     Args:
         ignoring: The start of the paths in a folder that do not count.
     """
     if _is_folder_only(path):
-        found = _statuses(path)
-        kept = (x for x in found if not (ignoring and f"{path}/{x[0]}".startswith(ignoring)))
+        statuses = _statuses(path)
+        kept = (x for x in statuses if not (ignoring and f"{path}/{x[0]}".startswith(ignoring)))
         return _digest((name, status and status.stamp) for name, status in kept)
     with contextlib.suppress(InputError):
         return files.status(path).stamp
@@ -147,7 +149,7 @@ def stamp(path: str, ignoring: str = "") -> str | None:
 
 
 def sha256(path: str) -> str:
-    """Of a file, or of the names and checksums of all the files in a folder's `listing`."""
+    """Hashes a file, or the names and checksums of all the files in a folder's `listing`."""
     return _digest(_each_file(path, _file_sha256)) if _is_folder_only(path) else _file_sha256(path)
 
 

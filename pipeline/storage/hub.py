@@ -1,4 +1,4 @@
-"""The files of a pretrained model, in a folder or on the Hugging Face Hub."""
+"""Finds the files of a pretrained model, in a folder or on the Hugging Face Hub."""
 
 import importlib
 import os
@@ -10,11 +10,11 @@ _VOCABULARIES = ("vocab.txt", "assets/tokenizer/vocabulary.txt")
 
 
 class HubError(ValueError):
-    """Its message gives the cause and the remedy, but not the config's key."""
+    """Gives the cause and the remedy for a model's missing file, but not the config's key."""
 
 
 def require(module: str) -> ModuleType:
-    """A module that the `hub` extra installs."""
+    """Imports a module that the `hub` extra installs."""
     try:
         return importlib.import_module(module)
     except (ImportError, AttributeError) as error:
@@ -27,7 +27,7 @@ def require(module: str) -> ModuleType:
 
 
 def find(preset: str, name: str) -> str | None:
-    """The local path of one of a model's files, if it is found. The Hub's client keeps a cache."""
+    """Returns the local path of a model's file, if there is one. The Hub's client caches it."""
     if not preset.startswith(SCHEME):
         return path if os.path.isfile(path := os.path.join(preset, name)) else None
     client, errors = require("huggingface_hub"), require("huggingface_hub.errors")
@@ -42,7 +42,7 @@ def find(preset: str, name: str) -> str | None:
 
 
 def vocabulary_file(given: str) -> str:
-    """For a model, the path of its vocabulary. Any other path stays as it is."""
+    """Returns the path of a model's vocabulary. Any other path stays as it is."""
     if not (given.startswith(SCHEME) or os.path.isdir(given)):
         return given
     for name in _VOCABULARIES:

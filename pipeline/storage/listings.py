@@ -1,4 +1,4 @@
-"""What a disk or an object store tells of a name."""
+"""Defines what a disk or an object store tells of a name."""
 
 import re
 from typing import Literal, NamedTuple
@@ -11,12 +11,14 @@ DRAFT = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 class FolderEntry(NamedTuple):
+    """Holds the name and the kind of something in a folder."""
+
     name: str
     kind: Kind
 
 
 class FileStatus(NamedTuple):
-    """A file's `size`, and a `stamp` that changes whenever the file is written to."""
+    """Holds a file's `size`, and a `stamp` that changes whenever the file is written to."""
 
     size: int
     stamp: str

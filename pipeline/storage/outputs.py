@@ -1,4 +1,4 @@
-"""The rule for every command that has an output: it replaces or deletes only what fedbeam wrote.
+"""Makes every command replace or delete only the files that fedbeam wrote.
 
 A file is ours if it has one of the names that the command writes, its content bears that out, and
 no link leads to it from the output's folder. Anything else stays. Where it is in the way, the
@@ -27,7 +27,7 @@ _ASKING_SECONDS = 0.5
 
 
 def by_name(path: str) -> bool:
-    """For a name that nobody else would choose in a folder of ours."""
+    """Accepts any content, for a name that nobody else would choose in a folder of ours."""
     return True
 
 
@@ -51,7 +51,7 @@ class _Rule(NamedTuple):
 
 
 class Output:
-    """A folder that a command writes. A subclass says which files are that command's."""
+    """Guards a folder that a command writes. A subclass says which files are that command's."""
 
     #: What messages call it, as in "a run".
     what: ClassVar[str]
@@ -67,7 +67,10 @@ class Output:
         return posixpath.join(self.path, name)
 
     def files(self) -> Mapping[str, Proof]:
-        """Regular expressions, folder by folder, for all its names, in the order of removal."""
+        """Returns a regular expression and a proof for each name, in the order of removal.
+
+        An expression is matched folder by folder.
+        """
         raise NotImplementedError
 
     def is_ours(self) -> bool:
@@ -90,16 +93,16 @@ class Output:
                 raise self._in_the_way(name, kind)
 
     def written(self, *tops: str) -> list[str]:
-        """The names of our files under `tops`, or else of all, in the order of removal."""
+        """Returns our files' names under `tops`, or else all, in the order of removal."""
         if not self.is_ours():
             return []
         order = [rule.parts for rule in self._rules()]
-        found = [
+        ranked = [
             (len(order) if _is_draft(name) else order.index(rules[0].parts), name)
             for name, kind, rules in self._scan(tops)
             if kind == "file" and rules and self._is_proved(name, rules)
         ]
-        return [name for _, name in sorted(found)]
+        return [name for _, name in sorted(ranked)]
 
     def remove(self, *tops: str) -> None:
         """Deletes our files under `tops`, or else all, and the folders that this leaves empty."""
@@ -179,7 +182,7 @@ class Output:
         return _is_draft(name) or any(rule.proof(self / name) for rule in fitting)
 
     def _scan(self, tops: Sequence[str]) -> Iterator[tuple[str, storage.Kind, list[_Rule]]]:
-        """What has one of our names, with the rules for it: none, if the name is a folder's.
+        """Yields what has one of our names, with its rules: none, if the name is a folder's.
 
         It enters only folders that we write in, and follows no link.
         """
@@ -214,7 +217,7 @@ class Output:
 
 
 def check_file(path: str, what: str, proof: Proof) -> str:
-    """For an output that is one file: refuses unless it is new, empty, or `what` by its `proof`.
+    """Refuses a one-file output unless it is new, empty, or `what` by its `proof`.
 
     Returns where to write. That is beyond a link, as the user named this path themselves.
     """
@@ -255,7 +258,7 @@ def locked(path: str, busy: str, *, shared: bool = False) -> Iterator[None]:
 
 
 def is_locked(path: str) -> bool | None:
-    """Whether a writer holds it. None where there are no locks to tell by."""
+    """Returns whether a writer holds `path`, or None where there are no locks to tell by."""
     if not storage.is_local(path):
         return None
     try:

@@ -108,9 +108,9 @@ def test_any_text_survives_as_key_value_and_comment():
     texts += ["", "null", "~", "007", "1_000", "2024-01-01", "Y", "k" * 2000, "\x1b" * 300]
     for text in texts:
         values = {
-            "kept": {text: document.Noted({text: [text]}, text)},
-            "long": document.Noted([text] * 40, text),
-            f"{text}!": document.Noted(text, text, left_out=True),
+            "kept": {text: document.Commented({text: [text]}, text)},
+            "long": document.Commented([text] * 40, text),
+            f"{text}!": document.Commented(text, text, left_out=True),
         }
         written = "\n".join(document.render(values))
         expected = {"kept": {text: {text: [text]}}, "long": [text] * 40}

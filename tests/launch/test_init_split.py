@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from launch.init import guess_config
-from launch.init.split import find_clock
+from launch.init.split import find_time_column
 from pipeline.run import prepare
 
 SEEDS = range(3)
@@ -20,7 +20,7 @@ def panel(rng, series, length):
 
 
 def clock(time, label, **keys):
-    found = find_clock({"t": time}, label.astype(float), **{"is_number": True, **keys})
+    found = find_time_column({"t": time}, label.astype(float), **{"is_number": True, **keys})
     return found and found.column
 
 
@@ -31,7 +31,7 @@ def test_walks_are_found_in_any_order_and_in_a_part_of_the_rows(seed):
     assert clock(time, walk) and clock(time[:200], walk[:200])
     assert clock(time, walk > np.median(walk), is_number=False)
     assert clock(time, np.where(time == 7, 1e12, walk))
-    found = find_clock({"other": rng.random(2000), "t": time}, walk, is_number=True)
+    found = find_time_column({"other": rng.random(2000), "t": time}, walk, is_number=True)
     assert found.column == "t"
 
     time, series, walk = panel(rng, 100, 12)

@@ -109,8 +109,10 @@ def test_it_survives_a_failure_picks_the_best_and_resumes(config, tmp_path, caps
     assert "Training diverged" in failed["error"] and "Training diverged" in printed.err
     assert (output / "report.html").exists() and len(list((output / "data").iterdir())) == 1
 
-    started, start = [], pool._Job.start
-    monkeypatch.setattr(pool._Job, "start", lambda job: (started.append(str(job)), start(job)))
+    started, start = [], pool._TrialProcess.start
+    monkeypatch.setattr(
+        pool._TrialProcess, "start", lambda job: (started.append(str(job)), start(job))
+    )
     sweep = run_sweep(config, output, grid=[f"{RATE}=1e-1"], repeats=2)
     assert (
         started == [f"central {RATE}=1e-1 seed=6"] and sweep.best["central"].runs[0] == good["run"]
@@ -196,7 +198,7 @@ def test_what_would_spoil_trials_is_refused_before_any(config, tmp_path, grid, m
 
 
 def test_an_edit_during_a_sweep_reaches_no_trial(config, tmp_path, monkeypatch):
-    own, start = tmp_path / "own.py", pool._Job.start
+    own, start = tmp_path / "own.py", pool._TrialProcess.start
     own.write_text("from models.tabular.linear import build\n")
 
     def edit_and_start(job):
@@ -204,7 +206,7 @@ def test_an_edit_during_a_sweep_reaches_no_trial(config, tmp_path, monkeypatch):
         (tmp_path / "rows.csv").write_text("x,y\n")
         start(job)
 
-    monkeypatch.setattr(pool._Job, "start", edit_and_start)
+    monkeypatch.setattr(pool._TrialProcess, "start", edit_and_start)
     sweep = run_sweep(load_config(config, ["model=own.py:build"]), tmp_path / "out")
     assert len(sweep.best["central"].runs) == 1
 

@@ -1,1 +1,1 @@
-"""FedJAX. `fedavg.py` is what it runs."""
+"""Times FedJAX, which runs `fedavg.py`."""

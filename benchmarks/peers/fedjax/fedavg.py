@@ -32,7 +32,7 @@ def network(job: Job) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 def train(job: Job) -> tuple[list[float], np.ndarray]:
-    """The seconds of each round, and the logits for the test split after the last."""
+    """Returns the seconds of each round, and the logits for the test split after the last."""
     initialize, forward = network(job)
 
     def losses(params: Any, batch: dict[str, Any], key: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Flower with PyTorch clients. `fedavg.py` is what it runs."""
+"""Times Flower with PyTorch clients, which runs `fedavg.py`."""
 
 import os
 

@@ -32,7 +32,7 @@ def set_weights(network: Network, weights: list[np.ndarray]) -> None:
 
 
 class Client(NumPyClient):
-    """Borrows one of the `idle` networks, as to build its own would cost each round."""
+    """Trains on one of the `idle` networks, as building its own would slow each round."""
 
     def __init__(self, job: Job, examples: Examples, idle: queue.SimpleQueue[Network]) -> None:
         self._job, self._examples, self._idle = job, examples, idle
@@ -53,6 +53,8 @@ class Client(NumPyClient):
 
 
 class InProcess(ClientProxy):
+    """Calls a client directly, in place of Flower's connection to it."""
+
     def __init__(self, number: int, client: Client) -> None:
         super().__init__(str(number))
         self._client = client.to_client()
@@ -67,6 +69,8 @@ class InProcess(ClientProxy):
 
 
 class GivenCohorts(SimpleClientManager):
+    """Gives Flower our cohorts, in place of those that it would sample."""
+
     def __init__(self, cohorts: np.ndarray) -> None:
         super().__init__()
         self._cohorts = iter(cohorts)
@@ -76,7 +80,10 @@ class GivenCohorts(SimpleClientManager):
 
 
 def train(job: Job, network: Network) -> list[float]:
-    """The setup `side_by_side` trains a client a core; otherwise each in turn has all cores."""
+    """Returns the seconds of each round.
+
+    The setup `side_by_side` trains a client a core; otherwise each in turn has all cores.
+    """
     workers = min(cores(), job.clients_per_round) if "side_by_side" in job.setup else 1
     torch.set_num_threads(cores() // workers)
     idle: queue.SimpleQueue[Network] = queue.SimpleQueue()

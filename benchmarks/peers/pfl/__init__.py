@@ -1,1 +1,1 @@
-"""pfl on PyTorch. `workers.py` starts `fedavg.py`."""
+"""Times pfl on PyTorch. `workers.py` starts `fedavg.py`."""

@@ -25,12 +25,16 @@ from benchmarks.peers.torch_network import Network, shuffled
 
 
 class Unscored(Network):
+    """Keeps pfl from spending time on metrics."""
+
     def metrics(self, x: torch.Tensor, y: torch.Tensor) -> dict[str, Any]:
-        """pfl demands this, and calls it for each client of the first round."""
+        """Returns no metrics. pfl demands this method, and calls it in the first round."""
         return {}
 
 
 class Clock(TrainingProcessCallback):
+    """Records the time at the end of each round."""
+
     def __init__(self) -> None:
         self.times = [time.perf_counter()]
 

@@ -1,1 +1,1 @@
-"""TensorFlow Federated by itself, with the data in memory. `fedavg.py` is what it runs."""
+"""Times TensorFlow Federated by itself, with the data in memory. It runs `fedavg.py`."""

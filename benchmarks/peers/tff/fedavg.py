@@ -23,7 +23,7 @@ _WORKER = Path(__file__).resolve().parents[3] / "federated/engines/tff/worker.py
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """A way to run the same round. The defaults are TFF's.
+    """Describes a way to run the same round. The defaults are TFF's.
 
     Attributes:
         functional: A `FunctionalModel` of plain ops, in place of `from_keras_model`.
@@ -52,7 +52,7 @@ def keras_network(job: Job) -> tf.keras.Model:
 
 
 def forward(job: Job, weights: Any, pixels: tf.Tensor) -> tf.Tensor:
-    """The logits of `keras_network`, from TFF's pair of trainable and other weights."""
+    """Returns the logits of `keras_network`, from TFF's pair of trainable and other weights."""
     *inner, (last_kernel, last_bias) = zip(weights[0][::2], weights[0][1::2], strict=True)
     x, convolutions = tf.cast(pixels, tf.float32) / 255, len(job["filters"])
     if convolutions:
@@ -92,7 +92,7 @@ def build_model(setup: Setup, job: Job, spec: Any) -> Any:
 def client_dataset(
     examples: Examples, client: int, batch_size: int, rng: np.random.Generator
 ) -> tf.data.Dataset:
-    """One shuffled epoch, cut into batches ahead, so that tf.data has the least to do.
+    """Returns one shuffled epoch, batched ahead so that tf.data has the least to do.
 
     Pixels stay bytes, as TFF serializes every client's data in every round.
     """
@@ -104,7 +104,7 @@ def client_dataset(
 
 
 def train(setup: Setup, job: Job, examples: Examples) -> tuple[list[float], float]:
-    """The seconds of each round, and the test accuracy after the last."""
+    """Returns the seconds of each round, and the test accuracy after the last."""
     runpy.run_path(str(_WORKER))["keep_private"]()
     tff.backends.native.set_sync_local_cpp_execution_context(max_concurrent_computation_calls=-1)
     tf.keras.utils.set_random_seed(job["seed"])

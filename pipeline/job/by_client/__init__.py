@@ -1,1 +1,1 @@
-"""What needs all of a client's rows in the order of time: histories, limits, leave-last-out."""
+"""Holds the work on a client's rows in the order of time: histories, limits and leave-last-out."""

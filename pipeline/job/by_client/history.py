@@ -1,4 +1,4 @@
-"""`data.history`: each row's list of its client's earlier values."""
+"""Builds `data.history`: each row's list of its client's earlier values."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,15 +6,15 @@ import pyarrow as pa
 from pipeline.job.by_client import runs
 
 
-class Memory:
-    """Goes through rows in the order of client and time, and keeps what later rows can need."""
+class HistoryBuilder:
+    """Builds histories from rows in the order of client and time, keeping what later ones need."""
 
     def __init__(self, length: int) -> None:
         self._length = length
         self._kept: list[pa.Table] = []
 
     def lists(self, events: pa.Table) -> pa.ListArray:
-        """The histories of the next rows, which have an `id`, a `time` and a `value`.
+        """Returns the histories of the next rows, which have an `id`, a `time` and a `value`.
 
         A row with no earlier value gets null.
         """

@@ -1,4 +1,4 @@
-"""`split.by: leave_last_out`: each client's latest rows are held out."""
+"""Implements `split.by: leave_last_out`, which holds out each client's latest rows."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from pipeline.job.by_client import runs
 from pipeline.sections.split import SplitShares
 
 
-class Countdown:
+class LastRowsSplitter:
     """Goes twice through rows in the order of client and time: to find the last, and to split them.
 
     A client that has too few fills test first, and always keeps its first row in train. A row and
@@ -18,7 +18,7 @@ class Countdown:
     """
 
     def __init__(self, split: SplitShares, chunks: Iterable[pa.Table]) -> None:
-        """`chunks` gives the rows that are to be split, some at a time."""
+        """Finds the last rows among `chunks`, which are all the rows that are to be split."""
         held_out = int(split.test + split.validation)
         done, last = [], np.zeros((2, 0), np.uint64)
         for rows in filter(len, chunks):
@@ -36,17 +36,17 @@ class Countdown:
         self._events, self._splits = events[order], splits[order]
 
     def splits(self, rows: pa.Table) -> np.ndarray:
-        """For each row, its split's place in `SPLITS`."""
+        """Returns, for each row, its split's place in `SPLITS`."""
         events = _events(rows)
         places = np.minimum(np.searchsorted(self._events, events), len(self._events) - 1)
         return np.where(self._events[places] == events, self._splits[places], 0)
 
 
 def _events(rows: pa.Table) -> np.ndarray:
-    """The same only for copies that have one time."""
-    return draws.mix(*(rows[name].to_numpy() for name in ("key", "lot", "time")))
+    """Returns a hash of each row, which is the same only for copies that have one time."""
+    return draws.mix(*(rows[name].to_numpy() for name in ("key", "split_key", "time")))
 
 
 def _later(keys: np.ndarray) -> np.ndarray:
-    """For each of these sorted keys, how many equal ones follow."""
+    """Counts, for each of these sorted keys, the equal ones that follow."""
     return np.searchsorted(keys, keys, side="right") - np.arange(len(keys)) - 1

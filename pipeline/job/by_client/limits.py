@@ -1,4 +1,4 @@
-"""`min_examples` and `max_examples`: which of a client's rows stay."""
+"""Applies `min_examples` and `max_examples`, which decide the rows that a client keeps."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,15 +13,17 @@ from pipeline.prepared.counters import MAX_EXAMPLES, MIN_EXAMPLES
 from pipeline.sections.client import OwnClients
 
 
-class Limits:
-    """A client that has too many rows keeps those with the smallest draws.
+class ClientLimits:
+    """Filters rows by their client's size.
+
+    A client that has too many rows keeps those with the smallest draws.
 
     Attributes:
         counts: The rows and the clients that each limit affects.
     """
 
     def __init__(self, clients: OwnClients, seed: int, chunks: Iterable[pa.Table]) -> None:
-        """Surveys all rows of some clients, holding no more of each than its limits can need."""
+        """Scans all rows of some clients, holding no more of each than its limits can need."""
         self._seed = seed
         least, most = clients.min_examples or 1, clients.max_examples
         smallest = self._smallest(chunks, most or 1)
@@ -51,7 +53,7 @@ class Limits:
         return draws.for_rows(self._seed, draws.DrawPurpose.LIMIT, rank, numbers)
 
     def _smallest(self, chunks: Iterable[pa.Table], most: int) -> pa.Table:
-        """Each client's `most` smallest draws in order, and how many `rows` each stands for."""
+        """Returns each client's `most` smallest draws, and how many `rows` each stands for."""
         parts: list[pa.Table] = []
         for rows in chunks:
             ones = np.ones(len(rows), np.int64)

@@ -1,4 +1,4 @@
-"""An external merge sort of rows by client and time, in memory that no client's size affects."""
+"""Sorts rows by client and time with an external merge sort, in memory of a fixed size."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,10 @@ _ORDER = ["key", "id", "time", "number"]
 
 @dataclasses.dataclass(frozen=True)
 class SortedRun:
-    """Sorted rows in blocks. `index` has each block's first row, its `offset` and its `size`."""
+    """Holds sorted rows in blocks.
+
+    `index` has each block's first row, its `offset` and its `size`.
+    """
 
     index: Spill
 
@@ -28,12 +31,12 @@ def order(rows: pa.Table) -> np.ndarray:
 
 
 def starts(values: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Which values differ from the one before."""
+    """Marks the values that differ from the one before."""
     return np.concatenate([[True], np.asarray(pc.not_equal(values[1:], values[:-1]), bool)])
 
 
 def last_marked(marks: np.ndarray) -> np.ndarray:
-    """For each place, the nearest marked one at or before it."""
+    """Returns, for each place, the nearest marked one at or before it."""
     return np.maximum.accumulate(np.where(marks, np.arange(len(marks)), 0))
 
 
@@ -50,7 +53,7 @@ def write(spill: SpillWriter, rows: pa.Table, block_bytes: int) -> SortedRun:
 
 
 def merge(runs: Sequence[SortedRun], window_bytes: int) -> Iterator[pa.Table]:
-    """All rows in `order`, about a window at a time.
+    """Yields all rows in `order`, about a window at a time.
 
     Blocks are read in the order of their first rows. What lies before the next block's first row
     is then final, and what must wait is at most one block a run.

@@ -1,1 +1,1 @@
-"""What happens to rows between the source and the filters: joins, a transform, exclusions."""
+"""Holds what happens to rows between the source and the filters: joins, a transform, exclusions."""

@@ -1,4 +1,4 @@
-"""Rows on their way to being examples, and the account of what became of them."""
+"""Defines a batch of rows on their way to being examples, and the tally of what became of them."""
 
 import dataclasses
 from collections import Counter
@@ -11,7 +11,7 @@ from pipeline.sources.base import Column
 
 @dataclasses.dataclass(frozen=True)
 class RowBatch:
-    """Some rows of one piece, in order. `numbers` are their places among its data rows."""
+    """Holds some rows of one piece, in order. `numbers` are their places among its data rows."""
 
     columns: dict[Column, pa.Array]
     numbers: np.ndarray
@@ -31,7 +31,7 @@ class RowBatch:
 
 @dataclasses.dataclass(frozen=True)
 class Tally:
-    """Counts by their names in the manifest, and the first case of some, for a warning to show."""
+    """Holds counts by their names in the manifest, and the first case of some, for warnings."""
 
     counts: Counter[str] = dataclasses.field(default_factory=Counter)
     firsts: dict[str, str] = dataclasses.field(default_factory=dict)

@@ -1,11 +1,11 @@
-"""Which table a column's name refers to: the source, or one of the side tables."""
+"""Finds which table a column's name refers to: the source, or one of the side tables."""
 
 import contextlib
 import dataclasses
 from collections.abc import Collection, Sequence
 
 from pipeline.errors import InputError, suggest
-from pipeline.job.rows.joins import blaming
+from pipeline.job.rows.joins import naming_join_in_errors
 from pipeline.sections.data_config import DataConfig
 from pipeline.sources import image_parts
 from pipeline.sources.base import Column, Input, Source
@@ -14,7 +14,7 @@ from pipeline.sources.names import loose
 
 @dataclasses.dataclass(frozen=True)
 class CatalogColumn:
-    """A column as the config names it, its `join` if it has one, and its name there."""
+    """Holds a column as the config names it, its `join` if it has one, and its name there."""
 
     name: str
     join: str | None
@@ -22,14 +22,14 @@ class CatalogColumn:
 
 
 class ColumnCatalog:
-    """The columns on offer, as the first file of each table shows them."""
+    """Lists the columns on offer, as the first file of each table shows them."""
 
     def __init__(self, config: DataConfig, inputs: Sequence[Input]) -> None:
         self._tables: dict[str | None, tuple[Source, Input, str]]
         self._tables = {None: (config.source, inputs[0], "")}
         self.entries = [CatalogColumn(name, None, name) for name in config.source.names(inputs[0])]
         for name, join in (config.join or {}).items():
-            with blaming(name):
+            with naming_join_in_errors(name):
                 first = join.source.inputs()[0]
                 names = join.source.names(first)
             self._tables[name] = (join.source, first, join.prefix)
@@ -42,20 +42,20 @@ class ColumnCatalog:
             self._alike.setdefault(loose(entry.name), []).append(entry)
 
     def find(self, column: Column, without: Collection[str] = ()) -> CatalogColumn | None:
-        """The column's entry, leaving some joins out of the search. An exact match wins."""
+        """Returns the column's entry, leaving out the joins `without`. An exact match wins."""
         near = [e for e in self._alike.get(loose(column.name), []) if e.join not in without]
-        found = [entry for entry in near if entry.name == column.name] or near
-        tables = list(dict.fromkeys(entry.join for entry in found))
+        matches = [entry for entry in near if entry.name == column.name] or near
+        tables = list(dict.fromkeys(entry.join for entry in matches))
         if len(tables) > 1:
             first, second = (f"data.join.{name}" if name else "data.source" for name in tables[:2])
             raise InputError(
                 f"{column.key}: both {first} and {second} have a column '{column.name}'. Set "
                 f"{second}.prefix, as in '{tables[1]}_', to tell them apart."
             )
-        return found[0] if found else self._try_tables(column, without)
+        return matches[0] if matches else self._try_tables(column, without)
 
     def _try_tables(self, column: Column, without: Collection[str]) -> CatalogColumn | None:
-        """A source can read more than it lists, such as a nested value as a whole."""
+        """Asks each source, as it can read more than it lists, such as a whole nested value."""
         for join, (source, input, prefix) in self._tables.items():
             if join not in without and column.name.startswith(prefix):
                 own = dataclasses.replace(column, name=column.name.removeprefix(prefix))

@@ -1,4 +1,4 @@
-"""`data.exclude_clients`: reads a file of ids, however it was saved, and finds their rows."""
+"""Applies `data.exclude_clients`: reads a file of ids, however saved, and finds their rows."""
 
 import csv
 import dataclasses
@@ -33,7 +33,7 @@ _ROUNDED = r"^\d[.,]\d+E\+\d+$"
 
 @dataclasses.dataclass(frozen=True)
 class Exclusions:
-    """The ids that the file at `path` lists."""
+    """Holds the ids that the file at `path` lists."""
 
     path: str
     listed: Loaded[spellings.NamedValues]
@@ -45,11 +45,11 @@ class Exclusions:
         return cls(keys.file, listed)
 
     def passes(self, ids: pa.Array) -> np.ndarray:
-        """Which rows stay."""
+        """Returns which rows stay."""
         return np.asarray(self.listed.get().find(spellings.canonical(ids)).is_null())
 
     def review(self, tally: Tally) -> list[str]:
-        """The warnings that the tally of all rows calls for."""
+        """Returns the warnings that the tally of all rows calls for."""
         if not len(ids := self.listed.get().values):
             return [f"{_KEY}: {self.path} lists no ids, so nobody was left out."]
         if tally.counts[counters.EXCLUDED_CLIENT]:
@@ -87,7 +87,7 @@ def _load(keys: ExcludeClients, client_column: str) -> spellings.NamedValues:
 
 
 def _parse(text: str, keys: ExcludeClients, client_column: str) -> list[str]:
-    """The ids in a JSON list, a table with a header, one line of ids, or one id a line."""
+    """Parses the ids in a JSON list, a table with a header, one line of ids, or one id a line."""
     if (ids := _json_list(text)) is not None:
         return ids
     lines = [line.strip(" \n") for line in io.StringIO(text, newline=None)]
@@ -137,7 +137,7 @@ def _column(text: str, header_line: int, delimiter: str, place: int) -> list[str
 
 
 def _one_id(line: str) -> str | None:
-    """The line without padding and quotes; None if it has several fields."""
+    """Returns the line without padding and quotes; None if it has several fields."""
     if _REMARK.match(line):  # It may be an id after all, and taking it for one does no harm.
         return line
     line = line.strip().rstrip("\t;, ")

@@ -1,4 +1,4 @@
-"""`data.join`: each worker holds the side tables' needed columns, so that no row is shuffled."""
+"""Applies `data.join`. Each worker holds the side tables' needed columns, so no row is shuffled."""
 
 import contextlib
 import dataclasses
@@ -28,7 +28,7 @@ _BETWEEN = "\0"  # Parts the values of a key of several columns.
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
+def naming_join_in_errors(name: str) -> Iterator[None]:
     """Makes a source's messages speak of the keys of this join."""
     try:
         yield
@@ -37,13 +37,13 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def key_columns(name: str, join: Join) -> list[Column]:
-    """What the join asks of the rows."""
+    """Returns the columns that the join asks of the source's rows."""
     return [Column(column, "text", f"data.join.{name}.column") for column in join.column]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Contents:
-    """A side table's rows, one a key, and what reading them found.
+    """Holds a side table's rows, one a key, and what reading them found.
 
     Attributes:
         styles: For each column of the key, the one of `spellings.STYLES` that it has, if any.
@@ -60,7 +60,7 @@ class _Contents:
 
 @dataclasses.dataclass(frozen=True)
 class SideTable:
-    """`columns` maps each column that the config takes from it to that column in its files."""
+    """Joins a side table. `columns` maps each that the config takes from it to its files' own."""
 
     name: str
     join: Join
@@ -75,7 +75,7 @@ class SideTable:
         """Reads the whole table, so that its faults show before the job starts."""
         where = f"data.join.{name}.{'key' if join.key else 'column'}"
         key = [Column(column, "text", where) for column in join.side_key]
-        with blaming(name):
+        with naming_join_in_errors(name):
             inputs = join.source.inputs()
             if sum(storage.size(path) for i in inputs for path in i.paths) > MAX_FILE_BYTES:
                 raise _too_large(name, f"its files hold more than {MAX_FILE_BYTES >> 30} GiB")
@@ -88,13 +88,13 @@ class SideTable:
 
     @property
     def row_bytes(self) -> float:
-        """About how much it adds to a row."""
+        """Returns about how many bytes the join adds to a row."""
         contents = self.contents.get()
         size = sum(contents.columns[column].nbytes for column in self.columns.values())
         return size / len(contents.keys.values)
 
     def extend(self, batch: RowBatch, tally: Tally) -> RowBatch:
-        """Adds its columns to the rows."""
+        """Returns `batch` with the side table's columns added."""
         contents = self.contents.get()
         parts = [batch.columns[column] for column in key_columns(self.name, self.join)]
         keys = _keys(list(map(spellings.in_style, parts, contents.styles)))
@@ -167,19 +167,22 @@ def _load(
     key: list[Column],
     max_rejected: float,
 ) -> _Contents:
-    with blaming(name), noting(*(path for input in inputs for path in input.paths)) as linked:
+    with (
+        naming_join_in_errors(name),
+        noting(*(path for input in inputs for path in input.paths)) as linked,
+    ):
         columns, rejected, first = _read(name, table, inputs)
     keys, where = _keys([columns[column] for column in key]), f"data.join.{name}"
     warnings = []
     if rejected:
         rows = len(keys) + rejected
-        found = f"{where}: {rejected:,} of the side table's {rows:,} rows could not be read"
+        fault = f"{where}: {rejected:,} of the side table's {rows:,} rows could not be read"
         if rejected / rows > max_rejected:
             raise InputError(
-                f"{found}, more than the share data.max_rejected ({max_rejected:g}). The first is "
+                f"{fault}, more than the share data.max_rejected ({max_rejected:g}). The first is "
                 f"{first}. Mend the rows or the config, or raise data.max_rejected."
             )
-        warnings.append(f"{found}, and match nothing. The first is {first}.")
+        warnings.append(f"{fault}, and match nothing. The first is {first}.")
 
     keyed = np.flatnonzero(keys.is_valid())[:: -1 if join.duplicates == "last" else 1]
     if not len(keyed):
@@ -204,7 +207,7 @@ def _load(
 def _read(
     name: str, table: SourceTable, inputs: list[Input]
 ) -> tuple[dict[Column, pa.Array], int, str]:
-    """All readable rows, how many others there are, and the first of those."""
+    """Returns all readable rows, how many others there are, and the first of those."""
     parts: list[dict[Column, pa.Array]] = []
     size, rejected, first = 0, 0, ""
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:

@@ -1,4 +1,4 @@
-"""What every worker needs, and cannot travel inside the job: large tables, and a user's code."""
+"""Loads in each worker what cannot travel inside the job: large tables, and a user's code."""
 
 import uuid
 import weakref
@@ -14,7 +14,10 @@ _COPIES: dict[str, "Loaded[Any]"] = {}
 
 
 class Loaded(Generic[T]):
-    """What `load` returns for the config's `key`. It pickles as `load`, run once a process."""
+    """Holds what `load` returns for the config's `key`.
+
+    It pickles as `load`, run once a process.
+    """
 
     def __init__(self, key: str, load: Callable[[], T], token: str = "") -> None:
         self._key, self._load, self.token = key, load, token or uuid.uuid4().hex
@@ -32,7 +35,7 @@ class Loaded(Generic[T]):
 
 
 def _revive(key: str, load: Callable[[], T], token: str) -> Loaded[T]:
-    found = _ORIGINALS.get(token) or _COPIES.get(key)
-    if not found or found.token != token:
-        found = _COPIES[key] = Loaded(key, load, token)
-    return found
+    loaded = _ORIGINALS.get(token) or _COPIES.get(key)
+    if not loaded or loaded.token != token:
+        loaded = _COPIES[key] = Loaded(key, load, token)
+    return loaded

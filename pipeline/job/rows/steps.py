@@ -29,10 +29,10 @@ from pipeline.sources.table import SAMPLE_VALUES, SourceTable, starts
 
 @dataclasses.dataclass(frozen=True)
 class RowSteps:
-    """What a job does to the source's rows before it filters them.
+    """Holds what a job does to the source's rows before it filters them.
 
     Attributes:
-        files: Those that the config names for this.
+        files: The files that the config names for these steps.
         imports: The modules that the transform imports from its folder.
     """
 
@@ -43,7 +43,7 @@ class RowSteps:
     imports: Sequence[SourceFile] = ()
 
     def apply(self, rows: Rows, most_bytes: int, tally: Tally) -> Iterator[RowBatch]:
-        """The rows with every column that the config names, in batches that are not empty."""
+        """Yields the rows with every column that the config names, in non-empty batches."""
         whole = RowBatch(rows.columns, rows.numbers)
         # Joined columns and decoded images can dwarf a piece, so it grows a slice at a time.
         added = sum(step.row_bytes for step in (*self.sides, self.transformer) if step)
@@ -57,12 +57,12 @@ class RowSteps:
                 yield kept
 
     def settled(self, table: SourceTable) -> dict[Column, Column]:
-        """Each column as it is read, from `table` or by one of the steps."""
+        """Returns each column as it is read, from `table` or by one of the steps."""
         joined = {asked: read for side in self.sides for asked, read in side.settled.items()}
         return table.settled | joined | dict(self.transformer.wanted if self.transformer else {})
 
     def transform_times(self, table: SourceTable) -> dict[str, TimeSpelling]:
-        """How the times that the transform gets are read, which new rows must not settle anew."""
+        """Returns how the transform's times are read, which new rows must not settle anew."""
         read = dataclasses.replace(self, transformer=None).settled(table)
         return {
             column.name: TimeSpelling(format=read[column].format, is_recent=read[column].is_recent)
@@ -77,11 +77,11 @@ class RowSteps:
 
 
 def paths(config: DataConfig) -> list[str]:
-    """The files that the steps depend on."""
-    found = []
+    """Returns the files that the steps depend on."""
+    files = []
     for name, join in (config.join or {}).items():
-        with joins.blaming(name):
-            found += [path for input in join.source.inputs() for path in input.paths]
+        with joins.naming_join_in_errors(name):
+            files += [path for input in join.source.inputs() for path in input.paths]
     own = {
         "data.exclude_clients": config.exclude_clients and config.exclude_clients.file,
         transform.KEY: config.transform and config.transform.path,
@@ -89,12 +89,12 @@ def paths(config: DataConfig) -> list[str]:
     for key, path in own.items():
         if path and storage.match(path) != [path]:
             raise InputError(f"{key}: there is no file {path}. Check the path.")
-        found += [path] if path else []
-    return list(dict.fromkeys(found))
+        files += [path] if path else []
+    return list(dict.fromkeys(files))
 
 
 def open_rows(config: DataConfig, inputs: Sequence[Input]) -> tuple[SourceTable, RowSteps]:
-    """The source with the columns that it must provide, and the steps that provide the rest."""
+    """Opens the source with the columns that it must provide, and the steps for the rest."""
     files = list(map(fingerprint, paths(config)))
     modules = neighbours.of(Path(config.transform.path)) if config.transform else []
     imports = [fingerprint(str(module)) for module in modules]
@@ -146,7 +146,7 @@ def _open_transformed(
 ) -> tuple[SourceTable, RowSteps]:
     keys = config.transform
     assert keys is not None
-    code = transform.Function(keys, UserCode.read(keys.path, transform.KEY))
+    code = transform.TransformCode(keys, UserCode.read(keys.path, transform.KEY))
     function = Loaded(transform.KEY, code.bind)
     function.get()
     catalog = ColumnCatalog(config, inputs)
@@ -170,7 +170,7 @@ def _open_transformed(
 def _sample(
     table: SourceTable, steps: RowSteps, inputs: Sequence[Input], column: Column
 ) -> pa.Array:
-    """The first values that a transform makes for train, which settle how they all are read."""
+    """Returns a transform's first values for train, which settle how they all are read."""
     parts: list[pa.Array] = []
     train = [input for input in inputs if input.split in (None, "train")]
     for _, rows in starts(table, train, base.PIECE_BYTES):

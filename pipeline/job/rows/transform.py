@@ -1,4 +1,4 @@
-"""`data.transform`: calls a user's function on Arrow batches, and checks what comes back."""
+"""Applies `data.transform`: calls a user's function on Arrow batches, and checks the result."""
 
 import dataclasses
 import inspect
@@ -21,7 +21,7 @@ from pipeline.plugins.user_code import UserCode
 from pipeline.prepared import counters
 from pipeline.sections.transform import Transform
 from pipeline.sources import kinds
-from pipeline.sources.base import Column, Spare
+from pipeline.sources.base import Column, OptionalColumn
 from pipeline.sources.names import loose
 
 KEY = "data.transform"
@@ -35,7 +35,7 @@ _TIME = pa.timestamp("s", "UTC")
 def plan(
     keys: Transform, wanted: Sequence[Column], catalog: ColumnCatalog
 ) -> tuple[list[Column], list[Column]]:
-    """The columns that the function gets, and those of `wanted` that the files provide."""
+    """Returns the columns that the function gets, and those of `wanted` that the files provide."""
     declared = keys.columns or {}
     retyped = {loose(name) for name, kind in declared.items() if kind}
     provided = [c for c in wanted if loose(c.name) not in retyped and catalog.find(c)]
@@ -50,7 +50,7 @@ def plan(
         declared = dict.fromkeys(names)
     else:
         key = f"{KEY}.columns"
-    unused = Spare if keys.columns is None else Column
+    unused = OptionalColumn if keys.columns is None else Column
     given = [
         Column(name, kind, key) if kind else first_use.get(name, unused(name, "text", key))
         for name, kind in declared.items()
@@ -60,8 +60,8 @@ def plan(
 
 
 @dataclasses.dataclass(frozen=True)
-class Function:
-    """The function as the text of its files, which is how it reaches a worker."""
+class TransformCode:
+    """Holds a user's function as the text of its files, which is how it reaches a worker."""
 
     keys: Transform
     code: UserCode
@@ -80,7 +80,7 @@ class Function:
 
 @dataclasses.dataclass(frozen=True)
 class Transformer:
-    """Runs the function.
+    """Runs a user's function on batches of rows.
 
     Attributes:
         given: The columns that it gets.
@@ -98,12 +98,12 @@ class Transformer:
 
     @property
     def row_bytes(self) -> int:
-        """The pixels that a row may gain, from the paths that the function returns."""
+        """Returns the pixels that a row may gain, from the paths that the function returns."""
         shapes = (c.shape or () for c in self.wanted.values() if c.kind == "image")
         return sum(math.prod(size or 1 for size in shape) for shape in shapes)
 
     def apply(self, batch: RowBatch, tally: Tally) -> RowBatch | None:
-        """The rows that it keeps, if any, with the wanted columns."""
+        """Returns the rows that the function keeps, if any, with the wanted columns."""
         given = {column.name: _as_given(batch.columns[column], column) for column in self.given}
         result = self._call(pa.record_batch({**given, ROW: batch.numbers}), tally)
         tally.counts[counters.TRANSFORM] += len(batch) - len(result)
@@ -143,14 +143,14 @@ class Transformer:
         try:
             return pa.table(result)
         except (TypeError, ValueError, pa.ArrowException) as error:
-            found = "None" if result is None else f"a {type(result).__name__}"
+            returned = "None" if result is None else f"a {type(result).__name__}"
             cause = f" ({error})" if isinstance(error, pa.ArrowException) else ""
             raise self._fault(
-                f"returned {found}{cause}. Return the batch, or a table or dict of its columns."
+                f"returned {returned}{cause}. Return the batch, or a table or dict of its columns."
             ) from None
 
     def _places(self, result: pa.Table, numbers: np.ndarray) -> np.ndarray:
-        """Where the returned rows were in the batch."""
+        """Returns where the returned rows were in the batch."""
         if result.column_names.count(ROW) != 1:
             raise self._fault(f"returned no column '{ROW}', by which rows are known. Keep it.")
         if pa.types.is_integer(result[ROW].type):
@@ -163,19 +163,19 @@ class Transformer:
         )
 
     def _column(self, column: Column, result: pa.Table, batch: RowBatch) -> pa.Array:
-        """What the function returned for it, or else what the files hold."""
+        """Returns what the function made of `column`, or else what the files hold."""
         source = next((given for given in self.given if given.name == column.name), None)
         original = batch.columns.get(column)
         # Of a name that is there twice, the last is what `append_column` added.
-        found = result.schema.get_all_field_indices(column.name)
-        if not found:
+        places = result.schema.get_all_field_indices(column.name)
+        if not places:
             if original is not None and not source:
                 return original
             raise self._fault(
                 f"returned no column '{column.name}', which {column.key} asks for. "
                 + suggest(column.name, set(result.column_names) - {ROW})
             )
-        cells = result.column(found[-1]).combine_chunks()
+        cells = result.column(places[-1]).combine_chunks()
         if original is None or not source:
             return self._convert(cells, column)
 
@@ -208,6 +208,6 @@ def _as_given(values: pa.Array, column: Column) -> pa.Array:
 
 
 def _arguments(function: registry.Plugin) -> int:
-    """How many arguments it takes beside its options."""
+    """Returns how many arguments it takes beside its options."""
     parameters = inspect.signature(function.target).parameters.values()
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)

@@ -1,4 +1,4 @@
-"""Where the job runs. Beam takes seconds to import, so each runner imports it when it must."""
+"""Chooses where the job runs. Beam takes seconds to import, so each runner imports it late."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ _LOCAL = ("direct", "switchingdirect", "fnapi")
 
 
 def choose(flags: Sequence[str]) -> Runner:
-    """The runner that Beam's own flags ask for. Raises InputError if they are wrong."""
+    """Returns the runner that Beam's own flags ask for. Raises InputError if they are wrong."""
     if not flags:
         return Local(())
     from pipeline.job.runner.dask import Dask

@@ -1,4 +1,4 @@
-"""What the driver asks of a runner, and how it is done on one that we know nothing about."""
+"""Defines a runner's interface, with defaults for a Beam runner that we know nothing about."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

@@ -23,6 +23,8 @@ _LEAST_THREADS = 2
 
 
 class Dask(Runner):
+    """Runs the job on the Dask cluster that the flags name, or else on one in this process."""
+
     _client: Any = None
 
     @contextlib.contextmanager
@@ -95,8 +97,8 @@ class Dask(Runner):
     def _check_shared(self, path: str) -> None:
         if not storage.is_local(path):
             return
-        for name, found in self._client.run(os.path.exists, path).items():
-            if not found:
+        for name, exists in self._client.run(os.path.exists, path).items():
+            if not exists:
                 raise InputError(
                     f"The Dask worker {name} cannot see {path}. Keep the sources and the output "
                     "on a disk that all machines mount at the same path, or give URLs."
@@ -104,7 +106,7 @@ class Dask(Runner):
 
 
 def _trial_cluster() -> Any:
-    """Threads in this process, on loopback. Dask's default would run the user's script again."""
+    """Starts a cluster of threads on loopback. Dask's default would rerun the user's script."""
     import distributed
 
     return distributed.LocalCluster(

@@ -1,4 +1,4 @@
-"""Beam's DaskRunner, changed so that one input's pieces spread over the cluster."""
+"""Changes Beam's DaskRunner so that one input's pieces spread over the cluster."""
 
 from typing import Any
 
@@ -10,9 +10,10 @@ from apache_beam.runners.dask.transform_evaluator import TRANSLATIONS, Flatten
 
 
 class SpreadingRunner(DaskRunner):
-    """Beam's own never has more partitions than inputs, so one thread would read a large file.
+    """Repartitions before each stage, so that many threads read a large file.
 
-    It also refuses notebooks, and leaves its client open. This one is given a client.
+    Beam's own runner never has more partitions than inputs. It also refuses notebooks, and leaves
+    its client open. This one is given a client.
     """
 
     def __init__(self, client: Any, partitions: int) -> None:

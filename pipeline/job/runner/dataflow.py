@@ -26,7 +26,7 @@ _START_NO_JOB = ("template_location", "dry_run")
 
 
 def check_options(given: Mapping[str, Any]) -> None:
-    """Unlike Beam's own validation, this contacts nothing."""
+    """Checks the options for Dataflow. Unlike Beam's own validation, this contacts nothing."""
     if missing := [f"--{name}" for name in _REQUIRED if not given[name]]:
         raise InputError(f"--runner DataflowRunner also needs {', '.join(missing)}.")
     if re.fullmatch(r"[a-z]+-[a-z]+\d+-[a-z]", region := given["region"]):
@@ -44,6 +44,8 @@ def check_options(given: Mapping[str, Any]) -> None:
 
 
 class Dataflow(Runner):
+    """Runs the job on Dataflow, and cancels it if the driver is stopped."""
+
     def check_flags(self) -> None:
         super().check_flags()
         check_options(given := self.options.get_all_options())
@@ -85,7 +87,7 @@ class Dataflow(Runner):
 
 @contextlib.contextmanager
 def _sigterm_as_interrupt() -> Iterator[None]:
-    """So that it too cancels the job, which would otherwise go on, and cost money, for nobody."""
+    """Makes SIGTERM cancel the job too, which would otherwise go on and cost money."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -94,7 +96,7 @@ def _sigterm_as_interrupt() -> Iterator[None]:
 
 
 def _has_gcp_extra() -> bool:
-    """Beam would find out only when it came to submit the job."""
+    """Checks now what Beam would find out only when it came to submit the job."""
     try:
         importlib.import_module("apache_beam.runners.dataflow.internal.apiclient")
     except ImportError:

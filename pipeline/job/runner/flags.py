@@ -11,8 +11,8 @@ from pipeline.errors import InputError, suggest
 _OWN_FLAGS = ("--config", "--output", "--set", "--overwrite", "--verbose")
 
 
-class RememberedOptions(PipelineOptions):
-    """Keeps its views. Beam asks for hundreds in a job, and builds a parser for each new one."""
+class CachedOptions(PipelineOptions):
+    """Caches its views. Beam asks for hundreds in a job, and builds a parser for each new one."""
 
     def view_as(self, cls: type) -> Any:
         views = self.__dict__.setdefault("_views", {})  # Beam refuses to set unknown attributes.
@@ -33,7 +33,7 @@ def parse(flags: Sequence[str]) -> PipelineOptions:
 
 
 def _check(flags: Sequence[str]) -> None:
-    """Beam would ignore an unknown flag, and answer a bad value with pages of usage."""
+    """Refuses an unknown flag, which Beam ignores, and a bad value, without pages of usage."""
 
     def refuse(message: str) -> NoReturn:
         raise InputError(f"{message}.")

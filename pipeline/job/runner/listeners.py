@@ -47,7 +47,7 @@ def _starts_a_server(kinds: set[str], options: PipelineOptions) -> bool:
 
 
 class _LocalGrpc:
-    """`grpc` for the modules of Beam that bind "[::]", though their workers call "localhost"."""
+    """Stands in for `grpc` in Beam's modules that bind "[::]" while workers call "localhost"."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(grpc, name)

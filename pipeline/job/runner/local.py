@@ -31,6 +31,8 @@ _QUIET_WORKER = (
 
 
 class Local(Runner):
+    """Runs the job in this process, and a large job's tasks in a pool of processes."""
+
     _pool: Pool | None = None
     #: How many processes the flags ask for; None leaves it to the size of the input.
     _asked: int | None = None
@@ -81,9 +83,9 @@ class Local(Runner):
             raise self._pool.failure
 
     def _new_options(self) -> Any:
-        from pipeline.job.runner.flags import RememberedOptions
+        from pipeline.job.runner.flags import CachedOptions
 
-        return RememberedOptions(self.flags)
+        return CachedOptions(self.flags)
 
     def _beam_runner(self) -> Any:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -95,7 +97,7 @@ class Local(Runner):
 
 
 def processes_for(sources: Sequence[str]) -> int:
-    """One for each core, or fewer if the input is too small to keep them busy."""
+    """Returns how many processes to start: one a core, or fewer for a small input."""
     most, size = cores(), 0
     for path in sources:
         size += storage.size(path) * (_PACKING if path.lower().endswith(_PACKED) else 1)
@@ -105,7 +107,7 @@ def processes_for(sources: Sequence[str]) -> int:
 
 
 def cores() -> int:
-    """How many this process may use, within its affinity and its container's quota."""
+    """Returns how many cores this process may use, by its affinity and its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         quota, period = map(int, _CPU_QUOTA.read_text().split())
@@ -116,7 +118,7 @@ def cores() -> int:
 
 @contextlib.contextmanager
 def _without_advice_on_threads() -> Iterator[None]:
-    """Beam warns that its in-memory workers share one interpreter. Ours have processes."""
+    """Silences Beam's warning that its workers share one interpreter. Ours have processes."""
     beam_log = logging.getLogger("apache_beam.runners.portability.fn_api_runner.fn_runner")
 
     def is_news(record: logging.LogRecord) -> bool:

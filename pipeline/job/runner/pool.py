@@ -1,4 +1,4 @@
-"""Processes that run the job's tasks for Beam's threads.
+"""Runs the job's tasks in worker processes, on behalf of Beam's threads.
 
 Beam's own worker processes each import Beam, and outlive a driver that is killed. Those of
 `multiprocessing` either run the user's script again or fork a process that holds TensorFlow. These
@@ -66,7 +66,7 @@ class Pool:
             process.stop()
 
     def adopt(self, stage: JobStage, task: Task) -> Task:
-        """`task`, changed to run on whichever process is free."""
+        """Returns `task`, changed to run on whichever process is free."""
         return functools.partial(_run, self._name, task)
 
     def ask(self, request: tuple[Task, Job, Key, list[Any]]) -> Reply:

@@ -1,4 +1,4 @@
-"""A process of the local pool. It runs one task at a time, and does not import Beam."""
+"""Serves as a process of the local pool. It runs one task at a time, and does not import Beam."""
 
 import dataclasses
 import logging
@@ -15,7 +15,7 @@ from pipeline.errors import InputError
 
 @dataclasses.dataclass
 class Reply:
-    """What came of a task.
+    """Holds what came of a task.
 
     Attributes:
         logs: The level and text of each line that it logged.

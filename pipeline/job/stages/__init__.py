@@ -1,1 +1,1 @@
-"""The job's stages, each a function that answers messages with messages. None imports Beam."""
+"""Holds the job's stages, each a function from messages to messages. None imports Beam."""

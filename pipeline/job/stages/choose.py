@@ -1,4 +1,4 @@
-"""A barrier: chooses what to hold out, checks what the files share, and sends the rows on."""
+"""Chooses what to hold out, checks what the files share, and sends the rows on. It is a barrier."""
 
 import dataclasses
 import math
@@ -12,28 +12,30 @@ from pipeline.job import copies, ownership, spills, sums
 from pipeline.job.loads import Load, Matches
 from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.parts import Part
-from pipeline.job.stages.divide import MAX_SHARDS, Census, divide
-from pipeline.job.stages.mark import Marked
-from pipeline.job.stages.match import Matched
-from pipeline.job.stages.sort import Sorting
+from pipeline.job.stages.divide import MAX_SHARDS, DatasetPlan, divide
+from pipeline.job.stages.mark import MarkResult
+from pipeline.job.stages.match import MatchResult
+from pipeline.job.stages.sort import SortTask
 from pipeline.prepared.manifest import Splitting
 from pipeline.sections.client import ClientByColumn, ClientByFile, OwnClients
 from pipeline.sections.data_config import DataConfig
 
 
-def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[TaskMessage]:
-    (census,) = (value for value in inbox if isinstance(value, Census))
-    marked = [value for value in inbox if isinstance(value, Marked)]
-    matched = [value for value in inbox if isinstance(value, Matched)]
+def run(
+    job: Job, key: Key, inbox: list[DatasetPlan | MarkResult | MatchResult]
+) -> Iterator[TaskMessage]:
+    (plan,) = (value for value in inbox if isinstance(value, DatasetPlan))
+    marked = [value for value in inbox if isinstance(value, MarkResult)]
+    matched = [value for value in inbox if isinstance(value, MatchResult)]
     config, examples = job.config, [part for each in marked for part in each.parts]
-    splitting = _choose(config, census, matched)
+    splitting = _choose(config, plan, matched)
     by = splitting.by if config.split.holds_out else None
-    files_overlap = _check_overlap(config, matched, examples, census, by)
+    files_overlap = _check_overlap(config, matched, examples, plan, by)
     if files_overlap and isinstance(config.client, ClientByFile):
         splitting = splitting.model_copy(update={"clients_overlap": True})
-    warnings = [*census.warnings, *_review(config, splitting)]
+    warnings = [*plan.warnings, *_review(config, splitting)]
     classes = [each.labels[2] for each in matched if each.labels]
-    census = dataclasses.replace(census, splitting=splitting, warnings=warnings, classes=classes)
+    plan = dataclasses.replace(plan, splitting=splitting, warnings=warnings, classes=classes)
 
     keys = copies.with_few_values(sums.add_up((each.sets.table() for each in matched), "key"))
     others = copies.with_telling_ids(copies.sample_ids(each.ids.table() for each in matched))
@@ -45,18 +47,20 @@ def run(job: Job, key: Key, inbox: list[Census | Marked | Matched]) -> Iterator[
         matches = Matches(own.marks, clients, equals, few_values, telling_ids, files_overlap)
         loads.append(Load(own.parts, matches))
     if not config.goes_by_client:
-        yield from divide(job, census, loads, [lots for each in marked for lots in each.lots])
+        yield from divide(
+            job, plan, loads, [split_keys for each in marked for split_keys in each.split_keys]
+        )
         return
-    yield TaskMessage(JobStage.DIVIDE, census)
+    yield TaskMessage(JobStage.DIVIDE, plan)
     size = sum(part.table.size for part in examples)
     groups = min(math.ceil(size / (job.shard_bytes // 2)), MAX_SHARDS)
     for number, load in enumerate(loads):
-        yield TaskMessage(JobStage.SORT, Sorting(load, groups), (number,))
+        yield TaskMessage(JobStage.SORT, SortTask(load, groups), (number,))
 
 
-def _choose(config: DataConfig, census: Census, matched: list[Matched]) -> Splitting:
+def _choose(config: DataConfig, plan: DatasetPlan, matched: list[MatchResult]) -> Splitting:
     has_clients = isinstance(config.client, OwnClients) and config.split.within is None
-    known = sum(m.known for m in matched) if has_clients and "test" in census.own_files else None
+    known = sum(m.known for m in matched) if has_clients and "test" in plan.own_files else None
     labels = [each.labels for each in matched if each.labels]
     if not labels:
         return Splitting(by=config.split.by or "example", known_clients=known)
@@ -83,26 +87,30 @@ def _review(config: DataConfig, splitting: Splitting) -> Iterator[str]:
 
 
 def _check_overlap(
-    config: DataConfig, matched: list[Matched], examples: list[Part], census: Census, by: str | None
+    config: DataConfig,
+    matched: list[MatchResult],
+    examples: list[Part],
+    plan: DatasetPlan,
+    by: str | None,
 ) -> bool:
     """Refuses copies that it cannot keep on one side. Returns whether it must, across files."""
     if config.split.copies == "apart":
         return False
-    files, splits, carved = Counter[int | None](), Counter[str](), Counter[int | None]()
+    files, splits, to_split = Counter[int | None](), Counter[str](), Counter[int | None]()
     for part in examples:
         files[part.rank] += part.examples
         splits[part.split or "train"] += part.examples
-        carved[part.rank] += part.examples * part.is_carved
+        to_split[part.rank] += part.examples * part.is_to_split
 
-    def found(overlap: copies.Overlap, sides: list[int]) -> str | None:
+    def fault_of(overlap: copies.Overlap, sides: list[int]) -> str | None:
         shared = overlap.copied(sides, [*files.values()])
         if not shared.files:
             return None
-        first, second = (census.paths[rank] for rank in shared.files)
+        first, second = (plan.paths[rank] for rank in shared.files)
         return f"share {shared.rows:,} copied rows, as {first} and {second} do"
 
     way_out = "To use the files as they are, set data.split.copies: apart."
-    if fault := found(
+    if fault := fault_of(
         sum((m.between_splits for m in matched), copies.Overlap()), [*splits.values()]
     ):
         raise InputError(
@@ -113,7 +121,7 @@ def _check_overlap(
     overlap = sum((each.between_files for each in matched), copies.Overlap())
     # Different people name the same things. Only a column shows that it was the same person.
     is_ordinary = overlap.is_of_ids and not isinstance(config.client, ClientByColumn)
-    fault = None if is_ordinary else found(overlap, [*carved.values()])
+    fault = None if is_ordinary else fault_of(overlap, [*to_split.values()])
     are_clients = isinstance(config.client, ClientByFile)
     if fault and are_clients and by == "client":
         raise InputError(

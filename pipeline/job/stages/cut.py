@@ -1,4 +1,4 @@
-"""One task an input: takes its checksum, and cuts it into pieces."""
+"""Takes an input's checksum and cuts it into pieces, in one task an input."""
 
 import concurrent.futures
 import dataclasses
@@ -12,7 +12,7 @@ from pipeline.sources.base import Input
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """An input, and the client that it is, if clients are files."""
+    """Names an input, and the client that it is, if clients are files."""
 
     input: Input
     client: str | None
@@ -20,7 +20,7 @@ class Origin:
 
 @dataclasses.dataclass(frozen=True)
 class Fingerprint:
-    """An input's files, and `source_files.start_of` each."""
+    """Holds an input's files, and `source_files.start_of` each."""
 
     input: Input
     files: list[SourceFile]
@@ -32,9 +32,9 @@ def run(job: Job, key: Key, inbox: list[Origin]) -> Iterator[TaskMessage]:
     input, scratch = origin.input, job.layout.scratch("cut", *key, "")
     dialect = None
     with concurrent.futures.ThreadPoolExecutor(1) as beside:  # A lone input leaves cores idle.
-        found = beside.map(fingerprint, input.paths)
+        checksums = beside.map(fingerprint, input.paths)
         for number, piece in enumerate(job.table.cut(input, scratch)):
             dialect = job.table.dialect_of(piece)
             yield TaskMessage(JobStage.READ, (origin, piece), (input.rank, number))
-        files = [file.model_copy(update={"dialect": dialect}) for file in found]
+        files = [file.model_copy(update={"dialect": dialect}) for file in checksums]
     yield TaskMessage(JobStage.PLAN, Fingerprint(input, files, tuple(map(start_of, files))))

@@ -1,4 +1,4 @@
-"""A barrier: checks the labels, numbers the shards, and works out the partition."""
+"""Checks the labels, numbers the shards, and works out the partition. It is a barrier."""
 
 import dataclasses
 from collections import Counter
@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 
 from pipeline.job import draws, spills, sums
 from pipeline.job.messages import Job, JobStage, Key, TaskMessage
-from pipeline.job.stages.divide import Census
-from pipeline.job.stages.scatter import Scattered
+from pipeline.job.stages.divide import DatasetPlan
+from pipeline.job.stages.scatter import ScatterResult
 from pipeline.partitions.base import Partition
 from pipeline.prepared.manifest import SPLITS, LabelInfo
 from pipeline.sections.labels import Label
 
 
 @dataclasses.dataclass(frozen=True)
-class Gathering:
-    """What to make of a bucket.
+class GatherTask:
+    """Tells a gather task what to make of its bucket.
 
     Attributes:
         shard: Its number among the split's buckets that are not empty.
@@ -35,18 +35,20 @@ class Gathering:
 
 
 @dataclasses.dataclass(frozen=True)
-class Dealt:
-    census: Census
+class DealResult:
+    """Holds what the deal stage passes on for the manifest."""
+
+    plan: DatasetPlan
     label: LabelInfo | None
     warnings: list[str]
 
 
-def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[TaskMessage]:
-    (census,) = (value for value in inbox if isinstance(value, Census))
-    scattered = [value for value in inbox if isinstance(value, Scattered)]
-    splitting = census.splitting.model_copy(update={"copies": sum(s.copies for s in scattered)})
-    census = dataclasses.replace(census, splitting=splitting)
-    dealt = _review_labels(job, census, scattered)
+def run(job: Job, key: Key, inbox: list[DatasetPlan | ScatterResult]) -> Iterator[TaskMessage]:
+    (plan,) = (value for value in inbox if isinstance(value, DatasetPlan))
+    scattered = [value for value in inbox if isinstance(value, ScatterResult)]
+    splitting = plan.splitting.model_copy(update={"copies": sum(s.copies for s in scattered)})
+    plan = dataclasses.replace(plan, splitting=splitting)
+    dealt = _review_labels(job, plan, scattered)
     keys = ["split", "class", "bucket"]  # The order of a partition's line.
     counts = sums.add_up((each.classes.table() for each in scattered), *keys)
     counts = counts.sort_by([(name, "ascending") for name in keys])
@@ -61,23 +63,23 @@ def run(job: Job, key: Key, inbox: list[Census | Scattered]) -> Iterator[TaskMes
             starts = pa.table({"class": line["class"], "place": np.cumsum(sizes) - sizes})
             for shard, bucket in enumerate(np.unique(buckets).tolist()):
                 own = spill.add_table(starts.filter(buckets == bucket))
-                task = Gathering(shard, census.buckets[split], own, runs[split])
+                task = GatherTask(shard, plan.buckets[split], own, runs[split])
                 messages.append(TaskMessage(JobStage.GATHER, task, (split, bucket)))
     yield from messages
     yield TaskMessage(JobStage.FINISH, dealt)
 
 
-def _review_labels(job: Job, census: Census, scattered: list[Scattered]) -> Dealt:
+def _review_labels(job: Job, plan: DatasetPlan, scattered: list[ScatterResult]) -> DealResult:
     label = job.config.label
     if not label:
-        return Dealt(census, None, [])
+        return DealResult(plan, None, [])
     tallies = {split: Counter[str]() for split in SPLITS}
     for each in scattered:
         for split, tally in each.labels.items():
             tallies[split].update(tally)
     info = label.describe(tallies)
-    warnings = [*label.review(info, tallies, census.own_files), *_single_classes(label, tallies)]
-    return Dealt(census, info, warnings)
+    warnings = [*label.review(info, tallies, plan.own_files), *_single_classes(label, tallies)]
+    return DealResult(plan, info, warnings)
 
 
 def _single_classes(label: Label, tallies: dict[str, Counter[str]]) -> Iterator[str]:
@@ -94,7 +96,7 @@ def _single_classes(label: Label, tallies: dict[str, Counter[str]]) -> Iterator[
 
 
 def _partition(partition: Partition, seed: int, lines: list[pa.Table]) -> Iterator[pa.Table]:
-    """The runs of each split."""
+    """Yields the runs of each split."""
     names = pa.concat_tables(lines)["class"].unique().sort()
 
     def class_sizes(line: pa.Table) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A barrier: merges the shards' summaries, and drafts the manifest."""
+"""Merges the shards' summaries, and drafts the manifest. It is a barrier."""
 
 import dataclasses
 from collections import Counter
@@ -7,21 +7,21 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from pipeline.features import cuts
-from pipeline.features.categorical import Categorical, lender_of, with_style
+from pipeline.features.categorical import Categorical, vocabulary_owner, with_style
 from pipeline.features.sequence import Sequence
 from pipeline.features.windows import Windows
 from pipeline.job import example_weights, layout
 from pipeline.job.messages import Job, Key, TaskMessage
-from pipeline.job.stages.deal import Dealt
+from pipeline.job.stages.deal import DealResult
 from pipeline.job.stages.gather import Shard, summarized
-from pipeline.job.stages.group import Grouped
+from pipeline.job.stages.group import GroupResult
 from pipeline.prepared import counters, origins
 from pipeline.prepared.manifest import SPLITS, Coverage, FeatureInfo, Manifest, Split
 
 
 @dataclasses.dataclass(frozen=True)
 class _Summaries:
-    """Those of one column, a shard at a time, as often as they are asked for."""
+    """Iterates over one column's summaries, a shard at a time, as often as it is asked."""
 
     shards: list[Shard]
     name: str
@@ -30,21 +30,21 @@ class _Summaries:
         return (s.summaries[self.name].table() for s in self.shards if self.name in s.summaries)
 
 
-def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[TaskMessage]:
-    (dealt,) = (value for value in inbox if isinstance(value, Dealt))
+def run(job: Job, key: Key, inbox: list[DealResult | Shard | GroupResult]) -> Iterable[TaskMessage]:
+    (dealt,) = (value for value in inbox if isinstance(value, DealResult))
     shards = [value for value in inbox if isinstance(value, Shard)]
-    groups = [value for value in inbox if isinstance(value, Grouped)]
-    config, census, label = job.config, dealt.census, dealt.label
+    groups = [value for value in inbox if isinstance(value, GroupResult)]
+    config, plan, label = job.config, dealt.plan, dealt.label
     splits = {
         split: _split(split, shards, groups, buckets)
-        for split, buckets in zip(SPLITS, census.buckets, strict=True)
+        for split, buckets in zip(SPLITS, plan.buckets, strict=True)
     }
     train = [shard for shard in shards if shard.split == "train"]
     features = {
         name: FeatureInfo(
             type=feature.type,
             missing=sum(shard.missing[name] for shard in train),
-            **feature.describe(_Summaries(train, name), census.types.get(name)),
+            **feature.describe(_Summaries(train, name), plan.types.get(name)),
         )
         for name, feature in summarized(config).items()
     }
@@ -61,14 +61,14 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Ta
         features[name] = features[name].model_copy(update=spelling)
     for name, history in (config.history or {}).items():
         if history.shares_ids(config.features):
-            lender = features[history.column]
-            ids = {key: getattr(lender, key) for key in ("vocabulary", "hash_buckets", "dynamic")}
+            owner = features[history.column]
+            ids = {key: getattr(owner, key) for key in ("vocabulary", "hash_buckets", "dynamic")}
             features[name] = features[name].model_copy(update=ids)
     features |= {name: with_style(info) for name, info in features.items()}
     if label and label.type == "number":
         number = features.pop(label.column)
         label = label.model_copy(update={"statistics": number.statistics, "dtype": number.dtype})
-    warnings = [*census.warnings, *dealt.warnings]
+    warnings = [*plan.warnings, *dealt.warnings]
     mean_weight = None
     if weight := config.weight_column():
         weights = features.pop(weight.name)
@@ -81,23 +81,23 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Ta
             feature.check_cuts(f"data.features.{name}", expanded, questions)
     manifest = Manifest(
         config=config.model_dump(mode="json"),
-        sources=census.sources,
+        sources=plan.sources,
         imports=list(job.steps.imports),
         transform_times=job.steps.transform_times(job.table) or None,
-        linked_sha256=census.linked_sha256,
+        linked_sha256=plan.linked_sha256,
         text_form="NFC",
         splits=splits,
-        splitting=census.splitting,
-        rows_read=census.rows_read,
-        rejected=census.rejected,
-        filtered=sum(counters.dropped(census.counters).values()),
-        counters=census.counters | dict(sorted(expanded.items())),
+        splitting=plan.splitting,
+        rows_read=plan.rows_read,
+        rejected=plan.rejected,
+        filtered=sum(counters.dropped(plan.counters).values()),
+        counters=plan.counters | dict(sorted(expanded.items())),
         features=features,
         coverage=dict(_coverage(job, shards, features)),
         label=label,
         example_weight=config.example_weight,
         example_weight_mean=mean_weight,
-        origins=origins.of(job, census.counters),
+        origins=origins.of(job, plan.counters),
         warnings=[*warnings, *_warnings(job, dealt, splits, features)],
     )
     job.layout.write(layout.DRAFT_MANIFEST, manifest.to_json().encode())
@@ -106,14 +106,17 @@ def run(job: Job, key: Key, inbox: list[Dealt | Shard | Grouped]) -> Iterable[Ta
 
 def _shared_vocabularies(job: Job, train: list[Shard]) -> dict[str, list[str]]:
     features = summarized(job.config)
-    found: dict[str, list[str]] = {}
-    for name in {lender for lender in map(lender_of, features.values()) if lender is not None}:
-        lender = features[name]
-        assert isinstance(lender, Categorical)
-        members = [name, *(other for other, each in features.items() if lender_of(each) == name)]
+    vocabularies: dict[str, list[str]] = {}
+    for name in {owner for owner in map(vocabulary_owner, features.values()) if owner is not None}:
+        owner = features[name]
+        assert isinstance(owner, Categorical)
+        members = [
+            name,
+            *(other for other, each in features.items() if vocabulary_owner(each) == name),
+        ]
         counts = (shard.summaries[member].table() for member in members for shard in train)
-        found |= dict.fromkeys(members, lender.choose(counts))
-    return found
+        vocabularies |= dict.fromkeys(members, owner.choose(counts))
+    return vocabularies
 
 
 def _coverage(
@@ -125,17 +128,17 @@ def _coverage(
         info = features[name]
         if info.vocabulary is None and info.max_length is None:
             continue
-        found = {
+        by_split = {
             split: feature.coverage(_Summaries(own, name), info)
             for split in SPLITS
             if (own := [s for s in shards if s.split == split and name in s.summaries])
         }
         section = "features" if name in job.config.features else "history"
-        cuts.check(f"data.{section}.{name}", feature, info, found)
-        yield name, found
+        cuts.check(f"data.{section}.{name}", feature, info, by_split)
+        yield name, by_split
 
 
-def _split(split: str, shards: list[Shard], groups: list[Grouped], group_count: int) -> Split:
+def _split(split: str, shards: list[Shard], groups: list[GroupResult], group_count: int) -> Split:
     own = [shard for shard in shards if shard.split == split]
     by_number = {each.number: each.group for each in groups if each.split == split}
     return Split(
@@ -148,9 +151,9 @@ def _split(split: str, shards: list[Shard], groups: list[Grouped], group_count: 
 
 
 def _warnings(
-    job: Job, dealt: Dealt, splits: dict[str, Split], features: dict[str, FeatureInfo]
+    job: Job, dealt: DealResult, splits: dict[str, Split], features: dict[str, FeatureInfo]
 ) -> Iterable[str]:
-    config, own_files = job.config, dealt.census.own_files
+    config, own_files = job.config, dealt.plan.own_files
     for split in SPLITS[1:]:
         if splits[split].examples:
             continue

@@ -1,4 +1,4 @@
-"""One task a bucket: writes its shard, summarizes it, and scatters its records by client."""
+"""Writes a bucket's shard, summarizes it, and scatters its records by client, in one task each."""
 
 import dataclasses
 from collections import Counter
@@ -17,7 +17,7 @@ from pipeline.job import client_ids, dictionaries, draws, encoding, layout, spil
 from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.spills import Spill, SpillWriter
 from pipeline.job.stages import scatter
-from pipeline.job.stages.deal import Gathering
+from pipeline.job.stages.deal import GatherTask
 from pipeline.partitions.base import Runs
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import CLIENT_ID, SPLITS
@@ -26,7 +26,10 @@ from pipeline.sections.data_config import DataConfig
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """A written shard. Outside train, only lists and texts have `missing` and `summaries`."""
+    """Describes a written shard.
+
+    Outside train, only lists and texts have `missing` and `summaries`.
+    """
 
     split: str
     file: str
@@ -39,15 +42,15 @@ class Shard:
 
 @dataclasses.dataclass(frozen=True)
 class ClientFragment:
-    """One shard's records of one group's clients, and a client index into them."""
+    """Refers to one shard's records of one group's clients, and a client index into them."""
 
     records: Spill
     index: Spill
 
 
-def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[TaskMessage]:
+def run(job: Job, key: Key, inbox: list[Spill | GatherTask]) -> Iterator[TaskMessage]:
     task = inbox[-1]
-    if not isinstance(task, Gathering):  # The barrier has failed the job.
+    if not isinstance(task, GatherTask):  # The barrier has failed the job.
         return
     config, split = job.config, SPLITS[key[0]]
     examples, keys = _shuffled([value for value in inbox if isinstance(value, Spill)])
@@ -88,20 +91,24 @@ def run(job: Job, key: Key, inbox: list[Spill | Gathering]) -> Iterator[TaskMess
 
 
 def summarized(config: DataConfig) -> dict[str, Feature]:
-    """The features, the histories, the weight, and the label if it is a number."""
-    found = dict(config.features)
+    """Returns the features, the histories, the weight, and the label if it is a number."""
+    features = dict(config.features)
     if config.split.column is not None:
-        found |= {name: each.ahead() for name, each in found.items() if isinstance(each, Date)}
+        features |= {
+            name: each.ahead() for name, each in features.items() if isinstance(each, Date)
+        }
     for name, history in (config.history or {}).items():
-        found[name] = history.feature(config.features)
+        features[name] = history.feature(config.features)
     if not config.label:
-        found |= {n: f.without_label() for n, f in found.items() if isinstance(f, Categorical)}
+        features |= {
+            n: f.without_label() for n, f in features.items() if isinstance(f, Categorical)
+        }
     if config.label and config.label.type == "number":
         given = {"mean": config.label.mean, "std": config.label.std}
-        found[config.label.column] = Numeric(type="numeric", **given)
+        features[config.label.column] = Numeric(type="numeric", **given)
     if weight := config.weight_column():
-        found[weight.name] = Numeric(type="numeric", scale="none")
-    return found
+        features[weight.name] = Numeric(type="numeric", scale="none")
+    return features
 
 
 def _narrowed(config: DataConfig, examples: pa.StructArray) -> pa.StructArray:
@@ -112,7 +119,7 @@ def _narrowed(config: DataConfig, examples: pa.StructArray) -> pa.StructArray:
 
 
 def _shuffled(fragments: list[Spill]) -> tuple[pa.StructArray, np.ndarray]:
-    """The examples in order, and their clients' keys where the data has clients."""
+    """Returns the examples in order, and their clients' keys where the data has clients."""
     # The fragments and their rows come in the sources' order, which settles any tie.
     rows = dictionaries.concatenated(fragment.table() for fragment in fragments)
     order = draws.order(rows["order"].to_numpy())
@@ -159,7 +166,7 @@ def _by_group(
 
 
 def client_order(stretches: pa.Table) -> np.ndarray:
-    """The order of the grouped copy. It is stable: a client's records stay as they follow."""
+    """Returns the order of the grouped copy. It is stable, so a client's records keep theirs."""
     order = draws.order(stretches["key"].to_numpy())
     keys, ids = stretches["key"].to_numpy()[order], stretches["id"].take(order)
     if (
@@ -170,7 +177,7 @@ def client_order(stretches: pa.Table) -> np.ndarray:
 
 
 def client_index(stretches: pa.Table) -> pa.Table:
-    """The index of stretches of records, each of one client, that lie end to end in that order."""
+    """Indexes stretches of records, each of one client, that lie end to end in that order."""
     ids = stretches["id"].combine_chunks()
     firsts = np.flatnonzero(np.concatenate([[True], np.asarray(pc.not_equal(ids[1:], ids[:-1]))]))
     sizes, examples = (

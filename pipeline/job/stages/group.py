@@ -1,4 +1,4 @@
-"""One task a group of clients: merges the shards' fragments into a file ordered by client.
+"""Merges the shards' fragments into a file ordered by client, in one task a group of clients.
 
 Only the fragments' indexes are held whole. Records are copied a window at a time, so memory does
 not depend on how large a client is.
@@ -18,7 +18,9 @@ from pipeline.prepared.manifest import SPLITS, ClientGroup
 
 
 @dataclasses.dataclass(frozen=True)
-class Grouped:
+class GroupResult:
+    """Describes a written file of the grouped copy."""
+
     split: str
     number: int
     group: ClientGroup
@@ -47,4 +49,4 @@ def run(job: Job, key: Key, fragments: list[ClientFragment]) -> Iterator[TaskMes
     clients = client_index(stretches.take(order))
     job.layout.write(index, indexes.to_bytes(clients))
     group = ClientGroup(file=file, index=index, clients=len(clients))
-    yield TaskMessage(JobStage.FINISH, Grouped(split, number, group))
+    yield TaskMessage(JobStage.FINISH, GroupResult(split, number, group))

@@ -1,4 +1,4 @@
-"""One task a few parts: hashes each row's client and features, and scatters their tallies."""
+"""Hashes each row's client and features and scatters their tallies, in one task a few parts."""
 
 import dataclasses
 import itertools
@@ -20,8 +20,8 @@ _MEASUREMENTS, _LONG_BYTES, _LONG_ITEMS = 2, 32, 8
 
 
 @dataclasses.dataclass(frozen=True)
-class Marking:
-    """`groups` is the number of tasks that match, and `origin` is for `ownership.tally`."""
+class MarkTask:
+    """Tells a mark task its parts, the number of match tasks, and `ownership.tally`'s origin."""
 
     parts: list[parts.Part]
     groups: int
@@ -29,20 +29,20 @@ class Marking:
 
 
 @dataclasses.dataclass(frozen=True)
-class Marked:
-    """`marks` has what `loads.Matches` says, and `lots` are those of `parts.count_lots`."""
+class MarkResult:
+    """Holds a mark task's parts, their `loads.Matches.marks`, and their counted split keys."""
 
     parts: list[parts.Part]
     marks: Spill
-    lots: list[Spill]
+    split_keys: list[Spill]
 
 
 @dataclasses.dataclass(frozen=True)
 class Tallies:
-    """One task's, for one range of hashes.
+    """Holds one mark task's tallies for one range of hashes.
 
     Attributes:
-        clients: By `key`: its `rows`, and how many are `carved` and in the files for `test`.
+        clients: By `key`: its `rows`, and how many are `to_split` and in the files for `test`.
     """
 
     contents: Spill
@@ -50,7 +50,7 @@ class Tallies:
     labels: Spill | None
 
 
-def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[TaskMessage]:
+def run(job: Job, key: Key, inbox: list[MarkTask]) -> Iterator[TaskMessage]:
     (task,) = inbox
     config, rows = job.config, parts.read(task.parts)
     examples, splits = rows["example"].chunk(0), rows["split"].to_numpy()
@@ -63,8 +63,8 @@ def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[TaskMessage]:
         labels = fingerprints.of(examples.field(config.label.column))
     hashes = {"key": keys, "label": labels, **_contents(job, rows, keys)}
     marks = parts.with_columns(rows.select(["rank", "split"]), hashes)
-    is_carved, (distinct, owners) = splits == 0, np.unique(keys, return_inverse=True)
-    kinds = {"rows": slice(None), "carved": is_carved, "test": splits == SPLITS.index("test")}
+    is_to_split, (distinct, owners) = splits == 0, np.unique(keys, return_inverse=True)
+    kinds = {"rows": slice(None), "to_split": is_to_split, "test": splits == SPLITS.index("test")}
     counts = {
         name: np.bincount(owners[own], minlength=len(distinct)) for name, own in kinds.items()
     }
@@ -79,21 +79,23 @@ def run(job: Job, key: Key, inbox: list[Marking]) -> Iterator[TaskMessage]:
 
         tallies: list[Spill] | list[None] = [None] * task.groups
         if config.label and config.may_split_by_client:
-            stored = examples.field(config.label.column).filter(is_carved)
-            found = ownership.tally(config.label, stored, distinct, owners[is_carved], task.origin)
-            tallies = by_group(found, "key")
+            stored = examples.field(config.label.column).filter(is_to_split)
+            by_client = ownership.tally(
+                config.label, stored, distinct, owners[is_to_split], task.origin
+            )
+            tallies = by_group(by_client, "key")
         contents = by_group(copies.tally(marks), "content")
         scattered = zip(contents, by_group(clients, "key"), tallies, strict=True)
-        lots = parts.count_lots(spill, config, rows.append_column("key", [keys]))
+        split_keys = parts.count_split_keys(spill, config, rows.append_column("key", [keys]))
         own = pa.table({"owner": owners.astype(np.int32), "content": marks["content"]})
-        marked = Marked(task.parts, spill.add_table(own), lots)
+        marked = MarkResult(task.parts, spill.add_table(own), split_keys)
     for group, each in enumerate(scattered):
         yield TaskMessage(JobStage.MATCH, Tallies(*each), (group,))
     yield TaskMessage(JobStage.CHOOSE, marked)
 
 
 def _contents(job: Job, rows: pa.Table, keys: np.ndarray) -> dict[str, np.ndarray]:
-    """Each row's `content` and `ids`, and whether it `is_detailed`.
+    """Returns each row's `content` and `ids`, and whether it `is_detailed`.
 
     A client that is a file is no part of them, so that files can be seen to overlap.
     """
@@ -120,7 +122,7 @@ def _contents(job: Job, rows: pa.Table, keys: np.ndarray) -> dict[str, np.ndarra
 
 
 def _id_features(job: Job) -> set[str]:
-    """Those that may name a thing other than the client, or that a join looks up by its name."""
+    """Returns the features that may name a thing other than the client, or that come by a join."""
     config = job.config
     names = {n for n, each in config.features.items() if each.type in ("categorical", "multi")}
     joined = {column for side in job.steps.sides for column in side.columns}

@@ -1,4 +1,4 @@
-"""One task a range of hashes: adds up the tallies of its contents and of its clients."""
+"""Adds up the tallies of contents and of clients, in one task a range of hashes."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -15,8 +15,9 @@ from pipeline.sections.client import OwnClients
 
 
 @dataclasses.dataclass(frozen=True)
-class Matched:
-    """
+class MatchResult:
+    """Holds what one match task found.
+
     Attributes:
         clients, equals: For each load, its part of `loads.Matches`.
         sets, ids: What `copies.count_sets` and `copies.sample_ids` returned.
@@ -44,22 +45,22 @@ def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[TaskMessage]:
 
     tallies = [each.clients.table() for each in inbox]
     totals = sums.add_up([pa.concat_tables(tallies)], "key").sort_by("key")
-    keys, rows, carved, test = (column.to_numpy() for column in totals.columns)
+    keys, rows, to_split, test = (column.to_numpy() for column in totals.columns)
     least = isinstance(job.config.client, OwnClients) and job.config.client.min_examples
     stays = rows >= (least or 0)
     before, clients, labels = np.zeros(len(totals), np.int64), [], None
     with spills.writing(job.layout.scratch("match", *key)) as spill:
         for tally in tallies:
             own = np.searchsorted(keys, tally["key"].to_numpy())
-            found = pa.table({"key": keys[own], "before": before[own], "carved": carved[own]})
-            clients.append(spill.add_table(found))
+            counts = pa.table({"key": keys[own], "before": before[own], "to_split": to_split[own]})
+            clients.append(spill.add_table(counts))
             before[own] += tally["rows"].to_numpy()
         if tables := [each.labels.table() for each in inbox if each.labels]:
             cells = pa.concat_tables(tables)
             cells = cells.filter(pc.is_in(cells["key"], pa.array(keys[stays])))
             spread, classes, commonest = ownership.measure(cells)
             labels = spread, spill.add_table(classes), spill.add_table(commonest)
-        matched = Matched(
+        matched = MatchResult(
             clients,
             [
                 spill.add_table(equals[bounds[load] : bounds[load + 1]])
@@ -69,7 +70,7 @@ def run(job: Job, key: Key, inbox: list[Tallies]) -> Iterator[TaskMessage]:
             spill.add_table(copies.sample_ids([sets])),
             between_splits,
             between_files,
-            int((stays & (carved > 0) & (test > 0)).sum()),
+            int((stays & (to_split > 0) & (test > 0)).sum()),
             labels,
         )
     yield TaskMessage(JobStage.CHOOSE, matched)

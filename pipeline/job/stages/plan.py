@@ -1,4 +1,4 @@
-"""A barrier: accounts for every row, numbers the rows, and sends them on to be matched."""
+"""Accounts for every row, numbers the rows, and sends them on to be matched. It is a barrier."""
 
 import dataclasses
 import itertools
@@ -15,8 +15,8 @@ from pipeline.job import layout, parts
 from pipeline.job.messages import Job, JobStage, Key, TaskMessage
 from pipeline.job.rows.batch import Tally
 from pipeline.job.stages.cut import Fingerprint
-from pipeline.job.stages.divide import MAX_SHARDS, Census
-from pipeline.job.stages.mark import Marking
+from pipeline.job.stages.divide import MAX_SHARDS, DatasetPlan
+from pipeline.job.stages.mark import MarkTask
 from pipeline.job.stages.read import PieceReport
 from pipeline.prepared import counters, source_files
 from pipeline.sections.client import ClientByFile
@@ -45,13 +45,13 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | PieceReport]) -> Iterator[
     warnings += [f"{f.input.paths[0]} has no rows." for f in fingerprints if not rows[f.input.rank]]
     _refuse_twice(job, fingerprints, rows)
     warnings += job.steps.review(tally)
-    if not any(part.is_carved for part in numbered):
+    if not any(part.is_to_split for part in numbered):
         raise _empty_train(pieces)
     log.info("read %s rows; shuffling", f"{rows.total():,}")
 
     # The order in which the other counters first turn up depends on how the files were cut.
     others = sorted(tally.counts.keys() - counters.dropped(tally.counts).keys())
-    census = Census(
+    plan = DatasetPlan(
         sources=[*(file for each in fingerprints for file in each.files), *job.steps.files],
         paths={f.input.rank: f.input.paths[0] for f in fingerprints},
         own_files={f.input.split for f in fingerprints if f.input.split},
@@ -62,11 +62,11 @@ def run(job: Job, key: Key, inbox: list[Fingerprint | PieceReport]) -> Iterator[
         linked_sha256=_keep_linked(job, pieces),
         warnings=warnings,
     )
-    yield TaskMessage(JobStage.CHOOSE, census)
+    yield TaskMessage(JobStage.CHOOSE, plan)
     size = _MATCH_BYTES * sum(part.examples for part in numbered)
     groups, origin = min(math.ceil(size / job.shard_bytes), MAX_SHARDS), _origin(job, numbered[0])
     for number, batch in enumerate(parts.batches(numbered, job.shard_bytes // 2)):
-        yield TaskMessage(JobStage.MARK, Marking(batch, groups, origin), (number,))
+        yield TaskMessage(JobStage.MARK, MarkTask(batch, groups, origin), (number,))
 
 
 def _origin(job: Job, first: parts.Part) -> float:
@@ -110,15 +110,15 @@ def _keep_rejected(job: Job, pieces: list[PieceReport]) -> list[str]:
                 file.write(piece.rejections.read())
     rejected, rows = sum(p.rejected for p in pieces), sum(p.rows for p in pieces)
     input, first = firsts[0]
-    found = f"{rejected:,} of {rows:,} rows could not be read"
+    finding = f"{rejected:,} of {rows:,} rows could not be read"
     example = f"The first is {input.paths[0]}, line {first.line}: {first.reason.rstrip('.')}."
     if rejected / rows > job.config.max_rejected:
         raise InputError(
-            f"{found}, more than the share data.max_rejected ({job.config.max_rejected:g}). "
+            f"{finding}, more than the share data.max_rejected ({job.config.max_rejected:g}). "
             f"{example} All are in {job.layout.path(layout.REJECTED)}. "
             "Mend the rows or the config, or raise data.max_rejected."
         )
-    return [f"{found}. {example} All are in {layout.REJECTED}."]
+    return [f"{finding}. {example} All are in {layout.REJECTED}."]
 
 
 def _keep_linked(job: Job, pieces: list[PieceReport]) -> str | None:
@@ -152,9 +152,9 @@ def _empty_train(pieces: list[PieceReport]) -> InputError:
 def _common_types(pieces: list[PieceReport]) -> dict[str, pa.DataType]:
     first = pieces[0]
     for piece in pieces:
-        for name, found in piece.types.items():
-            if found != first.types[name]:
-                here, there = (getattr(t, "shape", t) for t in (found, first.types[name]))
+        for name, kind in piece.types.items():
+            if kind != first.types[name]:
+                here, there = (getattr(t, "shape", t) for t in (kind, first.types[name]))
                 raise InputError(
                     f"data.features.{name}: it is {here} in {piece.input.paths[0]}, but {there} "
                     f"in {first.input.paths[0]}. Use files that agree."

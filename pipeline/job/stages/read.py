@@ -1,4 +1,4 @@
-"""One task a piece: reads it, filters it, and spills its examples in their stored types."""
+"""Reads a piece, filters it, and spills its examples in their stored types, in one task each."""
 
 import dataclasses
 import json
@@ -24,7 +24,7 @@ from pipeline.sources.linked import noting
 
 @dataclasses.dataclass(frozen=True)
 class PieceReport:
-    """What became of a piece's rows.
+    """Says what became of a piece's rows.
 
     Attributes:
         parts: Its examples, numbered among its own rows. Only joins make more than one part.
@@ -78,7 +78,7 @@ def run(job: Job, key: Key, inbox: list[tuple[Origin, Any]]) -> Iterator[TaskMes
 
 
 def _counter_names(config: DataConfig) -> list[str]:
-    """Those under which this stage can drop rows, in the order in which it does."""
+    """Returns the counters under which this stage can drop rows, in the order that it does."""
     return [
         *(counters.unmatched(n) for n, j in (config.join or {}).items() if j.unmatched == "drop"),
         *([counters.TRANSFORM] if config.transform else []),
@@ -95,11 +95,11 @@ def _passes(job: Job, batch: RowBatch, origin: Origin, tally: Tally) -> np.ndarr
     if job.steps.exclusions:
         stay = job.steps.exclusions.passes(_clients(config, batch, origin))
         conditions.append((counters.EXCLUDED_CLIENT, stay))
-    is_carved = origin.input.split in (None, "train")
+    is_to_split = origin.input.split in (None, "train")
     required = [
         (counters.MISSING_LABEL, config.label.source_column if config.label else None),
         (counters.MISSING_CLIENT, _client_column(config)),
-        (counters.MISSING_TIME, config.split_time() if is_carved else None),
+        (counters.MISSING_TIME, config.split_time() if is_to_split else None),
         (counters.MISSING_TIME, config.history_time()),
     ]
     conditions += [(name, batch.columns[c].is_valid()) for name, c in required if c]

@@ -1,4 +1,4 @@
-"""One task a few parts: gives each example its split and its place in the shuffled order.
+"""Gives each example its split and its place in the shuffled order, in one task a few parts.
 
 A bucket is a range of that order within one split, and becomes one shard.
 """
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pipeline.job import draws, parts, spills
 from pipeline.job.messages import Job, JobStage, Key, TaskMessage
-from pipeline.job.stages.divide import Scattering
+from pipeline.job.stages.divide import ScatterTask
 from pipeline.partitions.base import Partition
 from pipeline.prepared import indexes
 from pipeline.prepared.manifest import SPLITS
@@ -21,8 +21,8 @@ from pipeline.sections.data_config import DataConfig
 
 
 @dataclasses.dataclass(frozen=True)
-class Scattered:
-    """What one task sent where.
+class ScatterResult:
+    """Says what one task sent where.
 
     Attributes:
         labels: The tally of each split.
@@ -35,7 +35,7 @@ class Scattered:
     copies: int
 
 
-def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[TaskMessage]:
+def run(job: Job, key: Key, inbox: list[ScatterTask]) -> Iterator[TaskMessage]:
     (task,) = inbox
     config = job.config
     rows = _place(config, task)
@@ -54,20 +54,20 @@ def run(job: Job, key: Key, inbox: list[Scattering]) -> Iterator[TaskMessage]:
     is_drawn = task.by == "example" and config.split.holds_out
     copies = int(rows["is_copy"].to_numpy().sum()) if is_drawn else 0
     yield from messages
-    yield TaskMessage(JobStage.DEAL, Scattered(_tally(config, rows), counts, copies))
+    yield TaskMessage(JobStage.DEAL, ScatterResult(_tally(config, rows), counts, copies))
 
 
 def classes(config: DataConfig, examples: pa.StructArray) -> pa.Array:
-    """Each example's class as the partition sees it: all the same, unless it goes by class."""
+    """Returns each example's class for the partition: all the same, unless it goes by class."""
     if config.label and isinstance(config.client, Partition) and config.client.by_class:
         return config.label.classes(examples.field(config.label.column))
     return pa.repeat("", len(examples))
 
 
-def _place(config: DataConfig, task: Scattering) -> pa.Table:
+def _place(config: DataConfig, task: ScatterTask) -> pa.Table:
     rows = task.load.rows(config)
     given, ranks, numbers = (rows[name].to_numpy() for name in ("split", "rank", "number"))
-    splits = np.where(given, given, task.cuts.splits(parts.lots(task.by, config.seed, rows)))
+    splits = np.where(given, given, task.cuts.splits(parts.split_keys(task.by, config.seed, rows)))
     order = draws.for_rows(config.seed, draws.DrawPurpose.ORDER, ranks, numbers)
     buckets = np.choose(splits, [indexes.group_of(order, count) for count in task.buckets])
     return parts.with_columns(rows, {"order": order, "split": splits, "bucket": buckets})

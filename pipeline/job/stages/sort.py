@@ -1,4 +1,4 @@
-"""One task a few parts: sorts their rows by client and time, and scatters them by client."""
+"""Sorts rows by client and time, and scatters them by client, in one task a few parts."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -18,12 +18,14 @@ _BLOCKS_A_SHARD = 256
 
 
 @dataclasses.dataclass(frozen=True)
-class Sorting:
+class SortTask:
+    """Tells a sort task its rows, and the number of walk tasks."""
+
     load: Load
     groups: int
 
 
-def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[TaskMessage]:
+def run(job: Job, key: Key, inbox: list[SortTask]) -> Iterator[TaskMessage]:
     (task,) = inbox
     rows = _with_order(task.load.rows(job.config))
     order = runs.order(rows)
@@ -40,7 +42,7 @@ def run(job: Job, key: Key, inbox: list[Sorting]) -> Iterator[TaskMessage]:
 
 
 def _with_order(rows: pa.Table) -> pa.Table:
-    """With the columns by which rows are sorted. Some jobs have no time to go by."""
+    """Adds the columns by which rows are sorted. Some jobs have no time to go by."""
     times = [rows[name] for name in ("time", "split_time") if name in rows.column_names]
     time = times[0] if times else np.zeros(len(rows), np.int8)
     return parts.with_columns(rows, {"time": time, "id": rows["example"].chunk(0).field(CLIENT_ID)})

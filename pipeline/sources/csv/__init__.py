@@ -1,4 +1,4 @@
-"""Delimited text, as people save it."""
+"""Reads delimited text, as people save it."""
 
 from pipeline.sources.csv.source import CsvSource
 

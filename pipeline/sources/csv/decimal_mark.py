@@ -19,7 +19,7 @@ _SAMPLE_BYTES = 1 << 18
 
 
 def may_matter(records: Records) -> bool:
-    """Whether any cell could read otherwise than with a decimal point."""
+    """Returns whether any cell could read otherwise than with a decimal point."""
     if records.dialect.delimiter == ",":
         return bool(len(records.quotes.opens) and records.hidden.any())
     pattern = _EITHER_MARK if records.dialect.delimiter == ";" else _COMMA
@@ -32,7 +32,7 @@ def settle(
     columns: Sequence[Column],
     trained: values.DecimalMark | None,
 ) -> values.DecimalMark | None:
-    """Asks the start of the `spans`, and only if that is not enough all of them.
+    """Returns the decimal mark, from the start of the `spans` or, if need be, all of them.
 
     Args:
         trained: For rows to predict on, the mark of train's files.
@@ -50,7 +50,7 @@ def settle(
 
 @dataclasses.dataclass
 class DecimalEvidence:
-    """What the number columns say about a file, added up over its pieces.
+    """Adds up what a file's number columns say about its decimal mark.
 
     Attributes:
         points, commas: How many cells are numbers with only that decimal mark.
@@ -80,14 +80,14 @@ class DecimalEvidence:
 
     @property
     def is_clear(self) -> bool:
-        """Whether the rest of the file need not be asked."""
+        """Returns whether the rest of the file need not be read."""
         fewer, more = sorted((self.points, self.commas))
         return more >= 20 * (fewer + 1)
 
     def verdict(
         self, path: str, delimiter: str, trained: values.DecimalMark | None
     ) -> values.DecimalMark | None:
-        """None if a file with semicolons, where either is the custom, shows no mark."""
+        """Returns the mark. None if a file with semicolons, where either is usual, shows none."""
         # Where points are the custom, one mistyped `1,5` must not make thousands of every `1.234`.
         outvoted = delimiter != ";" and "." in self.examples and 20 * self.commas < self.either_way
         shown: values.DecimalMark | None = None

@@ -32,7 +32,7 @@ _SEP_LINE = re.compile(rb'(?i)"?sep=([^\r\n"]{1,4}?)"?[,;\t]*(?:\r\n?|\n)')
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """A record near the start of a file. `start` and `end` are offsets, `line` counts from 1."""
+    """Holds a record near a file's start. `start` and `end` are offsets; `line` counts from 1."""
 
     cells: list[str]
     text: str
@@ -43,13 +43,13 @@ class Row:
 
     @functools.cached_property
     def used(self) -> int:
-        """The number of cells, but for the empty ones at the end."""
+        """Returns the number of cells, but for the empty ones at the end."""
         return next(place for place in range(len(self.cells), 0, -1) if self.cells[place - 1])
 
 
 @dataclasses.dataclass(frozen=True)
 class RecordSample:
-    """The first records that are not blank, as one dialect splits them.
+    """Holds the first records that are not blank, as one dialect splits them.
 
     Attributes:
         above: Any `sep=` line, and the comments that open the file.
@@ -71,7 +71,7 @@ class RecordSample:
         return fitting / len(self.rows)
 
     def is_even(self) -> bool:
-        """Whether most rows have one number of fields, and more than one."""
+        """Returns whether most rows have one number of fields, and more than one."""
         width = usual_width(self.rows) if self.rows else 0
         return width > 1 and 3 * sum(len(row.cells) == width for row in self.rows) >= 2 * len(
             self.rows
@@ -176,26 +176,26 @@ def _sample(path: str, head: bytes, start: int, line: int, dialect: CsvDialect) 
 
 
 def _header_score(sample: RecordSample, needed: Sequence[str]) -> tuple[int, bool, float, int]:
-    """Names found count first, then how evenly the delimiter splits the rows, then how early.
+    """Ranks by names matched, then by how evenly the delimiter splits the rows, then how early.
 
     Decimal commas split the rows of `a;b` evenly too, but leave its header over as a title.
     """
     wanted = {loose(name) for name in needed}
-    found = [len(wanted.intersection(map(loose, row.cells))) for row in sample.rows]
+    hits = [len(wanted.intersection(map(loose, row.cells))) for row in sample.rows]
     scores = [(0, False, 0.0, 0)]
-    best = np.flatnonzero(np.equal(found, max(found))).tolist()
+    best = np.flatnonzero(np.equal(hits, max(hits))).tolist()
     plain = [index for index in best if not sample.rows[index].text.startswith("#")]
     for index in {*best[:_FEWEST_RECORDS], *plain[:_FEWEST_RECORDS]}:
         width = sample.rows[index].used
         share = RecordSample(sample.dialect, sample.rows[index:]).share_of_width(width)
         is_top = index == 0 and not sample.rows[0].text.startswith("#")
         splits = len(sample.rows[index].cells) > 1 and (is_top or share > 0.5)
-        scores.append((found[index], splits, share, -index))
+        scores.append((hits[index], splits, share, -index))
     return max(scores)
 
 
 def _by_width(path: str, samples: list[RecordSample], width: int) -> RecordSample:
-    """The sample whose rows have as many fields as `columns` has names."""
+    """Returns the sample whose rows have as many fields as `columns` has names."""
 
     def fit(sample: RecordSample) -> tuple[float, bool]:
         return sample.share_of_width(width), usual_width(sample.rows) > 1

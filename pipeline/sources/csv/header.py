@@ -19,7 +19,7 @@ from pipeline.sources.names import locate, loose
 from pipeline.sources.values import MARKERS, NOT_AVAILABLE
 
 _MOST_TITLES, _MOST_COMMENTS = 10, 1000
-_TWINS = (
+_SAME_NAME_REMEDY = (
     "Rename one, or skip the header with data.source.skip_lines and give other names in "
     "data.source.columns."
 )
@@ -31,7 +31,7 @@ _BARE_WORD = re.compile(r"(?<![\w.])(?!(?:NA|NaN|Inf|TRUE|FALSE)\b)[^\W\d]")
 
 @dataclasses.dataclass(frozen=True)
 class CsvLayout:
-    """How a file's table is laid out.
+    """Describes how a file's table is laid out.
 
     Attributes:
         names: The header's cells. Those of unnamed columns are empty.
@@ -82,7 +82,7 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
         names = rows[header].cells
         if _lacks_row_names(rows[header], rows[header + 1 :]):
             names = ["", *names]
-        locate(own, names, f"{path}, line {rows[header].line}", _TWINS)
+        locate(own, names, f"{path}, line {rows[header].line}", _SAME_NAME_REMEDY)
 
     count = _count_titles(rows, len(names)) if header is None else header
     if is_new and header is None:  # A row to predict on must not vanish for looking like a title.
@@ -117,7 +117,7 @@ def find_layout(path: str, head: bytes, keys: CsvKeys, columns: Sequence[Column]
 
 
 def has_header(layout: CsvLayout, named: Collection[str] = ()) -> bool:
-    """Whether what was taken for the header differs from the rows. The user has `named` some."""
+    """Returns whether the supposed header differs from the rows. The user has `named` some."""
     top = list(layout.names)
     return _differs(
         top, [row for row in layout.first if len(row) >= len(top) and row != top], named
@@ -145,7 +145,7 @@ def _differs(top: Sequence[str], rows: Sequence[Sequence[str]], named: Collectio
 
 
 def _with_commented_header(sample: RecordSample, names: Sequence[str]) -> list[Row]:
-    """The rows, after the last comment if that names their columns and the first row does not."""
+    """Puts the last comment before the rows, if it names their columns and the first does not."""
     comment, rows = sample.comment, sample.rows
     if not comment or not rows:
         return rows
@@ -188,7 +188,7 @@ def _least_width(data: Sequence[Row], names: Sequence[str]) -> int:
 
 
 def is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether the cells are the names, in any order."""
+    """Returns whether the cells are the names, in any order."""
     wanted, filled = sorted(map(loose, filter(None, names))), list(filter(None, cells))
     return bool(filled) and loose(filled[0]) in wanted and sorted(map(loose, filled)) == wanted
 
@@ -203,20 +203,20 @@ def check_order(where: str, cells: Sequence[str], names: Sequence[str]) -> None:
 
 
 def _find_header(path: str, rows: list[Row], columns: Sequence[Column]) -> int:
-    """The first row with the most of the needed names, or else the first as wide as the table."""
+    """Finds the first row with the most needed names, or else the first as wide as the table."""
     wanted = {loose(column.name) for column in columns}
     width = usual_width(rows)
-    found = [len(wanted.intersection(map(loose, row.cells))) for row in rows]
+    hits = [len(wanted.intersection(map(loose, row.cells))) for row in rows]
     used = statistics.median_low(row.used for row in rows)
-    header = max(range(len(rows)), key=lambda i: (found[i], rows[i].used >= used))
+    header = max(range(len(rows)), key=lambda i: (hits[i], rows[i].used >= used))
     row = rows[header]
-    if wanted and not found[header] and any(map(NUMBER.fullmatch, row.cells)):
+    if wanted and not hits[header] and any(map(NUMBER.fullmatch, row.cells)):
         raise InputError(
             f"{path}, line {row.line}: {row.text[:80]!r} looks like data, and no line names the "
             f"column '{columns[0].name}'. If the file has no header, name its {width} columns in "
             "data.source.columns."
         )
-    if wanted and not found[header]:
+    if wanted and not hits[header]:
         try:
             locate(columns, row.cells, f"{path}, line {row.line}")
         except InputError as error:
@@ -224,7 +224,7 @@ def _find_header(path: str, rows: list[Row], columns: Sequence[Column]) -> int:
                 f"{error} If the file has no header, name its columns in data.source.columns. "
                 "If its fields are split wrongly, set data.source.delimiter."
             ) from None
-    if found[header] == len(wanted):
+    if hits[header] == len(wanted):
         _check_titles(path, rows[:header], row, rows[header + 1 :])
     return header
 
@@ -246,7 +246,7 @@ def _shape(row: Row) -> tuple[bool, ...]:
 
 
 def _starts_with_units(data: list[Row]) -> bool:
-    """Whether the first row has words just where the next has numbers, and no other text."""
+    """Returns whether the first row has words only, just where the next has numbers."""
     if len(data) < 2 or len(data[0].cells) != len(data[1].cells):
         return False
     cells = list(zip(data[0].cells, data[1].cells, _shape(data[1]), strict=True))
@@ -259,13 +259,13 @@ def _starts_with_units(data: list[Row]) -> bool:
 
 
 def is_totals(cells: Sequence[str]) -> bool:
-    """Whether the cells are the word "Total" and numbers, as in a spreadsheet's last row."""
+    """Returns whether the cells are "Total" and numbers, as in a spreadsheet's last row."""
     label, *sums = [cell for cell in cells if cell] or [""]
     return bool(_TOTAL.fullmatch(label) and sums and all(map(NUMBER.fullmatch, sums)))
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
-    """How many rows at the top of a file with no header are titles. In doubt, a row is data."""
+    """Counts the title rows at the top of a file with no header. In doubt, a row is data."""
     for count, (row, below) in enumerate(itertools.pairwise(rows)):
         if len(row.cells) < width:
             is_title = row.used == 1 or row.text.startswith("#") or below.line > row.next_line
@@ -278,7 +278,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
 
 
 def _data_width(path: str, data: list[Row], names: Sequence[str]) -> int:
-    """The width of the rows, which differs from the header's only by empty cells at the end."""
+    """Returns the rows' width, which differs from the header's only by empty last cells."""
     width = usual_width(data)
     usual = [row for row in data if len(row.cells) == width]
     named = max(place for place, name in enumerate(names, 1) if name)

@@ -19,7 +19,7 @@ _WORDS_SOUGHT = 30
 def find(
     records: Records, layout: CsvLayout, path: str, lines: np.ndarray
 ) -> tuple[np.ndarray, dict[int, str]]:
-    """Which records repeat the heading, and why each that only resembles it is no row."""
+    """Returns which records repeat the heading, and why each that only resembles it is no row."""
     repeats = np.zeros(len(records), bool)
     faults: dict[int, str] = {}
     names = [name for name in layout.names if name]
@@ -44,9 +44,10 @@ def find(
 
 
 def _with_most_of(words: collections.Counter[str], spare: int, records: Records) -> np.ndarray:
-    """Those that lack at most `spare` of the words. Each search leaves fewer for the next.
+    """Returns the records that lack at most `spare` of the words.
 
-    A word counts once for each name that has it, as `pixel` does in `pixel_1,pixel_2,pixel_3`.
+    Each search leaves fewer for the next. A word counts once for each name that has it, as `pixel`
+    does in `pixel_1,pixel_2,pixel_3`.
     """
     longest = sorted(words, key=lambda word: (-len(word), word))[:_WORDS_SOUGHT]
     suspects, texts = np.arange(len(records)), records.texts
@@ -57,8 +58,8 @@ def _with_most_of(words: collections.Counter[str], spare: int, records: Records)
         # As a rule none occurs, which is quickest to see in the whole block, a word at a time.
         if not any(_has(records.whole, pattern)[0] for pattern in first):
             return suspects[:0]
-        found = _has(texts, "|".join(first))
-        suspects, texts = suspects[found], texts.filter(found)
+        has_any = _has(texts, "|".join(first))
+        suspects, texts = suspects[has_any], texts.filter(has_any)
     lacking = np.zeros(len(suspects), np.int64)
     for pattern, count in zip(patterns, counts, strict=True):
         lacking += count * ~_has(texts, pattern)
@@ -72,7 +73,7 @@ def _has(texts: pa.Array, pattern: str) -> np.ndarray:
 
 
 def _like_titles(texts: pa.Array, layout: CsvLayout) -> np.ndarray:
-    """Which texts start with a title's first word and fill one cell, as `Sales in May,,` does."""
+    """Marks texts that start with a title's first word and fill one cell, as `Sales in May,,`."""
     firsts = [match[1] for title in layout.titles if (match := re.match(r"\W*(\w{3,})", title))]
     if not firsts:
         return np.zeros(len(texts), bool)

@@ -1,4 +1,4 @@
-"""The keys of `data.source` for delimited text."""
+"""Defines the keys of `data.source` for delimited text."""
 
 from typing import Self
 
@@ -11,7 +11,7 @@ from pipeline.sources.values import DecimalMark
 
 
 class CsvKeys(FileSource):
-    """What is left out is detected, file by file.
+    """Says how delimited text is written. What is left out is detected, file by file.
 
     Attributes:
         columns: Names for all columns of a file with no header.
@@ -53,5 +53,5 @@ class CsvKeys(FileSource):
 
     @property
     def quote_mark(self) -> str:
-        """The character that may enclose a field; empty if none does."""
+        """Returns the character that may enclose a field; empty if none does."""
         return "" if self.quote == "none" else self.quote or '"'

@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class Quotes:
-    """Offsets in the block, each array ascending.
+    """Holds the offsets of a block's quotes, each array ascending.
 
     Attributes:
         opens, closes: The outer quotes of each quoted field.
@@ -29,7 +29,7 @@ class Quotes:
     conventional: bool
 
     def cover(self, offsets: np.ndarray) -> np.ndarray:
-        """Which of the offsets lie within a quoted field."""
+        """Returns which of the offsets lie within a quoted field."""
         if not len(self.opens):
             return np.zeros(len(offsets), bool)
         field = np.searchsorted(self.opens, offsets) - 1
@@ -46,7 +46,7 @@ NO_QUOTES = Quotes(_NOWHERE, _NOWHERE, _NOWHERE, _NOWHERE, conventional=True)
 
 
 def find_quotes(array: np.ndarray, quote: int, delimiter: bytes, reach: int) -> Quotes:
-    """`array` holds whole lines. No quoted field is longer than `reach`."""
+    """Finds the quotes in `array`, which holds whole lines. No quoted field exceeds `reach`."""
     starts, ends = runs(array == quote)
     left, right = (starts, ends) if b" " in delimiter else _over_spaces(array, starts, ends)
     may_open = (left == 0) | _at_separator(array, left, delimiter, backwards=True)
@@ -102,7 +102,7 @@ def without_backslashes(data: bytes, quote: bytes, delimiter: bytes, *, final: b
 
 
 def runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each stretch of true values starts, and where it ends."""
+    """Returns where each stretch of true values starts, and where it ends."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
     return edges[0::2], edges[1::2]
 
@@ -124,10 +124,10 @@ def _over_spaces(
 def _at_separator(
     array: np.ndarray, offsets: np.ndarray, delimiter: bytes, *, backwards: bool
 ) -> np.ndarray:
-    """Whether a delimiter or a line end starts at each offset, or ends there."""
+    """Returns whether a delimiter or a line end starts at each offset, or ends there."""
     byte = array.take(offsets - backwards, mode="clip")
     start = offsets - backwards * len(delimiter)
-    found = start >= 0
+    matches = start >= 0
     for index, expected in enumerate(delimiter):
-        found &= array.take(start + index, mode="clip") == expected
-    return found | (byte == 10) | (byte == 13)
+        matches &= array.take(start + index, mode="clip") == expected
+    return matches | (byte == 10) | (byte == 13)

@@ -12,7 +12,7 @@ from pipeline.sources.spans import shown
 
 @dataclasses.dataclass
 class QuotingEvidence:
-    """What the quotes say about a file, added up over its pieces.
+    """Adds up what a file's quotes say about their meaning.
 
     Attributes:
         quoted: How many fields are quoted.
@@ -59,7 +59,7 @@ class QuotingEvidence:
                 return
 
     def verdict(self, trained: str | None) -> str:
-        """The file's quote; empty if its quotes are ordinary characters. Train's takes no vote."""
+        """Returns the file's quote; empty if quotes are ordinary. Train's takes no vote."""
         dialect = self.layout.dialect
         if trained == "":
             return ""

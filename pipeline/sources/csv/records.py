@@ -24,7 +24,7 @@ WHITESPACE = "whitespace"
 
 @dataclasses.dataclass(frozen=True)
 class CsvDialect:
-    """How fields are written.
+    """Describes how fields are written.
 
     Attributes:
         quote: Empty where quotes are ordinary characters.
@@ -39,12 +39,12 @@ class CsvDialect:
 
     @property
     def mark(self) -> bytes:
-        """What stands between two fields."""
+        """Returns what stands between two fields."""
         return b" " if self.delimiter == WHITESPACE else self.delimiter.encode()
 
 
 class Records:
-    """The records of a block that starts with one. A record is a line, or several if quoted.
+    """Splits a block that starts with a record into records: lines, or several if quoted.
 
     Attributes:
         data: The block, as far as its records go.
@@ -88,7 +88,7 @@ class Records:
         return len(self.bounds) - 1
 
     def at(self, offsets: np.ndarray) -> np.ndarray:
-        """The record that each offset lies in."""
+        """Returns the record that each offset lies in."""
         return np.searchsorted(self.bounds, offsets, "right") - 1
 
     def raw(self, record: int) -> bytes:
@@ -96,17 +96,17 @@ class Records:
 
     @functools.cached_property
     def texts(self) -> pa.Array:
-        """The records as strings, with their line ends. Nothing is copied."""
+        """Returns the records as strings, with their line ends. Nothing is copied."""
         return _slices(self.data, self.bounds)
 
     @property
     def whole(self) -> pa.Array:
-        """All the records as one string. Nothing is copied."""
+        """Returns all the records as one string. Nothing is copied."""
         return _slices(self.data, self.bounds[[0, -1]])
 
     @functools.cached_property
     def blank(self) -> np.ndarray:
-        """Which records hold no value: empty lines, and the `,,,` of an empty spreadsheet row."""
+        """Marks the records with no value: empty lines, and a spreadsheet's empty `,,,`."""
         delimiter, quote = self.dialect.mark, self.dialect.quote.encode()
         first = np.frombuffer(self.data, np.uint8)[self.bounds[:-1]]
         blank = np.isin(first, list(b" \t\r\n\x1a" + delimiter[:1] + quote))
@@ -119,7 +119,7 @@ class Records:
 
     @functools.cached_property
     def all_delimiters(self) -> np.ndarray:
-        """The offsets of the delimiters, quoted ones included."""
+        """Returns the offsets of the delimiters, quoted ones included."""
         delimiter, data = self.dialect.mark, self.data
         if self.dialect.delimiter == WHITESPACE:
             array = np.frombuffer(data, np.uint8)
@@ -133,7 +133,7 @@ class Records:
 
     @functools.cached_property
     def hidden(self) -> np.ndarray:
-        """Which of `all_delimiters` are within quotes."""
+        """Returns which of `all_delimiters` are within quotes."""
         return self.quotes.cover(self.all_delimiters)
 
     @functools.cached_property
@@ -146,11 +146,11 @@ class Records:
 
     @functools.cached_property
     def widths(self) -> np.ndarray:
-        """The number of fields in each record."""
+        """Returns the number of fields in each record."""
         return np.diff(self._delimiters_before) + 1
 
     def fields(self, records: np.ndarray, places: np.ndarray | int) -> pa.Array:
-        """The field at each place of each record, unquoted. They exist and are in order."""
+        """Returns the field at each place of each record, unquoted. They exist, in order."""
         delimiters = self._delimiters if len(self._delimiters) else np.zeros(1, np.int64)
         after = self._delimiters_before[records] + places
         size = len(self.dialect.mark)
@@ -177,7 +177,7 @@ class Records:
         return cells
 
     def cells(self, records: np.ndarray) -> list[list[str]]:
-        """Each record's fields, trimmed."""
+        """Returns each record's fields, trimmed."""
         if not len(records):  # Spares the search for every delimiter of the block.
             return []
         widths = np.minimum(self.widths[records], MAX_COLUMNS + 1)
@@ -188,7 +188,7 @@ class Records:
         return [cells[start : start + width] for start, width in zip(starts, widths, strict=True)]
 
     def parse(self, keep: np.ndarray, width: int, places: Sequence[int]) -> list[pa.Array] | None:
-        """Whole columns of the kept records, by Arrow's parser.
+        """Returns whole columns of the kept records, by Arrow's parser.
 
         Returns None unless all have `width` fields and Arrow would split them as `fields` does.
         """
@@ -228,12 +228,12 @@ class Records:
 
 
 def literal(data: bytes) -> str:
-    """A pattern for just these bytes, in Arrow's regular expressions on binary arrays."""
+    """Returns a pattern for just these bytes, for Arrow's regular expressions on binary."""
     return "".join(rf"\x{byte:02x}" for byte in data)
 
 
 def _blank_out_marks(data: bytes) -> bytes:
-    """Joined files bring their byte-order marks along. Spaces keep every offset as it is."""
+    """Replaces the byte-order marks of joined files by spaces, which keep every offset."""
     mark = codecs.BOM_UTF8
     if mark[:1] not in data or mark not in data:
         return data

@@ -25,7 +25,7 @@ NULL = "\\N"
 
 @dataclasses.dataclass(frozen=True)
 class CsvPiece:
-    """A span, and how its file is read.
+    """Holds a span, and how its file is read.
 
     Attributes:
         last_line: The line of the file's last row that is not blank.
@@ -40,7 +40,7 @@ class CsvPiece:
 
 
 class Cells:
-    """The text of some columns of a piece.
+    """Holds the text of some columns of a piece.
 
     Attributes:
         is_data: Which of the records are data rows.
@@ -92,7 +92,7 @@ class Cells:
         self.by_name = {name: by_place[place] for name, place in places.items()}
 
     def _gaps(self, piece: CsvPiece) -> np.ndarray:
-        """The lines that hold no field. In a single column, only those at the end are such."""
+        """Marks the lines that hold no field. In a single column, only those at the end do."""
         gaps = _mask(pc.match_substring_regex(self.records.texts, r"^[ \r\n\x1a]*$"))
         return gaps & (self.lines[:-1] > piece.last_line) if piece.layout.width == 1 else gaps
 
@@ -118,14 +118,14 @@ def read_rows(piece: CsvPiece, columns: Sequence[Column], keys: CsvKeys) -> Rows
 
 
 def _fields(records: Records, kept: np.ndarray, place: int) -> pa.Array:
-    """Null where a row has left out its empty last fields."""
+    """Returns the fields at `place`; null where a row has left out its empty last fields."""
     has_it = records.widths[kept] > place
     cells = records.fields(kept[has_it], place)
     return cells if has_it.all() else cells.take(pa.array(np.cumsum(has_it) - 1, mask=~has_it))
 
 
 def _fits(records: Records, layout: CsvLayout) -> np.ndarray:
-    """Which records have the table's columns, give or take the empty ones at its end."""
+    """Marks the records that have the table's columns, give or take the empty last ones."""
     named = max(place for place, name in enumerate(layout.names, 1) if name)
     widths, header = records.widths, len(layout.names)
     fits = (widths == layout.width) | ((widths == header) & (header > named))

@@ -1,4 +1,4 @@
-"""The `csv` source: cuts a file between records, and settles how all its pieces are read."""
+"""Defines the `csv` source, which cuts a file between records and settles how all are read."""
 
 import contextlib
 import dataclasses
@@ -30,12 +30,12 @@ _ATTRIBUTE = re.compile(r"""(?im)^\s*@attribute\s+(?:'([^']*)'|"([^"]*)"|(\S+))"
 
 
 class CsvSource(CsvKeys):
-    """Delimited text, or a sheet of a workbook. A folder `name=value` adds a column."""
+    """Reads delimited text, or a sheet of a workbook. A folder `name=value` adds a column."""
 
     spells_numbers = True
 
     def names(self, input: Input) -> list[str]:
-        """The header's names. With no header and no `columns`, these are the first row's cells."""
+        """Returns the header's names: with no header and no `columns`, the first row's cells."""
         layout = self.layout(input, [])
         return [*filter(None, layout.names), *layout.folders]
 
@@ -79,7 +79,7 @@ class CsvSource(CsvKeys):
 
     @contextlib.contextmanager
     def _open(self, path: str) -> Iterator[tuple[DecodedText, Self]]:
-        """The file's text, and the keys with what the file states of itself."""
+        """Yields the file's text, and the keys with what the file states of itself."""
         if workbook.is_workbook(path):
             content = io.BytesIO(workbook.as_csv(path, self.sheet))
             stated = {"delimiter": ",", "quote": '"', "decimal": "."}
@@ -99,7 +99,7 @@ class CsvSource(CsvKeys):
 
 
 class _Evidence:
-    """What a file's records show of how it is written, gathered while it is cut."""
+    """Gathers what a file's records show of how it is written, while it is cut."""
 
     def __init__(self, text: DecodedText, keys: CsvKeys, columns: Sequence[Column]) -> None:
         self._keys = keys
@@ -129,7 +129,7 @@ class _Evidence:
             line += int(records.lines[-1])
 
     def settle(self, spans: Sequence[Span]) -> CsvPiece:
-        """The first piece, read as all of the file's must be."""
+        """Returns the first piece, read as all of the file's must be."""
         layout, trained = self._layout, self._trained
         if not self._keys.quote:
             written = dataclasses.replace(
@@ -147,7 +147,7 @@ class _Evidence:
 
 
 def _peek(text: DecodedText, layout: CsvLayout, size: int, line: int) -> Records | None:
-    """The next whole records: about `size` bytes, and at least one."""
+    """Returns the next whole records: about `size` bytes, and at least one."""
     while data := text.peek(size):
         records = Records(data, layout.dialect, final=len(data) < size)
         rest = data[len(records.data) :]

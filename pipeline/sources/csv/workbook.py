@@ -1,4 +1,4 @@
-"""A spreadsheet's sheet as delimited text, so that its titles and totals are found as a CSV's."""
+"""Converts a workbook's sheet to delimited text, so its titles and totals are found as a CSV's."""
 
 import contextlib
 import csv
@@ -68,7 +68,7 @@ def _as_csv(path: str, sheet: str | None, stamp: str | None) -> bytes:
 
 
 def _uncomputed(content: io.BytesIO, sheet: int) -> Iterator[tuple[int, int]]:
-    """The row and column of each formula that has no result, as openpyxl and pandas write them."""
+    """Yields the row and column of each formula with no result, as openpyxl writes them."""
     with contextlib.suppress(zipfile.BadZipFile, KeyError):
         cells = zipfile.ZipFile(content).read(f"xl/worksheets/sheet{sheet + 1}.xml")
         for letters, number in _NO_RESULT.findall(cells) if b"</f>" in cells else ():

@@ -1,4 +1,4 @@
-"""JSON objects: one a line, in an array, or one after another."""
+"""Reads JSON objects: one a line, in an array, or one after another."""
 
 from pipeline.sources.jsonl.source import JsonlSource
 

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def outer_objects(data: bytes) -> tuple[list[int], list[int]]:
-    """Where the whole outermost objects start and end, up to any brace that closes none."""
+    """Returns where the whole outermost objects start and end, up to any unmatched brace."""
     places, steps = _brackets(data, b"{", b"}")
     depths = np.cumsum(steps)
     within = np.logical_and.accumulate(depths >= 0)
@@ -14,18 +14,18 @@ def outer_objects(data: bytes) -> tuple[list[int], list[int]]:
 
 
 def whole_objects(data: bytes) -> int:
-    """How many bytes there are up to the end of the last whole object."""
+    """Returns how many bytes there are up to the end of the last whole object."""
     _, ends = outer_objects(data)
     return ends[-1] if ends else 0
 
 
 def depth(data: bytes) -> int:
-    """How deeply objects and lists are nested."""
+    """Returns how deeply objects and lists are nested."""
     return int(np.cumsum(_brackets(data, b"{[", b"}]")[1]).max(initial=0))
 
 
 def _brackets(data: bytes, opening: bytes, closing: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the brackets outside strings, with 1 for each that opens and else -1."""
+    """Returns the places of brackets outside strings, with 1 for each that opens, else -1."""
     if b"\\" in data:  # With escapes blanked out, every other quote opens a string.
         data = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
     array = np.frombuffer(data, np.uint8)

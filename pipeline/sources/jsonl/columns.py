@@ -61,7 +61,7 @@ def _depth(value: Any) -> int:
 
 
 def _array(values: list[Any], depth: int) -> pa.Array:
-    """Strings within `depth` levels of lists. Raises ValueError for any other shape."""
+    """Converts strings within `depth` levels of lists. Raises ValueError for any other shape."""
     types = set(map(type, values)) - {NoneType}
     if dict in types:
         raise ValueError("holds an object. Name one of its keys, after a dot")

@@ -1,4 +1,4 @@
-"""The keys of `data.source` for JSON."""
+"""Defines the keys of `data.source` for JSON."""
 
 from contextlib import AbstractContextManager
 
@@ -11,7 +11,8 @@ from pipeline.sources.kinds import Spelling, typed_spelling
 
 
 class JsonKeys(FileSource):
-    """
+    """Says how a file of JSON is written.
+
     Attributes:
         encoding: Any Python codec. Detected if absent.
         missing: Further values that stand for no value.

@@ -1,4 +1,4 @@
-"""The ways in which a file may hold its JSON objects, and how each is split into them."""
+"""Detects how a file holds its JSON objects, and splits it into them."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,7 @@ _BETWEEN_OBJECTS = re.compile(rb"(?:[\s,\[\]\x1a]|\xef\xbb\xbf)*+")
 
 @dataclasses.dataclass(frozen=True)
 class JsonLayout:
-    """Objects are told apart by line where possible, as a broken one then spoils no other."""
+    """Splits JSON into objects, by line where possible, as a broken one then spoils no other."""
 
     by_line: bool
     in_array: bool = False
@@ -46,7 +46,7 @@ class JsonLayout:
     def split(
         self, data: bytes, path: str, line: int, is_last: bool
     ) -> tuple[list[bytes], list[int]]:
-        """The text of each row in `data`, which starts on `line`, and the line it starts on."""
+        """Returns the text and the first line of each row in `data`, which starts on `line`."""
         if self.by_line:
             texts, lines = spans.filled(spans.split_lines(data, path, line, _LINES), line)
             return [text.strip(b" \t\f\x1a") for text in texts], lines
@@ -65,7 +65,7 @@ class JsonLayout:
 
 
 def _pass_over(gap: bytes, path: str, line: int) -> int:
-    """The line on which `gap`, the text between two objects, ends."""
+    """Returns the line on which `gap`, the text between two objects, ends."""
     if not (rest := _BETWEEN_OBJECTS.sub(b"", gap, count=1)):
         return line + spans.count_lines(gap)
     line += spans.count_lines(gap[: -len(rest)])

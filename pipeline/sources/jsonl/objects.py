@@ -28,7 +28,7 @@ _DECODER = json.JSONDecoder(
 
 
 def parse(data: bytes) -> Object:
-    """Raises ValueError with the reason to reject it."""
+    """Parses one object. Raises ValueError with the reason to reject it."""
     if 0 in data:
         raise ValueError(NOT_TEXT)
     if data.count(b"{") + data.count(b"[") > MAX_DEPTH and brackets.depth(data) > MAX_DEPTH:
@@ -49,14 +49,14 @@ def parse(data: bytes) -> Object:
 
 
 def column(objects: Sequence[Object], name: str) -> list[Any]:
-    """Each object's value under a dotted name; None where it has none."""
+    """Returns each object's value under a dotted name; None where it has none."""
     if "." not in name:
         return [each.get(name) for each in objects]
     return [_find(each, name) for each in objects]
 
 
 def names(value: Any, *, leaves: bool, prefix: str = "") -> Iterator[str]:
-    """The dotted names within a value: all that can be asked for, or only the `leaves`."""
+    """Yields the dotted names in a value: all that can be asked for, or only the `leaves`."""
     if type(value) is dict:
         for key, inner in value.items():
             if not (leaves and _has_keys(inner)):
@@ -95,5 +95,5 @@ def _find(value: Any, name: str) -> Any:
 
 @functools.cache
 def _splits(name: str) -> list[tuple[str, str]]:
-    """The ways to part a name at a dot, the longest head first."""
+    """Returns the ways to part a name at a dot, the longest head first."""
     return [(name[:dot], name[dot + 1 :]) for dot in range(len(name))[::-1] if name[dot] == "."]

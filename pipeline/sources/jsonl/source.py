@@ -1,4 +1,4 @@
-"""The `jsonl` source."""
+"""Defines the `jsonl` source."""
 
 import contextlib
 import dataclasses
@@ -29,13 +29,13 @@ class _JsonlPiece:
 
 
 class JsonlSource(JsonKeys):
-    """One row an object. A nested key is a column under its dotted name."""
+    """Reads one row an object. A nested key is a column under its dotted name."""
 
     def names(self, input: Input) -> list[str]:
         with self._open(input.paths[0]) as text:
             head = _Head(text)
-        found = (name for each in head.rows() for name in objects.names(each, leaves=True))
-        return list(dict.fromkeys(found))[: base.MAX_COLUMNS]
+        names = (name for each in head.rows() for name in objects.names(each, leaves=True))
+        return list(dict.fromkeys(names))[: base.MAX_COLUMNS]
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         with self._open(input.paths[0]) as text:
@@ -69,7 +69,7 @@ class JsonlSource(JsonKeys):
 
 
 class _Head:
-    """The first rows of a file."""
+    """Holds the first rows of a file."""
 
     def __init__(self, text: DecodedText) -> None:
         self._path = text.path
@@ -93,7 +93,7 @@ class _Head:
                 yield partitions(self._path) | objects.parse(text)
 
     def keys(self, columns: Sequence[Column], optional: Sequence[str]) -> dict[str, str]:
-        """Each column's name as the file spells it."""
+        """Returns each column's name as the file spells it."""
         if len(self._texts) == 1:
             self._refuse_wrapper(next(self.rows()), columns)
         rows = (objects.names(each, leaves=False) for each in self.rows())

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import pyarrow as pa
 
-from pipeline.sources.base import Column, Source, Spare
+from pipeline.sources.base import Column, OptionalColumn, Source
 from pipeline.sources.values import Converted, DecimalMark
 
 _MODULES = {
@@ -31,7 +31,7 @@ Sample = Callable[[Column], pa.Array]
 
 @dataclasses.dataclass(frozen=True)
 class Spelling:
-    """How one file writes its cells.
+    """Describes how one file writes its cells.
 
     Attributes:
         missing: What stands for no value, beside the empty cell.
@@ -48,7 +48,7 @@ class Spelling:
 
 
 def typed_spelling(source: Source, path: str) -> Spelling:
-    """That of a format whose own numbers have a decimal point, whatever its strings have."""
+    """Returns the spelling of a format whose typed numbers have a decimal point."""
     trained = source._trained
     comma_first = trained is not None and trained.decimal == ","
     return Spelling(source.markers, ".", os.path.dirname(path), trained is not None, comma_first)
@@ -60,12 +60,12 @@ def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
 
 
 def settle(column: Column, sample: Sample) -> Column:
-    """The column, with what the config left open filled in from the data."""
+    """Returns the column, with what the config left open filled in from the data."""
     module = _module(column)
     is_open = hasattr(module, "settle") and not column.is_settled
     return module.settle(column, sample) if is_open else column
 
 
 def _module(column: Column) -> ModuleType:
-    name = "spare" if isinstance(column, Spare) else _MODULES[column.kind]
+    name = "spare" if isinstance(column, OptionalColumn) else _MODULES[column.kind]
     return importlib.import_module(f"{__name__}.{name}")

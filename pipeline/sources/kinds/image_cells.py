@@ -26,7 +26,7 @@ _PATH = r"(?i)^[^\x00-\x1f]+\.(jpe?g|png|gif|bmp|webp|tiff?|p[bgp]m)$"
 
 
 def gather(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
-    """Paths, encoded bytes, structs of `bytes` and `path`, or pixels, as cells of type `CELL`."""
+    """Converts paths, encoded bytes, structs of `bytes` and `path`, or pixels to `CELL`s."""
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return gather(cells.dictionary_decode(), column, spelling)
@@ -60,7 +60,7 @@ def gather(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
 
 
 def unflatten(count: int, wanted: tuple[int | None, ...] | None) -> Shape | None:
-    """The shape of `count` pixel values in a row, if they fit the size that is wanted."""
+    """Returns the shape of `count` flat pixel values, if they fit the size that is wanted."""
     height, width, channels = wanted or (None, None, None)
     if not (height and width):
         return None
@@ -86,7 +86,7 @@ def _content(cells: pa.Array) -> pa.Array:
 
 
 def _resolve(paths: pa.Array, column: Column, spelling: Spelling) -> pa.Array:
-    """Whole paths, as bytes, since a file's name need not be UTF-8."""
+    """Returns whole paths, as bytes, since a file's name need not be UTF-8."""
     root = os.fsencode(column.root or spelling.folder)
     names = paths.cast(pa.large_binary()).to_pylist()
     whole = (
@@ -137,7 +137,7 @@ def _lists(cells: pa.Array, column: Column) -> Converted:
 
 
 def _unnest(items: pa.Array, column: Column) -> tuple[pa.Array, tuple[int, ...]]:
-    """One image's numbers in a row, and its shape."""
+    """Returns one image's numbers in a row, and its shape."""
     sizes = [len(items)]
     while _is_list(items.type):
         lengths = pc.unique(pc.list_value_length(items)).to_pylist()
@@ -161,7 +161,7 @@ def _unnest(items: pa.Array, column: Column) -> tuple[pa.Array, tuple[int, ...]]
 
 
 def _as_bytes(items: pa.Array) -> bytes:
-    """Levels from 0 to 255. Fractions that are all 1 at most are shares of white."""
+    """Returns levels from 0 to 255. Fractions that are all 1 at most are shares of white."""
     try:
         numbers = items.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -174,7 +174,7 @@ def _as_bytes(items: pa.Array) -> bytes:
 
 
 def _are_integers(items: pa.Array) -> bool:
-    """By their type, or for JSON's numbers, which arrive as typed, by their spelling."""
+    """Tells integers by their type or, for JSON's numbers, which stay text, by their spelling."""
     if items.type in _STRINGS:
         return bool(pc.all(pc.ascii_is_decimal(items.cast(pa.string()))).as_py())
     return bool(pa.types.is_integer(items.type))

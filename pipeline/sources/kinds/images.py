@@ -1,4 +1,4 @@
-"""Images and their shapes, from paths, encoded bytes or pixel numbers."""
+"""Reads images and their shapes, from paths, encoded bytes or pixel numbers."""
 
 import concurrent.futures
 import dataclasses
@@ -68,18 +68,20 @@ def settle(column: Column, sample: Sample) -> Column:
             f"{column.key}: no train row has an image in '{column.name}'. Check the column."
         )
     height, width, channels = shape = _complete(given, own)
-    found = f"{column.key}: {height}x{width} pixels in {channels} channel{'s' * (channels > 1)}"
+    finding = f"{column.key}: {height}x{width} pixels in {channels} channel{'s' * (channels > 1)}"
     if math.prod(shape) > MAX_IMAGE_BYTES:
-        raise InputError(f"{found} are above the limit of 64 MiB. Give a smaller size.")
+        raise InputError(f"{finding} are above the limit of 64 MiB. Give a smaller size.")
     if not given[0] and height * width > _LARGE_PIXELS:
-        log.warning("%s make large records. Give a smaller size.", found)
+        log.warning("%s make large records. Give a smaller size.", finding)
     elif others := sum(_complete(given, [each]) != shape for each in own):
-        log.info("%s; %s of the first %s images differ, and are converted", found, others, len(own))
+        log.info(
+            "%s; %s of the first %s images differ, and are converted", finding, others, len(own)
+        )
     return dataclasses.replace(column, shape=shape)
 
 
 def decode(cells: pa.Array, column: Column) -> Converted:
-    """The column's values, from the cells that its `Undecoded` gave."""
+    """Decodes a column's values from the cells that its `Undecoded` gave."""
     if column.kind == "image_shape":
         return _shapes(cells, column)
     given = column.shape or (None, None, None)
@@ -137,7 +139,7 @@ def _images(cells: pa.Array, shape: Shape) -> Converted:
 
 
 def _bare(file: BinaryIO, wanted: tuple[int | None, ...] | None) -> Shape | None:
-    """The shape of a cell's bytes, if they are pixels with no header. Records often hold such."""
+    """Returns the shape of a cell's bytes if they are bare pixels, as records often hold."""
     if not isinstance(file, _InCell):
         return None
     file.seek(0)
@@ -145,7 +147,7 @@ def _bare(file: BinaryIO, wanted: tuple[int | None, ...] | None) -> Shape | None
 
 
 class _InCell(io.BytesIO):
-    """Bytes that a cell holds itself."""
+    """Marks bytes that a cell holds itself."""
 
 
 def _visit(cells: pa.Array, work: Callable[[int, BinaryIO], None]) -> dict[int, str]:
@@ -171,7 +173,7 @@ def _visit(cells: pa.Array, work: Callable[[int, BinaryIO], None]) -> dict[int, 
     return failures
 
 
-def _open(path: str, notes: linked.Notes | None) -> BinaryIO:
+def _open(path: str, notes: linked.LinkedFiles | None) -> BinaryIO:
     if storage.is_local(path):
         # A table that was made on Windows parts its folders with backslashes.
         path = next(filter(storage.is_file, (path, path.replace("\\", "/"))), path)

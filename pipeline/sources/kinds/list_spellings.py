@@ -41,7 +41,7 @@ def texts(text: pa.Array, column: Column) -> Converted:
 
 
 def numbers(text: pa.Array, column: Column, decimal: DecimalMark) -> Converted:
-    """Lists of text that should be numbers with a decimal point."""
+    """Splits cells into lists of text that should be numbers with a decimal point."""
     absent = pc.is_in(pc.ascii_lower(text), pa.array(NOT_AVAILABLE))
     is_literal = pc.match_substring_regex(text, r"(?s)^(\[.*\]|\(.*\)|\{.*\})$")
     text = pc.if_else(is_literal, pc.utf8_slice_codeunits(text, 1, -1), text)
@@ -63,7 +63,7 @@ def numbers(text: pa.Array, column: Column, decimal: DecimalMark) -> Converted:
 
 
 def _literals(text: pa.Array, failures: dict[int, str]) -> pa.Array:
-    """The items of cells that match `LITERAL`. Adds to `failures` where an escape is broken."""
+    """Returns the items of cells that match `LITERAL`, adding broken escapes to `failures`."""
     # Arrow cannot list all matches, but it can end each with a mark to split at.
     marked = pc.replace_substring_regex(text, rf"[\[\s,]*({_ITEM})", "\\1\0")
     lists = pc.split_pattern(pc.utf8_rtrim(marked, "[], \t\r\n\f"), "\0")

@@ -1,4 +1,4 @@
-"""Lists of text and of numbers, from Arrow lists or from text. An empty list is a missing one."""
+"""Reads lists of text and of numbers, from Arrow lists or text. An empty list is a missing one."""
 
 import dataclasses
 
@@ -96,15 +96,15 @@ def _with_separator(column: Column, sample: kinds.Sample) -> Column:
         return column
     cells = lists.filter(pc.equal(pc.list_value_length(lists), 1)).flatten()
     counts = {mark: pc.match_substring(cells, mark).true_count for mark in SEPARATORS}
-    found = [mark for mark, count in counts.items() if count]
-    if len(found) == 1:
-        return dataclasses.replace(column, separator=found[0])
-    doubtful = cells.filter(pc.match_substring_regex(cells, f"[{''.join(found) or ' /'}]"))
+    marks = [mark for mark, count in counts.items() if count]
+    if len(marks) == 1:
+        return dataclasses.replace(column, separator=marks[0])
+    doubtful = cells.filter(pc.match_substring_regex(cells, f"[{''.join(marks) or ' /'}]"))
     if len(cells) < len(lists) or not len(doubtful):
         return column
     raise InputError(
         f"{column.key}: cells such as {doubtful[0].as_py()[:60]!r} do not show what parts their "
-        f'items. Set {column.key}.separator, as in "{(found or " ")[0]}".'
+        f'items. Set {column.key}.separator, as in "{(marks or " ")[0]}".'
     )
 
 

@@ -1,4 +1,4 @@
-"""One image at a time: opens it with Pillow, and brings it to a given shape."""
+"""Opens one image at a time with Pillow, and brings it to a given shape."""
 
 import contextlib
 import struct
@@ -35,11 +35,11 @@ class Unreadable(Exception):
 
 
 class NotAnImage(Unreadable):
-    pass
+    """Says that a file's bytes are in none of the image formats."""
 
 
 def own_shape(file: BinaryIO) -> Shape:
-    """The shape of the upright image, from its header. It has one channel or three."""
+    """Returns the upright image's shape from its header, with one channel or three."""
     with _opened(file) as image:
         width, height = image.size[::-1] if _turn(image) in _SIDEWAYS else image.size
         return height, width, 1 if _is_grey(image) else 3
@@ -54,7 +54,7 @@ def decode(file: BinaryIO, shape: Shape) -> np.ndarray:
 
 
 def refit(pixels: np.ndarray, shape: Shape) -> np.ndarray:
-    """Pixels of another shape. A second or fourth channel is alpha, unless `shape` keeps it."""
+    """Resizes pixels to `shape`. A second or fourth channel is alpha, unless `shape` keeps it."""
     channels = pixels.shape[2]
     if channels == shape[2]:
         planes = (Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1))
@@ -82,7 +82,7 @@ def _opened(file: BinaryIO) -> Iterator[Image.Image]:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    """What makes the image upright."""
+    """Returns the transposition that makes the image upright."""
     if image.format == "TIFF":  # Pillow turns these itself.
         return None
     try:

@@ -1,4 +1,4 @@
-"""Text, numbers and integers. A typed cell reads as it would if it were written out in a CSV."""
+"""Reads text, numbers and integers. A typed cell reads as it would if written out in a CSV."""
 
 import dataclasses
 import uuid
@@ -43,7 +43,7 @@ def convert(cells: pa.Array, column: Column, spelling: Spelling) -> Converted:
 
 
 def settle(column: Column, sample: Sample) -> Column:
-    """Where the values are the characters of a text, the space is one of them."""
+    """Keeps the spaces of a column whose values are the characters of a text."""
     if column.verbatim is not None:
         return column
     cells = sample(dataclasses.replace(column, verbatim=True))
@@ -57,7 +57,7 @@ def are_characters(cells: pa.Array) -> bool:
 
 
 def decode(cells: pa.Array) -> Converted:
-    """Strings or bytes of any layout as strings. Those that are not UTF-8 fail."""
+    """Converts strings or bytes of any layout to strings. Those that are not UTF-8 fail."""
     raw = cells.cast(pa.large_binary())
     try:
         return Converted(raw.cast(pa.string()), {})
@@ -83,7 +83,7 @@ def _unwrap(cells: pa.Array) -> pa.Array:
 
 
 def _is_utf8(cells: pa.Array) -> bool:
-    """Arrow takes a Parquet file's word for it."""
+    """Validates strings, as Arrow takes a Parquet file's word for them."""
     if spellings.is_ascii(cells):
         return True
     try:
@@ -111,7 +111,7 @@ def _as_quantity(cells: pa.Array) -> pa.Array:
 
 
 def _cast(cells: pa.Array, kind: str) -> pa.Array | None:
-    """The quick way. None if it takes the cells' digits to get every value or reason right."""
+    """Casts numbers quickly. None if it takes their digits to get each value or reason right."""
     # A float32 needs its digits: widened, its 0.1 would fail a filter's `max: 0.1`.
     if not (pa.types.is_integer(cells.type) or pa.types.is_float64(cells.type)):
         return None

@@ -1,4 +1,4 @@
-"""Text of whatever a `Spare` column holds."""
+"""Makes text of whatever an `OptionalColumn` holds."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files."""
 
 from pipeline.sources.parquet.source import ParquetSource
 

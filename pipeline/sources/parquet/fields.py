@@ -1,4 +1,4 @@
-"""The columns of a nested Arrow schema, by dotted name."""
+"""Lists the columns of a nested Arrow schema, by dotted name."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 @dataclasses.dataclass(frozen=True)
 class ParquetField:
-    """A column, or a field within one.
+    """Locates a column, or a field within one.
 
     Attributes:
         path: The names that lead to it through structs and lists of structs.
@@ -32,7 +32,7 @@ class ParquetField:
 def walk(
     fields: Iterable[pa.Field], above: tuple[str, ...] = (), in_list: tuple[str, ...] = ()
 ) -> Iterator[ParquetField]:
-    """Every field, each before those within it. `in_list` is the path of a list around them."""
+    """Yields every field before those within it. `in_list` is the path of a list around them."""
     for field in fields:
         path, type = (*above, field.name), field.type
         is_list = _is_list(type)

@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 16
 
 
 class File:
-    """An open file, of which only the asked columns are ever read."""
+    """Reads only the asked columns of an open Parquet file."""
 
     def __init__(self, path: str, parquet: pq.ParquetFile, columns: Sequence[Column]) -> None:
         self.path, self._parquet = path, parquet
@@ -41,7 +41,7 @@ class File:
         self._stored = sorted({".".join(f.stored) for f in self._asked.values() if f.stored})
 
     def groups(self) -> Iterator[tuple[int, int, int]]:
-        """Each row group that has rows: its number, its rows, and about its size once decoded."""
+        """Yields the number, the rows and the rough decoded size of each non-empty row group."""
         metadata, prefixes = self._parquet.metadata, tuple(f"{name}." for name in self._stored)
         paths = (f"{metadata.schema.column(leaf).path}." for leaf in range(metadata.num_columns))
         leaves = [leaf for leaf, path in enumerate(paths) if path.startswith(prefixes)]
@@ -70,7 +70,7 @@ class File:
         return self._parquet.read_row_groups(groups, self._stored, use_threads=False)
 
     def cells(self, table: pa.Table) -> dict[str, pa.Array]:
-        """The asked columns of rows that were read."""
+        """Returns the asked columns of rows that were read."""
         return {
             name: field.cells(table)
             if field.stored
@@ -103,7 +103,7 @@ def open_file(path: str, columns: Sequence[Column]) -> Iterator[File]:
 
 
 def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Without dictionaries, which every batch would carry whole."""
+    """Decodes the dictionaries, which every batch would otherwise carry whole."""
     for place, column in enumerate(batch.columns):
         if pa.types.is_dictionary(column.type):
             batch = batch.set_column(place, batch.schema.names[place], column.dictionary_decode())

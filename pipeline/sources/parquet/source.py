@@ -1,4 +1,4 @@
-"""The `parquet` source. Small row groups are read in place; a large one is copied in pieces."""
+"""Defines the `parquet` source. Small row groups are read in place; a large one is copied."""
 
 import dataclasses
 import json
@@ -19,7 +19,7 @@ from pipeline.sources.parquet.file import File, open_file
 
 @dataclasses.dataclass(frozen=True)
 class _ParquetPiece:
-    """Rows of `path` after the first `before`: whole row `groups`, or a `copy` of part of one."""
+    """Names rows of `path` after the first `before`: row `groups`, or a `copy` of part of one."""
 
     path: str
     before: int
@@ -28,7 +28,9 @@ class _ParquetPiece:
 
 
 class ParquetSource(FileSource):
-    """A struct's field is a column under its dotted name, and so is a folder `name=value`.
+    """Reads Parquet.
+
+    A struct's field is a column under its dotted name, and so is a folder `name=value`.
 
     Attributes:
         missing: Further values that stand for no value.
@@ -41,7 +43,7 @@ class ParquetSource(FileSource):
             return [field.name for field in file.fields if field.is_leaf]
 
     def declares_classes(self, input: Input, name: str) -> bool:
-        """As Hugging Face's `datasets` does with a ClassLabel, and pandas with a Categorical."""
+        """Returns whether `name` is a ClassLabel of `datasets`, or a Categorical of pandas."""
         with open_file(input.paths[0], []) as file:
             notes = {key: _json(text) for key, text in (file.schema.metadata or {}).items()}
         features = notes.get(b"huggingface", {}).get("info", {}).get("features", {})
@@ -91,7 +93,7 @@ class ParquetSource(FileSource):
 def _parts(
     path: str, columns: Sequence[Column]
 ) -> Iterator[tuple[int, tuple[int, ...] | pa.RecordBatch]]:
-    """Runs of small row groups, and batches of the large ones, each with its number of rows."""
+    """Yields runs of small row groups, and batches of the large ones, with their row counts."""
     run: list[int] = []
     rows = held = 0
     with open_file(path, columns) as file:

@@ -15,15 +15,15 @@ USUAL = (WHOLE, "id", "title", "context", "question", "answer", "is_impossible")
 
 @dataclasses.dataclass(frozen=True)
 class SquadRow:
-    """A row. `found` is its part of the file, and `fault` any reason to reject it."""
+    """Holds a row. `raw` is its part of the file, and `fault` any reason to reject it."""
 
     cells: Object
-    found: Any
+    raw: Any
     fault: str | None = None
 
 
 def entries(article: Object, *, with_answers: bool) -> Iterator[SquadRow]:
-    """What holds no list of questions counts as one row, as it may have been meant to."""
+    """Yields a row a question. A part that holds no list of questions is one rejected row."""
     title = article.get("title")
     title = title[:80] if isinstance(title, str) else "no title"
     if type(paragraphs := article.get("paragraphs")) is not list:
@@ -35,26 +35,26 @@ def entries(article: Object, *, with_answers: bool) -> Iterator[SquadRow]:
             yield SquadRow({}, paragraph, f"{place!r} has no list of questions under qas")
             continue
         shared = _without(article, "paragraphs") | _without(paragraph, "qas")
-        for count, found in enumerate(paragraph["qas"], 1):
+        for count, raw in enumerate(paragraph["qas"], 1):
             try:
-                yield SquadRow(_cells(shared, found, with_answers), found)
+                yield SquadRow(_cells(shared, raw, with_answers), raw)
             except ValueError as error:
-                yield SquadRow({}, found, f"{f'{place}, question {count}'!r} {error}")
+                yield SquadRow({}, raw, f"{f'{place}, question {count}'!r} {error}")
 
 
-def _cells(shared: Object, found: Any, with_answers: bool) -> Object:
-    if type(found) is not dict:
+def _cells(shared: Object, raw: Any, with_answers: bool) -> Object:
+    if type(raw) is not dict:
         raise ValueError("is not a JSON object")
-    cells = shared | {"id": None} | found  # An article's id is not its questions'.
-    question = Question.of(cells | {"answers": _answers(found) if with_answers else []})
+    cells = shared | {"id": None} | raw  # An article's id is not its questions'.
+    question = Question.of(cells | {"answers": _answers(raw) if with_answers else []})
     answer = question.answers[0].text if question.answers else None
     is_impossible = answer is None if with_answers else None
     return cells | {"answer": answer, "is_impossible": is_impossible, WHOLE: question.as_cell()}
 
 
-def _answers(found: Object) -> Any:
+def _answers(raw: Object) -> Any:
     """A file whose answers are withheld must not pass for one of unanswerable questions."""
-    answers, flag = found.get("answers"), found.get("is_impossible")
+    answers, flag = raw.get("answers"), raw.get("is_impossible")
     flag = "false" if flag is None else str(flag).lower()
     if flag in ("true", "1"):
         # Some tools write a blank answer at -1.

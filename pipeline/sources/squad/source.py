@@ -29,7 +29,7 @@ _FORM = 'It should be {"data": [{"title": ..., "paragraphs": [...]}, ...]}.'
 
 
 def _bounds(data: bytes) -> Iterator[tuple[int, int]]:
-    """Where each whole article starts and ends. Objects after the end of their list are none."""
+    """Yields where each whole article starts and ends, up to the end of their list."""
     previous = 0
     for start, end in zip(*brackets.outer_objects(data), strict=True):
         if _END.match(data, previous):
@@ -53,26 +53,26 @@ class _SquadPiece:
 
 @dataclasses.dataclass(frozen=True)
 class _Article:
-    """An article that starts on `line`, and its `text` in the file."""
+    """Holds an article that starts on `line`, and its `text` in the file."""
 
     line: int
     text: bytes
     keys: objects.Object
 
     def line_of(self, entry: articles.SquadRow) -> int:
-        """That of the question's id, or else the article's own."""
-        id = entry.found.get("id") if type(entry.found) is dict else None
+        """Returns the line of the question's id, or else the article's own."""
+        id = entry.raw.get("id") if type(entry.raw) is dict else None
         spelt = re.escape(str(id).encode(errors="replace"))
-        found = id and re.search(rb'"id"\s*:\s*"?%b["\s,}]' % spelt, self.text)
-        return self.line + spans.count_lines(self.text[: found.start() if found else 0])
+        match = id and re.search(rb'"id"\s*:\s*"?%b["\s,}]' % spelt, self.text)
+        return self.line + spans.count_lines(self.text[: match.start() if match else 0])
 
 
 class SquadSource(JsonKeys):
-    """One row a question. Beside the usual columns, it has any key of its article and paragraph."""
+    """Reads one row a question, with the usual columns and any key of its article or paragraph."""
 
     def names(self, input: Input) -> list[str]:
-        found = (n for row in self._first(input) for n in objects.names(row, leaves=True))
-        return list(dict.fromkeys([*articles.USUAL, *found]))[: base.MAX_COLUMNS]
+        names = (n for row in self._first(input) for n in objects.names(row, leaves=True))
+        return list(dict.fromkeys([*articles.USUAL, *names]))[: base.MAX_COLUMNS]
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
         self._keys(input, columns)
@@ -87,19 +87,19 @@ class SquadSource(JsonKeys):
         span = piece.span
         # Settled columns are those of rows to predict on, whose answers do not matter.
         with_answers = not any(column.is_settled for column in columns)
-        found = [
+        entries = [
             (article, entry)
             for article in _articles(span.load(), span.path, span.line, span.is_last)
             for entry in articles.entries(article.keys, with_answers=with_answers)
         ]
-        rows = RowBuilder(len(found), self._spelling(span.path))
-        for row, (_, entry) in enumerate(found):
+        rows = RowBuilder(len(entries), self._spelling(span.path))
+        for row, (_, entry) in enumerate(entries):
             if entry.fault:
                 rows.reject(row, entry.fault)
-        add_columns(rows, [entry.cells for _, entry in found], columns, piece.keys)
+        add_columns(rows, [entry.cells for _, entry in entries], columns, piece.keys)
         return rows.finish(
-            lambda row: found[row][0].line_of(found[row][1]),
-            lambda row: json.dumps(found[row][1].found, ensure_ascii=False),
+            lambda row: entries[row][0].line_of(entries[row][1]),
+            lambda row: json.dumps(entries[row][1].raw, ensure_ascii=False),
         )
 
     def _keys(self, input: Input, columns: Sequence[Column]) -> dict[str, str]:
@@ -107,7 +107,7 @@ class SquadSource(JsonKeys):
         return spell(columns, [articles.USUAL, *rows], input.paths[0], self.optional)
 
     def _first(self, input: Input) -> list[objects.Object]:
-        """The rows of the first articles."""
+        """Returns the rows of the first articles."""
         (path,) = input.paths
         with self._open(path) as text:
             line = _skip_to_articles(text)
@@ -118,8 +118,8 @@ class SquadSource(JsonKeys):
             raise InputError(f"{path} has no articles. Fill it, or drop it from data.source.files.")
         if not any("paragraphs" in article for article in first):
             raise InputError(f"{path} is not SQuAD's JSON: its data has no 'paragraphs'. {_FORM}")
-        found = (e.cells for a in first for e in articles.entries(a, with_answers=False))
-        return list(found)[: base.HEAD_ROWS]
+        rows = (e.cells for a in first for e in articles.entries(a, with_answers=False))
+        return list(rows)[: base.HEAD_ROWS]
 
 
 def _skip_to_articles(text: DecodedText) -> int:
@@ -150,8 +150,8 @@ def _articles(data: bytes, path: str, line: int, is_last: bool) -> Iterator[_Art
         raise InputError(f"{path} has articles after its list 'data'. Keep each SQuAD file apart.")
 
 
-def _malformed(path: str, line: int, found: bytes) -> InputError:
-    shown = repr(spans.shown(b" ".join(found[:999].split())[:60])) if found.strip() else "nothing"
+def _malformed(path: str, line: int, text: bytes) -> InputError:
+    shown = repr(spans.shown(b" ".join(text[:999].split())[:60])) if text.strip() else "nothing"
     return InputError(
         f"{path}, line {line}: expected a whole article or the end of the list, but found {shown}. "
         "Mend it, or copy the file again if it is cut short."

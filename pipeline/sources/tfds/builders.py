@@ -21,7 +21,7 @@ _SUFFIX = "_dataset_builder"
 
 
 def library() -> Any:
-    """TFDS, kept from asking Cloud Storage about every builder that it makes."""
+    """Returns TFDS, kept from asking Cloud Storage about every builder that it makes."""
     import tensorflow_datasets as tfds
     from tensorflow_datasets.core.utils import gcs_utils
 
@@ -30,7 +30,7 @@ def library() -> Any:
 
 
 def from_directory(directory: str) -> Any:
-    """The builder of a prepared dataset. `directory` may also be a folder above its only one."""
+    """Returns a prepared dataset's builder. `directory` may be a folder above its only one."""
     if not storage.exists(f"{directory}/{INFO}"):
         infos = (path for path in storage.walk(directory) if os.path.basename(path) == INFO)
         # TFDS writes into `incomplete.*` first, and leaves that behind if it is killed.
@@ -46,7 +46,7 @@ def from_directory(directory: str) -> Any:
 
 
 def from_name(name: str, data_dir: str | None) -> Any:
-    """The builder that `name/config:version` or `file.py:Class/config` stands for."""
+    """Returns the builder that `name/config:version` or `file.py:Class/config` stands for."""
     tfds = library()
     path, is_file, rest = name.rpartition(".py:")
     if is_file:
@@ -82,9 +82,9 @@ def prepare(builder: Any, manual_dir: str | None) -> None:
         with contextlib.redirect_stdout(sys.stderr):
             builder.download_and_prepare(download_config=config)
     except download.download_manager.NonMatchingChecksumError as error:
-        found = " ".join(str(error).partition("To debug")[0].split())
+        cause = " ".join(str(error).partition("To debug")[0].split())
         raise InputError(
-            f"{_KEY}.name: {found}. Restore the file, or update the builder's checksums.tsv."
+            f"{_KEY}.name: {cause}. Restore the file, or update the builder's checksums.tsv."
         ) from error
     except Exception as error:
         raise _failure(f"{_KEY}.name: TFDS cannot prepare '{builder.name}'", error) from error
@@ -98,15 +98,15 @@ def _user_class(path: str, attribute: str) -> Any:
     except Exception as error:
         raise user_code_error(error, path, f"{_KEY}.name") from error
     base = library().core.DatasetBuilder
-    found: dict[str, Any] = {
+    classes: dict[str, Any] = {
         n: v for n, v in vars(module).items() if isinstance(v, type) and issubclass(v, base)
     }
-    if attribute not in found:
+    if attribute not in classes:
         raise InputError(
-            f"{_KEY}.name: {path} defines no builder '{attribute}'. {suggest(attribute, found)}"
+            f"{_KEY}.name: {path} defines no builder '{attribute}'. {suggest(attribute, classes)}"
         )
     # TFDS takes the dataset's name and its files from the module, whose name here is made up.
-    builder, file = found[attribute], library().core.Path(path)
+    builder, file = classes[attribute], library().core.Path(path)
     if builder.__module__.startswith(user_code.PREFIX):
         builder.code_path, builder.pkg_dir_path = file, file.parent
     if builder.name.startswith(user_code.PREFIX):

@@ -1,4 +1,4 @@
-"""A TFDS dataset's features as columns, read from its tf.train.Examples with no TensorFlow op."""
+"""Reads a TFDS dataset's features as columns from its tf.train.Examples, with no TensorFlow op."""
 
 import dataclasses
 import zlib
@@ -16,7 +16,7 @@ from pipeline.sources.tfds import builders
 
 @dataclasses.dataclass(frozen=True)
 class TfdsField:
-    """A feature that has none inside it.
+    """Reads a feature that has none inside it.
 
     Attributes:
         key: Its name in an Example, with slashes.
@@ -29,7 +29,7 @@ class TfdsField:
     depth: int
 
     def cells(self, examples: Sequence[Mapping[str, Any]], column: Column) -> pa.Array:
-        """A value a row, or a list of them if it is a sequence or a tensor."""
+        """Returns a value a row, or a list of them if it is a sequence or a tensor."""
         features = builders.library().features
         if isinstance(self.feature, features.Image):
             if self.depth or self.feature.np_dtype == np.float32 or column.kind not in images.KINDS:
@@ -52,7 +52,7 @@ class TfdsField:
         return lists
 
     def _lists(self, examples: Sequence[Mapping[str, Any]]) -> pa.Array:
-        """Each row's values, flat."""
+        """Returns each row's values, flat."""
         stored = self.feature.get_serialized_info()
         key = f"{self.key}/value" if isinstance(stored, Mapping) else self.key
         key = f"{key}/ragged_flat_values" if self.depth > 1 else key
@@ -75,7 +75,7 @@ class TfdsField:
 
 
 def of_directory(directory: str) -> dict[str, TfdsField]:
-    """The fields of a prepared dataset, by dotted name."""
+    """Returns the fields of a prepared dataset, by dotted name."""
     top = builders.library().features.FeatureConnector.from_config(directory)
     return {field.key.replace("/", "."): field for field in _leaves(top, (), 0)}
 
@@ -110,7 +110,7 @@ def _firsts(lists: pa.Array) -> pa.Array:
 
 
 def _nested(lists: pa.Array, shape: Sequence[int | None], column: Column) -> pa.Array:
-    """Flat tensors as lists of rows, which show an image's shape."""
+    """Reshapes flat tensors as lists of rows, which show an image's shape."""
     if not all(shape[1:]):
         raise InputError(
             f"{column.key}: '{column.name}' is a tensor of the shape {shape}. As an image, only "

@@ -18,7 +18,7 @@ FORMATS = ("tfrecord", "array_record", "parquet")
 
 @dataclasses.dataclass(frozen=True)
 class RecordRange:
-    """The records of a file that have the places `rows`.
+    """Refers to the records of a file that have the places `rows`.
 
     Attributes:
         extent: Where they are: in bytes, records or row groups, as the format counts.
@@ -42,7 +42,7 @@ class RecordRange:
 
 
 def cut(path: str, format: str, count: int) -> Iterator[RecordRange]:
-    """Spans of about a piece each. `count` is how many records the dataset says the file has."""
+    """Yields ranges of about a piece each. The dataset says that the file has `count` records."""
     first = rows = start = stop = size = 0
     try:
         for unit_rows, unit_extent, unit_bytes in _units(path, format):
@@ -61,7 +61,7 @@ def cut(path: str, format: str, count: int) -> Iterator[RecordRange]:
 
 
 def _units(path: str, format: str) -> Iterator[tuple[int, int, int]]:
-    """For each least part of the file that can be read alone: its rows, extent and bytes."""
+    """Yields the rows, extent and bytes of each least part that can be read alone."""
     if format == "array_record":
         count = _array_records(path).num_records()
         yield from itertools.repeat((1, 1, storage.size(path) // max(count, 1)), count)

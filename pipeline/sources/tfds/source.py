@@ -1,4 +1,4 @@
-"""The `tfds` source: a dataset that TensorFlow Datasets has prepared, or can prepare."""
+"""Defines the `tfds` source: a dataset that TensorFlow Datasets has prepared, or can prepare."""
 
 import dataclasses
 import os
@@ -27,7 +27,7 @@ _USUAL_SPLITS = {
 
 @dataclasses.dataclass(frozen=True)
 class _Shard(Input):
-    """The file `paths[0]`, which holds `count` records. The split takes those at `rows`."""
+    """Names the file `paths[0]` of `count` records, of which the split takes those at `rows`."""
 
     format: str
     count: int
@@ -41,7 +41,7 @@ class _TfdsPiece:
 
 
 class TfdsSource(Source):
-    """Its columns are the dataset's features, nested ones by dotted name.
+    """Reads a dataset's features as columns, nested ones by dotted name.
 
     Attributes:
         name: `name/config:version` in TFDS's catalogue, or `file.py:Class/config`.
@@ -91,7 +91,7 @@ class TfdsSource(Source):
 
     @classmethod
     def reading(cls, keys: Mapping[str, Any], paths: Sequence[str]) -> Self:
-        """The test split of a prepared directory."""
+        """Returns the source for the test split of a prepared directory."""
         if len(paths) != 1:
             raise InputError("--input: for a tfds source, give one prepared dataset's folder.")
         splits = {"train": "train", "test": "test", **(keys.get("splits") or {})}
@@ -105,7 +105,7 @@ class TfdsSource(Source):
         return True
 
     def inputs(self) -> list[Input]:
-        """One input a shard. The first also has the files that describe the dataset."""
+        """Returns one input a shard. The first also has the files that describe the dataset."""
         builder = self._prepared()
         format = builder.info.file_format.value if builder.info.file_format else "tfrecord"
         if format not in shards.FORMATS:
@@ -187,7 +187,7 @@ class TfdsSource(Source):
 
 
 def _parts(theirs: Any, chosen: dict[str, str] | None) -> Iterator[tuple[str, Any]]:
-    """Each of our splits with each of TFDS's `FileInstruction`s for it."""
+    """Yields each of our splits with each of TFDS's `FileInstruction`s for it."""
     has = f"The dataset has: {', '.join(map(str, theirs))}."
     if chosen is None:
         usual = ((ours, n) for ours, names in _USUAL_SPLITS.items() for n in reversed(names))
@@ -206,7 +206,7 @@ def _parts(theirs: Any, chosen: dict[str, str] | None) -> Iterator[tuple[str, An
 
 
 def _descriptions(directory: str) -> list[str]:
-    """The files that give the shards their meaning, such as the names of the classes."""
+    """Returns the files that give the shards their meaning, such as the classes' names."""
     return sorted(path for path in storage.walk(directory) if path.endswith((".json", ".txt")))
 
 

@@ -1,4 +1,4 @@
-"""TFRecord files of tf.train.Example, read without TensorFlow."""
+"""Reads TFRecord files of tf.train.Example without TensorFlow."""
 
 from pipeline.sources.tfrecord.source import TfrecordSource
 

@@ -14,9 +14,10 @@ _MALFORMED = "is not a tf.train.Example"
 
 
 class Examples:
-    """
+    """Parses a batch of records, and gives out one feature at a time.
+
     Attributes:
-        names: Of the features that any record has.
+        names: The names of the features that any record has.
         faults: Why a record is unreadable, by its row. Reading a feature may add to them.
     """
 
@@ -39,7 +40,7 @@ class Examples:
         self._places = dict(zip(self.names, by_name, strict=False))
 
     def feature(self, name: str) -> Iterator[Group]:
-        """The rows that have a feature, and their lists: one group for each type of list."""
+        """Yields the rows that have a feature, and their lists, for each type of list."""
         places = self._places.get(name, np.zeros(0, np.int64))
         places = places[np.diff(self._rows[places], append=-1) != 0]  # A key's last value counts.
         rows, kinds = self._rows[places], self._values.take(places).flatten()
@@ -51,7 +52,7 @@ class Examples:
 
 
 def _sound(record: bytes) -> bytes | None:
-    """The record as protobuf's runtime writes it, or None if it is no example.
+    """Returns the record as protobuf's runtime writes it, or None if it is no example.
 
     ptars would fail a whole batch for one bad record, and some make it panic.
     """

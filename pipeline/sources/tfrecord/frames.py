@@ -19,7 +19,7 @@ MAX_RECORD_BYTES = 64 << 20
 
 
 def is_plain(path: str) -> bool:
-    """Whether the file starts with a record. One of 35,615 bytes starts just as gzip does."""
+    """Returns whether the file starts with a record. One of 35,615 bytes looks like gzip."""
     start = storage.read_range(path, 0, HEADER.size)
     return len(start) == HEADER.size and HEADER.unpack(start)[1] == _checksum(start[:8])
 
@@ -29,40 +29,40 @@ def open_records(path: str) -> BinaryIO:
 
 
 def blocks(path: str, size: int) -> Iterator[tuple[bytes, int]]:
-    """The file's content in blocks of about `size` bytes of whole records, each with its count."""
+    """Yields the file in blocks of about `size` bytes of whole records, each with its count."""
     with open_records(path) as file:
         data, before = b"", 0
         while more := file.read(max(size, len(data))):
             data += more
-            if len(found := bounds(data, path, before)) > 1:
-                yield data[: found[-1]], len(found) - 1
-                data, before = data[found[-1] :], before + len(found) - 1
+            if len(offsets := bounds(data, path, before)) > 1:
+                yield data[: offsets[-1]], len(offsets) - 1
+                data, before = data[offsets[-1] :], before + len(offsets) - 1
     if data:
         raise InputError(f"{path}: the file ends inside record {before + 1}. Copy it again.")
 
 
 def bounds(data: bytes, path: str, before: int) -> list[int]:
-    """Where each whole record starts, and the last one ends. `before` records precede them."""
-    found = [start := 0]
+    """Returns where each whole record starts and the last ends. `before` records precede them."""
+    offsets = [start := 0]
     checksums: dict[int, int] = {}
     size, unpack = len(data), HEADER.unpack_from
     while start + HEADER.size <= size:
         length, checksum = unpack(data, start)
         if checksums.get(length) != checksum:
-            _check_header(data[start : start + HEADER.size], path, before + len(found))
+            _check_header(data[start : start + HEADER.size], path, before + len(offsets))
             checksums[length] = checksum
         start += length + FRAME_BYTES
         if start <= size:
-            found.append(start)
-    return found
+            offsets.append(start)
+    return offsets
 
 
 def payloads(data: bytes, path: str, before: int) -> tuple[list[bytes], np.ndarray]:
-    """The data of each record, and whether it passes its checksum."""
-    found = bounds(data, path, before)
-    records = [data[start + HEADER.size : end - 4] for start, end in itertools.pairwise(found)]
+    """Returns the data of each record, and whether it passes its checksum."""
+    offsets = bounds(data, path, before)
+    records = [data[start + HEADER.size : end - 4] for start, end in itertools.pairwise(offsets)]
     actual = np.fromiter(map(google_crc32c.value, records), np.uint32, len(records))
-    footers = np.frombuffer(data, np.uint8)[np.array(found)[1:, None] + np.arange(-4, 0)]
+    footers = np.frombuffer(data, np.uint8)[np.array(offsets)[1:, None] + np.arange(-4, 0)]
     return records, mask(actual) == footers.view("<u4").ravel()
 
 

@@ -1,4 +1,4 @@
-"""The `tfrecord` source."""
+"""Defines the `tfrecord` source."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ _MOST_HEAD_BLOCKS = 32
 
 @dataclasses.dataclass(frozen=True)
 class _TfrecordPiece:
-    """Whole records of `path` after the first `before`, kept as a byte range of `stored`."""
+    """Refers to the records of `path` after the first `before`, as a range of `stored`."""
 
     path: str
     stored: str
@@ -38,7 +38,7 @@ class _TfrecordPiece:
 
 
 class TfrecordSource(FileSource):
-    """One row a tf.train.Example.
+    """Reads one row a tf.train.Example.
 
     Attributes:
         missing: Further values that stand for no value.
@@ -49,7 +49,7 @@ class TfrecordSource(FileSource):
     optional: schema.OneOrMore[schema.Text] = pydantic.Field(default_factory=list)
 
     def names(self, input: Input) -> list[str]:
-        """Sorted, as the features of a record have no order."""
+        """Returns the names sorted, as the features of a record have no order."""
         return sorted({n for names in _head(input.paths[0]) for n in names})[: base.MAX_COLUMNS]
 
     def check(self, input: Input, columns: Sequence[Column]) -> None:
@@ -94,7 +94,7 @@ class TfrecordSource(FileSource):
 
 
 def _head(path: str) -> Generator[list[str], None, None]:
-    """The names of the features in the first records, a block at a time."""
+    """Yields the names of the features in the first records, a block at a time."""
     before = readable = 0
     for number, (data, count) in enumerate(frames.blocks(path, _HEAD_BYTES), 1):
         records, intact = frames.payloads(data, path, before)

@@ -9,7 +9,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.job import spills
 from pipeline.job.by_client import runs
-from pipeline.job.by_client.history import Memory
+from pipeline.job.by_client.history import HistoryBuilder
 
 USERS = {"column": "user"}
 BY_TIME = {"by": "time", "column": "time"}
@@ -50,7 +50,7 @@ def test_histories_do_not_depend_on_where_the_rows_are_cut(seed):
     values = [str(n) if rng.random() < 0.7 else None for n in range(count)]
     rows = pa.table({"id": users, "time": times, "value": pa.array(values, pa.string())})
     rows = rows.sort_by([("id", "ascending"), ("time", "ascending")])
-    memory, step = Memory(length), rng.integers(1, 9)
+    memory, step = HistoryBuilder(length), rng.integers(1, 9)
 
     found = [h for n in range(0, count, step) for h in memory.lists(rows[n : n + step]).to_pylist()]
     assert found == [history or None for history in earlier(*rows.to_pydict().values(), length)]

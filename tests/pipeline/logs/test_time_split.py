@@ -25,15 +25,15 @@ def test_cuts_equal_those_of_a_full_sort(span):
     for _ in range(40):
         times = rng.choice(rng.integers(-span, span, rng.integers(1, 30)), rng.integers(1, 60))
         validation, test = rng.choice([0, 0.01, 0.1, 0.45], 2).tolist()
-        lots = splitting.time_lots(times)
+        keys = splitting.time_keys(times)
         parts = [
-            np.unique(some, return_counts=True) for some in np.array_split(lots, 3) if len(some)
+            np.unique(some, return_counts=True) for some in np.array_split(keys, 3) if len(some)
         ]
         shares = SplitShares(validation=validation, test=test)
         cuts, sizes = splitting.by_time(shares, len(times), parts.copy)
 
         expected = oracle(times.tolist(), validation, test)
-        assert [sorted(times[cuts.splits(lots) == n].tolist()) for n in range(3)] == expected
+        assert [sorted(times[cuts.splits(keys) == n].tolist()) for n in range(3)] == expected
         assert sizes == list(map(len, expected))
 
 

@@ -19,7 +19,7 @@ from pipeline.job.layout import DatasetLayout
 from pipeline.job.messages import JobStage
 from pipeline.job.opening import open_job
 from pipeline.job.runner import dataflow
-from pipeline.job.watch import Watch
+from pipeline.job.watch import ProgressWatcher
 from pipeline.sections.data_config import data_config
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
@@ -53,7 +53,7 @@ def build(config):
     def add(pipeline):
         job, inputs = open_job(data_config(load_config(config)), DatasetLayout("gs://bucket/data"))
         graph.build(pipeline, job, inputs)
-        Watch(pipeline, job, len(inputs))
+        ProgressWatcher(pipeline, job, len(inputs))
         return pipeline
 
     return add

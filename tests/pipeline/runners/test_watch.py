@@ -14,7 +14,9 @@ from pipeline.runtime import progress
 
 def test_each_stage_counts_up_to_the_number_of_its_tasks(prepare_visits, monkeypatch):
     watches, seen = [], []
-    monkeypatch.setattr(run, "Watch", lambda *a: watches.append(watch.Watch(*a)) or watches[0])
+    monkeypatch.setattr(
+        run, "ProgressWatcher", lambda *a: watches.append(watch.ProgressWatcher(*a)) or watches[0]
+    )
 
     def write(path, *arguments, write=watch.storage.write, **keywords):
         if "/progress-" in path:  # Just before a task says that it is done.

@@ -1,4 +1,4 @@
-"""Times, as whole seconds since 1970 UTC. A time without a zone is taken to be in UTC."""
+"""Reads times as whole seconds since 1970 UTC. A time without a zone is taken to be in UTC."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ def settle(column: Column, sample: kinds.Sample) -> Column:
 
 
 def is_recent(mean: float, std: float) -> bool:
-    """Whether times with these statistics, in seconds, keep well away from 1970."""
+    """Returns whether times with these statistics, in seconds, keep well away from 1970."""
     return bool(mean - 3 * std > formats.USUAL[0])
 
 
@@ -84,7 +84,7 @@ def _explain(failed: pa.Array, column: Column) -> list[str]:
 
 
 def _near_misses(failed: pa.Array, column: Column) -> Iterator[tuple[pa.Array, str]]:
-    """Which cells have each of the reasons that say more. The last that applies counts."""
+    """Yields each more telling reason, with its cells. The last that applies counts."""
     format, key = column.format or "", formats.key_of(column)
     if "%" not in format:
         plain = pc.match_substring_regex(pc.utf8_lower(failed), "|".join(patterns.PLAIN))

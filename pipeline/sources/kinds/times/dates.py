@@ -18,7 +18,7 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read(text: pa.Array, patterns: Iterable[str]) -> pa.Array:
-    """Null where no pattern matches, or the calendar or the clock has no such time."""
+    """Returns the seconds of each cell; null if no pattern matches, or there is no such time."""
     distinct = text.dictionary_encode()
     cells = pc.utf8_lower(distinct.dictionary)
     seconds, is_read = np.zeros(len(cells), np.int64), np.zeros(len(cells), bool)
@@ -32,7 +32,7 @@ def read(text: pa.Array, patterns: Iterable[str]) -> pa.Array:
 
 
 def read_iso(text: pa.Array) -> pa.Array | None:
-    """What `read` would give, many times faster, if every cell is ISO 8601 of the same sort."""
+    """Does what `read` does, many times faster, if all cells are ISO 8601 of the same sort."""
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
             # A cast that fails is slow, as it words an error for each cell.
@@ -42,7 +42,7 @@ def read_iso(text: pa.Array) -> pa.Array | None:
 
 
 def from_arrow(times: pa.Array) -> pa.Array:
-    """Arrow's timestamps or dates."""
+    """Returns the seconds since 1970 of Arrow's timestamps or dates."""
     if pa.types.is_date(times.type):
         times = times.cast(pa.timestamp("ms"))
     return floor_divide(times.cast(pa.int64()), _PER_SECOND[times.type.unit])
@@ -54,7 +54,7 @@ def floor_divide(counts: pa.Array, divisor: int) -> pa.Array:
 
 
 def _seconds(parts: pa.StructArray) -> tuple[np.ndarray, np.ndarray]:
-    """The time that each row's groups give, and whether it exists."""
+    """Returns the time that each row's groups give, and whether it exists."""
 
     def part(name: str, default: int, value: Callable[[str], int] = int) -> np.ndarray:
         if parts.type.get_field_index(name) < 0:
@@ -89,7 +89,7 @@ def _month(text: str) -> int:
 
 
 def _offset(zone: str) -> int:
-    """Seconds east of UTC; a whole day for an offset that no clock has."""
+    """Returns seconds east of UTC; a whole day for an offset that no clock has."""
     if zone in ZONES:
         return 3600 * ZONES[zone]
     ((sign, hours, minutes),) = re.findall(r"([+-])(\d\d?):?(\d\d)?$", zone)

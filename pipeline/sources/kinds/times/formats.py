@@ -1,4 +1,4 @@
-"""The values of a `format` key, and how each reads a column of text."""
+"""Defines the values of a `format` key, and reads a column of text by each."""
 
 import re
 from typing import Annotated
@@ -40,13 +40,13 @@ TimeFormat = Annotated[str, pydantic.AfterValidator(check)]
 
 
 def key_of(column: Column) -> str:
-    """The `format` key within a feature, or else beside the key that names the column."""
+    """Returns the `format` key: within a feature, or else beside the key naming the column."""
     is_section = column.key.startswith("data.features.") or column.key.count(".") < 2
     return f"{column.key if is_section else column.key.rpartition('.')[0]}.format"
 
 
 def read(text: pa.Array, column: Column) -> pa.Array:
-    """Seconds since 1970, or null. Each depends on its own cell and on `column` alone."""
+    """Returns seconds since 1970, or null. Each depends on its own cell and `column` alone."""
     seconds = within(_in_format(text, column.format))
     doubted = pa.repeat(False, len(text))
     if column.is_recent and column.format in UNITS:
@@ -67,7 +67,7 @@ def within(seconds: pa.Array, span: tuple[int, int] = _CALENDAR) -> pa.Array:
 
 
 def by_size(text: pa.Array) -> list[pa.Array]:
-    """Numbers as a date's digits, and then in each of `UNITS` where their size suits it."""
+    """Reads numbers as a date's digits, and then in each of `UNITS` that their size suits."""
     numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
     unix = (within(_unix(numbers, per_second), USUAL) for per_second in UNITS.values())
     return [dates.read(numbers, [patterns.DIGITS]), *unix]
@@ -90,9 +90,9 @@ def _in_format(text: pa.Array, format: str | None) -> pa.Array:
 
 
 def _self_evident(text: pa.Array, format: str | None) -> pa.Array:
-    """What new rows may hold beside train's `format`.
+    """Reads what new rows may hold beside train's `format`.
 
-    Not a date in another order: beside a 31/12 that was followed, 01/02 would be misread unseen.
+    A date in another order is not read: were 31/12 followed, 01/02 would be misread unseen.
     """
     if format and "%" in format:
         return dates.read(text, [] if re.search("%Y.*%d.*%m", format) else [patterns.ISO])
@@ -101,7 +101,7 @@ def _self_evident(text: pa.Array, format: str | None) -> pa.Array:
 
 
 def _read_alike(text: pa.Array) -> pa.Array:
-    """The dates on which all orders that can read them agree."""
+    """Returns the dates on which all orders that can read them agree."""
     return _agreed([dates.read(text, [pattern]) for pattern in patterns.ORDERS.values()])
 
 

@@ -16,7 +16,7 @@ _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def guess(text: pa.Array, column: Column) -> str | None:
-    """None where each value speaks for itself."""
+    """Returns the format of a column of times, or None where each value speaks for itself."""
     numbers = text.filter(pc.match_substring_regex(text, formats.NUMBER))
     readings = {name: dates.read(text, [pattern]) for name, pattern in patterns.ORDERS.items()}
     counts = {name: len(text) - seconds.null_count for name, seconds in readings.items()}
@@ -64,7 +64,7 @@ def _of_numbers(numbers: pa.Array, column: Column) -> str | None:
     # A time before 1970 shows its unit as well as any.
     dated, *unix = formats.by_size(pc.utf8_ltrim(numbers, "-"))
     in_unit = {u: numbers.filter(s.is_valid()) for u, s in zip(formats.UNITS, unix, strict=True)}
-    units = [name for name, found in in_unit.items() if len(found) > _STRAYS * len(numbers)]
+    units = [name for name, fitting in in_unit.items() if len(fitting) > _STRAYS * len(numbers)]
     key, example = formats.key_of(column), numbers[0].as_py()[:40]
     for length, format in _COMPACT.items():
         has_length = pc.match_substring_regex(numbers, rf"^\d{{{length}}}\b")

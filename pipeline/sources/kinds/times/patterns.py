@@ -1,4 +1,4 @@
-"""The spellings of a date, as regular expressions over lower-case text.
+"""Defines the spellings of a date, as regular expressions over lower-case text.
 
 Groups are named after strftime's letters. `Y` holds two or four digits, and `m` a number or a name.
 """
@@ -63,7 +63,7 @@ _DIRECTIVES = {
 
 
 def from_strftime(format: str) -> str:
-    """Raises ValueError for a format that cannot give a date.
+    """Converts a format to a pattern. Raises ValueError for one that cannot give a date.
 
     Arrow's own `strptime` would not do: it reads 31 February as a day in March.
     """
