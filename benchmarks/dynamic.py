@@ -1,6 +1,5 @@
 """Trains on ids that never repeat, and checks a dynamic table's rows and the trainer's memory."""
 
-import argparse
 import json
 import logging
 import math
@@ -74,22 +73,15 @@ def _rows(run: Path) -> tuple[int, int]:
 
 
 def main(argv: Sequence[str]) -> int:
-    args = _parser().parse_args(argv)
+    sizes = shell.parse_counts("dynamic", __doc__, FLAGS, argv)
 
     def run() -> None:
         machine = shell.machine()
         with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
-            table = measure(Path(scratch), **{flag: getattr(args, flag) for flag in FLAGS})
+            table = measure(Path(scratch), **sizes)
         print(f"On {machine}.\n\n{table}")
 
     return command.execute(run)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = command.Parser(prog="python -m benchmarks.dynamic", description=__doc__)
-    for flag, size in FLAGS.items():
-        parser.add_argument(f"--{flag}", type=shell.count, default=size, help=f"({size:,})")
-    return parser
 
 
 if __name__ == "__main__":

@@ -145,8 +145,7 @@ def _parser() -> argparse.ArgumentParser:
     names = parser.add_subparsers(dest="name", required=True, parser_class=argparse.ArgumentParser)
     for name, (function, flags) in BENCHMARKS.items():
         own = names.add_parser(name, help=function.__doc__, description=function.__doc__)
-        for flag, size in flags.items():
-            own.add_argument(f"--{flag}", type=shell.count, default=size, help=f"({size:,})")
+        shell.add_counts(own, flags)
     return parser
 
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,6 +16,22 @@ def count(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
     return int(text)
+
+
+def add_counts(parser: argparse.ArgumentParser, defaults: Mapping[str, int]) -> None:
+    """Adds a flag that takes a count for each of `defaults`."""
+    for flag, size in defaults.items():
+        parser.add_argument(f"--{flag}", type=count, default=size, help=f"({size:,})")
+
+
+def parse_counts(
+    name: str, description: str | None, defaults: Mapping[str, int], argv: Sequence[str]
+) -> dict[str, int]:
+    """Parses the command line of a benchmark whose flags are all counts."""
+    parser = command.Parser(prog=f"python -m benchmarks.{name}", description=description)
+    add_counts(parser, defaults)
+    args = parser.parse_args(argv)
+    return {flag: getattr(args, flag) for flag in defaults}
 
 
 def machine() -> str:

@@ -1,6 +1,5 @@
 """Measures how a federated round's time grows with the rows of a table."""
 
-import argparse
 import json
 import logging
 import statistics
@@ -113,22 +112,15 @@ def _train(folder: Path) -> _Metrics:
 
 
 def main(argv: Sequence[str]) -> int:
-    sizes = vars(_parser().parse_args(argv))
+    sizes = shell.parse_counts("sparse_rounds", __doc__, FLAGS, argv)
 
     def run() -> None:
         machine = shell.machine()
         with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
-            table = measure(Path(scratch), **{flag: sizes[flag] for flag in FLAGS})
+            table = measure(Path(scratch), **sizes)
         print(f"{', '.join(f'{flag} {sizes[flag]:,}' for flag in FLAGS)}, on {machine}.\n\n{table}")
 
     return command.execute(run)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = command.Parser(prog="python -m benchmarks.sparse_rounds", description=__doc__)
-    for flag, size in FLAGS.items():
-        parser.add_argument(f"--{flag}", type=shell.count, default=size, help=f"({size:,})")
-    return parser
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Measures how a central step's time grows with the rows of a table, beside keras.Model.fit."""
 
-import argparse
 import dataclasses
 import logging
 import statistics
@@ -85,23 +84,17 @@ def summarize(times: Times, few: int, many: int, most: int) -> str:
 
 
 def main(argv: Sequence[str]) -> int:
-    args = _parser().parse_args(argv)
+    sizes = shell.parse_counts("tables", __doc__, FLAGS, argv)
 
     def run() -> None:
         machine = shell.machine()
         command.start_tensorflow()
         with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
-            times = measure(Path(scratch), **{flag: getattr(args, flag) for flag in FLAGS})
-        print(f"On {machine}.\n\n{summarize(times, args.few, args.many, args.most)}")
+            times = measure(Path(scratch), **sizes)
+        table = summarize(times, sizes["few"], sizes["many"], sizes["most"])
+        print(f"On {machine}.\n\n{table}")
 
     return command.execute(run)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = command.Parser(prog="python -m benchmarks.tables", description=__doc__)
-    for flag, size in FLAGS.items():
-        parser.add_argument(f"--{flag}", type=shell.count, default=size, help=f"({size:,})")
-    return parser
 
 
 if __name__ == "__main__":

@@ -75,13 +75,8 @@ def _parser() -> argparse.ArgumentParser:
         metavar="A,B,...",
         help="names for the columns of a file with no header (default: column_1 and so on)",
     )
-    init.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="settle a key of data.source, as in data.source.encoding=gbk; repeatable",
+    command.add_set_flag(
+        init, "settle a key of data.source, as in data.source.encoding=gbk; repeatable"
     )
     init.add_argument("--verbose", action="store_true", help="show tracebacks")
     init.set_defaults(action=_init)

@@ -12,7 +12,7 @@ from models.attacks.config import SCORE_PREFIX
 from pipeline import config_yaml
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.runtime.command import start_tensorflow
+from pipeline.runtime.command import add_set_flag, start_tensorflow
 
 
 def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
@@ -32,14 +32,7 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
         metavar="FILE",
         help="score this config's model with no training; --run is then the folder to write",
     )
-    evaluate.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="with --config: change one of its keys; repeatable",
-    )
+    add_set_flag(evaluate, "with --config: change one of its keys; repeatable")
     evaluate.add_argument(
         "--attack",
         action="append",
@@ -67,13 +60,8 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
         metavar="COL,...",
         help="columns of the input to copy beside the predictions, such as an id",
     )
-    predict.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="read the input another way, as in data.source.encoding=cp1251; repeatable",
+    add_set_flag(
+        predict, "read the input another way, as in data.source.encoding=cp1251; repeatable"
     )
 
     export.add_argument("--output", required=True, metavar="DIR", help="the folder to write")

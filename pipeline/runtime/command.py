@@ -29,15 +29,17 @@ class Parser(argparse_flags.ArgumentParser):
         super().__init__(allow_abbrev=False, **settings)
 
 
+def add_set_flag(parser: argparse.ArgumentParser, help: str) -> None:
+    """Adds `--set KEY=VALUE`, whose values gather in `overrides`."""
+    parser.add_argument(
+        "--set", action="append", default=[], dest="overrides", metavar="KEY=VALUE", help=help
+    )
+
+
 def add_common_flags(parser: argparse.ArgumentParser) -> None:
     """Adds the flags of a command that writes an output folder from a config."""
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="overrides",
-        metavar="KEY=VALUE",
-        help="change one config key, as in federated.rounds=20; repeatable, VALUE is YAML",
+    add_set_flag(
+        parser, "change one config key, as in federated.rounds=20; repeatable, VALUE is YAML"
     )
     parser.add_argument(
         "--overwrite", action="store_true", help="start again, replacing what fedbeam wrote there"

@@ -15,7 +15,8 @@ from pipeline.sources.base import Column
 from pipeline.sources.kinds import Sample, Spelling
 from pipeline.sources.values import Converted
 
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+#: For each of Arrow's units of time.
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 #: With fewer, a space among single characters is how SPSS and SAS write a missing grade or flag.
 _FEWEST_CHARACTERS = 10
 
@@ -104,7 +105,7 @@ def _as_quantity(cells: pa.Array) -> pa.Array:
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("s"), safe=False)
     if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
-        ticks, a_second = cells.cast(pa.int64()), _TICKS_A_SECOND[cells.type.unit]
+        ticks, a_second = cells.cast(pa.int64()), TICKS_A_SECOND[cells.type.unit]
         seconds, rest = np.divmod(ticks.fill_null(0).to_numpy(), a_second)
         return pa.array(seconds + rest / a_second, mask=np.asarray(ticks.is_null()))
     return cells.cast(pa.int8()) if pa.types.is_boolean(cells.type) else cells

@@ -12,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.sources.kinds.scalars import TICKS_A_SECOND
 from pipeline.sources.kinds.times.patterns import MONTHS, ZONES
-
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read(text: pa.Array, patterns: Iterable[str]) -> pa.Array:
@@ -45,7 +44,7 @@ def from_arrow(times: pa.Array) -> pa.Array:
     """Returns the seconds since 1970 of Arrow's timestamps or dates."""
     if pa.types.is_date(times.type):
         times = times.cast(pa.timestamp("ms"))
-    return floor_divide(times.cast(pa.int64()), _PER_SECOND[times.type.unit])
+    return floor_divide(times.cast(pa.int64()), TICKS_A_SECOND[times.type.unit])
 
 
 def floor_divide(counts: pa.Array, divisor: int) -> pa.Array:
