@@ -47,14 +47,12 @@ class Prepared:
     @functools.cached_property
     def arrays(self) -> dict[str, np.ndarray]:
         """Returns the examples that we train and test on, their clients, and our cohorts."""
-        import tensorflow as tf
-
         from federated.sampling import UniformSampler
 
         reader, job = self._reader, self.job()
         clients = list(reader.clients())
         records = [record for client in clients for run in client.records() for record in run]
-        train = reader.preprocessor(tf.constant(records), tf.ones(len(records)))
+        train = reader.preprocessor(records)
         sample = UniformSampler(len(clients), job["clients_per_round"], job["seed"])
         arrays = {
             "train_client": np.repeat(
@@ -62,7 +60,7 @@ class Prepared:
             ),
             "cohorts": np.stack([sample(round) for round in range(1, job["rounds"] + 1)]),
         }
-        for split, batches in (("train", [train]), ("test", list(reader.batches("test")))):
+        for split, batches in (("train", [train]), ("test", list(reader.numpy_batches("test")))):
             arrays[f"{split}_x"], arrays[f"{split}_y"] = self._rows(batches)
         return arrays
 

@@ -1,4 +1,4 @@
-"""Decoded clients: kept in memory within a budget, and read ahead beyond it."""
+"""Decodes clients, keeps them in memory within a budget, and reads ahead beyond it."""
 
 import collections
 import itertools
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
-import tensorflow as tf
 
 from federated.packing import Packing
 from pipeline.prepared.clients import Client, Clients
@@ -33,22 +32,16 @@ class ClientData:
     """
 
     def __init__(self, preprocessor: Preprocessor, batch_size: int, budget_bytes: int) -> None:
+        self._preprocessor = preprocessor
         self.packing = Packing(preprocessor.example_spec)
         self._window = max(1, WINDOW_BYTES // self.packing.row_bytes // batch_size) * batch_size
-        self._room = budget_bytes
+        self._free_bytes = budget_bytes
         self._cache: dict[Client, list[Rows]] = {}
         self._lock = threading.Lock()
         self._pool = ThreadPoolExecutor(1, "fedbeam-prefetch")
         # Holds the running round's clients and the next one's.
         self._ahead: collections.deque[tuple[set[Client], Future[dict[Client, list[Rows]]]]]
         self._ahead = collections.deque(maxlen=2)
-
-        def decode(records: tf.Tensor) -> list[tf.Tensor]:
-            with tf.device("/CPU:0"):
-                return self.packing.pack(preprocessor(records, tf.ones([tf.size(records)])))
-
-        records = tf.TensorSpec([None], tf.string)
-        self._decode = tf.function(decode, autograph=False).get_concrete_function(records)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -61,19 +54,19 @@ class ClientData:
     def read_all(self, clients: Clients, examples: int) -> bool:
         """Starts to read every client if all their `examples` are few, and says whether it has."""
         size = examples * self.packing.row_bytes + len(clients) * _ENTRY_BYTES
-        if size > min(self._room, WINDOW_BYTES) or examples > self._window:
+        if size > min(self._free_bytes, WINDOW_BYTES) or examples > self._window:
             return False
         everyone = list(clients)
         self._ahead.append((set(everyone), self._pool.submit(self._load_all, everyone)))
         return True
 
     def windows(self, clients: Sequence[Client]) -> Iterator[Iterable[Rows]]:
-        """For each client in turn, its windows, which can be gone through many times."""
+        """Yields each client's windows in turn, which can be gone through many times."""
         loaded: dict[Client, list[Rows]] = {}
         for number, client in enumerate(clients):
-            found = self._cache.get(client) or loaded.get(client) or self._prefetched(client)
-            if found:
-                yield found
+            windows = self._cache.get(client) or loaded.get(client) or self._prefetched(client)
+            if windows:
+                yield windows
             elif client.examples > self._window:
                 yield self._keep(client, _Stream(self, client))
             else:
@@ -96,7 +89,7 @@ class ClientData:
     def _next_missing(
         self, clients: Iterable[Client], budget: int, coming: Client | None = None
     ) -> list[Client]:
-        """The first small clients that are neither cached nor on their way, `coming` among them."""
+        """Returns `coming` and the first small clients that are neither cached nor on their way."""
         wanted: list[Client] = []
         pending = [some for some, _ in list(self._ahead)] if coming else []
         for client in clients:
@@ -126,21 +119,21 @@ class ClientData:
 
     def _keep(self, client: Client, windows: Iterable[Rows]) -> Iterable[Rows]:
         with self._lock:
-            if client in self._cache or self._bytes(client) > self._room:
+            if client in self._cache or self._bytes(client) > self._free_bytes:
                 return windows
-            self._room -= self._bytes(client)
+            self._free_bytes -= self._bytes(client)
         kept = self._cache[client] = list(windows)
         return kept
 
     def _rows(self, records: list[bytes]) -> Rows:
-        return [matrix.numpy() for matrix in self._decode(tf.constant(records, tf.string))]
+        return self.packing.pack(self._preprocessor(records))
 
     def _bytes(self, client: Client) -> int:
         return client.examples * self.packing.row_bytes + _ENTRY_BYTES
 
 
 class _Stream:
-    """A large client's windows, read anew on each pass."""
+    """Reads a large client's windows anew on each pass."""
 
     def __init__(self, data: ClientData, client: Client) -> None:
         self._data, self._client = data, client

@@ -1,9 +1,13 @@
 """Lays a batch out as one matrix for each type, so that the host moves rows and not features."""
 
 import collections
+from collections.abc import Sequence
+from typing import Any
 
-import tensorflow as tf
+import numpy as np
+from keras import ops
 
+from pipeline.encoders.base import ArraySpec
 from pipeline.preprocess import Batch
 
 
@@ -17,37 +21,37 @@ class Packing:
 
     def __init__(self, example: Batch) -> None:
         self.example = example.features, example.label
-        self._leaves = tf.nest.flatten(self.example)
-        self._groups = collections.defaultdict(list)
-        for number, leaf in enumerate(self._leaves):
-            self._groups[leaf.dtype].append(number)
-        self._widths = [leaf.shape.num_elements() for leaf in self._leaves]
-        self.specs = [
-            tf.TensorSpec([sum(self._widths[number] for number in group)], dtype)
-            for dtype, group in self._groups.items()
-        ]
-        self.row_bytes: int = sum(spec.shape[0] * spec.dtype.size for spec in self.specs)
+        # Here and below, None names the label.
+        self._leaves = dict(sorted(example.features.items())) | {None: example.label}
+        self._groups: dict[np.dtype, list[str | None]] = collections.defaultdict(list)
+        self._starts: dict[str | None, int] = {}
+        widths = collections.Counter[np.dtype]()
+        for name, leaf in self._leaves.items():
+            self._groups[leaf.dtype].append(name)
+            self._starts[name] = widths[leaf.dtype]
+            widths[leaf.dtype] += leaf.size
+        self.specs = [ArraySpec([widths[dtype]], dtype) for dtype in self._groups]
+        self.row_bytes = sum(spec.nbytes for spec in self.specs)
 
     def place(self, feature: str | None) -> tuple[type, int]:
-        """The type of a feature's matrix, and its first column there. None stands for the label."""
-        features, _ = tf.nest.pack_sequence_as(self.example, list(range(len(self._leaves))))
-        number = len(self._leaves) - 1 if feature is None else features[feature]
-        dtype = self._leaves[number].dtype
-        return dtype.as_numpy_dtype, sum(self._widths[n] for n in self._groups[dtype] if n < number)
+        """Returns the type of a feature's matrix, and its first column there."""
+        return self._leaves[feature].dtype.type, self._starts[feature]
 
-    def pack(self, batch: Batch) -> list[tf.Tensor]:
-        leaves = tf.nest.flatten((batch.features, batch.label))
+    def pack(self, batch: Batch) -> list[np.ndarray]:
+        arrays = batch.features | {None: batch.label}
         return [
-            tf.concat([tf.reshape(leaves[n], [-1, self._widths[n]]) for n in group], axis=1)
+            np.concatenate([np.reshape(arrays[n], (-1, self._leaves[n].size)) for n in group], 1)
             for group in self._groups.values()
         ]
 
-    def unpack(self, matrices: list[tf.Tensor], count: tf.Tensor) -> Batch:
-        """The batch in `matrices`, whose rows after the first `count` are padding."""
-        leaves = [None] * len(self._leaves)
+    def unpack(self, matrices: Sequence[Any], count: Any) -> Batch:
+        """Returns the batch in `matrices`, whose rows after the first `count` are padding."""
+        rows = matrices[0].shape[0]
+        arrays: dict[Any, Any] = dict.fromkeys(self.example[0])
         for matrix, group in zip(matrices, self._groups.values(), strict=True):
-            parts = tf.split(matrix, [self._widths[number] for number in group], axis=1)
-            for number, part in zip(group, parts, strict=True):
-                leaves[number] = tf.reshape(part, [-1, *self._leaves[number].shape])
-        features, label = tf.nest.pack_sequence_as(self.example, leaves)
-        return Batch(features, label, tf.cast(tf.range(matrices[0].shape[0]) < count, tf.float32))
+            cuts = [self._starts[name] for name in group[1:]]
+            parts = ops.split(matrix, cuts, axis=1) if cuts else [matrix]
+            for name, part in zip(group, parts, strict=True):
+                arrays[name] = ops.reshape(part, (rows, *self._leaves[name].shape))
+        label = arrays.pop(None)
+        return Batch(arrays, label, ops.cast(ops.arange(rows, dtype="int32") < count, "float32"))

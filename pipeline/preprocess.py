@@ -1,40 +1,41 @@
 """Parses records, and has `pipeline.encoders` make a model's numbers of their values."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+import numpy as np
 
-from pipeline.encoders import ENCODERS
-from pipeline.encoders.base import Encoder, parse
-from pipeline.encoders.labels import LabelEncoder
+from pipeline.encoders import ENCODERS, base
+from pipeline.encoders.base import ArraySpec
+from pipeline.encoders.labels import ExampleWeightEncoder, LabelEncoder
+from pipeline.encoders.ops import NUMPY, Ops
+from pipeline.encoders.parsing import Parser
 from pipeline.encoders.windows import AnswerEncoder, WindowEncoder
 from pipeline.prepared.manifest import Manifest
 from pipeline.questions.windows import ANSWER
 
+#: More is parsed in parts, as an Arrow array holds under 2 GiB.
+_MOST_BYTES = 1 << 28
+
 
 class Batch(NamedTuple):
-    """Examples as a model takes them. `weight` is 1, or 0 for a row that only pads the batch.
+    """Holds examples as a model takes them. `weight` is 1, or 0 for a row that only pads the batch.
 
     A dataset's example weights travel among the `features`, under their column's name, so that
     nothing but the training loss has to know of them.
     """
 
-    features: dict[str, tf.Tensor]
-    label: tf.Tensor
-    weight: tf.Tensor
+    features: dict[str, Any]
+    label: Any
+    weight: Any
 
 
-class _ExampleWeight(Encoder):
-    """Over the mean of train's, so that their scale does not act as a learning rate."""
-
-    spec = tf.TensorSpec([], tf.float32)
-
-    def __init__(self, mean: float) -> None:
-        self._mean = mean
-        self.stored = tf.io.FixedLenFeature([], tf.float32, default_value=mean)
-
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        return values / self._mean
+def map_batches(function: Callable[..., Any], *batches: Batch) -> Batch:
+    """Calls `function` with the batches' arrays of each feature, of the label and of the weight."""
+    features, labels, weights = zip(*batches, strict=True)
+    mapped = {name: function(*(each[name] for each in features)) for name in features[0]}
+    return Batch(mapped, function(*labels), function(*weights))
 
 
 class Preprocessor:
@@ -42,6 +43,7 @@ class Preprocessor:
 
     Attributes:
         features: The encoder of each of a model's inputs.
+        columns: Those, and the encoders of the example weight and the label, by key in a record.
     """
 
     def __init__(self, manifest: Manifest) -> None:
@@ -51,36 +53,46 @@ class Preprocessor:
         self._batched = dict(self.features)
         if manifest.example_weight is not None:
             mean = manifest.example_weight_mean or 1.0
-            self._batched[manifest.example_weight] = _ExampleWeight(mean)
-        columns = dict(self._batched)
+            self._batched[manifest.example_weight] = ExampleWeightEncoder(mean)
+        self.columns = dict(self._batched)
         self._label = None
         if manifest.label:
             self._label = manifest.label.column
-            columns[self._label] = LabelEncoder(manifest.label)
+            self.columns[self._label] = LabelEncoder(manifest.label)
         for name, encoder in self.features.items():
             if isinstance(encoder, WindowEncoder):
                 self._label = name + ANSWER
-                columns[self._label] = AnswerEncoder()
-        self._columns = columns
-
-    @property
-    def stored(self) -> dict[str, tf.io.FixedLenFeature | tf.io.RaggedFeature]:
-        """How to parse the features, the example weight and the label from a record."""
-        return {name: encoder.stored for name, encoder in self._columns.items()}
+                self.columns[self._label] = AnswerEncoder()
+        self._parser = Parser(base.stored_columns(self.columns))
 
     @property
     def example_spec(self) -> Batch:
-        """The shapes and types of one example."""
-        scalar = tf.TensorSpec([], tf.float32)
-        label = self._columns[self._label].spec if self._label else scalar
+        """Holds an `ArraySpec` for each array of one example."""
+        scalar = ArraySpec((), np.float32)
+        label = self.columns[self._label].spec if self._label else scalar
         return Batch({name: e.spec for name, e in self._batched.items()}, label, scalar)
 
-    @property
+    @functools.cached_property
     def example_bytes(self) -> int:
-        specs = tf.nest.flatten(self.example_spec)
-        return sum(spec.shape.num_elements() * spec.dtype.size for spec in specs)
+        features, label, weight = self.example_spec
+        return sum(spec.nbytes for spec in (*features.values(), label, weight))
 
-    def __call__(self, records: tf.Tensor, weight: tf.Tensor) -> Batch:
-        raw = parse(records, self._columns)
-        label = self._columns[self._label](raw[self._label]) if self._label else weight * 0
-        return Batch({name: e(raw[name]) for name, e in self._batched.items()}, label, weight)
+    def __call__(self, records: Sequence[bytes]) -> Batch:
+        """Returns the records as a batch of NumPy arrays, each with a weight of 1."""
+        if (half := len(records) // 2) and sum(map(len, records)) > _MOST_BYTES:
+            halves = self(records[:half]), self(records[half:])
+            return map_batches(lambda *arrays: np.concatenate(arrays), *halves)
+        with np.errstate(all="ignore"):  # Missing values go through the arithmetic as well.
+            return self.encode(self.parse(records), np.ones(len(records), np.float32), NUMPY)
+
+    def parse(self, records: Sequence[bytes]) -> dict[str, Any]:
+        """Returns the values that each encoder of `columns` takes."""
+        values = self._parser(records)
+        for name, key in base.float64_twins(self.columns).items():
+            values[name] = base.exact(values[name], values.pop(key), NUMPY)
+        return values
+
+    def encode(self, values: Mapping[str, Any], weight: Any, ops: Ops) -> Batch:
+        label = self.columns[self._label](values[self._label], ops) if self._label else weight * 0
+        features = {name: encoder(values[name], ops) for name, encoder in self._batched.items()}
+        return Batch(features, label, weight)

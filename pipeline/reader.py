@@ -1,32 +1,40 @@
-"""Builds tf.data inputs from a prepared dataset or from a pattern of TFRecord files."""
+"""Reads batches, as NumPy or tf.data, from a prepared dataset or a pattern of TFRecord files."""
 
 import contextlib
 import functools
+import itertools
+import operator
 import os
 import posixpath
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 import pydantic
-import tensorflow as tf
 
 from pipeline import blocks, schema, storage
 from pipeline.blocks import Blocks
+from pipeline.encoders.parsing import BYTES, Parser, Stored
 from pipeline.errors import InputError
 from pipeline.prepared import dataset
 from pipeline.prepared.clients import Clients
 from pipeline.prepared.manifest import CLIENT_ID, MANIFEST, Manifest
-from pipeline.preprocess import Preprocessor
+from pipeline.preprocess import Batch, Preprocessor, map_batches
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 # Parsing costs least on runs of about this size, however small the batch is.
 _PARSE_RECORDS = 4096
 _PARSE_BYTES = 2 << 20
+_COLUMN_BYTES = 8 << 10
 #: A split this small may stay decoded in memory.
 CACHE_BYTES = 256 << 20
+_AUTOTUNE = -1  # The value of tf.data.AUTOTUNE.
 
 
 def _unless_automatic(value: Any) -> Any:
-    return 1 if value == tf.data.AUTOTUNE else value
+    return 1 if value == _AUTOTUNE else value
 
 
 class _Options(schema.Section):
@@ -36,8 +44,8 @@ class _Options(schema.Section):
     num_examples: schema.Whole | None
     epochs: schema.Whole | None
     start_batch: schema.Whole
-    parallel_reads: Annotated[schema.Count, pydantic.BeforeValidator(_unless_automatic)]
-    prefetch: Annotated[schema.Whole, pydantic.BeforeValidator(_unless_automatic)]
+    parallel_reads: Annotated[schema.Count, pydantic.BeforeValidator(_unless_automatic)] = 1
+    prefetch: Annotated[schema.Whole, pydantic.BeforeValidator(_unless_automatic)] = 1
 
 
 class Reader:
@@ -83,31 +91,23 @@ class Reader:
 
     @manifest.setter
     def manifest(self, manifest: Manifest) -> None:
-        """For a run that encodes the same dataset by other statistics. Set it before reading."""
+        """Lets a run encode the same dataset by other statistics. Set it before reading."""
         self._manifest = manifest
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
-        with tf.init_scope():
-            return Preprocessor(self._encoding)
-
-    def preprocessor_here(self) -> Preprocessor:
-        """One whose tables are on the host that the input is being built for."""
-        return Preprocessor(self._encoding) if blocks.is_for_another_host() else self.preprocessor
-
-    @functools.cached_property
-    def _encoding(self) -> Manifest:
-        """The manifest, with the mean of the example weights where its job did not record that."""
         manifest, name = self.manifest, self.manifest.example_weight
-        if name is None or manifest.example_weight_mean is not None:
-            return manifest
-        total, count, stored = 0.0, 0, {name: tf.io.VarLenFeature(tf.float32)}
-        for file in manifest.splits["train"].files:
+        if name is not None and manifest.example_weight_mean is None:  # The job did not record it.
+            manifest = manifest.model_copy(update={"example_weight_mean": self._train_mean(name)})
+        return Preprocessor(manifest)
+
+    def _train_mean(self, name: str) -> float:
+        total, count, parse = 0.0, 0, Parser({name: Stored(np.float32, None)})
+        for file in self.manifest.splits["train"].files:
             for records in dataset.read_records(posixpath.join(self.data or "", file)):
-                with tf.init_scope():
-                    weights = tf.io.parse_example(records, stored)[name].values.numpy()
-                total, count = total + float(weights.sum(dtype="float64")), count + len(weights)
-        return manifest.model_copy(update={"example_weight_mean": total / max(count, 1)})
+                values = parse(records)[name].values
+                total, count = total + float(values.sum(dtype="float64")), count + len(values)
+        return total / max(count, 1)
 
     def check_unchanged(self) -> None:
         """Vouches for all that was read so far, as a job removes the manifest before any record."""
@@ -135,12 +135,11 @@ class Reader:
         return storage.stamp(posixpath.join(self.data or "", MANIFEST))
 
     def clients(self, split: str = "train") -> Clients:
-        """The split's clients: a sequence of objects with an `id` and a count of `examples`."""
+        """Returns the split's clients, each with an `id` and a count of `examples`."""
         if split not in self._clients:
             self._clients[split] = Clients(self.data or "", self.manifest, split)
         return self._clients[split]
 
-    @tf.autograph.experimental.do_not_convert  # It has nothing to convert, and takes seconds.
     def batches(
         self,
         split: str = "train",
@@ -154,11 +153,11 @@ class Reader:
         start_batch: int = 0,
         pad: bool = False,
         raw: bool = False,
-        parallel_reads: int = tf.data.AUTOTUNE,
-        prefetch: int = tf.data.AUTOTUNE,
-        input_context: tf.distribute.InputContext | None = None,
-    ) -> tf.data.Dataset:
-        """A dataset of `Batch`, or of dicts of stored values if `raw` or `features` was given.
+        parallel_reads: int = _AUTOTUNE,
+        prefetch: int = _AUTOTUNE,
+        input_context: "tf.distribute.InputContext | None" = None,
+    ) -> "tf.data.Dataset":
+        """Returns a dataset of `Batch`, or of dicts of stored values with `raw` or `features`.
 
         Args:
             split: Which split. A file pattern has already chosen.
@@ -176,63 +175,56 @@ class Reader:
             input_context: Yield only this pipeline's slice of each global batch, cut into one
                 batch for each of its replicas.
         """
-        given = locals()
-        schema.validate(_Options, {name: given[name] for name in _Options.model_fields}, "")
+        from pipeline.in_graph import batches  # Only here does a reader need TensorFlow.
+
+        options: dict[str, Any] = {
+            **{"batch_size": batch_size, "shuffle_window": shuffle_window, "seed": seed},
+            **{"epochs": epochs, "start_batch": start_batch},
+            **{"parallel_reads": parallel_reads, "prefetch": prefetch},
+        }
+        schema.validate(_Options, {**options, "num_examples": num_examples}, "")
         raw = raw or self._features is not None
         if raw and pad:
             raise InputError("pad: raw batches have no weight that could mark the padding.")
-        table = self.blocks(split, client)
-        if num_examples is not None:
-            table = table.first(num_examples)
-        records = blocks.stream(
-            table,
-            shuffle_window=shuffle_window,
-            seed=seed,
-            epochs=epochs,
-            start=int(start_batch) * int(batch_size),
-            parallel_reads=parallel_reads,
+        table = self.blocks(split, client).first(num_examples)
+        decoding = self._stored() if raw else self.preprocessor
+        run = _run_of(table, 0 if raw else self.preprocessor.example_bytes, batch_size)
+        return batches.build(
+            table, decoding, run=run, pad=pad, input_context=input_context, **options
         )
-        context = input_context or tf.distribute.InputContext()
-        # A context made by hand often gives the pipelines and leaves the replicas at 1.
-        replicas = max(context.num_replicas_in_sync, context.num_input_pipelines)
-        if replicas % context.num_input_pipelines:
-            raise InputError(
-                f"input_context: {replicas} replicas do not divide among "
-                f"{context.num_input_pipelines} pipelines."
-            )
-        if batch_size % replicas:
-            raise InputError(f"batch_size: {batch_size} does not divide among {replicas} replicas.")
-        record_bytes = table.size.sum() // max(table.total, 1) + 1
-        # Padding can make an example far larger than its record.
-        example_bytes = record_bytes if raw else max(record_bytes, self.preprocessor.example_bytes)
-        run = max(1, min(_PARSE_RECORDS, _PARSE_BYTES // example_bytes) // batch_size)
-        stored = self._stored() if raw else {}
-        # `rebatch` cuts only dense tensors, so lists are parsed after it.
-        is_dense = all(isinstance(each, tf.io.FixedLenFeature) for each in stored.values())
-        parse = functools.partial(tf.io.parse_example, features=stored)
-        preprocessor: Any = None if raw else self.preprocessor_here()
 
-        def take_and_decode(records: tf.Tensor) -> Any:
-            own, weight = _own_share(records, batch_size, context, pad)
-            if raw:
-                return parse(own) if is_dense else own
-            return preprocessor(own, weight)
+    def numpy_batches(
+        self,
+        split: str = "train",
+        *,
+        batch_size: int = 256,
+        client: str | None = None,
+        shuffle_window: int = 0,
+        seed: int = 0,
+        num_examples: int | None = None,
+        epochs: int | None = 1,
+        start_batch: int = 0,
+        pad: bool = False,
+    ) -> Iterator[Batch]:
+        """Yields each `Batch` as NumPy arrays, and needs no TensorFlow.
 
-        batches = (
-            records.rebatch(int(run) * batch_size)
-            .map(take_and_decode, tf.data.AUTOTUNE, deterministic=True)
-            .rebatch(batch_size // replicas, drop_remainder=pad or epochs is None)
-        )
-        if not is_dense:
-            batches = batches.map(lambda own: parse(own), tf.data.AUTOTUNE, deterministic=True)
-        return batches.prefetch(prefetch).with_options(pipeline_options())
+        The options are those of `batches`, but a seed gives another order than it does there.
+        """
+        order: dict[str, Any] = {"shuffle_window": shuffle_window, "seed": seed, "epochs": epochs}
+        sizes = {"batch_size": batch_size, "num_examples": num_examples, "start_batch": start_batch}
+        schema.validate(_Options, order | sizes, "")
+        preprocessor, size = self.preprocessor, int(batch_size)
+        table = self.blocks(split, client).first(num_examples)
+        records = blocks.stream(table, start=int(start_batch) * size, **order)
+        run = _run_of(table, preprocessor.example_bytes, size, len(preprocessor.columns))
+        return _batched(records, preprocessor, size, run, pad)
 
     def blocks(self, split: str, client: str | None = None) -> Blocks:
-        """Where the records of a split, or of one of its clients, lie."""
+        """Returns where the records of a split, or of one of its clients, lie."""
         if client is not None:
-            found = self.clients(split).find(str(client))
-            index = blocks.scan(found.path, found.offset, found.size)
-            return Blocks.from_indexes([found.path], [index])
+            owner = self.clients(split).find(str(client))
+            index = blocks.scan(owner.path, owner.offset, owner.size)
+            return Blocks.from_indexes([owner.path], [index])
         if self._matched is not None:
             return self._matched
         entry, data = dataset.split_of(self.manifest, split), self.data or ""
@@ -243,34 +235,33 @@ class Reader:
         table.check_files()
         return table
 
-    def _stored(self) -> dict[str, Any]:
-        features = dict(self._features or self.preprocessor.stored)
-        if self._features is None and self.manifest.splits["train"].clients:
-            features[CLIENT_ID] = tf.io.FixedLenFeature([], tf.string)
-        return features
+    def _stored(self) -> Mapping[str, Any]:
+        if self._features:
+            return self._features
+        stored = {name: encoder.stored for name, encoder in self.preprocessor.columns.items()}
+        has_clients = self._features is None and self.manifest.splits["train"].clients
+        return stored | {CLIENT_ID: Stored(BYTES)} if has_clients else stored
 
 
-def _own_share(
-    records: tf.Tensor, batch_size: int, context: tf.distribute.InputContext, pad: bool
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """This pipeline's records, and their weights, of a run of global batches."""
-    count = tf.size(records)
-    if not pad and context.num_input_pipelines == 1:
-        return records, tf.ones([count])
-    rows = tf.range(count + -count % batch_size if pad else count)
-    share = batch_size // context.num_input_pipelines
-    rows = rows[rows % batch_size // share == context.input_pipeline_id]
-    # Padding repeats real rows, so that it cannot produce a NaN for the mask to miss.
-    return tf.gather(records, rows % count), tf.cast(rows < count, tf.float32)
+def _run_of(table: Blocks, example_bytes: int, batch_size: int, columns: int = 0) -> int:
+    """Returns how many batches to decode at a time. Python pays for each of `columns` in a run."""
+    # Padding can make an example far larger than its record.
+    largest = max(int(table.size.sum()) // max(table.total, 1) + 1, example_bytes)
+    budget = max(_PARSE_BYTES, columns * _COLUMN_BYTES)
+    return max(1, min(_PARSE_RECORDS, budget // largest) // int(batch_size))
 
 
-def pipeline_options() -> tf.data.Options:
-    options = tf.data.Options()
-    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # The tuner's thread can miss its call to stop, and then holds up whoever drops the iterator for
-    # as long as a minute. Without it, AUTOTUNE means one call a core.
-    options.autotune.enabled = False
-    return options
+def _batched(
+    records: Iterator[bytes], preprocessor: Preprocessor, size: int, run: int, pad: bool
+) -> Iterator[Batch]:
+    while taken := list(itertools.islice(records, run * size)):
+        count = len(taken)
+        # Padding repeats real rows, so that it cannot produce a NaN for the mask to miss.
+        taken += [taken[row % count] for row in range(-count % size if pad else 0)]
+        batch = preprocessor(taken)
+        batch.weight[count:] = 0
+        for start in range(0, len(taken), size):
+            yield map_batches(operator.itemgetter(slice(start, start + size)), batch)
 
 
 def _match(pattern: str) -> list[str]:
@@ -283,7 +274,7 @@ def _match(pattern: str) -> list[str]:
 
 
 def _dataset_around(path: str) -> str | None:
-    """The dataset that holds the file `path`, as a shuffled shard or in its grouped copy."""
+    """Returns the dataset that holds `path`, as a shuffled shard or in its grouped copy."""
     folder = posixpath.dirname(os.path.abspath(path) if storage.is_local(path) else path)
     for _ in range(2 if storage.is_local(path) else min(folder.count("/") - 2, 2)):
         folder = posixpath.dirname(folder)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from benchmarks.central.workloads import Lap, Workload
 from pipeline.config import load_config
+from pipeline.in_graph.batches import decoder
 from pipeline.reader import Reader
 from training.experiment import Experiment
 
@@ -75,7 +76,7 @@ def _taking_bytes(model: keras.Model, reader: Reader) -> keras.Model:
 
 def _input(reader: Reader, data: Path, batch_size: int, *, cached: bool) -> tf.data.Dataset:
     """Builds the input as tf.data's guide advises: batch, parse in parallel, and prefetch."""
-    train, preprocessor = reader.manifest.splits["train"], reader.preprocessor
+    train, preprocessor = reader.manifest.splits["train"], decoder(reader.preprocessor)
 
     @tf.autograph.experimental.do_not_convert
     def decode(records: tf.Tensor) -> Any:

@@ -15,6 +15,7 @@ import tensorflow as tf
 from federated.local_batches import Steps
 from federated.packing import Packing
 from federated.sampling import Visit
+from pipeline.encoders.base import ArraySpec
 from pipeline.preprocess import Batch
 
 
@@ -77,7 +78,7 @@ Ends = dict[int, Visit]
 class Chunker:
     """Makes chunks with room for `steps` batches, and for `segments` with a memory each."""
 
-    specs: list[tf.TensorSpec]
+    specs: list[ArraySpec]
     batch_size: int
     steps: int
     segments: int
@@ -91,7 +92,7 @@ class Chunker:
     def empty(self) -> Chunk:
         shape = (self.steps, self.batch_size)
         return Chunk(
-            rows=[np.empty((*shape, *s.shape), s.dtype.as_numpy_dtype) for s in self.specs],
+            rows=[np.empty((*shape, *s.shape), s.dtype) for s in self.specs],
             extras={
                 name: np.empty((self.steps, *s.shape), s.dtype.as_numpy_dtype)
                 for name, s in self.extras.items()

@@ -1,7 +1,7 @@
-"""The score of a model that ignores its features: train's shares of the classes, or its mean."""
+"""Scores a model that ignores its features, and gives train's shares of the classes or its mean."""
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from models.heads import BinaryHead, ClassHead, Head, NumberHead
 from models.task import Task
@@ -14,20 +14,20 @@ _BATCH_BYTES, _MOST_ROWS = 16 << 20, 8192
 
 
 def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] | None:
-    """By the task's own metrics, on a split that is not empty. None if it has no such answer."""
+    """Returns the task's metrics on a split that is not empty, or None with no such answer."""
     answer = _best_constant(task.head, reader.manifest)
     if answer is None:
         return None
 
     def sums_of(batch: Batch) -> trees.Tree:
         outputs = np.tile(answer.astype(np.float32), (len(batch.weight), 1))
-        sums = task.sums_by(lambda _: tf.constant(outputs), batch)
+        sums = task.sums_by(lambda _: ops.convert_to_tensor(outputs), batch)
         return {name: np.asarray(value, np.float64) for name, value in sums.items()}
 
     row_bytes = reader.preprocessor.example_bytes + 4 * len(answer)
-    batches = reader.batches(split, batch_size=min(_MOST_ROWS, max(_BATCH_BYTES // row_bytes, 1)))
+    size = min(_MOST_ROWS, max(_BATCH_BYTES // row_bytes, 1))
     total: trees.Tree = {}
-    for batch in batches:
+    for batch in reader.numpy_batches(split, batch_size=size):
         total = {name: total.get(name, 0) + sums for name, sums in sums_of(batch).items()}
     return task.metrics(total)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pyarrow as pa
 from keras import ops
 
 from models.language import sampling, tokens
@@ -76,7 +77,7 @@ class LanguageTask(Task):
 
     def study(self, reader: Reader) -> None:
         encoder = reader.preprocessor.features[self._text]
-        prompts = np.asarray(encoder(np.array(self._samples.prompts, object)))
+        prompts = encoder(pa.array(self._samples.prompts, pa.string()))
         if (full := prompts[:, -1] != tokens.BOUNDARY).any():
             raise InputError(
                 f"model.samples.prompts: {self._samples.prompts[full.argmax()][:60]!r} leaves no "
@@ -128,7 +129,7 @@ class LanguageTask(Task):
 
     def _train_ids(self, reader: Reader) -> Iterator[Any]:
         size = max(_STUDY_BYTES // reader.preprocessor.example_bytes, 1)
-        return (batch.features[self._text] for batch in reader.batches("train", batch_size=size))
+        return (batch.features[self._text] for batch in reader.numpy_batches(batch_size=size))
 
     def _write(self, weights: Weights) -> list[str]:
         def logits_after(ids: np.ndarray) -> np.ndarray:

@@ -286,7 +286,7 @@ class _OneClass(Task):
 
     def _examples(self, split: str, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The split's first examples as points, and which of them are normal."""
-        batch = next(iter(self._reader.batches(split, batch_size=max(most, 1))))
+        batch = next(self._reader.numpy_batches(split, batch_size=max(most, 1)))
         points = self.model.coordinates.join(batch.features)
         return np.asarray(points), np.asarray(self.head.is_normal(batch.label))
 

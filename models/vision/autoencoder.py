@@ -152,7 +152,7 @@ class _Reconstruction(Task):
         splits, size = self._reader.manifest.splits, self._reader.preprocessor.example_bytes
         split = next(name for name in ("validation", "test", "train") if splits[name].examples)
         count = min(max(_SCORED_BYTES // size, _SHOWN), _MOST_SCORED)
-        return next(iter(self._reader.batches(split, batch_size=count))).features
+        return next(self._reader.numpy_batches(split, batch_size=count)).features
 
     def _reconstruct(self, weights: Weights) -> tuple[np.ndarray, dict[str, Image]]:
         """The sample's errors, and for each image feature a row of them above their copies."""

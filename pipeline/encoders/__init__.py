@@ -1,7 +1,7 @@
-"""Turn stored raw values into a model's numbers, with what the train split showed.
+"""Turns stored raw values into a model's numbers, with what the train split showed.
 
-This is the only code that applies statistics and vocabularies. It uses core TensorFlow ops, so
-that a saved graph can carry it.
+This is the only code that applies statistics and vocabularies. Each encoder is written once, in
+the operations of `ops`, and so runs on NumPy as well as inside a TensorFlow graph.
 """
 
 from collections.abc import Callable, Mapping

@@ -1,24 +1,22 @@
-"""Images."""
+"""Encodes images."""
 
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
-from pipeline.encoders import base
+from pipeline.encoders.base import ArraySpec, Encoder
+from pipeline.encoders.ops import NUMPY, Ops
 from pipeline.prepared.manifest import FeatureInfo
 
 
-class ImageEncoder(base.Encoder):
-    """Pixels, black if missing. They stay bytes until they reach the device."""
-
-    stored = base.single(tf.string)
+class ImageEncoder(Encoder):
+    """Gives pixels, black if missing. They stay bytes until they reach the device."""
 
     def __init__(self, info: FeatureInfo) -> None:
-        self.spec = tf.TensorSpec(info.shape, tf.uint8)
+        self.spec = ArraySpec(info.shape, np.uint8)
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        pixels = tf.io.decode_raw(values, tf.uint8, fixed_length=self.spec.shape.num_elements())
-        return tf.reshape(pixels, [-1, *self.spec.shape])
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
+        return ops.decode_raw(values, np.uint8, self.spec.shape)
 
     def describe(self) -> dict[str, Any]:
         return {}

@@ -1,10 +1,9 @@
-"""A text or a list as a trained model gets it, where a new row may be longer than the dataset's."""
+"""Encodes a text or a list for a trained model, whose rows may be longer than the dataset's."""
 
 from typing import Any
 
-import tensorflow as tf
-
 from pipeline.encoders.base import Encoder, ListEncoder
+from pipeline.encoders.ops import NUMPY, Ops
 
 
 class ServedList(Encoder):
@@ -19,15 +18,15 @@ class ServedList(Encoder):
         self.stored, self.spec, self.table = encoder.stored, encoder.spec, encoder.table
         self.is_fixed = limit == self.spec.shape[0]
 
-    def __call__(self, values: Any) -> tf.Tensor:
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
         if self.is_fixed:
-            return self._encoder(values)
-        ids = self._encoder.ids(values)
-        width = tf.clip_by_value(ids.bounding_shape(1), self.spec.shape[0], self._limit)
-        return ids.to_tensor(self._encoder.padding, shape=tf.stack([ids.nrows(), width]))
+            return self._encoder(values, ops)
+        ids = self._encoder.ids(values, ops)
+        width = ops.clip(ops.longest(ids), self.spec.shape[0], self._limit)
+        return ops.pad(ids, self._encoder.padding, width)
 
-    def is_truncated(self, values: Any) -> tf.Tensor:
-        return self._encoder.ids(values).row_lengths() > self._limit
+    def is_truncated(self, values: Any, ops: Ops = NUMPY) -> Any:
+        return self._encoder.ids(values, ops).row_lengths() > self._limit
 
     def describe(self) -> dict[str, Any]:
         return self._encoder.describe() | ({} if self.is_fixed else {"longest_list": self._limit})

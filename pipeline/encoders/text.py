@@ -1,57 +1,60 @@
-"""The tokens of a text: what `pipeline.tokenizers` finds, in TensorFlow."""
+"""Encodes a text as the ids of the tokens that `pipeline.tokenizers` defines."""
 
-from collections.abc import Iterable
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
-from pipeline.encoders import base
-from pipeline.encoders.base import MISSING_ID, Encoder
+from pipeline.encoders.base import (
+    FIRST_KNOWN_ID,
+    MISSING_ID,
+    UNKNOWN_ID,
+    ArraySpec,
+    Encoder,
+    ListEncoder,
+)
 from pipeline.encoders.ids import MultiEncoder
-from pipeline.encoders.wordpiece import WordPieceEncoder
+from pipeline.encoders.ops import NUMPY, Lookup, Ops
+from pipeline.encoders.parsing import BYTES, Stored
 from pipeline.prepared.manifest import FeatureInfo
 from pipeline.tokenizers import characters, words
 
 
-def text_encoder(info: FeatureInfo) -> "WordPieceEncoder | _SplitEncoder":
-    return WordPieceEncoder(info) if info.tokenizer == "wordpiece" else _SplitEncoder(info)
+def text_encoder(info: FeatureInfo) -> ListEncoder:
+    return _WordPieceEncoder(info) if info.tokenizer == "wordpiece" else _SplitEncoder(info)
 
 
 class PromptEncoder(Encoder):
-    """A text that a language model is to continue. One of over `longest` tokens keeps its end.
+    """Encodes a text that a language model is to continue.
 
-    That is its last `max_length` - 1 tokens, as the next needs a place too.
+    One of over `longest` tokens keeps its last `max_length` - 1, as the next needs a place too.
     """
-
-    stored = base.single(tf.string)
 
     def __init__(self, info: FeatureInfo, longest: int) -> None:
         self._text, self._longest = text_encoder(info), longest
         self.spec, self.table = self._text.spec, self._text.table
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        ids, length = self._text.ids(values), self.spec.shape[0]
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
+        ids, length = self._text.ids(values, ops), self.spec.shape[0]
         sizes = ids.row_lengths()
-        dropped = tf.where(sizes > self._longest, sizes - (length - 1), tf.zeros_like(sizes))
-        ends = tf.ragged.range(ids.row_starts() + dropped, ids.row_limits())
-        return tf.gather(ids.values, ends).to_tensor(MISSING_ID, shape=[None, length])
+        dropped = ops.where(sizes > self._longest, sizes - (length - 1), sizes * 0)
+        return ops.pad(ops.skip(ids, dropped), MISSING_ID, length)
 
     def describe(self) -> dict[str, Any]:
         return {**self._text.describe(), "longest_prompt": self._longest}
 
 
 class _SplitEncoder(MultiEncoder):
-    """The ids of the first `max_length` words or characters, then padding."""
+    """Gives the ids of the first `max_length` words or characters, then padding."""
 
-    stored = base.single(tf.string)
+    stored = Stored(BYTES)
 
     def __init__(self, info: FeatureInfo) -> None:
         super().__init__(info)
         self._tokenizer, self._lowercase = info.tokenizer or "word", bool(info.lowercase)
 
-    def ids(self, values: tf.Tensor) -> tf.RaggedTensor:
-        split = split_words if self._tokenizer == "word" else split_characters
-        return super().ids(split(values, lowercase=self._lowercase))
+    def ids(self, values: Any, ops: Ops = NUMPY) -> Any:
+        split = ops.split_words if self._tokenizer == "word" else ops.split_characters
+        return super().ids(split(values, lowercase=self._lowercase), ops)
 
     def describe(self) -> dict[str, Any]:
         rules = words if self._tokenizer == "word" else characters
@@ -63,19 +66,25 @@ class _SplitEncoder(MultiEncoder):
         }
 
 
-def split_words(text: tf.Tensor, *, lowercase: bool) -> tf.RaggedTensor:
-    return tf.strings.split(_rewrite(text, words.rewrites(lowercase=lowercase), lowercase))
+class _WordPieceEncoder(ListEncoder):
+    """Gives the ids of the first `max_length` word pieces, then padding."""
 
+    table: Lookup
 
-def split_characters(text: tf.Tensor, *, lowercase: bool) -> tf.RaggedTensor:
-    text = _rewrite(text, characters.rewrites(lowercase=lowercase), lowercase)
-    return tf.strings.unicode_split(text, "UTF-8")
+    def __init__(self, info: FeatureInfo) -> None:
+        self._vocabulary, self._lowercase = info.vocabulary or [], bool(info.lowercase)
+        ids = {piece: id for id, piece in enumerate(self._vocabulary, FIRST_KNOWN_ID)}
+        self.table = Lookup(ids, UNKNOWN_ID)
+        self.size = FIRST_KNOWN_ID + len(self._vocabulary)
+        self.spec = ArraySpec([info.max_length], np.int32)
 
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
+        (length,) = self.spec.shape  # Each word has a piece at least, so later ones need no cut.
+        return ops.pad(self.ids(values, ops, length), MISSING_ID, length)
 
-def _rewrite(text: tf.Tensor, rules: Iterable[tuple[str, str]], lowercase: bool) -> tf.Tensor:
-    for pattern, replacement in rules:
-        text = tf.strings.regex_replace(text, pattern, replacement)
-    if lowercase:
-        # ASCII goes first, lest the machine's language decide what becomes of an I.
-        text = tf.strings.lower(tf.strings.lower(text), "utf-8")
-    return text
+    def ids(self, values: Any, ops: Ops = NUMPY, most_words: int | None = None) -> Any:
+        return ops.word_pieces(values, self.table, lowercase=self._lowercase, most_words=most_words)
+
+    def describe(self) -> dict[str, Any]:
+        keys = {"lowercase": self._lowercase, "vocabulary": self._vocabulary}
+        return {"tokenizer": "wordpiece", **keys}

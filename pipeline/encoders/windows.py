@@ -1,13 +1,15 @@
-"""Windows of a question and its context, which the job has made tokens of already."""
+"""Encodes windows of a question and its context, which the job has made tokens of already."""
 
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, Encoder, IdEncoder
+from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, ArraySpec, Encoder, IdEncoder
+from pipeline.encoders.ops import NUMPY, Ops
+from pipeline.encoders.parsing import Stored
+from pipeline.prepared import example_proto
 from pipeline.prepared.manifest import FeatureInfo
 from pipeline.questions import windows
 from pipeline.questions.question import Question
@@ -15,25 +17,25 @@ from pipeline.questions.windows import Window
 
 
 class WindowEncoder(IdEncoder):
-    """Each token's stored id after those that all features reserve, then padding.
+    """Gives each token's stored id after those that all features reserve, then padding.
 
     Attributes:
         special: The stored ids of [PAD], [CLS] and [SEP].
     """
 
-    stored = tf.io.RaggedFeature(tf.int64)
+    stored = Stored(np.int64, None)
 
     def __init__(self, info: FeatureInfo) -> None:
         self._info = info
         tokenizer = windows.Tokenizer(info.vocabulary, info.hash_buckets, lowercase=False)
         self.special = tokenizer.special
         self.size = FIRST_KNOWN_ID + (info.hash_buckets or len(info.vocabulary or ()))
-        self.spec = tf.TensorSpec([info.max_length], tf.int32)
+        self.spec = ArraySpec([info.max_length], np.int32)
 
-    def __call__(self, values: tf.RaggedTensor) -> tf.Tensor:
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
         pad = self.special[windows.PAD]
-        ids = tf.cast(values.to_tensor(pad, shape=[None, *self.spec.shape]), tf.int32)
-        return tf.where(ids == pad, MISSING_ID, ids + FIRST_KNOWN_ID)
+        ids = ops.cast(ops.pad(values, pad, self.spec.shape[0]), np.int32)
+        return ops.where(ids == pad, MISSING_ID, ids + FIRST_KNOWN_ID)
 
     def describe(self) -> dict[str, Any]:
         keys = {"vocabulary", "hash_buckets", "lowercase", "max_length"}
@@ -41,18 +43,18 @@ class WindowEncoder(IdEncoder):
 
 
 class AnswerEncoder(Encoder):
-    """The places of the answer's first and last token, which are a window's label."""
+    """Gives the places of the answer's first and last token, which are a window's label."""
 
-    stored = tf.io.FixedLenFeature([2], tf.int64, [0, 0])
-    spec = tf.TensorSpec([2], tf.int32)
+    stored = Stored(np.int64, (2,), default=0)
+    spec = ArraySpec([2], np.int32)
 
-    def __call__(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.cast(values, tf.int32)
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
+        return ops.cast(values, np.int32)
 
 
 def questions_in(records: Iterable[bytes], name: str) -> Iterator[tuple[Question, list[Window]]]:
     """Puts together again what the feature `name` has cut up. `records` are in stored order."""
-    parsed = (tf.train.Example.FromString(record).features.feature for record in records)
+    parsed = map(example_proto.features_of, records)
     begun = 0
 
     def number(fields: Any) -> int:

@@ -153,5 +153,5 @@ class TextFeature(Sequence, _Tokenizing):
 @functools.lru_cache(1)
 def _cutter(pieces: tuple[str, ...]) -> Callable[[str], list[wordpiece.Token]]:
     """Returns a cached function from a word to its pieces, or to none if it is unknown."""
-    tokenizer = wordpiece.WordPiece([*pieces, wordpiece.UNKNOWN], lowercase=False)
-    return functools.lru_cache(1 << 16)(tokenizer.cut)
+    ids = {piece: place for place, piece in enumerate(pieces)}
+    return functools.lru_cache(1 << 16)(functools.partial(wordpiece.cut, ids=ids))

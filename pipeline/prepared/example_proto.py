@@ -1,4 +1,4 @@
-"""tf.train.Example without TensorFlow, for protobuf's runtime and for ptars.
+"""Defines tf.train.Example without TensorFlow, for protobuf's runtime and for ptars.
 
 ptars converts whole Arrow columns from and to protobuf, with no Python object a row.
 """
@@ -24,6 +24,9 @@ _MESSAGES: dict[str, dict[str, Any]] = {
     # On the wire, a map is its entries, and messages that were joined repeat their fields.
     "Features": {"feature": ["Entry"]},
     "Example": {"features": ["Features"]},
+    # For reading in parts: an `Example` whose entries stay serialized.
+    "CutFeatures": {"feature": [_Field.TYPE_BYTES]},
+    "CutExample": {"features": ["CutFeatures"]},
     # For writing in parts: `Features` of one entry, and an `Example` around serialized `Features`.
     "OneFeature": {"feature": "Entry"},
     "Envelope": {"features": [_Field.TYPE_BYTES]},
@@ -32,7 +35,7 @@ _MESSAGES: dict[str, dict[str, Any]] = {
 
 @functools.cache
 def message(name: str) -> Any:
-    """The class of one of the messages above."""
+    """Returns the class of one of the messages above."""
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     for each, fields in _MESSAGES.items():
         declared = file.message_type.add(name=each)
@@ -53,3 +56,9 @@ def converter(name: str) -> Any:
     """Its `record_batch_to_array` serializes such messages, and `array_to_record_batch` parses."""
     descriptor = message(name).DESCRIPTOR
     return ptars.HandlerPool([descriptor.file]).get_for_message(descriptor)
+
+
+def features_of(record: bytes) -> dict[str, Any]:
+    """Parses one record into its tf.train.Features, by key."""
+    parts = message("Example").FromString(record).features
+    return {entry.key: entry.value for part in parts for entry in part.feature}

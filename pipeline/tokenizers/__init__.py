@@ -1,1 +1,1 @@
-"""Tokenizers as Beam's workers run them. Their TensorFlow twins are in `pipeline.encoders`."""
+"""Cuts text into tokens without TensorFlow. `pipeline.in_graph` does the same in a graph."""

@@ -1,4 +1,4 @@
-"""A text's characters, which are Unicode's code points. Spaces and line breaks are among them."""
+"""Splits a text into Unicode's code points. Spaces and line breaks are among them."""
 
 import numpy as np
 import pyarrow as pa

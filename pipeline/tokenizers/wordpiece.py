@@ -10,7 +10,7 @@ import re
 import string
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 UNKNOWN = "[UNK]"
@@ -56,38 +56,53 @@ class WordPiece:
         origins = [place for place, form in enumerate(forms) for _ in form]
         tokens = []
         for word in _WORD.finditer("".join(forms)):
-            for piece, first, stop in self.cut(word[0]) or [Token(self._unknown, 0, len(word[0]))]:
+            pieces = cut(word[0], self.ids) or [Token(self._unknown, 0, len(word[0]))]
+            for piece, first, stop in pieces:
                 start, end = origins[word.start() + first], origins[word.start() + stop - 1] + 1
                 while end < len(text) and not forms[end] and _is_accent(text[end]):
                     end += 1
                 tokens.append(Token(piece, start, end))
         return tokens
 
-    def cut(self, word: str) -> list[Token]:
-        """The pieces of one of `split`'s words, or none if it is unknown."""
-        if len(word) > MAX_WORD_LENGTH:
+
+def cut(word: str, ids: Mapping[str, int]) -> list[Token]:
+    """Returns the pieces of one of `split`'s words, or none if it is unknown."""
+    if len(word) > MAX_WORD_LENGTH:
+        return []
+    pieces, start = [], 0
+    while start < len(word):
+        prefix = CONTINUES if start else ""
+        for end in range(len(word), start, -1):
+            if (piece := ids.get(prefix + word[start:end])) is not None:
+                break
+        else:
             return []
-        pieces, start = [], 0
-        while start < len(word):
-            prefix = CONTINUES if start else ""
-            for end in range(len(word), start, -1):
-                if (piece := self.ids.get(prefix + word[start:end])) is not None:
-                    break
-            else:
-                return []
-            pieces.append(Token(piece, start, end))
-            start = end
-        return pieces
+        pieces.append(Token(piece, start, end))
+        start = end
+    return pieces
 
 
 def split(text: str, *, lowercase: bool) -> list[str]:
-    """The words that get cut into pieces: BERT's basic tokenization."""
-    return _WORD.findall("".join([normalize(character, lowercase) for character in text]))
+    """Returns the words that get cut into pieces: BERT's basic tokenization."""
+    return _WORD.findall(text.translate(_FORMS[lowercase]))
+
+
+class _Forms(dict[int, str]):
+    """Holds `normalize` by code for `str.translate`, and fills as characters turn up."""
+
+    def __init__(self, lowercase: bool) -> None:
+        self._lowercase = lowercase
+
+    def __missing__(self, code: int) -> str:
+        return self.setdefault(code, normalize(chr(code), self._lowercase))
+
+
+_FORMS = {lowercase: _Forms(lowercase) for lowercase in (False, True)}
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def normalize(character: str, lowercase: bool) -> str:
-    """What stands for a character, such that plain spaces alone part the words."""
+    """Returns what stands for a character, such that plain spaces alone part the words."""
     category = unicodedata.category(character)
     if character in "\t\n\r" or category.startswith("Z"):
         return " "
@@ -103,16 +118,16 @@ def normalize(character: str, lowercase: bool) -> str:
 
 @functools.cache
 def changes(lowercase: bool) -> dict[int, str]:
-    """`normalize` by rising code, for all that it changes but by spacing an ideograph."""
-    found = {}
+    """Lists `normalize` by rising code, for all that it changes but by spacing an ideograph."""
+    forms = {}
     for character in map(chr, range(sys.maxunicode + 1)):
         category = unicodedata.category(character)
         is_plain = category == "Lo" and unicodedata.is_normalized("NFD", character)
         if is_plain or category in ("Cn", "Co", "Cs"):
             continue
         if (form := normalize(character, lowercase)) != character:
-            found[ord(character)] = form
-    return found
+            forms[ord(character)] = form
+    return forms
 
 
 def _is_accent(character: str) -> bool:

@@ -1,4 +1,4 @@
-"""What a word is. `pipeline.encoders.text` does in TensorFlow what `split` does in Arrow.
+"""Says what a word is. `pipeline.in_graph.ops` does in TensorFlow what `split` does in Arrow.
 
 Both run the same RE2 patterns. These list their characters, since what a class such as `\\pL`
 holds depends on the version of Unicode that each library was built with.
@@ -43,7 +43,7 @@ def rewrite(text: pa.Array, rules: Iterable[tuple[str, str]], *, lowercase: bool
 
 
 def split(text: pa.Array, *, lowercase: bool) -> pa.ListArray:
-    """Each text's words. A punctuation mark, a symbol or a Chinese character is a word alone."""
+    """Returns each text's words. A punctuation mark, symbol or Chinese character stands alone."""
     text = rewrite(text, rewrites(lowercase=lowercase), lowercase=lowercase)
     text = pc.ascii_trim_whitespace(text)
     return pc.ascii_split_whitespace(pc.if_else(pc.equal(text, ""), None, text))

@@ -9,7 +9,7 @@ from models.config import model_config
 from models.recipe import Recipe
 from pipeline.config import load_config
 from pipeline.prepared.manifest import SPLITS, FeatureInfo, LabelInfo, Manifest, Split, Statistics
-from pipeline.preprocess import Batch, Preprocessor
+from pipeline.preprocess import Batch, Preprocessor, map_batches
 
 PLAIN = Recipe()
 STATISTICS = Statistics(count=100, mean=10, std=4, min=0, max=20)
@@ -52,16 +52,18 @@ def make_task():
         def draw(spec, ids):
             shape = (rows, *spec.shape)
             values = rng.integers(ids, size=shape) if ids else rng.normal(size=shape)
-            return tf.constant(values.astype(spec.dtype.as_numpy_dtype))
+            return tf.constant(values.astype(spec.dtype))
 
         values = {
-            name: draw(encoder.spec, getattr(encoder, "size", 256 * encoder.spec.dtype.is_integer))
+            name: draw(
+                encoder.spec, getattr(encoder, "size", 256 * (encoder.spec.dtype == np.uint8))
+            )
             for name, encoder in preprocessor.features.items()
         }
         classes = len((label and LABELS[label].vocabulary) or ())
         batch = Batch(values, draw(preprocessor.example_spec.label, classes), tf.ones(rows))
         reader = types.SimpleNamespace(manifest=manifest, preprocessor=preprocessor)
-        reader.batches = lambda split, batch_size: [batch]
+        reader.numpy_batches = lambda *_, batch_size: iter([map_batches(np.asarray, batch)])
         task.study(reader)
         return task, batch
 

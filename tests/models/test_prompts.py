@@ -4,14 +4,15 @@ import csv
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 from launch.report import write_report
 from models.language import task as language
 from pipeline.config import load_config
-from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError
+from pipeline.in_graph.raw import RawInputs
 from pipeline.new_rows.reader import NewRows
 from pipeline.preprocess import Preprocessor
 from pipeline.run import prepare
@@ -74,8 +75,8 @@ def test_only_the_length_at_which_all_of_train_ended_ends_a_prompt(
     make_dataset, keys, given, filling
 ):
     task = opened(make_dataset, ["a b c", "a"], {"type": "text", "max_length": given, **keys}).task
-    ids = task.serving_encoders()["text"](tf.constant(["", "a b", "a b c", "c c c c a b"]))
-    spelt = [task.head.spell(row).replace(" ", "") for row in ids.numpy()]
+    ids = task.serving_encoders()["text"](pa.array(["", "a b", "a b c", "c c c c a b"]))
+    spelt = [task.head.spell(row).replace(" ", "") for row in ids]
     assert spelt == ["", "ab", filling, "ab"]
 
 

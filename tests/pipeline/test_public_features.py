@@ -3,11 +3,12 @@
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
-import tensorflow as tf
 
 from pipeline.config import load_config
 from pipeline.encoders.labels import LabelEncoder
+from pipeline.encoders.parsing import Ragged
 from pipeline.errors import InputError
 from pipeline.features.provenance import taken_from_train
 from pipeline.prepared.dataset import read_manifest
@@ -54,9 +55,10 @@ def test_given_values_alone_decide_what_a_model_sees(make_dataset):
     }
     encoders = Preprocessor(manifest).features
     for name, (raw, expected) in cases.items():
-        np.testing.assert_allclose(encoders[name](tf.constant(raw)), expected, 1e-6, err_msg=name)
-    assert encoders["tags"](tf.ragged.constant([["a", "c", "b"]])).numpy().tolist() == [[3, 0]]
-    assert LabelEncoder(manifest.label)(tf.constant(["a", "c"])).numpy().tolist() == [2, 0]
+        values = pa.array(raw) if np.array(raw).dtype.kind == "U" else np.array(raw)
+        np.testing.assert_allclose(encoders[name](values), expected, 1e-6, err_msg=name)
+    assert encoders["tags"](Ragged.from_arrow(pa.array([["a", "c", "b"]]))).tolist() == [[3, 0]]
+    assert LabelEncoder(manifest.label)(pa.array(["a", "c"])).tolist() == [2, 0]
     assert manifest.label.counts == [0, 1, 2]
 
 
@@ -85,7 +87,7 @@ def test_a_label_takes_given_scaling_and_spellings(make_dataset):
         return read_manifest(data).label
 
     number = label([5, 50], type="number", mean=10, std=2)
-    assert LabelEncoder(number)(tf.constant([16.0])).numpy().tolist() == [3]
+    assert LabelEncoder(number)(np.array([16.0])).tolist() == [3]
     binary = label(["ham", "ham"], type="binary", positive="spam", vocabulary=["ham", "spam"])
     assert (binary.vocabulary, binary.positive) == (["ham", "spam"], ["spam"])
     with pytest.raises(InputError, match=r"data\.label\.vocabulary: 'y' also holds 'b'"):

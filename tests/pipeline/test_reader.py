@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pipeline import blocks, storage
+from pipeline import storage
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError, StoreError
+from pipeline.in_graph import stream
 from pipeline.job import opening
 from pipeline.job.messages import Job
 from pipeline.prepared import dataset, indexes
@@ -48,7 +49,7 @@ def train(data):
 
 @pytest.fixture(autouse=True)
 def _as_if_large(monkeypatch):
-    monkeypatch.setattr(blocks, "SHORT_BYTES", 0)
+    monkeypatch.setattr(stream, "SHORT_BYTES", 0)
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def test_a_folder_a_manifest_and_a_pattern_give_the_stored_order(data, train, so
 def test_a_short_pass_is_read_at_once_and_is_no_different(copy, train, monkeypatch):
     reader, options = Reader(copy), {"batch_size": len(train), "raw": True}
     streamed = reader.batches(**options).element_spec
-    monkeypatch.setattr(blocks, "SHORT_BYTES", 1 << 20)
+    monkeypatch.setattr(stream, "SHORT_BYTES", 1 << 20)
     assert rows(reader, batch_size=7, start_batch=3, num_examples=203) == train[21:203]
     assert batches(reader, start_batch=1000) == []
     begun = reader.batches(**options)

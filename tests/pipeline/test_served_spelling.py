@@ -5,7 +5,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from pipeline import spellings
-from pipeline.encoders import spelling
+from pipeline.in_graph import spelling
 
 
 def served(texts, verbatim=False):

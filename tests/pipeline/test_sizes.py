@@ -4,13 +4,14 @@ import collections
 import json
 import random
 
+import pyarrow as pa
 import pytest
-import tensorflow as tf
 
 from launch.inspection import inspect_dataset
 from pipeline import run
 from pipeline.config import load_config
 from pipeline.encoders import ENCODERS
+from pipeline.encoders.parsing import Ragged
 from pipeline.errors import InputError
 from pipeline.features import categorical, sequence
 from pipeline.new_rows.reader import NewRows
@@ -45,8 +46,10 @@ def prepared(prepare_data, write_table):
 
 def ids_of(info, texts, **changes):
     """What the reader's encoder gives, less padding."""
-    values = tf.strings.split(texts) if info.type == "multi" else tf.constant(texts)
-    rows = ENCODERS[info.type](info.model_copy(update=changes))(values).numpy()
+    values = pa.array(texts)
+    if info.type == "multi":
+        values = Ragged.from_arrow(pa.array(map(str.split, texts)))
+    rows = ENCODERS[info.type](info.model_copy(update=changes))(values)
     return [row[row != 1] for row in rows]
 
 

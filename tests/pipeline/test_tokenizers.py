@@ -9,9 +9,10 @@ import pytest
 import tensorflow as tf
 
 from pipeline.config import load_config
-from pipeline.encoders import wordpiece as in_graph
-from pipeline.encoders.text import split_characters, text_encoder
+from pipeline.encoders.text import text_encoder
 from pipeline.errors import InputError
+from pipeline.in_graph import wordpiece as in_graph
+from pipeline.in_graph.ops import GraphOps
 from pipeline.prepared.manifest import FeatureInfo
 from pipeline.run import prepare
 from pipeline.sections.data_config import data_config
@@ -34,7 +35,9 @@ def decoded(ragged):
 
 def encoder(vocabulary, lowercase=True, length=128):
     keys = {"vocabulary": vocabulary, "lowercase": lowercase, "max_length": length}
-    return text_encoder(FeatureInfo(type="text", tokenizer="wordpiece", **keys))
+    encode = text_encoder(FeatureInfo(type="text", tokenizer="wordpiece", **keys))
+    ops = GraphOps([encode])
+    return lambda texts: encode(texts, ops)
 
 
 def pieces_by_both(texts, vocabulary, lowercase):
@@ -116,7 +119,9 @@ def test_both_find_the_same_characters(lowercase):
     texts = ["Été 東\n😀", *random_texts()]
     found = characters.split(pa.array([None, *texts]), lowercase=lowercase).to_pylist()
     assert found[:2] == [[], list("été 東\n😀" if lowercase else texts[0])]
-    assert found[1:] == decoded(split_characters(tf.constant(texts), lowercase=lowercase))
+    assert found[1:] == decoded(
+        GraphOps().split_characters(tf.constant(texts), lowercase=lowercase)
+    )
 
 
 def joins_by_recounting(counts, min_count):
@@ -169,7 +174,7 @@ def test_a_vocab_file_keeps_its_line_numbers(prepare_data, write_table, tmp_path
     note = {"type": "text", "tokenizer": "wordpiece", "vocabulary": str(path), "lowercase": False}
     keys = {"features": {"note": note}, "split": {"validation": 0, "test": 0}}
     info = prepare_data(write_table(note=["His hi"]), **keys).manifest.features["note"]
-    assert text_encoder(info)(tf.constant(["His hi"])).numpy().tolist() == [[2 + 3, 2 + 4, 0]]
+    assert text_encoder(info)(pa.array(["His hi"])).tolist() == [[2 + 3, 2 + 4, 0]]
     with pytest.raises(InputError, match="spells none of train's words, such as 'no'"):
         prepare_data(write_table(note=["no"]), **keys)
 

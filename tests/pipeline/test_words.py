@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from pipeline.encoders.text import split_words
+from pipeline.in_graph.ops import GraphOps
 from pipeline.tokenizers import words
 
 
 def both(texts, lowercase=True):
     beam = [found or [] for found in words.split(pa.array(texts), lowercase=lowercase).to_pylist()]
-    rows = split_words(tf.constant(texts), lowercase=lowercase).to_list()
+    rows = GraphOps().split_words(tf.constant(texts), lowercase=lowercase).to_list()
     return beam, [[word.decode() for word in row] for row in rows]
 
 

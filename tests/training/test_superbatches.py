@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from pipeline import blocks
 from pipeline.errors import InputError
+from pipeline.in_graph import stream
 from pipeline.prepared import indexes
 from pipeline.reader import Reader
 from training.distribution import superbatches
@@ -57,10 +58,10 @@ def test_another_host_needs_no_python_and_its_faults_are_explained(data, tmp_pat
         graph = tf.compat.v1.GraphDef.FromString(batches._as_serialized_graph().numpy())
         return {node.op for function in graph.library.function for node in function.node_def}
 
-    monkeypatch.setattr(blocks, "SHORT_BYTES", 0)
-    assert not blocks.is_for_another_host() and "PyFunc" in ops(Reader(data).batches())
+    monkeypatch.setattr(stream, "SHORT_BYTES", 0)
+    assert not stream.is_for_another_host() and "PyFunc" in ops(Reader(data).batches())
     expected = next(iter(Reader(data).batches()))
-    monkeypatch.setattr(blocks, "is_for_another_host", lambda: True)
+    monkeypatch.setattr(stream, "is_for_another_host", lambda: True)
     copy = shutil.copytree(data, tmp_path / "Zoë's: 東京")
     batches = Reader(copy).batches()
     assert "PyFunc" not in ops(batches)

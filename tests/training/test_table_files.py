@@ -77,7 +77,7 @@ def source(experiment, tmp_path_factory):
 
 
 def rows_of(experiment, feature, values):
-    return experiment.reader.preprocessor.features[feature](tf.constant(values)).numpy()
+    return experiment.reader.preprocessor.features[feature](pa.array(values))
 
 
 def load(experiment, *paths, table="item"):

@@ -1,4 +1,4 @@
-"""The train split's batches without end, many to a tensor, so that one call can take many steps.
+"""Gives the train split's batches without end, many to a tensor, for calls of many steps.
 
 They are the very batches of `Reader.batches`. A superbatch spares tf.data, and whoever reads it,
 the cost of handling each batch alone, which is more than that of a small model's step.
@@ -9,9 +9,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from pipeline import blocks
+from pipeline.in_graph.batches import decoder, pipeline_options
+from pipeline.in_graph.stream import stream
 from pipeline.preprocess import Batch
-from pipeline.reader import CACHE_BYTES, Reader, pipeline_options
+from pipeline.reader import CACHE_BYTES, Reader
 
 _MOST_STEPS, _MOST_EXAMPLES, _MOST_BYTES = 128, 1 << 14, 16 << 20
 
@@ -24,7 +25,7 @@ def steps_for(reader: Reader, batch_size: int) -> int:
 
 
 def pays_to_keep(reader: Reader, examples: int) -> bool:
-    """Whether reading so many `examples` goes twice through a split that fits in memory."""
+    """Says whether reading so many `examples` goes twice through a split that fits in memory."""
     stored = reader.manifest.splits["train"].examples
     return examples >= 2 * stored and stored * reader.preprocessor.example_bytes <= CACHE_BYTES
 
@@ -41,7 +42,7 @@ def superbatches(
     start_batch: int,
     keep: bool,
 ) -> tf.data.Dataset:
-    """For each of a pipeline's replicas in turn, its slices of `steps` global batches.
+    """Yields for each of a pipeline's replicas in turn its slices of `steps` global batches.
 
     With `keep`, the split is decoded once into memory, and only the numbers of its rows flow.
     """
@@ -54,7 +55,7 @@ def superbatches(
         batch = decode(run if replicas == 1 else tf.gather(run, own.ravel()))
         return tf.nest.map_structure(lambda x: tf.reshape(x, [*own.shape, *x.shape[1:]]), batch)
 
-    stream = blocks.stream(
+    records = stream(
         reader.blocks("train"),
         shuffle_window=shuffle_window,
         seed=seed,
@@ -64,7 +65,7 @@ def superbatches(
         row_numbers=keep,
     )
     return (
-        stream.rebatch(steps * batch_size, drop_remainder=True)
+        records.rebatch(steps * batch_size, drop_remainder=True)
         .map(superbatch, None if keep else tf.data.AUTOTUNE)
         .unbatch()
         .repeat()  # Only to tell a strategy that it need not ask, each time, if the end has come.
@@ -74,8 +75,8 @@ def superbatches(
 
 
 def _from_records(reader: Reader) -> Callable[[tf.Tensor], Batch]:
-    preprocessor = reader.preprocessor_here()
-    return lambda records: preprocessor(records, tf.ones(tf.shape(records)))
+    decode = decoder(reader.preprocessor)
+    return lambda records: decode(records, tf.ones(tf.shape(records)))
 
 
 def _from_memory(reader: Reader) -> Callable[[tf.Tensor], Batch]:

@@ -12,8 +12,8 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from models.task import Weights
-from pipeline.encoders.raw import RawInputs
 from pipeline.errors import InputError, suggest
+from pipeline.in_graph.raw import RawInputs
 from pipeline.prepared import dataset
 from training import trees
 from training.serving import saved_model, tflite

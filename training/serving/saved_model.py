@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from models.task import Weights
-from pipeline.encoders.raw import PREPARED, RawInputs
+from pipeline.in_graph.raw import PREPARED, RawInputs
 from training.serving.trained import Trained
 
 Tensors = dict[str, tf.Tensor]

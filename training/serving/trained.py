@@ -19,11 +19,11 @@ from models.task import Task, Weights
 from pipeline import storage
 from pipeline.config import load_config
 from pipeline.encoders.base import ListEncoder
-from pipeline.encoders.raw import RawInputs
 from pipeline.encoders.served import ServedList
 from pipeline.errors import InputError
 from pipeline.features import cuts
 from pipeline.features.sequence import histogram
+from pipeline.in_graph.raw import RawInputs
 from pipeline.plugins import user_code
 from pipeline.prepared import dataset
 from pipeline.prepared.manifest import Manifest
@@ -36,7 +36,6 @@ from training.serving.grouping import call_by_length
 log = logging.getLogger("fedbeam")
 
 _BATCH_BYTES = 32 << 20
-_ROWS_A_COUNT = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,13 +158,12 @@ class Trained:
     def _fitted(self, reader: Reader, split: str) -> Manifest:
         """The run's manifest, with room for another dataset's rows, which it cuts as `predict`."""
         lengths = {name: Counter[int]() for name in self.lengths}
-        rows = reader.batches(split, batch_size=_ROWS_A_COUNT, raw=True)
-        encoders = {name: self._list(name) for name in lengths}
-        sizes = rows.map(lambda x: {n: e.ids(x[n]).row_lengths() for n, e in encoders.items()})
+        table = reader.blocks(split)
         with reader.unchanged():
-            for batch in sizes.as_numpy_iterator():
-                for name, each in batch.items():
-                    lengths[name] += histogram(each)
+            for records in table.read_each(range(len(table.examples))):
+                values = self.preprocessor.parse(records)
+                for name in lengths:
+                    lengths[name] += histogram(self._list(name).ids(values[name]).row_lengths())
         features = dict(self.manifest.features)
         for name, limit in self.lengths.items():
             own = features[name].max_length or 0

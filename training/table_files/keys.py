@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
+from keras import ops
 
 from models.layers.dynamic import Sets
 from pipeline.encoders import ids
@@ -154,7 +154,7 @@ class Directory(Keys):
             self._check_kind(chunk)
             given = _hashed(chunk.keys.to_pylist())
         keys, firsts, inverse = np.unique(given, return_index=True, return_inverse=True)
-        candidates = self._sets.candidates(tf.constant(keys)).numpy()
+        candidates = ops.convert_to_numpy(self._sets.candidates(ops.convert_to_tensor(keys)))
         held = self.held[candidates]
         rows = np.where(held == keys[:, None], candidates, ABSENT).max(axis=1)
         rows[keys == NO_KEY] = ABSENT  # An empty value is no key.
@@ -190,7 +190,7 @@ def keys_of(table: Named, directory: Any = None) -> Keys:
 
 
 def _hashed(values: list[str]) -> np.ndarray:
-    return ids.keys_of(tf.constant(values, tf.string)).numpy()
+    return ids.keys_of(pa.array(values, pa.string()))
 
 
 def _hashes(chunk: chunks.Chunk) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Whether native code can do a run's local training. It does not import Numba, which is slow."""
 
-import tensorflow as tf
+import numpy as np
 
 from federated.algorithms.fedavg import FedAvg
 from federated.engines.native.network import Network, Source, recognise
 from federated.packing import Packing
 from models.task import Task
+from pipeline.encoders.base import ArraySpec
 from training.devices import only_cpus
 from training.optimizers.classic import SGD
 
@@ -25,11 +26,11 @@ def native_network(algorithm: FedAvg, packing: Packing, batch_size: int) -> Netw
 def _reads_as_packed(network: Network, task: Task, packing: Packing) -> bool:
     """A model with inputs of its own making may rely on Keras to cast or reshape a feature."""
     features, label = packing.example
-    if label != tf.TensorSpec([], tf.int32 if task.head.label.type == "class" else tf.float32):
+    if label != ArraySpec([], np.int32 if task.head.label.type == "class" else np.float32):
         return False
     return all(features.get(source.feature) in _readable(source) for source in network.sources)
 
 
-def _readable(source: Source) -> list[tf.TensorSpec]:
-    dtypes = [tf.int32] if source.one_hot else [tf.uint8, tf.float32]
-    return [tf.TensorSpec(source.shape, dtype) for dtype in dtypes]
+def _readable(source: Source) -> list[ArraySpec]:
+    dtypes = [np.int32] if source.one_hot else [np.uint8, np.float32]
+    return [ArraySpec(source.shape, dtype) for dtype in dtypes]

@@ -55,7 +55,7 @@ class Learner:
         self._layout = layout = Layout(network, task, packing, batches.batch_size)
         self._descend, self._thread = descent(bool(network.blocks)), threading.local()
         self._batches, self._row_bytes = batches, packing.row_bytes
-        widths = {spec.dtype.as_numpy_dtype: spec.shape[0] for spec in packing.specs}
+        widths = {spec.dtype.type: spec.shape[0] for spec in packing.specs}
         self._matrices = [list(widths).index(x) if x in widths else None for x in _MATRICES]
         pixels, numbers, ids = (widths.get(dtype, 0) for dtype in _MATRICES)
         facts = Facts(

@@ -145,4 +145,4 @@ def _features(reader: Reader, splits: Sequence[str]) -> Iterator[Mapping[str, An
     size = max(_STUDY_BYTES // reader.preprocessor.example_bytes, 1)
     for split in splits:
         if reader.manifest.splits[split].examples:
-            yield from (batch.features for batch in reader.batches(split, batch_size=size))
+            yield from (batch.features for batch in reader.numpy_batches(split, batch_size=size))

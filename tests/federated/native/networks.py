@@ -2,12 +2,12 @@
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 from federated.packing import Packing
 from models.heads import HEADS
 from models.task import Task
+from pipeline.encoders.base import ArraySpec
 from pipeline.prepared.manifest import LabelInfo, Statistics
 from pipeline.preprocess import Batch
 
@@ -26,13 +26,13 @@ def build(*, label="class", outputs=3, hidden=(), image=None, blocks=(), numbers
     specs, inputs, parts = {}, {}, []
     if numbers:
         specs["numbers"], inputs["numbers"] = (
-            tf.TensorSpec([numbers]),
+            ArraySpec([numbers], np.float32),
             keras.Input([numbers], name="numbers"),
         )
         parts.append(inputs["numbers"])
     if image:
         specs["image"], inputs["image"] = (
-            tf.TensorSpec(image, tf.uint8),
+            ArraySpec(image, np.uint8),
             keras.Input(image, name="image"),
         )
         x = inputs["image"]
@@ -42,7 +42,7 @@ def build(*, label="class", outputs=3, hidden=(), image=None, blocks=(), numbers
         parts.append(layers.Flatten()(x))
     for name in ("id", "another_id") if ids else ():
         specs[name], inputs[name] = (
-            tf.TensorSpec([], tf.int32),
+            ArraySpec([], np.int32),
             keras.Input([], dtype="int32", name=name),
         )
         parts.append(ops.one_hot(inputs[name], ids))
@@ -50,7 +50,7 @@ def build(*, label="class", outputs=3, hidden=(), image=None, blocks=(), numbers
     for units in hidden:
         x = layers.Dense(units, "relu")(x)
     task = task_of(inputs, layers.Dense(outputs if label == "class" else 1)(x), label)
-    label_spec = tf.TensorSpec([], tf.int32 if label == "class" else tf.float32)
+    label_spec = ArraySpec([], np.int32 if label == "class" else np.float32)
     return task, Packing(Batch(specs, label_spec, None)), specs
 
 
@@ -59,10 +59,10 @@ def examples(task, packing, specs, count, rng):
 
     def values(spec):
         shape = count, *spec.shape
-        if spec.dtype == tf.int32:
+        if spec.dtype == np.int32:
             return rng.integers(0, 7, shape, np.int32)
-        drawn = rng.integers(0, 256, shape) if spec.dtype == tf.uint8 else rng.normal(size=shape)
-        return (drawn * rng.integers(0, 2, shape)).astype(spec.dtype.as_numpy_dtype)
+        drawn = rng.integers(0, 256, shape) if spec.dtype == np.uint8 else rng.normal(size=shape)
+        return (drawn * rng.integers(0, 2, shape)).astype(spec.dtype)
 
     classes = rng.integers(0, task.head.width, count, np.int32)
     label = {
@@ -71,4 +71,4 @@ def examples(task, packing, specs, count, rng):
         "number": rng.normal(size=count).astype(np.float32),
     }[task.head.label.type]
     batch = Batch({name: values(spec) for name, spec in specs.items()}, label, None)
-    return [matrix.numpy() for matrix in packing.pack(batch)]
+    return packing.pack(batch)

@@ -1,8 +1,8 @@
 """Native code must leave to TensorFlow whatever it would get wrong."""
 
 import keras
+import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers, ops
 
 from federated.algorithms.fedavg import FedAvg
@@ -13,6 +13,7 @@ from federated.packing import Packing
 from models.heads import NumberHead
 from models.recipe import Recipe
 from models.task import Task
+from pipeline.encoders.base import ArraySpec
 from pipeline.preprocess import Batch
 from tests.federated.native.networks import task_of
 from training.optimizers.adam import Adam
@@ -108,12 +109,12 @@ def test_anything_more_is_not(name):
     assert recognise(UNKNOWN[name]()) is None
 
 
-def packed(name="x", shape=(4,), dtype=tf.float32, label=tf.int32):
-    return Packing(Batch({name: tf.TensorSpec(shape, dtype)}, tf.TensorSpec([], label), None))
+def packed(name="x", shape=(4,), dtype=np.float32, label=np.int32):
+    return Packing(Batch({name: ArraySpec(shape, dtype)}, ArraySpec([], label), None))
 
 
 @pytest.mark.parametrize(
-    "data", [{"dtype": tf.int32}, {"shape": (4, 1)}, {"name": "y"}, {"label": tf.float32}]
+    "data", [{"dtype": np.int32}, {"shape": (4, 1)}, {"name": "y"}, {"label": np.float32}]
 )
 def test_a_model_whose_inputs_are_not_the_datas_is_left_to_keras(data):
     assert native_network(FedAvg(tower(), SGD(), SGD()), packed(**data), 8) is None

@@ -9,7 +9,7 @@ import tensorflow as tf
 from PIL import Image
 
 from pipeline.encoders import ENCODERS
-from pipeline.encoders.raw import RawInputs
+from pipeline.in_graph.raw import RawInputs
 from pipeline.preprocess import Preprocessor
 from pipeline.run import prepare
 from training.serving import export, predict

@@ -1,4 +1,4 @@
-"""`pipeline.spellings.canonical` in core TensorFlow ops, which have no Unicode normalization."""
+"""Does `pipeline.spellings.canonical` in core TensorFlow, which has no Unicode normalization."""
 
 import functools
 import unicodedata
@@ -45,7 +45,7 @@ def _compose(text: tf.Tensor) -> tf.Tensor:
 
 
 def _find(table: dict[int, str] | dict[int, int], keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Which keys the table has, and their values."""
+    """Returns which keys the table has, and their values."""
     ordered = sorted(table)
     known = tf.constant(ordered, tf.int64)
     places = tf.minimum(tf.searchsorted(known, keys), len(ordered) - 1)
@@ -55,7 +55,7 @@ def _find(table: dict[int, str] | dict[int, int], keys: tf.Tensor) -> tuple[tf.T
 
 @functools.cache
 def _tables() -> tuple[dict[int, str], dict[int, int]]:
-    """What NFC makes of single code points, and of pairs."""
+    """Returns what NFC makes of single code points, and of pairs."""
     compose = functools.partial(unicodedata.normalize, "NFC")
     singles, pairs = {}, {}
     for letter in map(chr, range(_LAST + 1)):

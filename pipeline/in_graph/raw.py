@@ -1,18 +1,21 @@
-"""A served model's inputs: values that no job has trimmed, or cleared of markers such as `?`."""
+"""Takes a served model's inputs, which no job has trimmed or cleared of markers such as `?`."""
 
 import keyword
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
 from pipeline import spellings
-from pipeline.encoders import base, spelling
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.parsing import MISSING
 from pipeline.encoders.served import ServedList
+from pipeline.in_graph import spelling
+from pipeline.in_graph.ops import GraphOps, feature_of
 from pipeline.new_rows.delimited import trained_dialect
 from pipeline.prepared import origins
 from pipeline.prepared.manifest import Dialect, FeatureInfo, Manifest
@@ -45,6 +48,7 @@ class RawInputs:
 
     def __init__(self, manifest: Manifest, encoders: Mapping[str, Encoder]) -> None:
         self._features, self.encoders = manifest.features, encoders
+        self._ops = GraphOps(encoders.values())
         self._label = manifest.config.get("label") or {}
         pairs = self._label.get("map", {}).items()
         self._label_map = {cell: new for old, new in pairs for cell in spellings.meant_by([old])}
@@ -60,37 +64,37 @@ class RawInputs:
 
     @property
     def tables(self) -> list[tf.lookup.StaticHashTable]:
-        return [each.table for each in self.encoders.values() if each.table is not None]
+        return list(self._ops.tables.values())
 
     @property
     def specs(self) -> dict[str, tf.TensorSpec]:
-        """A batch of columns, by input name."""
+        """Describes a batch of columns, by input name."""
         return {name: self._spec(feature) for feature, name in self.names.items()}
 
     def parse(self, records: tf.Tensor) -> dict[str, Any]:
-        return base.parse(records, self.encoders)
+        return self._ops.parse(records, self.encoders)
 
     def from_stored(self, stored: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        """For values that a source has read, and so are clean already."""
+        """Encodes values that a source has read, and so are clean already."""
         return {feature: self._encode(feature, values) for feature, values in stored.items()}
 
     def truncated(self, stored: Mapping[str, Any]) -> tf.Tensor | None:
-        """Which rows a default length cuts, or None if no feature has one."""
+        """Returns which rows a default length cuts, or None if no feature has one."""
         lists = {name: e for name, e in self.encoders.items() if isinstance(e, ServedList)}
-        flags = [encoder.is_truncated(stored[name]) for name, encoder in lists.items()]
+        flags = [encoder.is_truncated(stored[name], self._ops) for name, encoder in lists.items()]
         return tf.reduce_any(flags, axis=0) if flags else None
 
     def read_examples(self, records: tf.Tensor) -> dict[str, Any]:
-        """The stored values of a caller's records."""
-        stored = base.parse(records, self.encoders, strict=True)
+        """Returns the stored values of a caller's records."""
+        stored = self._ops.parse(records, self.encoders, strict=True)
         return {name: self._clean(name, x) for name, x in stored.items()}
 
     def read_columns(self, columns: Mapping[str, tf.Tensor]) -> dict[str, Any]:
-        """The stored values of a caller's columns."""
+        """Returns the stored values of a caller's columns."""
         stored = {}
         for feature, name in self.names.items():
             values = columns[name]
-            if isinstance(self.encoders[feature].stored, tf.io.RaggedFeature):
+            if self.encoders[feature].stored.shape is None:
                 values = tf.RaggedTensor.from_tensor(values)
             stored[feature] = self._clean(feature, values)
             if self._label_map and self._lists_labels(feature):
@@ -103,16 +107,17 @@ class RawInputs:
 
     def _mapped(self, labels: tf.Tensor) -> tf.Tensor:
         """Records hold a history of labels after `label.map`, and a caller's column before it."""
-        found = labels[:, None] == tf.constant(list(self._label_map))
-        new = tf.gather(list(self._label_map.values()), tf.argmax(found, axis=1))
-        return tf.where(tf.reduce_any(found, axis=1), new, labels)
+        matches = labels[:, None] == tf.constant(list(self._label_map))
+        new = tf.gather(list(self._label_map.values()), tf.argmax(matches, axis=1))
+        return tf.where(tf.reduce_any(matches, axis=1), new, labels)
 
     def _spec(self, feature: str) -> tf.TensorSpec:
         encoder, name = self.encoders[feature], self.names[feature]
         if self._features[feature].shape:
             return tf.TensorSpec([None, *encoder.spec.shape], tf.uint8, name)
-        shape = getattr(encoder.stored, "shape", [None])  # A list has any length.
-        dtype = tf.float64 if encoder.takes_float64 else encoder.stored.dtype
+        stored = feature_of(encoder.stored)
+        shape = getattr(stored, "shape", [None])  # A list has any length.
+        dtype = tf.float64 if encoder.takes_float64 else stored.dtype
         return tf.TensorSpec([None, *shape], dtype, name)
 
     def _encode(self, feature: str, values: Any) -> tf.Tensor:
@@ -120,7 +125,7 @@ class RawInputs:
             return values
         if feature in self._histories:  # Of other lists, the first items count.
             values = values[:, -self._histories[feature]["length"] :]
-        return self.encoders[feature](values)
+        return self.encoders[feature](values, self._ops)
 
     def _clean(self, feature: str, values: Any) -> Any:
         if self._features[feature].type == "windows":  # Ids, and no cells of a file.
@@ -135,18 +140,18 @@ class RawInputs:
             values = spelling.canonical(values, verbatim=verbatim) if self._respells else values
             bare = tf.strings.regex_replace(values, _OUTER_SPACES, "")
             values = values if verbatim else bare
-        missing = tf.constant(base.MISSING[values.dtype], values.dtype)
+        missing = tf.constant(MISSING[np.dtype(values.dtype.as_numpy_dtype).name], values.dtype)
         if markers := self.markers[feature]:
             is_marker = bare[..., None] == tf.constant(markers, values.dtype)
             values = tf.where(tf.reduce_any(is_marker, axis=-1), missing, values)
         if values.shape.rank == 2:  # A vector is there whole, or not at all.
-            gaps = tf.reduce_any(base.is_missing(values), axis=1, keepdims=True)
+            gaps = tf.reduce_any(self._ops.is_missing(values), axis=1, keepdims=True)
             values = tf.where(gaps, missing, values)
         return values
 
 
 def _markers(source: Mapping[str, Any], info: FeatureInfo, manifest: Manifest) -> list[Any]:
-    """The source's markers as a caller would pass them, having read them like any other cell."""
+    """Returns the source's markers as a caller would pass them, read like any other cell."""
     markers = [marker.strip() for marker in source.get("missing", ())]
     # A marker stands for a whole cell, and not for one of its numbers.
     if info.shape or len(info.means or ()) > 1:
