@@ -39,10 +39,11 @@ class Packing:
 
     def pack(self, batch: Batch) -> list[np.ndarray]:
         arrays = batch.features | {None: batch.label}
-        return [
-            np.concatenate([np.reshape(arrays[n], (-1, self._leaves[n].size)) for n in group], 1)
-            for group in self._groups.values()
-        ]
+        matrices = []
+        for group in self._groups.values():
+            parts = [np.reshape(arrays[name], (-1, self._leaves[name].size)) for name in group]
+            matrices.append(np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0])
+        return matrices
 
     def unpack(self, matrices: Sequence[Any], count: Any) -> Batch:
         """Returns the batch in `matrices`, whose rows after the first `count` are padding."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import pyarrow as pa
 from keras import ops
 
 from models.language import sampling, tokens
@@ -17,6 +16,7 @@ from models.media import Findings, Media, Text
 from models.spec import Spec
 from models.task import Task, Weights
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.parsing import Texts
 from pipeline.encoders.text import PromptEncoder
 from pipeline.errors import InputError, suggest
 from pipeline.features.categorical import CHEAP_SIZE, SMALL_SHARE
@@ -77,7 +77,7 @@ class LanguageTask(Task):
 
     def study(self, reader: Reader) -> None:
         encoder = reader.preprocessor.features[self._text]
-        prompts = encoder(pa.array(self._samples.prompts, pa.string()))
+        prompts = encoder(Texts.of(self._samples.prompts))
         if (full := prompts[:, -1] != tokens.BOUNDARY).any():
             raise InputError(
                 f"model.samples.prompts: {self._samples.prompts[full.argmax()][:60]!r} leaves no "

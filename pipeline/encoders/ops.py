@@ -6,7 +6,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline import spellings
-from pipeline.encoders.parsing import MISSING, Ragged
+from pipeline.encoders.parsing import MISSING, Ragged, Texts, ranges
 from pipeline.tokenizers import characters, wordpiece, words
 
 
@@ -27,9 +26,13 @@ class Lookup:
     ids: Mapping[str, int]
     default: int
 
+    @functools.cached_property
+    def by_bytes(self) -> dict[bytes, int]:
+        return {text.encode(): id for text, id in self.ids.items()}
+
 
 class Ops:
-    """Works on numbers as NumPy arrays, on texts as Arrow arrays, and on lists as `Ragged`."""
+    """Works on numbers as NumPy arrays, on bytes as `Texts`, and on lists as `Ragged`."""
 
     def cast(self, numbers: Any, dtype: Any) -> Any:
         return numbers.astype(dtype, copy=False)
@@ -62,53 +65,54 @@ class Ops:
 
     def decode_raw(self, packed: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
         """Reads each value's bytes as an array of this `shape`. No bytes give zeros."""
-        arrays = np.zeros((len(packed), *shape), dtype)
-        is_present = ~self.is_empty(packed)
-        count = int(is_present.sum()) * math.prod(shape)
-        _, offsets, data = packed.buffers()
-        start = int(np.frombuffer(offsets, np.int32)[packed.offset])
-        arrays[is_present] = np.frombuffer(data, dtype, count, start).reshape(-1, *shape)
-        return arrays
+        zeros = np.zeros(shape, dtype).tobytes()
+        joined = bytearray().join([each or zeros for each in packed.tolist()])
+        return np.frombuffer(joined, dtype).reshape(-1, *shape)
 
     def by_value(self, function: Callable[[Any], Any], texts: Any) -> Any:
         """Returns `function(texts)` for one that takes each text alone, so may skip repeats."""
-        encoded = texts.dictionary_encode()
-        return function(encoded.dictionary.cast(pa.string())).take(encoded.indices.to_numpy())
+        distinct, places = texts.unique()
+        return function(distinct).take(places)
 
     def is_empty(self, texts: Any) -> Any:
-        return pc.binary_length(texts).to_numpy() == 0
+        return ~texts.pool.take(texts.codes).astype(bool)
 
     def in_style(self, texts: Any, style: str | None) -> Any:
-        """Writes whole numbers or booleans in one of `spellings.STYLES`."""
-        return spellings.in_style(texts, style)
+        """Writes whole numbers or booleans in one of `spellings.STYLES`. None leaves them."""
+        # Most columns have nothing to rewrite, and Arrow takes longer to find that out.
+        if style is None or (style == "7" and b".0" not in b" ".join(texts.tolist())):
+            return texts
+        return Texts.from_arrow(spellings.in_style(_to_arrow(texts), style))
 
     def to_integer(self, texts: Any, pattern: str) -> tuple[Any, Any]:
         """Returns which texts match `pattern` as a whole, and their int64s, with 0 for the rest."""
+        texts = _to_arrow(texts)
         matches = pc.match_substring_regex(texts, f"^(?:{pattern})$")
         return np.asarray(matches), pc.if_else(matches, texts, "0").cast(pa.int64()).to_numpy()
 
     def hash_buckets(self, texts: Any, buckets: int) -> Any:
         """Returns FarmHash's fingerprint, which is never to change, modulo `buckets`, as int64."""
-        hashes = np.fromiter(map(farmhash.Fingerprint64, _strings(texts)), np.uint64, len(texts))
+        hashes = np.fromiter(
+            map(farmhash.Fingerprint64, texts.tolist()), np.uint64, len(texts.codes)
+        )
         return (hashes % np.uint64(buckets)).astype(np.int64)
 
     def look_up(self, texts: Any, table: Lookup) -> Any:
-        # Arrow would hash the whole vocabulary in every call.
-        ids = map(table.ids.get, _strings(texts), itertools.repeat(table.default))
-        return np.fromiter(ids, np.int32, len(texts))
+        ids = map(table.by_bytes.get, texts.tolist(), itertools.repeat(table.default))
+        return np.fromiter(ids, np.int32)
 
     def split_words(self, texts: Any, *, lowercase: bool) -> Any:
-        return Ragged.from_arrow(words.split(texts.cast(pa.string()), lowercase=lowercase))
+        return _ragged(words.split(_to_arrow(texts), lowercase=lowercase))
 
     def split_characters(self, texts: Any, *, lowercase: bool) -> Any:
-        return Ragged.from_arrow(characters.split(texts.cast(pa.string()), lowercase=lowercase))
+        return _ragged(characters.split(_to_arrow(texts), lowercase=lowercase))
 
     def word_pieces(
         self, texts: Any, table: Lookup, *, lowercase: bool, most_words: int | None
     ) -> Any:
         """Returns the ids of the pieces of each text's first words, the default for one unknown."""
         pieces, ids, ends = functools.partial(_pieces, table), [], [0]
-        for text in _strings(texts.cast(pa.string())):
+        for text in map(bytes.decode, texts.tolist()):
             for word in wordpiece.split(text, lowercase=lowercase)[:most_words]:
                 ids += pieces(word)
             ends.append(len(ids))
@@ -119,22 +123,27 @@ class Ops:
 
     def skip(self, lists: Any, counts: Any) -> Any:
         """Drops so many items from the front of each list."""
-        is_kept = lists.places() >= np.repeat(counts, lists.lengths)
-        return Ragged(lists.values[is_kept], lists.lengths - counts)
+        lengths = lists.lengths - counts
+        return Ragged(lists.values[ranges(lists.row_starts() + counts, lengths)], lengths)
 
     def pad(self, lists: Any, padding: int, width: Any) -> Any:
         """Returns a matrix of each list's first `width` items, followed by `padding`."""
         matrix = np.full((len(lists.lengths), width), padding, lists.values.dtype)
-        kept = lists.values[lists.places() < width] if self.longest(lists) > width else lists.values
-        matrix[np.arange(width) < lists.lengths[:, None]] = kept
+        lengths = np.minimum(lists.lengths, width)
+        kept = lists.values[ranges(lists.row_starts(), lengths)]
+        matrix[np.arange(width) < lengths[:, None]] = kept
         return matrix
 
 
 NUMPY = Ops()
 
 
-def _strings(texts: pa.Array) -> list[str]:
-    return texts.to_numpy(zero_copy_only=False).tolist()  # Older Arrow's `to_pylist` is slower.
+def _to_arrow(texts: Texts) -> pa.Array:
+    return pa.array(texts.tolist(), pa.string())
+
+
+def _ragged(tokens: pa.Array) -> Ragged:
+    return Ragged(Texts.from_arrow(tokens.flatten()), np.diff(tokens.offsets.to_numpy()))
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -6,7 +6,7 @@ once. One scatter puts all cells in their places, so no column costs a pass over
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pipeline.errors import InputError
 from pipeline.prepared import example_proto
 
-#: The type of stored text and pixels, of which a column is an Arrow array.
+#: The type of stored text and pixels, of which a column is `Texts`.
 BYTES = object
 #: What stands for a missing value once a record is parsed, by the name of its type.
 MISSING: Mapping[str, Any] = {
@@ -27,6 +27,12 @@ MISSING: Mapping[str, Any] = {
 }
 #: The types of a tf.train.Feature's three lists, in their order there.
 _KINDS = (BYTES, np.float32, np.int64)
+#: A record with one entry, which has neither key nor value.
+_BLANK = b"\x0a\x02\x0a\x00"
+#: What lies between an entry's key and its value, if that is a list of one float.
+_BEFORE_FLOAT = b"\x12\x08\x12\x06\x0a\x04"
+#: Longer values, such as images, seldom repeat.
+_SHORT_BYTES = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,18 +55,42 @@ class Stored:
 
 
 @dataclasses.dataclass(frozen=True)
+class Texts:
+    """Holds a column of `bytes`, such as UTF-8 or pixels, as `codes` into a `pool` of objects."""
+
+    pool: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> Self:
+        pool = np.fromiter(map(str.encode, strings), object)
+        return cls(pool, np.arange(len(pool)))
+
+    @classmethod
+    def from_arrow(cls, array: pa.Array) -> Self:
+        pool, codes = _pooled(array)
+        pool = pool if pool.type == pa.binary() else pool.cast(pa.binary())
+        return cls(pool.to_numpy(zero_copy_only=False), codes)
+
+    def tolist(self) -> list[bytes]:
+        return self.pool.take(self.codes).tolist()
+
+    def unique(self) -> tuple["Texts", np.ndarray]:
+        """Returns the texts without repeated codes, and each one's place among those."""
+        # Unlike np.unique, this needs no sort, and no pass over a pool that all columns share.
+        places, rows = np.empty(len(self.pool), np.intp), np.arange(len(self.codes))
+        places[self.codes] = rows
+        distinct = self.codes[places.take(self.codes) == rows]
+        places[distinct] = rows[: len(distinct)]
+        return Texts(self.pool, distinct), places.take(self.codes)
+
+
+@dataclasses.dataclass(frozen=True)
 class Ragged:
     """Holds rows of different lengths end to end. Its methods are those of `tf.RaggedTensor`."""
 
     values: Any
     lengths: np.ndarray
-
-    @classmethod
-    def from_arrow(cls, lists: pa.Array) -> Self:
-        """A null is an empty row."""
-        items = lists.flatten()
-        values = items.to_numpy() if pa.types.is_primitive(items.type) else items
-        return cls(values, pc.list_value_length(lists).fill_null(0).to_numpy())
 
     def with_values(self, values: Any) -> Self:
         return dataclasses.replace(self, values=values)
@@ -68,10 +98,8 @@ class Ragged:
     def row_lengths(self) -> np.ndarray:
         return self.lengths
 
-    def places(self) -> np.ndarray:
-        """Returns each value's place in its row."""
-        starts = np.cumsum(self.lengths) - self.lengths
-        return np.arange(len(self.values)) - np.repeat(starts, self.lengths)
+    def row_starts(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
 
 
 class Parser:
@@ -85,27 +113,29 @@ class Parser:
         self._sizes = np.fromiter(sizes, int)
 
     def __call__(self, records: Sequence[bytes]) -> dict[str, Any]:
-        """Returns numbers as NumPy arrays, bytes as Arrow arrays, and lists as `Ragged`."""
-        rows, codes, keys, features = _entries(records)
+        """Returns numbers as NumPy arrays, bytes as `Texts`, and lists of either as `Ragged`."""
+        try:
+            rows, entries = _entries([_BLANK, *records])
+            entries, lifted, floats = _lift_floats(entries)
+            entries, codes = _pooled(entries)
+            keys, features = example_proto.converter("Entry").array_to_record_batch(entries).columns
+        except ValueError as error:
+            raise InputError(f"A record is not a tf.train.Example: {error}.") from None
         columns = pc.index_in(keys, self._names).fill_null(-1).to_numpy()
-        lists = [kind.flatten()[0] for kind in features.flatten()]
-        counts = np.stack([pc.list_value_length(each).fill_null(0).to_numpy() for each in lists])
-        self._check(columns, counts)
-        # The last entry is empty, and stands for every cell that a record lacks. The last row
-        # takes the cells of columns that nobody asked for.
-        cells = np.full((len(self._columns) + 1, len(records)), len(keys) - 1, np.int32)
-        cells[columns[codes], rows] = codes
-        firsts = list(map(_first_items, lists, counts, _KINDS))
-        parsed = {}
-        for (name, stored), kind, picks in zip(
-            self._columns.items(), self._kinds.tolist(), cells, strict=False
-        ):
-            if stored.shape == () and stored.default is None:
-                parsed[name] = firsts[kind].take(picks)
-            else:
-                ragged = Ragged.from_arrow(lists[kind].take(picks))
-                parsed[name] = ragged if stored.shape is None else _dense(ragged, stored)
-        return parsed
+        lists = [_Lists(features.field(n).field("value"), kind) for n, kind in enumerate(_KINDS)]
+        self._check(columns, np.stack([each.lengths for each in lists]))
+        # Entry 0, the blank one, stands for every cell that a record lacks. The last row takes
+        # the cells of columns that nobody asked for.
+        cells = np.zeros((len(self._columns) + 1, 1 + len(records)), np.int32)
+        places, codes = (columns.take(codes), rows), codes.copy()
+        codes[lifted] = lists[_KINDS.index(np.float32)].add_singles(floats)
+        cells[places] = codes
+        return {
+            name: lists[kind].take(picks, stored)
+            for (name, stored), kind, picks in zip(
+                self._columns.items(), self._kinds.tolist(), cells[:-1, 1:], strict=True
+            )
+        }
 
     def _check(self, columns: np.ndarray, counts: np.ndarray) -> None:
         """Refuses an entry with values of another type or number than its column's."""
@@ -121,31 +151,93 @@ class Parser:
             )
 
 
-def _entries(records: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray, pa.Array, pa.Array]:
-    """Returns each cell's row and entry, and the keys and features of the distinct entries."""
-    try:
-        cut = example_proto.converter("CutExample").array_to_record_batch
-        parts = cut(pa.array(records, pa.binary()))["features"]
-        entries = parts.flatten().field("feature")
-        cells = entries.flatten().dictionary_encode()
-        distinct = pa.concat_arrays([cells.dictionary, pa.array([b""])])
-        keys, features = example_proto.converter("Entry").array_to_record_batch(distinct).columns
-    except ValueError as error:
-        raise InputError(f"A record is not a tf.train.Example: {error}.") from None
-    rows = np.repeat(parts.value_parent_indices().to_numpy(), np.diff(entries.offsets))
-    return rows, cells.indices.to_numpy(), keys, features
+def _entries(records: Sequence[bytes]) -> tuple[np.ndarray, pa.BinaryArray]:
+    """Returns the row of each of the records' entries, and the entries, still serialized."""
+    cut = example_proto.converter("CutExample").array_to_record_batch
+    parts = cut(pa.array(records, pa.binary()))["features"]
+    entries = parts.values.field("feature")
+    ends = entries.offsets.to_numpy()[parts.offsets.to_numpy()]
+    return np.repeat(np.arange(len(records)), np.diff(ends)), entries.values
 
 
-def _first_items(lists: pa.ListArray, counts: np.ndarray, dtype: type) -> Any:
-    """Returns each list's first item, or the `MISSING` value if it has none."""
-    places = np.where(counts > 0, lists.offsets.to_numpy()[:-1], len(lists.values))
-    missing = pa.array([Stored(dtype).fill], lists.type.value_type)
-    items = pa.concat_arrays([lists.values, missing]).take(places)
-    return items if dtype is BYTES else items.to_numpy()
+def _lift_floats(entries: pa.BinaryArray) -> tuple[pa.BinaryArray, np.ndarray, np.ndarray]:
+    """Returns the entries with each single float zeroed, which entries had one, and the floats.
+
+    Floats seldom repeat, but all of a column's zeroed entries do. A float that is written in any
+    other than the usual way stays in its entry, and is parsed there.
+    """
+    _, offsets, content = entries.buffers()
+    if not len(_BEFORE_FLOAT) + 4 <= len(content) <= _SHORT_BYTES * len(entries):
+        return entries, np.zeros(0, int), np.zeros(0, np.float32)
+    bounds = np.frombuffer(offsets, np.int32, len(entries) + 1)
+    data = np.frombuffer(content, np.uint8).copy()
+    # Such an entry is a tag, the key's length, the key, `_BEFORE_FLOAT`, and the float's 4 bytes.
+    key_lengths = data.take(bounds[:-1] + 1, mode="clip")
+    lifted = np.flatnonzero(bounds[1:] - bounds[:-1] - 12 == key_lengths)
+    ends = bounds[1:][lifted]
+    fits = _at_each_byte(data, "S6")[ends - 10] == _BEFORE_FLOAT
+    fits &= data[bounds[lifted]] == _BLANK[0]
+    numbers, starts = _at_each_byte(data, "<f4"), ends[fits] - 4
+    floats, numbers[starts] = numbers[starts], 0
+    zeroed = pa.Array.from_buffers(pa.binary(), len(entries), [None, offsets, pa.py_buffer(data)])
+    return zeroed, lifted[fits], floats
 
 
-def _dense(ragged: Ragged, stored: Stored) -> np.ndarray:
-    shape = stored.shape or ()
-    dense: np.ndarray = np.full((len(ragged.lengths), *shape), stored.fill, stored.dtype)
-    dense[ragged.lengths > 0] = ragged.values.reshape(-1, *shape)
-    return dense
+def _at_each_byte(data: np.ndarray, dtype: str) -> np.ndarray:
+    return np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data.data, strides=(1,))
+
+
+def _pooled(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Returns a pool of bytes or strings, free of any likely repeats, and each value's place."""
+    if array.get_total_buffer_size() > _SHORT_BYTES * len(array):
+        return array, np.arange(len(array))
+    encoded = array.dictionary_encode()
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+class _Lists:
+    """Holds each entry's values of one type, which are none if the entry has another type."""
+
+    def __init__(self, lists: pa.ListArray, dtype: type) -> None:
+        offsets = lists.offsets.to_numpy()
+        self._starts, self.lengths = offsets[:-1], offsets[1:] - offsets[:-1]
+        self._pool, missing = None, Stored(dtype).fill
+        if dtype is BYTES:  # Codes stand for them, and the pool's last is the missing value.
+            texts = Texts.from_arrow(lists.values)
+            self._pool = np.append(texts.pool, np.array([missing], object))
+            self._items, missing = texts.codes, len(texts.pool)
+        else:
+            self._items = lists.values.to_numpy()
+        self._firsts = np.full(len(lists), missing, self._items.dtype)
+        filled = np.flatnonzero(self.lengths)
+        self._firsts[filled] = self._items[offsets[filled]]
+
+    def add_singles(self, numbers: np.ndarray) -> np.ndarray:
+        """Adds an entry for each of some numbers, and returns the places of these entries."""
+        added, count = np.arange(len(numbers), dtype=np.int32), len(self.lengths)
+        self._starts = np.concatenate([self._starts, len(self._items) + added])
+        self.lengths = np.concatenate([self.lengths, np.ones_like(added)])
+        self._items = np.concatenate([self._items, numbers])
+        self._firsts = np.concatenate([self._firsts, numbers])
+        return count + added
+
+    def take(self, entries: np.ndarray, stored: Stored) -> Any:
+        """Returns the values of some entries, as a column of this description."""
+        if stored.shape == () and stored.default is None:
+            return self._decoded(self._firsts.take(entries))
+        lengths = self.lengths.take(entries)
+        values = self._items.take(ranges(self._starts.take(entries), lengths))
+        if stored.shape is None:
+            return Ragged(self._decoded(values), lengths)
+        dense: np.ndarray = np.full((len(entries), *stored.shape), stored.fill, stored.dtype)
+        dense[lengths > 0] = values.reshape(-1, *stored.shape)
+        return dense
+
+    def _decoded(self, items: np.ndarray) -> Any:
+        return items if self._pool is None else Texts(self._pool, items)
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns the ranges of these `starts` and `lengths`, end to end."""
+    shifts = np.repeat(starts + lengths - np.cumsum(lengths), lengths)
+    return shifts + np.arange(len(shifts))

@@ -1,4 +1,4 @@
-"""TFRecord framing without TensorFlow. Reading checks every checksum.
+"""Frames TFRecords without TensorFlow. Reading checks every checksum.
 
 A record is its length (8 bytes), the length's checksum (4), the payload, and its checksum (4).
 Beam's framing is private, and slower: see `python -m benchmarks.data libraries`.
@@ -34,7 +34,7 @@ class CorruptRecordError(InputError):
 
 
 def mask(crc: _Crc) -> _Crc:
-    """The form in which a CRC-32C is stored."""
+    """Returns the form in which a CRC-32C is stored."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -73,25 +73,28 @@ def read_records(
 
 
 def _unframe(data: bytes, path: str, offset: int) -> tuple[list[bytes], int, int]:
-    """The whole records that `data` starts with, their bytes, and the next one's size if known."""
+    """Returns the whole records that `data` starts with, their bytes, and the next one's size."""
     records: list[bytes] = []
-    crc = google_crc32c.value
-    length_checksums: dict[int, int] = {}
-    start = 0
-    while start + HEADER.size <= len(data):
-        length, checksum = HEADER.unpack_from(data, start)
-        if length not in length_checksums:
-            length_checksums[length] = mask(crc(data[start : start + 8]))
-        if checksum != length_checksums[length]:
-            raise CorruptRecordError(path, offset + start, "its length fails its checksum")
-        if length > MAX_RECORD_BYTES:
-            raise CorruptRecordError(path, offset + start, "it is larger than the limit of 1 GiB")
-        end = start + length + FRAME_BYTES
-        if end > len(data):
-            return records, start, end - start
-        payload = data[start + HEADER.size : end - 4]
-        if mask(crc(payload)) != FOOTER.unpack_from(data, end - 4)[0]:
+    crc, footer = google_crc32c.value, FOOTER.unpack_from
+    sizes: dict[bytes, int] = {}  # By header, so that each is checked once.
+    start, head, foot, total = 0, HEADER.size, FOOTER.size, len(data)
+    while (first := start + head) <= total:
+        if (size := sizes.get(header := data[start:first])) is None:
+            size = sizes[header] = _framed_size(header, path, offset + start)
+        if (end := start + size) > total:
+            return records, start, size
+        payload = data[first : (last := end - foot)]
+        if mask(crc(payload)) != footer(data, last)[0]:
             raise CorruptRecordError(path, offset + start, "its data fails its checksum")
         records.append(payload)
         start = end
     return records, start, 0
+
+
+def _framed_size(header: bytes, path: str, offset: int) -> int:
+    length, checksum = HEADER.unpack(header)
+    if checksum != mask(google_crc32c.value(header[:8])):
+        raise CorruptRecordError(path, offset, "its length fails its checksum")
+    if length > MAX_RECORD_BYTES:
+        raise CorruptRecordError(path, offset, "it is larger than the limit of 1 GiB")
+    return length + FRAME_BYTES

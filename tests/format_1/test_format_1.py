@@ -14,6 +14,7 @@ from launch.report import write_report
 from launch.sweep import pool
 from launch.sweep.run import run_sweep
 from pipeline.errors import InputError
+from pipeline.preprocess import map_batches
 from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.folders import contents
@@ -126,3 +127,13 @@ def test_its_example_weights_are_relative_too(project):
     assert reader.manifest.example_weight_mean is None
     (raw,), (batch,) = reader.batches(batch_size=999, raw=True), reader.batches(batch_size=999)
     np.testing.assert_allclose(batch.features["w"], raw["w"] / np.mean(raw["w"]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["data", "weighted"])
+def test_numpy_and_tf_data_read_its_datasets_alike(project, name):
+    reader = Reader(project / name)
+    clients = [{"client": client.id} for client in reader.clients()][:2]
+    for options in (*({"split": split} for split in reader.manifest.splits), *clients):
+        pairs = zip(reader.numpy_batches(**options), reader.batches(**options), strict=True)
+        for ours, theirs in pairs:
+            map_batches(np.testing.assert_array_equal, ours, theirs)

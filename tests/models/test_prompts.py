@@ -4,13 +4,13 @@ import csv
 import json
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import tensorflow as tf
 
 from launch.report import write_report
 from models.language import task as language
 from pipeline.config import load_config
+from pipeline.encoders.parsing import Texts
 from pipeline.errors import InputError
 from pipeline.in_graph.raw import RawInputs
 from pipeline.new_rows.reader import NewRows
@@ -75,7 +75,7 @@ def test_only_the_length_at_which_all_of_train_ended_ends_a_prompt(
     make_dataset, keys, given, filling
 ):
     task = opened(make_dataset, ["a b c", "a"], {"type": "text", "max_length": given, **keys}).task
-    ids = task.serving_encoders()["text"](pa.array(["", "a b", "a b c", "c c c c a b"]))
+    ids = task.serving_encoders()["text"](Texts.of(["", "a b", "a b c", "c c c c a b"]))
     spelt = [task.head.spell(row).replace(" ", "") for row in ids]
     assert spelt == ["", "ab", filling, "ab"]
 

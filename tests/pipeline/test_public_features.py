@@ -3,12 +3,11 @@
 import re
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from pipeline.config import load_config
 from pipeline.encoders.labels import LabelEncoder
-from pipeline.encoders.parsing import Ragged
+from pipeline.encoders.parsing import Ragged, Texts
 from pipeline.errors import InputError
 from pipeline.features.provenance import taken_from_train
 from pipeline.prepared.dataset import read_manifest
@@ -55,10 +54,10 @@ def test_given_values_alone_decide_what_a_model_sees(make_dataset):
     }
     encoders = Preprocessor(manifest).features
     for name, (raw, expected) in cases.items():
-        values = pa.array(raw) if np.array(raw).dtype.kind == "U" else np.array(raw)
+        values = Texts.of(raw) if np.array(raw).dtype.kind == "U" else np.array(raw)
         np.testing.assert_allclose(encoders[name](values), expected, 1e-6, err_msg=name)
-    assert encoders["tags"](Ragged.from_arrow(pa.array([["a", "c", "b"]]))).tolist() == [[3, 0]]
-    assert LabelEncoder(manifest.label)(pa.array(["a", "c"])).tolist() == [2, 0]
+    assert encoders["tags"](Ragged(Texts.of("acb"), np.array([3]))).tolist() == [[3, 0]]
+    assert LabelEncoder(manifest.label)(Texts.of(["a", "c"])).tolist() == [2, 0]
     assert manifest.label.counts == [0, 1, 2]
 
 

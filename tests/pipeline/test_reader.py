@@ -2,8 +2,12 @@
 
 import functools
 import itertools
+import pickle
 import shutil
 import struct
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +20,7 @@ from pipeline.in_graph import stream
 from pipeline.job import opening
 from pipeline.job.messages import Job
 from pipeline.prepared import dataset, indexes
+from pipeline.preprocess import map_batches
 from pipeline.reader import Reader
 
 ROWS, BLOCK = 500, 16
@@ -81,8 +86,12 @@ def flat(lists):
 
 def rows_in(reader, batch):
     statistics = reader.manifest.features["row"].statistics
-    values = batch.features["row"].numpy()[:, 0] * statistics.std + statistics.mean
+    values = np.asarray(batch.features["row"])[:, 0] * statistics.std + statistics.mean
     return np.rint(values).astype(int).tolist()
+
+
+def numpy_rows(reader, *split, **options):
+    return flat(rows_in(reader, batch) for batch in reader.numpy_batches(*split, **options))
 
 
 def test_the_dataset_is_laid_out_as_these_tests_need(data, reader):
@@ -160,6 +169,7 @@ def test_an_object_store(data, reader, train, monkeypatch):
     assert rows(remote, **SHUFFLE) == rows(reader, **SHUFFLE)
     assert rows(remote, client="007") == rows(reader, client="007")
     assert rows(Reader("memory://reader/train/*")) == train
+    assert numpy_rows(remote, epochs=2, **SHUFFLE) == numpy_rows(reader, epochs=2, **SHUFFLE)
 
     def no_answer(*_):
         raise StoreError("no answer")
@@ -281,6 +291,92 @@ def test_the_batches_of_one_client(reader, train, client, monkeypatch):
     (batch,) = reader.batches(client=client, raw=True, **SHUFFLE)
     assert set(batch["client_id"].numpy()) == {client.encode()}
     assert sorted(batch["row"].numpy()) == sorted(row for row in train if user_of(row) == client)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 7, "epochs": 2, "start_batch": 40},
+        {"split": "test", "batch_size": 12, "pad": True},
+        {"batch_size": 12, "num_examples": 5, "pad": True},
+        {"client": "Zoë/東京", "batch_size": np.int32(10)},
+        {"split": "validation", "epochs": None},
+        {"epochs": 0},
+    ],
+)
+def test_numpy_batches_are_those_of_tf_data_in_the_stored_order(reader, options, monkeypatch):
+    monkeypatch.setattr("pipeline.reader._PARSE_RECORDS", 30)
+    pairs = zip(reader.numpy_batches(**options), reader.batches(**options), strict=True)
+    for ours, theirs in pairs:
+        assert isinstance(ours.features["row"], np.ndarray)
+        map_batches(np.testing.assert_array_equal, ours, theirs)
+
+
+def test_numpy_batches_shuffle_each_epoch_by_the_seed_alone(reader, train):
+    order = numpy_rows(reader, epochs=2, **SHUFFLE)
+    first, second = order[: len(train)], order[len(train) :]
+    assert sorted(first) == sorted(second) == sorted(train) and first != second
+    assert numpy_rows(reader, epochs=2, batch_size=5, **SHUFFLE) == order
+    assert numpy_rows(reader, epochs=2, **SHUFFLE | {"seed": 4}) != order
+    places = np.array([train.index(row) for row in first])
+    assert 0.5 > np.mean(abs(np.diff(places)) < BLOCK) > 0.15
+
+
+def test_numpy_batches_start_anywhere_and_run_without_end(reader, train):
+    options = {"batch_size": len(train) // 10, **SHUFFLE}
+    whole = numpy_rows(reader, epochs=3, **options)
+    for start in (1, 10, 17, 29, 1000):
+        rest = numpy_rows(reader, epochs=3, start_batch=start, **options)
+        assert rest == whole[start * options["batch_size"] :]
+    far, next_far = (
+        reader.numpy_batches(epochs=None, start_batch=10**10 + n, **options) for n in (0, 1)
+    )
+    for one, other in zip(itertools.islice(far, 1, 15), next_far, strict=False):
+        assert rows_in(reader, one) == rows_in(reader, other)
+
+
+def test_numpy_batches_name_a_wrong_option_and_a_corrupt_record(copy):
+    with pytest.raises(InputError, match=r"^batch_size: "):
+        Reader(copy).numpy_batches(batch_size=0)
+    flip(copy / "train/part-00001.tfrecord", 20)
+    with pytest.raises(InputError, match=r"00001\.tfrecord: corrupt record at offset 0"):
+        list(Reader(copy).numpy_batches())
+
+
+WITHOUT_TENSORFLOW = """
+import pickle, sys
+
+sys.modules.update(dict.fromkeys(["tensorflow", "keras", "apache_beam"]))  # Importing them fails.
+from pipeline.reader import Reader
+
+reader = Reader(sys.argv[1])
+with reader.unchanged():
+    (shuffled,) = reader.numpy_batches(shuffle_window=9)
+    (client,) = reader.numpy_batches(client=reader.clients()[0].id)
+sys.stdout.buffer.write(pickle.dumps((len(shuffled.label), client)))
+"""
+
+
+def test_a_dataset_is_read_where_there_is_no_tensorflow_and_no_beam(make_dataset):
+    texts = [f"Row {row} of Zoë's 東京" for row in range(60)]
+    features = {
+        "number": "numeric",
+        "hashed": {"type": "categorical", "hash_buckets": 99},
+        "words": "text",
+        "pieces": {"type": "text", "tokenizer": "wordpiece"},
+    }
+    data = make_dataset(
+        {**dict.fromkeys(features, texts), "number": range(60), "y": "ab" * 30, "user": "uvw" * 20},
+        features=features,
+        label={"column": "y", "type": "class"},
+        client={"column": "user"},
+    )
+    command = [sys.executable, "-c", WITHOUT_TENSORFLOW, data]
+    count, ours = pickle.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2]))
+    reader = Reader(data)
+    (theirs,) = reader.batches(client=reader.clients()[0].id)
+    assert count == reader.manifest.splits["train"].examples
+    map_batches(np.testing.assert_array_equal, ours, theirs)
 
 
 def test_numpy_integers_are_options_too(reader, train):

@@ -4,14 +4,14 @@ import collections
 import json
 import random
 
-import pyarrow as pa
+import numpy as np
 import pytest
 
 from launch.inspection import inspect_dataset
 from pipeline import run
 from pipeline.config import load_config
 from pipeline.encoders import ENCODERS
-from pipeline.encoders.parsing import Ragged
+from pipeline.encoders.parsing import Ragged, Texts
 from pipeline.errors import InputError
 from pipeline.features import categorical, sequence
 from pipeline.new_rows.reader import NewRows
@@ -46,9 +46,11 @@ def prepared(prepare_data, write_table):
 
 def ids_of(info, texts, **changes):
     """What the reader's encoder gives, less padding."""
-    values = pa.array(texts)
+    values = Texts.of(texts)
     if info.type == "multi":
-        values = Ragged.from_arrow(pa.array(map(str.split, texts)))
+        values = Ragged(
+            Texts.of(" ".join(texts).split()), np.array([len(t.split()) for t in texts])
+        )
     rows = ENCODERS[info.type](info.model_copy(update=changes))(values)
     return [row[row != 1] for row in rows]
 

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 from pipeline.config import load_config
+from pipeline.encoders.parsing import Texts
 from pipeline.encoders.text import text_encoder
 from pipeline.errors import InputError
 from pipeline.in_graph import wordpiece as in_graph
@@ -174,7 +175,7 @@ def test_a_vocab_file_keeps_its_line_numbers(prepare_data, write_table, tmp_path
     note = {"type": "text", "tokenizer": "wordpiece", "vocabulary": str(path), "lowercase": False}
     keys = {"features": {"note": note}, "split": {"validation": 0, "test": 0}}
     info = prepare_data(write_table(note=["His hi"]), **keys).manifest.features["note"]
-    assert text_encoder(info)(pa.array(["His hi"])).tolist() == [[2 + 3, 2 + 4, 0]]
+    assert text_encoder(info)(Texts.of(["His hi"])).tolist() == [[2 + 3, 2 + 4, 0]]
     with pytest.raises(InputError, match="spells none of train's words, such as 'no'"):
         prepare_data(write_table(note=["no"]), **keys)
 

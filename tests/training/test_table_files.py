@@ -15,6 +15,7 @@ import training.run
 from launch import cli
 from pipeline.config import load_config
 from pipeline.encoders.base import NO_KEY
+from pipeline.encoders.parsing import Texts
 from pipeline.errors import InputError
 from training.experiment import Experiment
 from training.runs import served
@@ -77,7 +78,7 @@ def source(experiment, tmp_path_factory):
 
 
 def rows_of(experiment, feature, values):
-    return experiment.reader.preprocessor.features[feature](pa.array(values))
+    return experiment.reader.preprocessor.features[feature](Texts.of(values))
 
 
 def load(experiment, *paths, table="item"):

@@ -12,6 +12,7 @@ from keras import ops
 from models.layers.dynamic import Sets
 from pipeline.encoders import ids
 from pipeline.encoders.base import FIRST_KNOWN_ID, MISSING_ID, NO_KEY, UNKNOWN_ID
+from pipeline.encoders.parsing import Texts
 from pipeline.errors import InputError
 from training.table_files import chunks
 from training.table_files.naming import Named
@@ -190,7 +191,7 @@ def keys_of(table: Named, directory: Any = None) -> Keys:
 
 
 def _hashed(values: list[str]) -> np.ndarray:
-    return ids.keys_of(pa.array(values, pa.string()))
+    return ids.keys_of(Texts.of(values))
 
 
 def _hashes(chunk: chunks.Chunk) -> np.ndarray:

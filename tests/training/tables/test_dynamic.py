@@ -1,7 +1,6 @@
 import csv
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import tensorflow as tf
 
@@ -10,6 +9,7 @@ from models.layers.dynamic import Sets
 from models.layers.tables import Table
 from pipeline.encoders.base import NO_KEY
 from pipeline.encoders.ids import keys_of
+from pipeline.encoders.parsing import Texts
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
 from pipeline.sections.dynamic import Dynamic
@@ -103,7 +103,7 @@ def test_evenly_spaced_ids_spread_over_the_sets(stride):
 
 def test_a_number_is_its_own_key_and_other_spellings_are_not():
     values = ["0", "7", "9" * 18, "", "007", "+7", "-7", "7.0", "9" * 19, "٧", "7\n"]  # noqa: RUF001
-    keys = keys_of(pa.array(values)).tolist()
+    keys = keys_of(Texts.of(values)).tolist()
     assert keys[:4] == [0, 7, 10**18 - 1, NO_KEY]
     assert len(set(keys[3:])) == 8 and max(keys[3:]) < 0
 
