@@ -33,7 +33,7 @@ def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] |
 
 
 def _best_constant(head: Head, manifest: Manifest) -> np.ndarray | None:
-    """A head of the user's own may mean anything by its outputs, so only these three have one."""
+    """Returns the best constant outputs, or None for a user's head, whose outputs are its own."""
     if type(head) is NumberHead:
         # After a warm start, the label is standardized by another mean than train's.
         own, used = (manifest.as_prepared or manifest).label, head.label.statistics

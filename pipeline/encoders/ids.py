@@ -65,7 +65,7 @@ def _describe_style(style: str | None) -> dict[str, str]:
 
 
 def keys_of(texts: Any, ops: Ops = NUMPY) -> Any:
-    """A plain whole number is its own key, and any other value's is a hash below zero."""
+    """Returns each text's key: a plain whole number is its own, and any other's a hash below 0."""
     is_number, numbers = ops.to_integer(texts, "0|[1-9][0-9]{0,17}")  # 007 is not 7.
     hashes = -1 - ops.hash_buckets(texts, 2**63 - 1)
     return ops.where(is_number, numbers, ops.where(ops.is_empty(texts), np.int64(NO_KEY), hashes))

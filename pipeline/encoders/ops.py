@@ -1,4 +1,4 @@
-"""The operations that encoders are written in, on NumPy and Arrow.
+"""Carries out the operations that encoders are written in, on NumPy and Arrow.
 
 `pipeline.in_graph.ops` has the same in TensorFlow, so one encoder serves the readers and exports.
 """

@@ -1,4 +1,4 @@
-"""The operations of `pipeline.encoders.ops` in core TensorFlow, which a saved graph can carry."""
+"""Carries out the operations of `pipeline.encoders.ops` in ops that a saved graph can carry."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence

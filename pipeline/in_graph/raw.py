@@ -171,7 +171,7 @@ def _markers(source: Mapping[str, Any], info: FeatureInfo, manifest: Manifest) -
 
 
 def _identifiers(features: Iterable[str], prepared: Collection[str]) -> dict[str, str]:
-    """A signature's names must suit Python and a graph, which also takes no note of case."""
+    """Names a signature's inputs to suit Python and a graph, which takes no note of case."""
     names: dict[str, str] = {}
     taken = {"self"}
     plain = {

@@ -15,7 +15,7 @@ from pipeline.prepared.manifest import Manifest
 
 
 class Client(NamedTuple):
-    """A client, and where its records lie. `key` is a 64-bit hash of its id."""
+    """Says where a client's records lie. `key` is a 64-bit hash of its id."""
 
     id: str
     key: int
@@ -25,7 +25,7 @@ class Client(NamedTuple):
     examples: int
 
     def records(self) -> Iterator[list[bytes]]:
-        """Its serialized examples, a few MiB at a time, so that it may be larger than memory."""
+        """Yields its serialized examples a few MiB at a time, as they may not fit in memory."""
         return dataset.read_records(self.path, self.offset, self.size)
 
 
@@ -43,7 +43,7 @@ class _Group(NamedTuple):
 
 
 class Clients:
-    """The clients of one split, as a sequence. Each index file is read when first needed."""
+    """Holds the clients of one split, as a sequence. Each index file is read when first needed."""
 
     def __init__(self, data: str, manifest: Manifest, split: str) -> None:
         self._data, self._split = data, split
@@ -80,7 +80,7 @@ class Clients:
         return None
 
     def most_examples(self) -> int:
-        """The size of the largest client. Reads every index."""
+        """Returns the size of the largest client, for which it reads every index."""
         filled = (number for number, entry in enumerate(self._entries) if entry)
         return max((int(self._group(number).examples.max()) for number in filled), default=0)
 

@@ -71,7 +71,7 @@ def size_of(path: str) -> int:
 
 
 def read_records(path: str, offset: int = 0, size: int | None = None) -> Iterator[list[bytes]]:
-    """The checked records in a range of a file, a few MiB at a time."""
+    """Yields the checked records in a range of a file, a few MiB at a time."""
     position = offset
 
     def read(count: int) -> bytes:
@@ -85,21 +85,21 @@ def read_records(path: str, offset: int = 0, size: int | None = None) -> Iterato
 
 
 def spelt_like(manifest: Manifest, section: Mapping[str, Any]) -> dict[str, Any]:
-    """A `data` section as `manifest` would hold it.
+    """Returns a `data` section as `manifest` would hold it.
 
     A dataset with no `splitting` spells out the defaults that are now left to the job.
     """
-    found = copy.deepcopy(dict(section))
+    spelt = copy.deepcopy(dict(section))
     if manifest.splitting is None:
-        found["split"]["by"] = found["split"]["by"] or "example"
+        spelt["split"]["by"] = spelt["split"]["by"] or "example"
         defaults = FORMER_DEFAULTS | {"parts": DEFAULT_PARTS}
-        for keys in (*found["features"].values(), *(found.get("history") or {}).values()):
+        for keys in (*spelt["features"].values(), *(spelt.get("history") or {}).values()):
             keys |= {key: keys[key] or usual for key, usual in defaults.items() if key in keys}
-    return found
+    return spelt
 
 
 def content_of(manifest: Manifest) -> dict[str, Any]:
-    """What decides a dataset's records: its `data` section, with checksums in place of paths."""
+    """Returns what decides a dataset's records: its `data` section, with checksums for paths."""
     checksums = {source.path: source.sha256 for source in manifest.sources}
     content = {**relocation.without_paths(manifest.config), "checksums": list(checksums.values())}
     reached = [manifest.linked_sha256, *(file.sha256 for file in manifest.imports)]
@@ -107,21 +107,21 @@ def content_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
-    """The keys in which two datasets differ; `data.checksums` if it is only in what they read."""
+    """Returns the keys in which two datasets differ, or `data.checksums` if only their files do."""
     before, after = spelt_like(new, content_of(old)), spelt_like(old, content_of(new))
     if not (old.sources[0].stamp and new.sources[0].stamp):  # The first release recorded neither.
         before["reached"] = after["reached"] = None
-    found = differences(before, after, "data")
-    read = [found.pop(key, None) for key in ("data.checksums", "data.reached")]
+    changed = differences(before, after, "data")
+    read = [changed.pop(key, None) for key in ("data.checksums", "data.reached")]
     methods = held_out.method(old), held_out.method(new)
-    if not (found or any(read)) and methods[0] != methods[1]:
+    if not (changed or any(read)) and methods[0] != methods[1]:
         return {"data.split": methods}
     made = list(map(_made, (old, new)))
-    return found or ({"data.checksums": (None, None)} if any(read) or made[0] != made[1] else {})
+    return changed or ({"data.checksums": (None, None)} if any(read) or made[0] != made[1] else {})
 
 
 def _made(manifest: Manifest) -> object:
-    """What its job found. Two keys follow from the rest, and came later."""
+    """Returns what its job learnt, but for two keys that follow from the rest and came later."""
     own, later = manifest.as_prepared or manifest, {"outliers": None, "style": None}
     features = {name: info.model_copy(update=later) for name, info in own.features.items()}
     return features, own.label, [split.examples for split in manifest.splits.values()]
@@ -132,16 +132,16 @@ def check_prepared_from(config: Config, manifest: Manifest, data: str) -> None:
     if "data" not in config:
         return
     wanted = data_config(config)
-    found = differences(
+    changed = differences(
         manifest.config, spelt_like(manifest, wanted.model_dump(mode="json")), "data"
     )
     if "seed" not in config.values["data"]:
-        found.pop("data.seed", None)  # Another training seed needs no other dataset.
+        changed.pop("data.seed", None)  # Another training seed needs no other dataset.
     for key in (moved := relocation.moved_keys(manifest, wanted)):
-        found.pop(key, None)
-    if found:
+        changed.pop(key, None)
+    if changed:
         raise InputError(
-            f"{data} was prepared from another `data` section: {describe_differences(found)}. "
+            f"{data} was prepared from another `data` section: {describe_differences(changed)}. "
             "Prepare the data again, or train with the config that prepared it."
         )
     with contextlib.suppress(StoreError):  # A machine that only trains need not reach the sources.

@@ -1,4 +1,4 @@
-"""tf.train.Example has no float64. Where float32 is too coarse, a record holds a number twice."""
+"""Stores a number twice where float32 is too coarse, since tf.train.Example has no float64."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +9,14 @@ SUFFIX = ":float64"
 
 
 def narrowed(column: pa.Array) -> pa.Array:
-    """Numbers or vectors as float32."""
+    """Casts numbers or vectors to float32."""
     if pa.types.is_fixed_size_list(column.type):
         return column.cast(pa.list_(pa.float32(), column.type.list_size))
     return column.cast(pa.float32())
 
 
 def narrowed_on_its_side(column: pa.Array, threshold: float) -> pa.Array:
-    """As float32, rounded up where the nearest would no longer be above the float32 `threshold`."""
+    """Casts to float32, rounding up where the nearest would not be above float32's `threshold`."""
     with np.errstate(over="ignore"):
         least = np.nextafter(np.float32(threshold), np.float32(np.inf))
     rounded = narrowed(column)
@@ -24,7 +24,7 @@ def narrowed_on_its_side(column: pa.Array, threshold: float) -> pa.Array:
 
 
 def in_both_forms(examples: pa.StructArray) -> pa.StructArray:
-    """Each field of float64 as float32, and beside it as bytes."""
+    """Returns each field of float64 as float32, and beside it as bytes."""
     fields = {}
     for field, column in zip(examples.type, examples.flatten(), strict=True):
         is_vector = pa.types.is_fixed_size_list(field.type)

@@ -14,7 +14,7 @@ _Pair = tuple[str, str]
 
 
 def learn(counts: Mapping[str, int], size: int, min_count: int = 1) -> list[str]:
-    """Up to `size` pieces of the counted words: their characters, and then ever longer ones.
+    """Learns up to `size` pieces of the counted words: their characters, then ever longer ones.
 
     Ties break by value, so the order of `counts` does not matter.
     """
@@ -48,7 +48,7 @@ class _Pairs:
         heapq.heapify(self._heap)
 
     def join_commonest(self, min_count: int) -> str | None:
-        """The new piece, if any pair occurs `min_count` times."""
+        """Returns the new piece, if any pair occurs `min_count` times."""
         while self._heap and -self._heap[0][0] >= min_count:
             negated, pair = heapq.heappop(self._heap)
             if -negated == self._counts[pair]:  # Or else a later entry has its count.

@@ -1,4 +1,4 @@
-"""BERT's tokenizer (Devlin et al. 2019): words, each cut greedily into the longest known pieces.
+"""Cuts words greedily into the longest known pieces, as BERT does (Devlin et al. 2019).
 
 Characters are normalized one at a time, so each token knows its place in the text, and TensorFlow,
 which has no Unicode normalization, can do the same with a table. `benchmarks/wordpiece.py` shows
@@ -33,7 +33,7 @@ _IDEOGRAPH = re.compile("|".join(f"[{chr(first)}-{chr(last)}]" for first, last i
 
 
 class Token(NamedTuple):
-    """`text[start:end]` is what the piece was made of."""
+    """Holds a piece's id, and the span `text[start:end]` that it was made of."""
 
     id: int
     start: int
@@ -41,7 +41,7 @@ class Token(NamedTuple):
 
 
 class WordPiece:
-    """A token's id is its place in `vocabulary`, which must hold `UNKNOWN`.
+    """Tokenizes text. A token's id is its place in `vocabulary`, which must hold `UNKNOWN`.
 
     With `lowercase`, accents go too, as in BERT's uncased models. `[SEP]` in a text is only text.
     """

@@ -1,4 +1,4 @@
-"""What follows training, for central and federated runs alike."""
+"""Evaluates, predicts with and exports a trained run, central or federated."""
 
 from training.serving.exports import export
 from training.serving.predictions import predict

@@ -1,4 +1,4 @@
-"""An export's folder. `export.json` lists its files, and the next export replaces only those."""
+"""Writes an export's folder. `export.json` lists its files, and the next replaces only those."""
 
 import contextlib
 import functools

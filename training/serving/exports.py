@@ -1,4 +1,4 @@
-"""`fedbeam export`: a folder with a model, and `export.json`, which says how to call it.
+"""`fedbeam export` writes a folder with a model, and `export.json`, which says how to call it.
 
 Only weights and encoders go in. A run's config and checkpoints may hold its privacy key.
 """

@@ -16,7 +16,7 @@ Features = Mapping[str, tf.Tensor]
 def call_by_length(
     model: Callable[[Features], tf.Tensor], features: Features, lists: Mapping[str, ListEncoder]
 ) -> tf.Tensor:
-    """The same as `model(features)`, in time and memory that grow with the items of the lists.
+    """Returns `model(features)`, in time and memory that grow with the items of the lists.
 
     Args:
         lists: The run's encoders of the features that may be wider than they were in training.

@@ -1,4 +1,4 @@
-"""`fedbeam predict`: raw files in, one row of a CSV for each of their rows out."""
+"""`fedbeam predict` reads raw files, and writes one row of a CSV for each of their rows."""
 
 import csv
 import io
@@ -34,7 +34,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class Predicted(NamedTuple):
-    """How many `rows` were written, and how many of those have a reason and no prediction."""
+    """Counts the `rows` that were written, and those that have a reason and no prediction."""
 
     rows: int
     unpredicted: int
@@ -96,7 +96,7 @@ def predict(
 
 
 def _is_ours(columns: Sequence[str], keep: Sequence[str]) -> Proof:
-    """A user's own notes beside earlier predictions make the file theirs."""
+    """Returns a test for a file of predictions. A user's own notes in it make it theirs."""
     own = {*map(as_text, columns), *map(as_text, keep), "probability", "file", "line"}
 
     def proof(path: str) -> bool:
@@ -125,7 +125,7 @@ class _Predictor:
         self.columns = [*(name for name in self._kinds if name not in self._by_class), "reason"]
 
     def __call__(self, piece: NewRowBatch) -> dict[str, np.ndarray]:
-        """The output's columns. A row with a reason has None or NaN in the model's."""
+        """Returns the output's columns. A row with a reason has None or NaN in the model's."""
         reasons = piece.reasons.copy()
         columns = {
             name: np.full(len(reasons), np.nan, kind)
@@ -155,7 +155,7 @@ class _Predictor:
         return columns
 
     def _blank(self) -> dict[str, np.ndarray]:
-        """An example with no values shows the columns, even if no row can be read."""
+        """Predicts for an empty example, which shows the columns even if no row can be read."""
         return self._decode(self._outputs([b""]))
 
     def _decoded(self, piece: NewRowBatch) -> Iterator[_Decoded]:
@@ -165,7 +165,7 @@ class _Predictor:
     def _batches(
         self, piece: NewRowBatch
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, Any]]:
-        """Each record's row, the records, whether their outputs are finite, and those."""
+        """Yields each record's row, the records, whether their outputs are finite, and those."""
         for numbers, records in piece.records:
             for start in range(0, len(numbers), self._batch_size):
                 part = slice(start, start + self._batch_size)

@@ -1,4 +1,4 @@
-"""SavedModels of core TensorFlow ops, which need neither Keras nor fedbeam to load."""
+"""Writes SavedModels of core TensorFlow ops, which need neither Keras nor fedbeam to load."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ Tensors = dict[str, tf.Tensor]
 
 
 def save_model(trained: Trained, weights: Weights, inputs: RawInputs, folder: str) -> None:
-    """From raw values to the head's answers."""
+    """Saves the function from raw values to the head's answers."""
     head = trained.task.head
     # A graph's constants may hold 2 GiB in all, which a large table of embeddings exceeds.
     variables = {name: tf.Variable(value, trainable=False) for name, value in weights.items()}
@@ -31,7 +31,7 @@ def save_model(trained: Trained, weights: Weights, inputs: RawInputs, folder: st
 
 
 def save_preprocessing(inputs: RawInputs, folder: str) -> None:
-    """From raw values to the inputs of the numeric model."""
+    """Saves the function from raw values to the inputs of the numeric model."""
 
     def encode(stored: Tensors) -> Tensors:
         return {inputs.names[name]: x for name, x in inputs.from_stored(stored).items()}

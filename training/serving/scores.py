@@ -1,4 +1,4 @@
-"""`fedbeam evaluate`: scores each checkpoint of a run, once or as they appear."""
+"""`fedbeam evaluate` scores each checkpoint of a run, once or as they appear."""
 
 import contextlib
 import copy
@@ -75,9 +75,9 @@ def evaluate(
             _watch(folder, follower)
         # A run may have been overwritten between two looks, so this takes nothing as seen.
         follower.catch_up(again=True)
-    if not follower.found:
+    if not follower.scored:
         raise InputError(f"{folder.path} has no whole checkpoint yet. Train it first.")
-    return dict(found for _, found in sorted(follower.found.items()))
+    return dict(scored for _, scored in sorted(follower.scored.items()))
 
 
 def _watch(folder: RunFolder, follower: "_Follower") -> None:
@@ -119,13 +119,15 @@ class _Follower:
         self._scorer: _Scorer | None = None
         self._seen: set[int] = set()
         self._damaged: set[int] = set()
-        self.found: dict[int, tuple[str, Scores]] = {}
+        self.scored: dict[int, tuple[str, Scores]] = {}
 
     def catch_up(self, *, again: bool = False) -> None:
         present = self._checkpoints()
         # Starting again with --overwrite clears what was written.
-        self.found = {step: x for step, x in self.found.items() if storage.exists(x[0])}
-        self._seen = set() if again else self._seen & present.keys() & {*self.found, *self._damaged}
+        self.scored = {step: x for step, x in self.scored.items() if storage.exists(x[0])}
+        self._seen = (
+            set() if again else self._seen & present.keys() & {*self.scored, *self._damaged}
+        )
         if again and not present:
             self._current()  # It may be no run at all.
         for step in sorted(present.keys() - self._seen):
@@ -139,7 +141,7 @@ class _Follower:
             else:
                 if not scorer.is_current():
                     continue
-                self.found[step] = scorer(step, weights)
+                self.scored[step] = scorer(step, weights)
             self._seen.add(step)
 
     def _current(self) -> "_Scorer":
@@ -151,7 +153,7 @@ class _Follower:
                     return self._scorer  # The folder is being cleared.
                 raise
             robustness = _robustness(trained, self._robustness)
-            self._scorer, self.found = _Scorer(trained, self._data, self._split, robustness), {}
+            self._scorer, self.scored = _Scorer(trained, self._data, self._split, robustness), {}
             self._seen.clear()
         return self._scorer
 
@@ -194,7 +196,7 @@ class _Scorer:
         return now == (trained.config, trained.manifest)
 
     def __call__(self, step: int, arrays: Weights) -> tuple[str, Scores]:
-        """The path and the content of a checkpoint's JSON, which may be there already."""
+        """Returns the path and the content of a checkpoint's JSON, which may be there already."""
         trained, task = self._trained, self._trained.task
         name = f"{self._folder}/{step:010d}.json"
         path = trained.folder / name
@@ -224,7 +226,7 @@ class _Scorer:
 
 
 def _robustness(trained: Trained, given: Mapping[str, Any]) -> Robustness | None:
-    """The run's own section, with the `given` keys in place of its."""
+    """Returns the run's own section, with the `given` keys replaced."""
     section = {**(trained.config[trained.mode].get("robustness") or {}), **given}
     if section.get("attacks"):
         return schema.validate(Robustness, section, "robustness")
@@ -234,7 +236,7 @@ def _robustness(trained: Trained, given: Mapping[str, Any]) -> Robustness | None
 
 
 def _detailed(trained: Trained) -> Task:
-    """The task as it is served, with the states of its head's details among its own."""
+    """Returns the task as it is served, with the states of its head's details among its own."""
     task: Any = copy.copy(trained.task)
     task.outputs = trained.outputs
 

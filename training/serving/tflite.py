@@ -23,10 +23,10 @@ OUTPUT = "outputs"
 
 
 class LiteModel:
-    """A converted model. `quantize` stores the large weights as int8, which needs no data.
+    """Converts a model and runs it. `quantize` stores large weights as int8, and needs no data.
 
     Attributes:
-        content: Of the `.tflite` file.
+        content: The bytes of the `.tflite` file.
         specs: Its inputs, by their names there. A list that it only pools may be wider.
     """
 
@@ -88,7 +88,7 @@ def _naming_ops() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """TFLite writes to the file descriptor at any log level. Its errors are raised as well."""
+    """Silences TFLite, which writes to stderr at any log level and raises its errors as well."""
     with warnings.catch_warnings(), open(os.devnull, "wb") as sink:
         warnings.filterwarnings("ignore", r"\s*Warning: tf.lite.Interpreter is deprecated")
         stderr = os.dup(2)
@@ -104,7 +104,7 @@ def _quiet() -> Iterator[None]:
 def measure(
     trained: Trained, weights: Weights, lite: LiteModel, batches: Iterable[Batch]
 ) -> dict[str, Any]:
-    """How far the converted model is from the run's on `batches`."""
+    """Measures how far the converted model is from the run's on `batches`."""
     task = trained.task
     original = tf.function(lambda x: trained.outputs(weights, x), autograph=False)
     converted = functools.partial(call_by_length, lite, lists=trained.growing_lists)
@@ -119,7 +119,7 @@ def measure(
         for side, model in (("original", original), ("tflite", converted)):
             for name, value in task.sums_by(model, batch).items():
                 totals[side][name] += np.asarray(value, np.float64)
-    found: dict[str, Any] = {"examples": examples, "largest_output_change": largest}
+    measured: dict[str, Any] = {"examples": examples, "largest_output_change": largest}
     if task.head.classes:
-        found["same_predictions"] = same / examples
-    return found | {side: task.metrics(sums) for side, sums in totals.items()}
+        measured["same_predictions"] = same / examples
+    return measured | {side: task.metrics(sums) for side, sums in totals.items()}

@@ -1,4 +1,4 @@
-"""A run's model, rebuilt from its folder alone."""
+"""Rebuilds a run's model from its folder alone."""
 
 import dataclasses
 import functools
@@ -40,7 +40,7 @@ _BATCH_BYTES = 32 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """`config` and `manifest` are the run's own copies."""
+    """Holds a run's task and encoders. `config` and `manifest` are the run's own copies."""
 
     folder: RunFolder
     config: dict[str, Any]
@@ -50,7 +50,7 @@ class Trained:
 
     @classmethod
     def open(cls, run: str | os.PathLike[str], *, new_client: bool | None) -> Self:
-        """With None for `new_client`, the caller itself leaves out any personal variables."""
+        """Opens a run. With None for `new_client`, the caller leaves out any personal variables."""
         folder = RunFolder(run)
         for mode in ("central", "federated"):
             if not storage.exists(folder / DATASET) and storage.is_folder(folder / mode):
@@ -85,7 +85,7 @@ class Trained:
 
     @functools.cached_property
     def lengths(self) -> dict[str, int]:
-        """How many items the model reads of each text or list that has a default `max_length`."""
+        """Says how many items the model reads of each text or list with a default `max_length`."""
         is_pooled = functools.partial(takes_any_length, self.task.model)
         return cuts.served_lengths(self.manifest, is_pooled)
 
@@ -95,13 +95,13 @@ class Trained:
         return RawInputs(self.manifest, encoders)
 
     def outputs(self, weights: Weights, features: Mapping[str, Any]) -> Any:
-        """The task's outputs, for features whose lists may be longer than in training."""
+        """Returns the task's outputs, for features whose lists may be longer than in training."""
         model = functools.partial(self.task.outputs, weights)
         return call_by_length(model, features, self.growing_lists)
 
     @property
     def growing_lists(self) -> dict[str, ListEncoder]:
-        """The encoders of the features of which the model reads more than their `max_length`."""
+        """Holds the encoders of the features that the model reads beyond their `max_length`."""
         lists = {name: self._list(name) for name in self.lengths}
         return {name: e for name, e in lists.items() if self.lengths[name] > e.spec.shape[0]}
 
@@ -111,18 +111,18 @@ class Trained:
         return encoder
 
     def origin(self, step: int) -> dict[str, Any]:
-        """What a file that is made from a checkpoint says of it."""
-        found: dict[str, Any] = {"round" if self.mode == "federated" else "step": step}
+        """Returns what a file that is made from a checkpoint says of it."""
+        origin: dict[str, Any] = {"round" if self.mode == "federated" else "step": step}
         personal = served.personal(self.config)
-        return found | {"untrained_variables": personal} if personal else found
+        return origin | {"untrained_variables": personal} if personal else origin
 
     def weights(self) -> tuple[int, Weights]:
-        """The step and the weights that the run stands for."""
+        """Returns the step and the weights that the run stands for."""
         step, arrays = served.of_run(self.folder.path)
         return step, self.fitting(arrays)
 
     def fitting(self, arrays: Mapping[str, np.ndarray]) -> Weights:
-        """A checkpoint's weights as tensors, unless the user's model has changed since."""
+        """Returns a checkpoint's weights as tensors, unless the user's model has changed since."""
         like = self.task.initial_weights()
         for name in sorted(like.keys() | arrays.keys()):
             had, has = (
@@ -136,7 +136,7 @@ class Trained:
         return {name: tf.constant(arrays[name]) for name in like}
 
     def reader(self, data: str | os.PathLike[str], split: str) -> Reader:
-        """Records hold raw values, so any dataset of the same columns suits the run's encoders.
+        """Opens a dataset with the run's encoders, which suit any that has the same raw columns.
 
         The task studies it, so that it can score `split`.
         """
@@ -156,7 +156,7 @@ class Trained:
         return reader
 
     def _fitted(self, reader: Reader, split: str) -> Manifest:
-        """The run's manifest, with room for another dataset's rows, which it cuts as `predict`."""
+        """Widens the run's manifest for another dataset's rows, which it cuts as `predict` does."""
         lengths = {name: Counter[int]() for name in self.lengths}
         table = reader.blocks(split)
         with reader.unchanged():
@@ -181,7 +181,7 @@ class Trained:
 
 
 def _stored(manifest: Manifest) -> dict[str, str]:
-    """How records hold each column."""
+    """Describes how records hold each column."""
     forms = {}
     for name, info in manifest.features.items():
         size = "x".join(map(str, [len(info.means)] if info.means else info.shape or ()))

@@ -1,4 +1,4 @@
-"""A run of no steps, through which a pretrained model is scored, asked and exported as it comes."""
+"""Writes a run of no steps, so that a pretrained model can be scored, asked and exported."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What passes between a table and its files, a bounded piece at a time."""
+"""Defines what passes between a table and its files, a bounded piece at a time."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -46,8 +46,8 @@ def rows_per_chunk(width: int) -> int:
     return max(_NUMBERS // (width + _KEY_NUMBERS), 1)
 
 
-def wrong_width(place: str, found: int, width: int) -> str:
+def wrong_width(place: str, given: int, width: int) -> str:
     return (
-        f"{place}: the vector has a width of {found}, and the table's rows have {width}. "
+        f"{place}: the vector has a width of {given}, and the table's rows have {width}. "
         "Mend the file, or set the model's embedding_size or the slot's width to suit it."
     )

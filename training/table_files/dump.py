@@ -1,4 +1,4 @@
-"""`fedbeam tables`: a folder of Parquet files for each table of a run."""
+"""`fedbeam tables` writes a folder of Parquet files for each table of a run."""
 
 import logging
 import os
@@ -67,7 +67,7 @@ def dump_tables(
 def _chosen(trained: Trained, names: Sequence[str], personal: set[str]) -> list[naming.Named]:
     run, every = trained.folder.path, naming.tables_of(trained.task, trained.manifest)
     try:
-        asked = {(found := naming.find(n, every, trained.manifest)).name: found for n in names}
+        asked = {(named := naming.find(n, every, trained.manifest)).name: named for n in names}
     except InputError as error:
         raise InputError(f"--table: {error}") from None
     if not every:
@@ -93,7 +93,7 @@ class _Dump(outputs.Output):
         return {f"{re.escape(t)}/{naming.SHARD.pattern}": parquet.is_ours for t in self._tables}
 
     def check(self, *tops: str) -> None:
-        """A table's folder holds nothing else, as `load_tables` reads all that is in it."""
+        """Refuses other files in a table's folder, as `load_tables` reads all that is in it."""
         super().check(*tops)
         for folder in filter(storage.is_folder, (self / table for table in self._tables)):
             for name in storage.listing(folder):

@@ -1,4 +1,4 @@
-"""Which key each row of a table stands for."""
+"""Says which key each row of a table stands for."""
 
 import functools
 import re
@@ -24,7 +24,7 @@ _KEYLESS = {chunks.UNKNOWN: UNKNOWN_ID, chunks.MISSING: MISSING_ID}
 
 
 class Keys:
-    """Rows that go by their own numbers, where nothing better is known of them.
+    """Names rows by their own numbers, where nothing better is known of them.
 
     Attributes:
         first: The first row that has a key.
@@ -40,11 +40,11 @@ class Keys:
         return False
 
     def live(self) -> np.ndarray:
-        """The rows that a dump holds."""
+        """Returns the rows that a dump holds."""
         return np.arange(self._rows)
 
     def of(self, rows: np.ndarray) -> pa.Table:
-        """The columns `key` and `kind` for some of `live`."""
+        """Returns the columns `key` and `kind` for some of `live`."""
         keyless = [kind for kind, row in _KEYLESS.items() if row < self.first and row in rows]
         keyed = rows[len(keyless) :]
         keys = self._keys(keyed).cast(pa.string())
@@ -56,7 +56,7 @@ class Keys:
         )
 
     def rows(self, chunk: chunks.Chunk) -> np.ndarray:
-        """The row of each of a chunk's keys, or ABSENT."""
+        """Returns the row of each of a chunk's keys, or ABSENT."""
         if chunk.kind in _KEYLESS:
             return np.full(len(chunk.keys), _KEYLESS[chunk.kind] if self.first else ABSENT)
         return self._find(chunk)
@@ -128,7 +128,7 @@ class Vocabulary(Keys):
 
 
 class Directory(Keys):
-    """A dynamic table's. It gives a row to each key that it is asked for, and so changes `held`."""
+    """Holds a dynamic table's keys. It gives a row to each key asked for, and so changes `held`."""
 
     kind, first = chunks.VALUE, FIRST_KNOWN_ID
 
@@ -176,7 +176,7 @@ class Directory(Keys):
 
 
 def keys_of(table: Named, directory: Any = None) -> Keys:
-    """`directory` is that of a dynamic table, and is copied."""
+    """Returns a table's keys. `directory` is that of a dynamic table, and is copied."""
     if directory is not None:
         return Directory(np.array(directory), table.layer.sets)
     info, rows = table.info, table.layer.rows

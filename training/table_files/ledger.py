@@ -1,4 +1,4 @@
-"""Where each row of a table was loaded from, to count matches and to refuse a key's second."""
+"""Records where each row of a table came from, to count matches and to refuse a repeated key."""
 
 import logging
 from collections.abc import Sequence
@@ -25,25 +25,25 @@ class Ledger:
         self._strangers: dict[str, str | None] = {}
 
     def enter(self, chunk: chunks.Chunk, rows: np.ndarray) -> None:
-        path, found = chunk.path, np.flatnonzero(rows != ABSENT)
+        path, matched = chunk.path, np.flatnonzero(rows != ABSENT)
         self._units[path] = chunk.unit
-        firsts = found[np.unique(rows[found], return_index=True)[1]]
+        firsts = matched[np.unique(rows[matched], return_index=True)[1]]
         new = firsts[self._file[rows[firsts]] == ABSENT]
         self._file[rows[new]], self._place[rows[new]] = self._numbers[path], chunk.places[new]
-        for at in np.setdiff1d(found, new, assume_unique=True)[:1]:
+        for at in np.setdiff1d(matched, new, assume_unique=True)[:1]:
             other = self._paths[self._file[rows[at]]]
             raise InputError(
                 f"{chunk.place(at)}: {chunk.name(at)} already has a vector, from {other}, "
                 f"{self._units[other]} {self._place[rows[at]]}. Keep one of the two."
             )
         self._read[path] += len(rows)
-        self._matched[path] += len(found)
+        self._matched[path] += len(matched)
         if chunk.kind not in (chunks.UNKNOWN, chunks.MISSING):
             first = self._strangers.get(path, f"{chunk.name(0)} on {chunk.unit} {chunk.places[0]}")
-            self._strangers[path] = None if len(found) else first
+            self._strangers[path] = None if len(matched) else first
 
     def check_matches(self, shards: Sequence[str], keys: Keys) -> None:
-        """One shard among several may well have no match, as when it holds the rarest words."""
+        """Refuses files with no match. One shard of several may have none, as the rarest words."""
         keyed = {path: self._strangers[path] for path in shards if path in self._strangers}
         strangers = {path: first for path, first in keyed.items() if first}
         if not keyed:

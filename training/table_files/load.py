@@ -1,4 +1,4 @@
-"""`load_tables`: fills a model's tables by key from files, before the first step."""
+"""`load_tables` fills a model's tables by key from files, before the first step."""
 
 import logging
 import posixpath
@@ -30,10 +30,10 @@ def load_tables(
             table = naming.find(name, tables, manifest)
             if table.name in report:
                 raise InputError(f"the table '{table.name}' is named twice. List its files once.")
-            found = report[table.name] = _fill(table, list(map(_files, entries)))
+            tally = report[table.name] = _fill(table, list(map(_files, entries)))
         except InputError as error:
             raise InputError(f"{mode}.load_tables.{name}: {error}") from None
-        counts = (f"{found[key]:,}" for key in ("matched", "rows", "read"))
+        counts = (f"{tally[key]:,}" for key in ("matched", "rows", "read"))
         log.info("%s: table '%s' took %s of its %s rows from %s keys.", mode, table.name, *counts)
     return {"format_version": FORMAT_VERSION, "tables": report}
 
@@ -58,7 +58,7 @@ def _in_folder(folder: str) -> list[str]:
 
 
 def _fill(table: naming.Named, groups: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """Each of `groups` holds the files of one path or pattern."""
+    """Fills a table. Each of `groups` holds the files of one path or pattern."""
     layer = table.layer
     keys = keys_of(table, layer.directory if layer.dynamic else None)
     values = np.array(layer.embeddings)

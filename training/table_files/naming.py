@@ -1,4 +1,4 @@
-"""A task's tables under the names that users know them by, and their files' names."""
+"""Gives a task's tables the names that users know them by, and names their files."""
 
 import dataclasses
 import re
@@ -16,7 +16,7 @@ MAX_SHARDS = 99_999
 
 @dataclasses.dataclass(frozen=True)
 class Named:
-    """`name` is that of the feature that owns the table, or else the layer's.
+    """Holds a table. `name` is that of the feature that owns the table, or else the layer's.
 
     Attributes:
         variable: The name of its weights.
@@ -31,23 +31,23 @@ class Named:
 
 
 def tables_of(task: Task, manifest: Manifest) -> list[Named]:
-    found = []
+    tables = []
     for variable, layer in task.tables.items():
         features = [name for name in layer.features if name in manifest.features]
         name = next((name for name in features if table_name(name) == layer.name), layer.name)
         info = manifest.features[features[0]] if features else None
-        found.append(Named(name, variable, layer, features, info))
-    return found
+        tables.append(Named(name, variable, layer, features, info))
+    return tables
 
 
 def find(name: str, tables: Sequence[Named], manifest: Manifest) -> Named:
-    """By its layer, or by any feature that looks it up."""
-    found = [table for table in tables if name in (table.name, table.layer.name)]
-    found = found or [table for table in tables if name in table.features]
-    if len(found) == 1:
-        return found[0]
-    choices = suggest(name, [table.name for table in found or tables])
-    if found:
+    """Finds a table by its layer, or by any feature that looks it up."""
+    matches = [table for table in tables if name in (table.name, table.layer.name)]
+    matches = matches or [table for table in tables if name in table.features]
+    if len(matches) == 1:
+        return matches[0]
+    choices = suggest(name, [table.name for table in matches or tables])
+    if matches:
         raise InputError(f"'{name}' has several tables. {choices}")
     if name in manifest.features or not tables:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Parquet files with the columns `key` and `vector` and, in ours, `kind`."""
+"""Reads and writes Parquet files with the columns `key` and `vector` and, in ours, `kind`."""
 
 import contextlib
 import json
@@ -38,7 +38,7 @@ def write(
     width: int,
     about: Mapping[str, Any],
 ) -> None:
-    """Each of `rows` is a row group: its columns `key` and `kind`, and its vectors."""
+    """Writes each of `rows` as a row group: its columns `key` and `kind`, and its vectors."""
     vector = pa.list_(pa.float32(), width)
     schema = pa.schema(
         [("key", pa.string()), ("vector", vector), ("kind", pa.string())],

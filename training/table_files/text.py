@@ -1,4 +1,4 @@
-"""The text format of word2vec, fastText and GloVe: on each line a key, and then its numbers."""
+"""Reads the text format of word2vec, fastText and GloVe: on each line a key and its numbers."""
 
 import codecs
 import io
@@ -20,7 +20,7 @@ _Line = tuple[int, bytes]
 
 
 def read(path: str, width: int, wanted: Container[str]) -> Iterator[chunks.Chunk]:
-    """`wanted` holds the table's keys, which settle where a key with spaces ends."""
+    """Reads a file. `wanted` holds the table's keys, which settle where a key with spaces ends."""
     lines = _after_header(path, _lines(path), width)
     while some := list(itertools.islice(lines, chunks.rows_per_chunk(width))):
         keys, vectors = [], np.empty((len(some), width))
@@ -32,7 +32,7 @@ def read(path: str, width: int, wanted: Container[str]) -> Iterator[chunks.Chunk
 
 
 def _lines(path: str) -> Iterator[_Line]:
-    """As bytes, in which only ASCII is a space. A word may be U+00A0, say."""
+    """Yields lines as bytes, in which only ASCII is a space. A word may be U+00A0, say."""
     with storage.open_decompressed(path) as stream:
         start = stream.read(4)
     if start == b"PK\x03\x04":
@@ -55,7 +55,7 @@ def _lines(path: str) -> Iterator[_Line]:
 
 
 def _after_header(path: str, lines: Iterator[_Line], width: int) -> Iterator[_Line]:
-    """word2vec and fastText begin with the count of keys and the width. GloVe does not."""
+    """Skips the count of keys and the width, which word2vec and fastText write and GloVe not."""
     if (first := next(lines, None)) is None:
         return
     if not (header := _HEADER.fullmatch(first[1])):
@@ -84,18 +84,18 @@ def _parse(line: bytes, width: int, wanted: Container[str], place: str) -> tuple
         if len(numbers) == width and (key in wanted or _ends_key(line, start)):
             return key, numbers
     _, *fields = line.split()
-    found = sum(1 for _ in itertools.takewhile(_is_number, reversed(fields)))
-    if not found or (found <= width and found < len(fields)):
-        fault = (fields or [line])[-found - 1].decode()
+    count = sum(1 for _ in itertools.takewhile(_is_number, reversed(fields)))
+    if not count or (count <= width and count < len(fields)):
+        fault = (fields or [line])[-count - 1].decode()
         raise InputError(
             f"{place}: {fault[:40]!r} is not a number. Each line must hold a key and {width} "
             "numbers, parted by spaces or tabs."
         )
-    raise InputError(chunks.wrong_width(place, found, width))
+    raise InputError(chunks.wrong_width(place, count, width))
 
 
 def _ends_key(line: bytes, key: bytes) -> bool:
-    """A key may hold spaces. One that ends in a number may have taken it from too long a vector."""
+    """Says whether a key with spaces is whole, or took a number from too long a vector."""
     words, tab = key.split(), line.find(b"\t")
     return tab >= len(key) if tab >= 0 else len(words) == 1 or not _is_number(words[-1])
 
