@@ -1,38 +1,42 @@
 """Puts a round together from the parts that the config names."""
 
 import contextlib
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from federated import keras_models
 from federated.aggregators.chain import Chain
-from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.base import Algorithm
 from federated.client_data import ClientData
 from federated.cohorts import Cohorts
 from federated.config import FederatedConfig
 from federated.engines.compiled import CompiledEngine
-from federated.engines.exchange import Simulation
-from federated.engines.lanes import Lanes
-from federated.engines.native.choice import native_network
-from federated.engines.replicas import Replicas
 from federated.engines.tff import plan
 from federated.engines.tff.engine import TffEngine
+from federated.executors import Executors
+from federated.executors.native.choice import NativeExecutor
+from federated.executors.tensorflow import TensorFlowExecutor
+from federated.executors.threads import Threads
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
 from federated.personal import personalize
 from federated.privacy.budget import Budget
 from federated.read_ahead import ReadAhead
 from federated.rounds import RoundTrainer
+from federated.simulation import Simulation
 from federated.tables.choice import choose
-from federated.tables.layout import RowTables
+from federated.tables.rows import RowTables
 from pipeline.errors import InputError
 from pipeline.prepared.clients import Clients
 from training.experiment import Experiment
-from training.gradients import use_xla
+
+if TYPE_CHECKING:
+    from federated.executors.replicas import Replicas
 
 _MAX_PRIVATE_BATCH = 4096
 
 
 class Assembly(NamedTuple):
-    algorithm: FedAvg
+    algorithm: Algorithm
     simulation: Simulation
     cohorts: Cohorts
     engine: CompiledEngine | TffEngine
@@ -44,14 +48,13 @@ def assemble(
     experiment: Experiment,
     settings: FederatedConfig,
     parts: Parts,
-    lanes: Lanes,
     profile_folder: str,
     stack: contextlib.ExitStack,
-    replicas: Replicas | None = None,
+    replicas: "Replicas | None" = None,
 ) -> Assembly:
-    """The trainer and its parts. Their threads end when `stack` closes.
+    """Returns the trainer and its parts. Their threads end when `stack` closes.
 
-    Rounds run on `replicas` if there are any. The simulation's `lanes` are always this process's
+    Rounds run on `replicas` if there are any. The simulation's threads are always this process's
     own, so work on them needs no other process.
     """
     task, reader, seed = experiment.task, experiment.reader, experiment.seed
@@ -60,15 +63,15 @@ def assemble(
         raise InputError(
             "federated.faults.type: the data has no label to flip. Use scaled_updates."
         )
-    algorithm = parts.algorithm(task, parts.client_optimizer(), parts.server_optimizer())
+    algorithm = keras_models.algorithm_for(task, parts, settings)
     if settings.personal:
         algorithm = personalize(algorithm, settings.personal)
     chain = Chain.of([plugin() for plugin in parts.aggregator])
     budget = Budget(settings, reader.manifest, task.crosstalk) if settings.privacy else None
     if budget:
-        if algorithm.survey():
+        if algorithm.gradient_pass():
             raise InputError(
-                "federated.algorithm: its survey is neither clipped nor noised, so "
+                "federated.algorithm: its gradient pass is neither clipped nor noised, so "
                 "federated.privacy cannot cover it. Remove one of the two."
             )
         chain = budget.protect(chain)
@@ -79,8 +82,10 @@ def assemble(
     batches = LocalBatches(seed, batch_size, settings.local_epochs, settings.shuffle)
     data = ClientData(reader.preprocessor, batch_size, int(settings.cache_mb * 2**20))
     stack.callback(data.close)
-    xla = use_xla(task, settings.xla)
-    simulation = Simulation(data, batches, lanes, len(clients), size, mean_examples, xla)
+    on_tpu = bool(replicas and replicas.on_tpu)
+    xla = keras_models.xla_for(task, settings, batch_size, on_tpu=on_tpu)
+    threads = stack.enter_context(contextlib.closing(Threads(size)))
+    simulation = Simulation(data, batches, threads, len(clients), size, mean_examples, xla)
     rows, result = choose(algorithm, settings, parts, reader.manifest)
     engine: CompiledEngine | TffEngine
     if settings.engine == "tff":
@@ -88,18 +93,16 @@ def assemble(
         most = clients.most_examples()
         engine = TffEngine(algorithm, chain, simulation, settings, translated, most)
     else:
-        network = None
-        if settings.xla == "auto" and not replicas:
-            network = native_network(algorithm, data.packing, batch_size)
+        native = [NativeExecutor(simulation)] if settings.xla == "auto" and not replicas else []
         engine = CompiledEngine(
             algorithm,
             chain,
             simulation,
+            Executors(*native, TensorFlowExecutor(simulation, replicas)),
             faults=settings.faults,
             memory_bytes=int(settings.client_state_mb * 2**20),
             rows=rows,
-            replicas=replicas,
-            network=network,
+            loss_type="float32" if on_tpu else "float64",
         )
     stack.callback(engine.close)
     sampler = budget.mechanism if budget else algorithm.sampler(clients, size, seed)
@@ -111,8 +114,7 @@ def assemble(
         budget,
         ReadAhead(simulation, settings, replicas, clients, examples),
         profile_folder,
-        algorithm.client_optimizer,
-        algorithm.server_optimizer,
+        algorithm,
         result,
     )
     return Assembly(algorithm, simulation, cohorts, engine, trainer, rows)

@@ -9,7 +9,7 @@ import numpy as np
 from federated import columns
 from federated.config import FederatedConfig
 from federated.local_batches import LocalBatches
-from federated.sampling import Cohort, Sampler, Visit
+from federated.sampling import Cohort, Participant, Sampler
 from pipeline.prepared.clients import Client, Clients
 
 _REMEMBERED = 4096
@@ -27,7 +27,7 @@ class Cohorts:
     def __call__(self, round: int) -> Cohort:
         settings, numbers = self.settings, self.sampler(round).tolist()
         counts = dict.fromkeys(("dropped", "straggling", "empty", "faulty"), 0)
-        visits = []
+        participants = []
         for number in numbers:
             client = self._client(number)
             dropout, lateness, part = self._lots(round, client)
@@ -44,7 +44,7 @@ class Cohorts:
                 continue
             staleness, faulty = self.sampler.staleness(round, number), self.is_faulty(number)
             counts["faulty"] += faulty
-            visits.append(Visit(client, steps, staleness, faulty))
+            participants.append(Participant(client, steps, staleness, faulty))
         shown = {
             "dropped": settings.dropout,
             "straggling": settings.stragglers,
@@ -53,7 +53,7 @@ class Cohorts:
         }
         metrics = {f"{name}_clients": count for name, count in counts.items() if shown[name]}
         own = {columns.of_sampler(name): x for name, x in self.sampler.metrics(round).items()}
-        return Cohort(round, visits, {**metrics, **own})
+        return Cohort(round, participants, {**metrics, **own})
 
     @functools.cached_property
     def _client(self) -> Callable[[int], Client]:

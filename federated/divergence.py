@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from federated.config import FederatedConfig
-from federated.sampling import Cohort, Visit
+from federated.sampling import Cohort, Participant
 from training.control.guard import Divergence
 from training.runs.writers import Row
 
@@ -47,7 +47,7 @@ class LostUpdates:
         self._settings, self._cohort = settings, cohort
         self._population, self._is_still = population, is_still
         self._window: collections.deque[Row] = collections.deque()
-        self._visits: dict[int, Sequence[Visit]] = {}
+        self._participants: dict[int, Sequence[Participant]] = {}
         #: The last round, and the updates in the window and how many of them were lost.
         self._round = self._updates = self._lost = 0
         self._is_first_window, self._is_trained, self._saw_faults = True, False, False
@@ -72,15 +72,15 @@ class LostUpdates:
         ):
             oldest = self._window.popleft()
             self._count(oldest, -1)
-            self._visits.pop(int(oldest["round"]), None)
+            self._participants.pop(int(oldest["round"]), None)
             self._is_first_window = False
 
     def check(self, *, is_last: bool) -> Divergence | None:
         settings = self._settings
         if settings.max_loss_growth is not None and self._spoilt in (None, self._round):
             # Kept while they are at hand: fedbuff's clock goes back only by starting anew.
-            if visits := self._cohort(self._round).visits:
-                self._visits[self._round] = visits
+            if participants := self._cohort(self._round).participants:
+                self._participants[self._round] = participants
             is_full = len(self._window) >= _ROUNDS and self._updates >= _UPDATES
             if (
                 self._lost
@@ -97,16 +97,18 @@ class LostUpdates:
 
     def _mostly_lost(self) -> Divergence | None:
         rows, lost = self._window, self._lost
-        for round in sorted({int(row["round"]) for row in rows} - self._visits.keys()):
-            self._visits[round] = self._cohort(round).visits  # Those from before a resume.
-        visits = [visit for each in self._visits.values() for visit in each]
+        for round in sorted({int(row["round"]) for row in rows} - self._participants.keys()):
+            self._participants[round] = self._cohort(
+                round
+            ).participants  # Those from before a resume.
+        participants = [participant for each in self._participants.values() for participant in each]
         examples = sum(row.get("lost_examples", 0) for row in rows)
-        cause = f"{lost:,} of the last {len(visits):,} updates"
-        if not self._is_most(lost, visits, lambda visit: 1):
+        cause = f"{lost:,} of the last {len(participants):,} updates"
+        if not self._is_most(lost, participants, lambda participant: 1):
             # Under privacy no client may count for more than another.
-            if self._settings.privacy or not self._is_most(examples, visits, _examples):
+            if self._settings.privacy or not self._is_most(examples, participants, _examples):
                 return None
-            cause += f", with {examples / sum(map(_examples, visits)):.0%} of the examples,"
+            cause += f", with {examples / sum(map(_examples, participants)):.0%} of the examples,"
         return self._diverged(cause)
 
     def good_until(self, done: int) -> int | None:
@@ -117,12 +119,14 @@ class LostUpdates:
         lossy = (int(row["round"]) - 1 for row in self._window if _lost(row))
         return next(lossy, None) if self._is_first_window else None
 
-    def _is_most(self, lost: float, visits: Sequence[Visit], size: Callable[[Visit], int]) -> bool:
+    def _is_most(
+        self, lost: float, participants: Sequence[Participant], size: Callable[[Participant], int]
+    ) -> bool:
         """Whether as much is `lost` as is left, beyond what faults and one odd client explain."""
         honest: collections.Counter[str] = collections.Counter()
-        for visit in visits:
-            honest[visit.client.id] += 0 if visit.faulty else size(visit)
-        total = sum(map(size, visits))
+        for participant in participants:
+            honest[participant.client.id] += 0 if participant.faulty else size(participant)
+        total = sum(map(size, participants))
         odd = max(honest.values()) if self._population > 1 else 0
         return lost - (total - honest.total()) - odd >= max(total - lost, 1)
 
@@ -148,5 +152,5 @@ def _lost(row: Row) -> int:
     return int(row.get("lost_clients", row["nonfinite_clients"]))
 
 
-def _examples(visit: Visit) -> int:
-    return visit.client.examples
+def _examples(participant: Participant) -> int:
+    return participant.client.examples

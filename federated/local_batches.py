@@ -10,7 +10,7 @@ from federated.client_data import Rows
 from pipeline.prepared.clients import Client
 
 
-class Steps(NamedTuple):
+class BatchRun(NamedTuple):
     """Some batches: for each its `picks` among `rows`, and the `counts` of those that are real."""
 
     rows: Rows
@@ -32,33 +32,39 @@ class LocalBatches:
         return self.epochs * self.per_epoch(client)
 
     def plan(
-        self, round: int, client: Client, windows: Iterable[Rows], total: int, stream: int = 0
-    ) -> tuple[np.ndarray, Iterator[Steps]]:
-        """The seed of the client's dropout and the like, and its first `total` batches.
+        self,
+        round: int,
+        client: Client,
+        windows: Iterable[Rows],
+        total: int,
+        stream: int = 0,
+        shuffle: bool = True,
+    ) -> tuple[np.ndarray, Iterator[BatchRun]]:
+        """Returns the seed of the client's dropout and the like, and its first `total` batches.
 
         Passes other than its training take another `stream` of randomness.
         """
         rng = np.random.default_rng([self.seed, round, client.key, 1 + stream])
         seed = np.array([rng.bit_generator.random_raw()], np.uint64).view(np.int32)
-        return seed, self._epochs(windows, total, rng)
+        return seed, self._epochs(windows, total, rng if shuffle and self.shuffle else None)
 
     def _epochs(
-        self, windows: Iterable[Rows], total: int, rng: np.random.Generator
-    ) -> Iterator[Steps]:
+        self, windows: Iterable[Rows], total: int, rng: np.random.Generator | None
+    ) -> Iterator[BatchRun]:
         while True:
             for rows in windows:
                 _, picks, counts = self._steps(rows, rng)
-                yield Steps(rows, picks[:total], counts[:total])
+                yield BatchRun(rows, picks[:total], counts[:total])
                 total -= len(picks)
                 if total <= 0:
                     return
 
-    def _steps(self, rows: Rows, rng: np.random.Generator) -> Steps:
+    def _steps(self, rows: Rows, rng: np.random.Generator | None) -> BatchRun:
         size, examples = self.batch_size, len(rows[0])
-        order = rng.permutation(examples) if self.shuffle else np.arange(examples)
+        order = rng.permutation(examples) if rng else np.arange(examples)
         counts = np.full(-(-examples // size), size, np.int32)
         if rest := examples % size:
-            # The last batch is filled with its own rows again, which batch norm barely notices.
+            # The last batch is filled with its own rows again, which cannot produce a NaN.
             order = np.concatenate([order, order[np.arange(size - rest) % rest - rest]])
             counts[-1] = rest
-        return Steps(rows, order.reshape(-1, size), counts)
+        return BatchRun(rows, order.reshape(-1, size), counts)

@@ -16,11 +16,11 @@ _ENTRY_BYTES = 120  # What Python spends on one vector, beside its values.
 
 
 class _Slot(NamedTuple):
-    """Where in the file a vector of `length` bytes lies, and the `room` that it may grow into."""
+    """A vector of `length` bytes lies at `offset` in the file, and may grow to `capacity`."""
 
     offset: int
     length: int
-    room: int
+    capacity: int
 
 
 class Memories:
@@ -44,7 +44,7 @@ class Memories:
 
     def dump(self) -> Iterator[bytes]:
         """The lengths of `initial` and of a JSON map from ids to lengths, it, and the vectors."""
-        # Sorted, as they came in the order in which the lanes happened to finish.
+        # Sorted, as they came in the order in which the threads happened to finish.
         held = {id: self._held[id] for id in sorted(self._held)}
         lengths = {id: x.length if isinstance(x, _Slot) else len(x) for id, x in held.items()}
         listed = json.dumps(lengths).encode()
@@ -71,7 +71,7 @@ class Memories:
         if isinstance(found, bytes):
             return found
         assert self._spill is not None
-        # Lanes read side by side, so there is no shared position to seek.
+        # Threads read side by side, so there is no shared position to seek.
         return os.pread(self._spill.fileno(), found.length, found.offset)
 
     def _write(self, client_id: str, content: bytes) -> None:
@@ -82,10 +82,10 @@ class Memories:
             self._free -= length + _ENTRY_BYTES
             self._held[client_id] = content
             return
-        if not isinstance(old, _Slot) or length > old.room:
+        if not isinstance(old, _Slot) or length > old.capacity:
             # Doubling keeps what a growing vector leaves behind below what it takes.
             old = _Slot(self._end, length, 2 * length if isinstance(old, _Slot) else length)
-            self._end += old.room
+            self._end += old.capacity
         # It has no name, so not even a killed run leaves it behind.
         self._spill = self._spill or tempfile.TemporaryFile()  # noqa: SIM115
         self._spill.seek(old.offset)

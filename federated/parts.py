@@ -6,12 +6,16 @@ from federated import optimizers
 from federated.aggregators import AGGREGATORS
 from federated.aggregators.base import CohortCombiner, Stage, StreamingCombiner
 from federated.algorithms import ALGORITHMS
-from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.base import Algorithm
 from federated.config import FederatedConfig
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Choice, Plugin, Registry
 
 _REQUIRED: dict[type, tuple[str, ...]] = {
+    Algorithm: (
+        *("initialize", "broadcast", "client_start", "client_step", "client_finish"),
+        "server_update",
+    ),
     Stage: ("apply",),
     StreamingCombiner: ("contribute", "finish"),
     CohortCombiner: ("combine",),
@@ -26,7 +30,12 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, settings: FederatedConfig) -> Self:
-        algorithm = _bind(ALGORITHMS, settings.algorithm, "algorithm", FedAvg)
+        algorithm = _bind(ALGORITHMS, settings.algorithm, "algorithm", Algorithm)
+        if hasattr(algorithm.target, "survey"):  # It would silently never be called.
+            raise InputError(
+                f"federated.algorithm: {algorithm.name} defines `survey`. Call that "
+                "`gradient_pass`, and `surveyed` `after_gradient_pass`."
+            )
         if settings.privacy and not getattr(algorithm.target, "allows_privacy", False):
             raise InputError(
                 f"federated.algorithm: {algorithm.name} needs more of its clients than a noised "
@@ -75,7 +84,7 @@ def _bind(registry: Registry, choice: Choice, key: str, *bases: type) -> Plugin:
         for method in _REQUIRED.get(base, ()) if issubclass(plugin.target, base) else ():
             if getattr(plugin.target, method) is getattr(base, method):
                 raise InputError(
-                    f"federated.{key}: {choice.name} is a {base.__name__}, so it must define "
+                    f"federated.{key}: {choice.name} subclasses {base.__name__}, so it must define "
                     f"`{method}`."
                 )
     return plugin

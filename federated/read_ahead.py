@@ -1,10 +1,14 @@
 """Decides which clients are read in the background, before a round needs them."""
 
+from typing import TYPE_CHECKING
+
 from federated.config import FederatedConfig
-from federated.engines.exchange import Simulation
-from federated.engines.replicas import Replicas
-from federated.sampling import Cohort, Visit
+from federated.sampling import Cohort, Participant
+from federated.simulation import Simulation
 from pipeline.prepared.clients import Clients
+
+if TYPE_CHECKING:
+    from federated.executors.replicas import Replicas
 
 
 class ReadAhead:
@@ -14,7 +18,7 @@ class ReadAhead:
         self,
         simulation: Simulation,
         settings: FederatedConfig,
-        replicas: Replicas | None,
+        replicas: "Replicas | None",
         clients: Clients,
         examples: int,
     ) -> None:
@@ -27,8 +31,14 @@ class ReadAhead:
         if self._workers:
             # Each reads only its likely share. Stragglers can make that a wrong guess.
             counts = ((client, simulation.batches.count(client)) for client in clients)
-            visits = [Visit(client, min(n, settings.max_local_steps or n)) for client, n in counts]
-            clients = [visit.client for share in self._workers.shares(visits) for visit in share]
+            participants = [
+                Participant(client, min(n, settings.max_local_steps or n)) for client, n in counts
+            ]
+            clients = [
+                participant.client
+                for share in self._workers.shares(participants)
+                for participant in share
+            ]
         elif self._is_first:
             # Most clients will come anyway, and the first round leaves a core idle as it compiles.
             self._is_first = False

@@ -8,32 +8,23 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
-
 from federated import columns
+from federated.algorithms.base import Algorithm
 from federated.cohorts import Cohorts
 from federated.divergence import LostUpdates
-from federated.engines import Engine, Outcome
+from federated.engines import RoundEngine, RoundResult
 from federated.memories import Memories
 from federated.privacy.budget import Budget
 from federated.sampling import Cohort
+from models import backend
 from pipeline.errors import InputError
-from training.control.controller import Trainer
 from training.control.profiler import profiling
-from training.optimizers import Optimizer
+from training.control.trainer import Trainer
 from training.runs.writers import Row
 from training.trees import Tree
 
 log = logging.getLogger("fedbeam")
 
-#: What a lost worker or a flaky file system raises.
-TRANSIENT_ERRORS = (
-    tf.errors.AbortedError,
-    tf.errors.DeadlineExceededError,
-    tf.errors.FailedPreconditionError,
-    tf.errors.InternalError,
-    tf.errors.UnavailableError,
-)
 FIRST_RETRY_SECONDS = 0.5
 _PRIVACY = "privacy"
 
@@ -43,21 +34,22 @@ class RoundTrainer(Trainer):
 
     def __init__(
         self,
-        engine: Engine,
+        engine: RoundEngine,
         cohorts: Cohorts,
         memories: Memories | None,
         budget: Budget | None,
         prefetch: Callable[[Cohort], None],
         profile_folder: str,
-        client_optimizer: Optimizer,
-        server_optimizer: Optimizer,
+        algorithm: Algorithm,
         result: dict[str, Any],
     ) -> None:
         self._engine, self._prefetch, self._settings = engine, prefetch, cohorts.settings
         self._cohort = functools.lru_cache(maxsize=2)(cohorts)
         self.attachment = self._memories = memories
         self._budget, self._profile_folder = budget, profile_folder
-        self._client_optimizer, self._server_optimizer = client_optimizer, server_optimizer
+        self._task = algorithm.task
+        self._client_optimizer = client_optimizer = algorithm.client_optimizer
+        self._server_optimizer = server_optimizer = algorithm.server_optimizer
         self._result, self._warned = result, False
         is_still = not (client_optimizer.learning_rate and server_optimizer.learning_rate)
         self.guard = LostUpdates(
@@ -69,6 +61,7 @@ class RoundTrainer(Trainer):
         return {**state, _PRIVACY: self._budget.state()} if self._budget else state
 
     def restored(self, state: Tree) -> None:
+        self._task.load(state["weights"])
         if self._budget:
             self._budget.restore(state[_PRIVACY])
 
@@ -79,8 +72,8 @@ class RoundTrainer(Trainer):
         with profile or contextlib.nullcontext():
             outcome = self._with_retries({k: v for k, v in state.items() if k != _PRIVACY}, stop)
         self._check(stop, outcome.metrics)
-        for variable, rows in outcome.writes:
-            variable.scatter_update(rows)
+        for variable, ids, rows in outcome.writes:
+            variable.write(ids, rows)
         if self._memories:
             for client_id, memory in outcome.memories.items():
                 self._memories[client_id] = memory
@@ -105,7 +98,7 @@ class RoundTrainer(Trainer):
             "client_learning_rate": self._client_optimizer,
         }
         return {
-            column: float(optimizer.rate(state.get("optimizer", {}), tf.constant(round, tf.int64)))
+            column: float(optimizer.rate(state.get("optimizer", {}), round))
             for column, optimizer in both.items()
             if optimizer.rate_varies
         }
@@ -124,7 +117,7 @@ class RoundTrainer(Trainer):
                 "federated.server_optimizer or client_optimizer, and start again with --overwrite."
             )
 
-    def _with_retries(self, state: Tree, round: int) -> Outcome:
+    def _with_retries(self, state: Tree, round: int) -> RoundResult:
         failures, most = 0, self._settings.max_retries
         while True:
             try:
@@ -132,7 +125,7 @@ class RoundTrainer(Trainer):
                 if round < self._settings.rounds and not failures:
                     self._prefetch(self._cohort(round + 1))
                 return self._engine.next(state, cohort)
-            except TRANSIENT_ERRORS as error:
+            except backend.TRANSIENT_ERRORS as error:
                 if failures == most:
                     raise
                 cause = f"{type(error).__name__}: {error.message.strip().partition(chr(10))[0]}"

@@ -22,7 +22,7 @@ from training.command import run_trainer
 from training.distribution.cluster import read_cluster
 
 if TYPE_CHECKING:
-    from federated.engines.replicas import Replicas
+    from federated.executors.replicas import Replicas
     from federated.parts import Parts
     from training.control.controller import Controller
     from training.distribution.process_group import ProcessGroup
@@ -144,14 +144,12 @@ def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Control
 
 
 def _start(settings: FederatedConfig) -> "tuple[ProcessGroup, Replicas | None]":
-    import tensorflow as tf
-
-    from federated.engines.replicas import Replicas
+    from federated.executors.replicas import Replicas
     from training.distribution import strategies
 
     name = "one_device" if settings.engine == "tff" else settings.strategy
     strategy, group = strategies.start(name, settings.replicas, "federated")
-    if isinstance(strategy, tf.distribute.OneDeviceStrategy):
+    if strategies.is_one_device(strategy):
         return group, None
     return group, Replicas(strategy, group, on_tpu=settings.strategy == "tpu")
 
@@ -168,11 +166,10 @@ def _controller(
 ) -> "Iterator[Controller]":
     settings, parts = check(config, data)
     from federated.assembly import assemble
-    from federated.engines.lanes import Lanes
     from federated.evaluation.scores import scorer
     from training.control.controller import Controller
     from training.distribution import strategies
-    from training.evaluation import Evaluator
+    from training.distribution.evaluation import Evaluator
     from training.experiment import Experiment
     from training.runs.run_folder import TENSORBOARD, RunFolder
 
@@ -182,8 +179,7 @@ def _controller(
     own = settings if group.is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
     with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
-        lanes = stack.enter_context(contextlib.closing(Lanes(settings.clients_per_round)))
-        assembly = assemble(experiment, own, parts, lanes, folder / TENSORBOARD, stack, replicas)
+        assembly = assemble(experiment, own, parts, folder / TENSORBOARD, stack, replicas)
         pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
         yield Controller(
             **vars(request(config, experiment.reader.manifest, output)),

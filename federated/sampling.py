@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.prepared.clients import Client
 
 
-class Visit(NamedTuple):
+class Participant(NamedTuple):
     """One client's part in a round.
 
     Attributes:
@@ -27,12 +27,12 @@ class Cohort(NamedTuple):
     """The clients that send an update, and `metrics` of how they came to be the ones."""
 
     round: int
-    visits: Sequence[Visit]
+    participants: Sequence[Participant]
     metrics: dict[str, float]
 
     @property
     def clients(self) -> list[Client]:
-        return [visit.client for visit in self.visits]
+        return [participant.client for participant in self.participants]
 
 
 class Sampler:

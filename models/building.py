@@ -1,20 +1,27 @@
 """Builds the config's model for a dataset, and checks one that a user wrote."""
 
+import contextlib
+import dataclasses
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
+from models import probing
 from models.recipe import Recipe
 from models.spec import Spec
-from models.task import Task
+from models.task import Behaviour, Task
+from pipeline.encoders.base import IdEncoder
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Plugin, user_code_error
 from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 
 _PLAIN = Recipe()
+#: `fit`, `evaluate` and `predict` call these methods of a model, and fedbeam does not.
+_STEPS = ("compute_loss", "train_step", "test_step", "predict_step")
 
 
 def build_task(
@@ -34,9 +41,22 @@ def build_task(
         task = _built(model, Spec(manifest, preprocessor))
     finally:
         keras.config.set_dtype_policy(policy)
+    keras.random.uniform(())  # Makes the global seed generator now, and not within a trace.
     _check_dynamic(task, manifest)
     task.recipe, task.example_weight = recipe, manifest.example_weight
     return task
+
+
+def probe(task: Task, model: Plugin, preprocessor: Preprocessor) -> None:
+    """Finds out the behaviour of a user's model, once it has studied its data and been frozen."""
+    if ":" not in model.name:
+        return
+    with _blaming(model):
+        sizes = {n: e.size for n, e in preprocessor.features.items() if isinstance(e, IdEncoder)}
+        behaviour = probing.probe(task, preprocessor.example_spec, sizes)
+    task.behaviour = dataclasses.replace(
+        behaviour, refusal=task.behaviour.refusal or behaviour.refusal
+    )
 
 
 def _check_dynamic(task: Task, manifest: Manifest) -> None:
@@ -51,17 +71,47 @@ def _check_dynamic(task: Task, manifest: Manifest) -> None:
 
 
 def _built(model: Plugin, spec: Spec) -> Task:
-    path = model.name.rpartition(":")[0]
+    with _blaming(model), warnings.catch_warnings():
+        # A column's name may be a layer's too, or hold a slash, so inputs do not bear it.
+        warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
+        built = model(spec)
+        task = built if isinstance(built, Task) else Task(_checked(built, spec), spec.head)
+        task.behaviour = Behaviour(refusal=_ignored(task.model if built is task else built, task))
+        return task
+
+
+@contextlib.contextmanager
+def _blaming(model: Plugin) -> Iterator[None]:
+    """Restates an error in a user's model with the line of their file."""
     try:
-        with warnings.catch_warnings():
-            # A column's name may be a layer's too, or hold a slash, so inputs do not bear it.
-            warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-            built = model(spec)
-            return built if isinstance(built, Task) else Task(_checked(built, spec), spec.head)
+        yield
     except Exception as error:
-        if not path or isinstance(error, InputError):
+        if not (path := model.name.rpartition(":")[0]) or isinstance(error, InputError):
             raise
         raise user_code_error(error, path, "model") from error
+
+
+def _ignored(model: keras.Model, task: Task) -> str | None:
+    """Describes what Keras's `fit` would heed of this model, and fedbeam would not."""
+    remedy = "For a loss of your own, return a models.task.Task, or call add_loss in a layer."
+    for method in _STEPS:
+        if getattr(getattr(model, method), "__func__", None) is not getattr(keras.Model, method):
+            return f"it has its own `{method}`, which fedbeam would never call. {remedy}"
+    if type(task) is Task and getattr(model, "loss", None) and not _has_heads_loss(model, task):
+        return f"it was compiled with another loss than that of the label. {remedy}"
+    return None
+
+
+def _has_heads_loss(model: keras.Model, task: Task) -> bool:
+    head, labels = task.head, np.array([0, 1, 1]) % max(len(task.head.classes), 1)
+    outputs = np.random.default_rng(0).normal(size=(3, head.width)).astype(np.float32)
+    labels = labels.astype(np.int32 if head.width > 1 else np.float32)
+    ours = np.mean(head.loss(*map(keras.ops.convert_to_tensor, (labels, outputs))))
+    for form in (labels[:, None], np.eye(head.width)[labels.astype(int) % head.width]):
+        with contextlib.suppress(Exception):  # Its loss takes labels in another form, if any.
+            if np.isclose(np.mean(keras.losses.get(model.loss)(form, outputs)), ours, rtol=1e-4):
+                return True
+    return False
 
 
 def _checked(model: Any, spec: Spec) -> keras.Model:

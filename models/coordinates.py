@@ -1,13 +1,14 @@
-"""An example as a point: its pixels and numbers in one vector, and a function's slope there."""
+"""An example as a point: its pixels and numbers in one vector, and a function's gradient there."""
 
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
+from models import backend
 from pipeline.prepared.manifest import FeatureInfo
 
 
@@ -67,17 +68,15 @@ def _shape(info: FeatureInfo) -> tuple[int, ...]:
     return info.shape or (len(info.means or [0]) + info.overall_columns + info.has_flag,)
 
 
-def with_slopes(function: Callable[[Any], Any], points: Any) -> tuple[Any, Any]:
-    """A function's value at each point, and its gradient there, with 0 for what is not finite.
+def with_gradients(function: Callable[[Any], Any], points: Any) -> tuple[Any, Any]:
+    """Returns a function's values at the points, and its gradients, with 0 where not finite."""
 
-    Keras has no gradient of its own before 3.16, so another back end must replace this function.
-    """
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        points = tf.identity(points)  # In a loop's body, a tape can miss a captured tensor.
-        tape.watch(points)
+    def with_first(points: Any) -> tuple[Any, Any]:
         values = function(points)
-    slopes = tape.gradient(tf.nest.flatten(values)[0], points, unconnected_gradients="zero")
-    return values, ops.where(ops.isfinite(slopes), slopes, 0.0)
+        return ops.sum(keras.tree.flatten(values)[0]), values
+
+    values, gradients = backend.value_and_grad(with_first, points)
+    return values, ops.where(ops.isfinite(gradients), gradients, 0.0)
 
 
 def lengths(vectors: Any) -> Any:

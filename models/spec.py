@@ -91,11 +91,14 @@ class Spec:
                 parts.append(ops.one_hot(x, self.sizes[name]))
         return parts[0] if len(parts) == 1 else layers.Concatenate()(parts)
 
-    def embed(self, name: str, width: int, initializer: str = "uniform") -> Any:
-        """A learnt vector for each id of the feature `name`. A list keeps its axis and padding."""
-        return self.table(name, width, [name], initializer=initializer)(
-            self.inputs[name], feature=name
-        )
+    def embed(self, name: str, width: int, initializer: str = "uniform", mask: bool = False) -> Any:
+        """Returns a learnt vector for each id of the feature `name`. A list keeps its padding.
+
+        Args:
+            mask: Whether Keras's layers are to skip that padding, as they do under `mask_zero`.
+        """
+        table = self.table(name, width, [name], initializer=initializer, mask=mask)
+        return table(self.inputs[name], feature=name)
 
     def table(self, name: str, width: int, features: Sequence[str], **options: Any) -> Table:
         """A table with the ids of the feature `name`, which `features` may look up."""

@@ -1,6 +1,8 @@
 """A task: all that a trainer knows of a model. Its methods are pure functions of the weights."""
 
 import collections
+import dataclasses
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +16,7 @@ from models.layers import tables
 from models.media import Findings, Media
 from models.metrics import naming
 from models.recipe import Recipe
+from models.scope import CallScope
 from pipeline.encoders.base import Encoder
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
@@ -38,13 +41,41 @@ class Loss(NamedTuple):
 
     Attributes:
         total: The sum of each example's loss times its weight.
-        penalty: The model's regularization losses, which count once a step.
-        state: The new values of the `untrained` weights, such as batch-norm statistics.
+        penalty: The model's penalties on its weights, and those that are a mean over the batch.
+        state: The new values of the task's `assigned` weights, such as batch-norm statistics.
+        summed_penalty: The model's penalties that are a sum over the batch.
     """
 
     total: Any
     penalty: Any
     state: Weights
+    summed_penalty: Any = 0.0
+
+    def objective(self, rows: Any, examples: Any) -> Any:
+        """Returns the part that this batch's real `rows` have in a step on so many `examples`."""
+        mean = ops.divide_no_nan(self.total + rows * self.penalty, examples)
+        return mean + ops.where(rows > 0, self.summed_penalty, 0.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Behaviour:
+    """What a model does beyond mapping each row to outputs, as `models.probing` finds it.
+
+    Attributes:
+        assigned: The weights that it assigns to in training, or None if it was not probed.
+        mixes_rows: Whether a row's part in training depends on the other rows of its batch.
+        summed_penalties: The places in `model.losses` of those that grow with the batch.
+        is_separable: Whether the penalties of a batch follow from those of its parts.
+        whole_tables: The tables that it needs more of than the rows of a batch's ids.
+        refusal: Why it would not train as under Keras's `fit`, if so.
+    """
+
+    assigned: frozenset[str] | None = None
+    mixes_rows: bool = False
+    summed_penalties: frozenset[int] = frozenset()
+    is_separable: bool = True
+    whole_tables: frozenset[str] = frozenset()
+    refusal: str | None = None
 
 
 class Task:
@@ -53,13 +84,16 @@ class Task:
     Attributes:
         trainable: The names of the weights that an optimizer moves.
         frozen: The names of those that nothing changes.
-        untrained: The names of the others, which the model itself may update.
+        untrained: The names of the others, which the model itself updates.
+        rewritten: The trainable weights that the model assigns to as well, as spectral norm does.
+        constraints: The Keras constraint of each trainable weight that has one.
         tables: The model's tables, by the name of their weights.
         directories: For each of those that is dynamic, the name of the weight with its keys.
         example_weight: The entry of a batch's features that weighs the loss, and is no input.
     """
 
     recipe: Recipe = Recipe()
+    behaviour: Behaviour = Behaviour()
     example_weight: str | None = None
     #: The names of the features that `sample` gives.
     sampled: tuple[str, ...] = ()
@@ -75,8 +109,11 @@ class Task:
     def __init__(self, model: keras.Model, head: Head) -> None:
         self.model, self.head = model, head
         self._names = _unique_names(model.weights)
-        found = (layer for layer in freezing.layers_of(model) if isinstance(layer, tables.Table))
-        self.tables = {self.name_of(table.embeddings): table for table in found}
+        self.tables = {
+            self.name_of(layer.embeddings): layer
+            for layer in freezing.layers_of(model)
+            if isinstance(layer, tables.Table)
+        }
         self.directories = {
             n: self.name_of(t.directory) for n, t in self.tables.items() if t.dynamic
         }
@@ -91,6 +128,21 @@ class Task:
 
     def check_start(self, reader: Reader) -> None:
         """Refuses data on which a new run would learn the wrong thing. It comes after `study`."""
+
+    def check_trainable(self) -> None:
+        """Refuses a model that would not train as under Keras. Its stored runs still open."""
+        if self.behaviour.refusal:
+            raise InputError(f"model: {self.behaviour.refusal}")
+        if self.recipe.micro_batches > 1:
+            self.check_separable("micro_batches")
+
+    def check_separable(self, key: str) -> None:
+        """Refuses a `key` that cuts batches into parts, if that would change a penalty."""
+        if not self.behaviour.is_separable:
+            raise InputError(
+                f"{key}: the model has a penalty that is neither a sum nor a mean over the "
+                "examples, so it cannot be computed on parts of a batch. Set this key to 1."
+            )
 
     def require(self, use: Use, key: str) -> None:
         """Refuses the config's `key`, or a flag, if it asks for what the model is unfit for."""
@@ -120,34 +172,87 @@ class Task:
         """Freezes these weights, beside those in layers that the model has made untrainable."""
         ids = {key for key, name in self._names.items() if name in names}
         freezing.freeze(self.model, ids)
-        ids |= freezing.in_frozen_layers(self.model)
-        ids |= {
-            id(self.tables[name].directory) for name in self.directories
-        }  # Only a trainer's work.
-        others = self.model.non_trainable_weights
-        self.trainable = [self.name_of(v) for v in self.model.trainable_weights]
-        self.frozen = [self.name_of(v) for v in others if id(v) in ids]
-        self.untrained = [self.name_of(v) for v in others if id(v) not in ids]
+        others = [self.name_of(v) for v in self.model.non_trainable_weights]
+        assigned = self.behaviour.assigned
+        if assigned is None:  # In our own models, only a batch norm that trains assigns.
+            fixed = {self._names[key] for key in freezing.in_frozen_layers(self.model)}
+            assigned = frozenset(others) - fixed - set(self.directories.values())
+        trainable = {self.name_of(v): v for v in self.model.trainable_weights}
+        self.trainable = list(trainable)
+        self.untrained = [name for name in others if name in assigned and name not in names]
+        self.frozen = [name for name in others if name not in self.untrained]
+        self.rewritten = [name for name in trainable if name in assigned]
+        self.constraints = {name: v.constraint for name, v in trainable.items() if v.constraint}
+
+    @property
+    def assigned(self) -> list[str]:
+        return self.untrained + self.rewritten
+
+    @property
+    def counters(self) -> list[str]:
+        """Lists the untrained weights that are whole numbers or flags."""
+        whole = {self.name_of(v) for v in self.model.weights if "float" not in v.dtype}
+        return [name for name in self.untrained if name in whole]
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Says whether the rows that pad a batch would bear on training, despite their weight 0."""
+        return bool(self.untrained) or self.behaviour.mixes_rows
 
     def name_of(self, variable: keras.Variable) -> str:
         return self._names[id(variable)]
 
     def initial_weights(self) -> Weights:
-        return {self.name_of(v): ops.convert_to_tensor(v.numpy()) for v in self.model.weights}
+        """Returns the model's weights. Those that change are kept in float32, whatever it uses."""
+        weights, frozen = {}, set(self.frozen)
+        for variable in self.model.weights:
+            name, value = self.name_of(variable), ops.convert_to_tensor(variable.numpy())
+            changes = "float" in variable.dtype and name not in frozen
+            weights[name] = ops.cast(value, "float32") if changes else value
+        return weights
+
+    def load(self, weights: Weights) -> None:
+        """Has layers derive any state from these weights, as they do when Keras loads them.
+
+        It must come before anything is compiled, since such state is no input of a program.
+        """
+        for layer in self.deriving_layers:
+            for variable in layer.weights:
+                variable.assign(weights[self.name_of(variable)])
+            stored: dict[str, Any] = {}
+            layer.save_own_variables(stored)
+            layer.load_own_variables(stored)
+            getattr(layer, "finalize_state", lambda: None)()
+
+    @functools.cached_property
+    def deriving_layers(self) -> list[keras.Layer]:
+        """Lists the layers with a hook that runs when their weights are loaded."""
+        return [
+            layer
+            for layer in freezing.layers_of(self.model)
+            if layer.weights
+            and (
+                hasattr(layer, "finalize_state")
+                or not layer.load_own_variables.__module__.startswith("keras")
+            )
+        ]
 
     def outputs(self, weights: Weights, features: Mapping[str, Any]) -> Any:
         """The model's outputs at inference."""
-        return self._call(weights, features, np.zeros(2, np.int32), training=False)[0]
+        return self.apply(weights, features, np.zeros(2, np.int32), training=False)[0]
 
     def loss(self, weights: Weights, batch: Batch, seed: Any) -> Loss:
         """`seed`, two int32s, decides dropout and any other randomness in the model."""
         batch = self._perturbed(weights, self.with_samples(batch, seed), seed)
-        outputs, state, penalties = self._call(weights, batch.features, seed, training=True)
+        outputs, state, penalties = self.apply(weights, batch.features, seed, training=True)
         losses = batch.weight * self._losses(batch, outputs)
         if self.example_weight is not None:
             losses *= batch.features[self.example_weight]
-        penalty = sum((ops.sum(ops.cast(each, "float32")) for each in penalties), ops.zeros(()))
-        return Loss(ops.sum(losses), penalty, {name: state[name] for name in self.untrained})
+        summed = self.behaviour.summed_penalties
+        of_mean = sum((x for n, x in enumerate(penalties) if n not in summed), ops.zeros(()))
+        of_sum = sum((penalties[n] for n in sorted(summed)), ops.zeros(()))
+        state = {name: state.get(name, weights[name]) for name in self.assigned}
+        return Loss(ops.sum(losses), of_mean, state, of_sum)
 
     def metric_sums(self, weights: Weights, batch: Batch) -> dict[str, Any]:
         """A batch's metric states, which add up over batches and replicas."""
@@ -165,13 +270,13 @@ class Task:
 
     def metrics(self, sums: Sums) -> dict[str, float]:
         examples = float(sums["examples"])
-        found = {"examples": round(examples), "loss": float(sums["loss"]) / examples}
+        common = {"examples": round(examples), "loss": float(sums["loss"]) / examples}
         # The head finds its sums under the names that it gave them.
-        hidden = {name: sums[f"head/{name}"] for name in found if f"head/{name}" in sums}
+        hidden = {name: sums[f"head/{name}"] for name in common if f"head/{name}" in sums}
         own = self.head.metrics({**sums, **hidden}, examples)
-        if np.isnan(found["loss"]):  # Outputs of NaN still pick a class, and are right by chance.
+        if np.isnan(common["loss"]):  # Outputs of NaN still pick a class, and are right by chance.
             own = {name: np.nan if isinstance(x, float) else x for name, x in own.items()}
-        return found | naming.apart(own, found)
+        return common | naming.apart(own, common)
 
     def _perturbed(self, weights: Weights, batch: Batch, seed: Any) -> Batch:
         """The adversary meets the step's own dropout and augmentation, and changes no state."""
@@ -180,7 +285,7 @@ class Task:
         fixed = {name: ops.stop_gradient(value) for name, value in weights.items()}
 
         def losses(tried: Batch) -> Any:
-            return self._losses(tried, self._call(fixed, tried.features, seed, training=True)[0])
+            return self._losses(tried, self.apply(fixed, tried.features, seed, training=True)[0])
 
         return self.adversary(batch, seed, losses)
 
@@ -188,40 +293,30 @@ class Task:
         """Each example's training loss, from what the model gives in training."""
         return self.recipe.losses(self.head, batch.label, outputs)
 
-    def _call(
+    def apply(
         self, weights: Weights, features: Mapping[str, Any], seed: Any, *, training: bool
     ) -> tuple[Any, Weights, list[Any]]:
-        # Keras keeps each layer's random state in a variable that is not a weight. Deriving
-        # those from `seed` leaves no hidden state for a resume or a retry to lose.
-        scope = keras.StatelessScope(collect_losses=True)
-        for number, variable in enumerate(self.model.non_trainable_variables):
-            if id(variable) not in self._names:
-                scope.add_update((variable, _reseeded(variable, seed, number)))
+        """Calls the model. Returns its outputs, what it assigned to weights, and its penalties."""
         # Unlike `stateless_call`, this lets some of a table's rows stand in for it.
-        for variable in self.model.weights:
-            if (name := self.name_of(variable)) not in self.directories.values():
-                scope.add_update((variable, ops.convert_to_tensor(weights[name], variable.dtype)))
+        used = [v for v in self.model.weights if self.name_of(v) not in self.directories.values()]
+        scope = CallScope(self.model, [(v, weights[self.name_of(v)]) for v in used], seed)
         for name, keys in self.directories.items():
-            features = {
-                **features,
-                **tables.located(self.tables[name], weights.get(keys), features),
-            }
+            ids = tables.located(self.tables[name], weights.get(keys), features)
+            features = {**features, **ids}
         with scope, tables.placed(self.tables, features) as given:
             inputs = {k: _model_input(x) for k, x in given.items() if k != self.example_weight}
             outputs, penalties = self.model(inputs, training=training), self.model.losses
-        state = {self.name_of(v): scope.get_current_value(v) for v in self.model.weights}
-        return keras.tree.map_structure(lambda x: ops.cast(x, "float32"), outputs), state, penalties
+        state = {self._names[key]: value for key, value in scope.assigned.items()}
+        return (
+            keras.tree.map_structure(lambda x: ops.cast(x, "float32"), outputs),
+            {name: ops.cast(value, weights[name].dtype) for name, value in state.items()},
+            [ops.sum(ops.cast(each, "float32")) for each in penalties],
+        )
 
 
 def _model_input(value: Any) -> Any:
     is_image = keras.backend.standardize_dtype(value.dtype) == "uint8"
     return ops.cast(value, "float32") * (1 / 255) if is_image else value
-
-
-def _reseeded(variable: keras.Variable, seed: Any, number: int) -> Any:
-    if variable.name != "seed_generator_state":
-        return ops.zeros(variable.shape, variable.dtype)  # The state of a metric, unused here.
-    return ops.cast(ops.bitwise_xor(seed, np.array([number, 0], np.int32)), variable.dtype)
 
 
 def _unique_names(variables: list[keras.Variable]) -> dict[int, str]:

@@ -10,7 +10,7 @@ from pipeline.encoders import ENCODERS, base
 from pipeline.encoders.base import ArraySpec
 from pipeline.encoders.labels import ExampleWeightEncoder, LabelEncoder
 from pipeline.encoders.ops import NUMPY, Ops
-from pipeline.encoders.parsing import Parser
+from pipeline.encoders.parsing import RecordParser
 from pipeline.encoders.windows import AnswerEncoder, WindowEncoder
 from pipeline.prepared.manifest import Manifest
 from pipeline.questions.windows import ANSWER
@@ -63,7 +63,7 @@ class Preprocessor:
             if isinstance(encoder, WindowEncoder):
                 self._label = name + ANSWER
                 self.columns[self._label] = AnswerEncoder()
-        self._parser = Parser(base.stored_columns(self.columns))
+        self._parser = RecordParser(base.stored_columns(self.columns))
 
     @property
     def example_spec(self) -> Batch:

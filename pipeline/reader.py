@@ -14,7 +14,7 @@ import pydantic
 
 from pipeline import blocks, schema, storage
 from pipeline.blocks import Blocks
-from pipeline.encoders.parsing import BYTES, Parser, Stored
+from pipeline.encoders.parsing import BYTES, RecordParser, Stored
 from pipeline.errors import InputError
 from pipeline.prepared import dataset
 from pipeline.prepared.clients import Clients
@@ -102,7 +102,7 @@ class Reader:
         return Preprocessor(manifest)
 
     def _train_mean(self, name: str) -> float:
-        total, count, parse = 0.0, 0, Parser({name: Stored(np.float32, None)})
+        total, count, parse = 0.0, 0, RecordParser({name: Stored(np.float32, None)})
         for file in self.manifest.splits["train"].files:
             for records in dataset.read_records(posixpath.join(self.data or "", file)):
                 values = parse(records)[name].values

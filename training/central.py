@@ -5,12 +5,12 @@ import functools
 from pipeline.reader import Reader
 from training import trees
 from training.config import CentralConfig
-from training.control.controller import Trainer
+from training.control.trainer import Trainer
 from training.distribution import canary, superbatches
 from training.distribution.engine import Engine
 from training.distribution.feed import Feed
 from training.distribution.process_group import ProcessGroup
-from training.optimization.step import Step
+from training.optimization.step import RATES, Step
 from training.runs import writers
 
 
@@ -30,9 +30,15 @@ class CentralTrainer(Trainer):
         self._reader, self._settings, self._total = reader, settings, total
         self._feed: Feed | None = None
         self._loaded: trees.Tree | None = None
+        self._rates: trees.Tree = {}
 
     def initialize(self) -> trees.Tree:
-        return self._step.initialize()
+        state = self._step.initialize()
+        self._rates = state.pop(RATES)
+        return state
+
+    def restored(self, state: trees.Tree) -> None:
+        self._step.task.load(state["weights"])
 
     def evaluated(self, state: trees.Tree, row: writers.Row) -> trees.Tree:
         return self._step.evaluated(state, row)
@@ -41,7 +47,7 @@ class CentralTrainer(Trainer):
         self, state: trees.Tree, start: int, stop: int
     ) -> tuple[trees.Tree, dict[str, float]]:
         if state is not self._loaded:
-            self._engine.load(state)
+            self._engine.load(state | {RATES: self._rates})
         self._loaded = None
         if self._feed is None and self._engine.devices > 1:
             self._send_canary(start)
@@ -49,6 +55,7 @@ class CentralTrainer(Trainer):
             self._feed = self._feed_from(start)
         total = sum(self._engine.run(self._feed.until(stop)))
         state = self._loaded = self._engine.read()
+        del state[RATES]
         size, train = self._settings.batch_size, self._reader.manifest.splits["train"]
         examples = (stop - start) * size
         row = {

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-from models.building import build_task
+from models.building import build_task, probe
 from models.config import model_config
 from models.recipe import Recipe
 from models.task import Task
@@ -56,6 +56,8 @@ class Experiment:
         task.study(reader)
         if settings:
             fitting.freeze(settings, task)
+            probe(task, model, reader.preprocessor)
+            fitting.freeze(settings, task)  # It now knows which weights never change.
             fitting.check_optimizer(settings, task, reader)
             arm(task, reader, seed, settings, "federated" if federated else "central")
         return cls(seed, model, reader, task)

@@ -26,7 +26,8 @@ from training.distribution import cluster
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from training.control.controller import Controller, Schedule
+    from training.control.controller import Controller
+    from training.control.schedule import Schedule
     from training.distribution.process_group import ProcessGroup
     from training.runs.request import Request
 
@@ -143,9 +144,9 @@ def _controller(
     from training.control.controller import Controller
     from training.distribution import strategies
     from training.distribution.engine import Engine
+    from training.distribution.evaluation import Evaluator
     from training.distribution.lockstep import Lockstep, check_fit_for_tpu
     from training.distribution.parameter_server import ParameterServers
-    from training.evaluation import Evaluator
     from training.experiment import Experiment
     from training.optimization.step import Step
     from training.tables import plan
@@ -178,7 +179,7 @@ def _controller(
 
 
 def _schedule(settings: CentralConfig, examples: int) -> "Schedule":
-    from training.control.controller import Schedule
+    from training.control.schedule import Schedule
 
     per_epoch = examples / settings.batch_size
     # Rounding first keeps an error in the last bit from adding a step.

@@ -1,86 +1,108 @@
-"""Nested dicts of tensors: the form of all weights, updates and optimizer states."""
+"""A tree is a nested dict of tensors. All weights, updates and optimizer states have this form."""
 
+import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Mapping
+import operator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 Tree = dict[str, Any]
 
-map_leaves = tf.nest.map_structure
+map_leaves = keras.tree.map_structure
+#: Lists a tree's leaves, in the order of their sorted keys.
+leaves = keras.tree.flatten
 
 
-def zeros_like(tree: Tree) -> Tree:
-    return map_leaves(lambda x: tf.zeros(x.shape, x.dtype), tree)
+def as_tensors(tree: Any) -> Any:
+    """Converts a tree's NumPy arrays to tensors of the same types."""
+    return map_leaves(ops.convert_to_tensor, tree)
+
+
+def zeros_like(tree: Any) -> Any:
+    """Its argument's leaves need only a `shape` and a `dtype`."""
+    return map_leaves(lambda x: ops.zeros(x.shape, x.dtype), tree)
 
 
 def add(a: Tree, b: Tree) -> Tree:
-    return map_leaves(tf.add, a, b)
+    return map_leaves(operator.add, a, b)
 
 
 def subtract(a: Tree, b: Tree) -> Tree:
-    return map_leaves(tf.subtract, a, b)
+    return map_leaves(operator.sub, a, b)
 
 
 def scale(tree: Tree, factor: Any) -> Tree:
     return map_leaves(lambda x: x * factor, tree)
 
 
-def where(condition: tf.Tensor, a: Tree, b: Tree) -> Tree:
-    return map_leaves(lambda x, y: tf.where(condition, x, y), a, b)
+def where(condition: Any, a: Any, b: Any) -> Any:
+    return map_leaves(lambda x, y: x if x is y else ops.where(condition, x, y), a, b)
 
 
-def select(tree: Tree, names: list[str]) -> Tree:
+def select(tree: Mapping[str, Any], names: Iterable[str]) -> Tree:
     return {name: tree[name] for name in names}
 
 
-def norm(tree: Tree) -> tf.Tensor:
-    """The Euclidean norm of all leaves together."""
-    squares = [tf.reduce_sum(tf.square(leaf)) for leaf in tf.nest.flatten(tree)]
-    return tf.sqrt(tf.add_n(squares))
+def norm(tree: Any) -> Any:
+    """Returns the Euclidean norm of all leaves together."""
+    return ops.sqrt(functools.reduce(operator.add, (ops.sum(ops.square(x)) for x in leaves(tree))))
 
 
-def size(tree: Tree) -> int:
-    """How many numbers the leaves hold."""
-    return sum(math.prod(leaf.shape) for leaf in tf.nest.flatten(tree))
+def all_finite(tree: Any) -> Any:
+    return ops.all(ops.stack([ops.all(ops.isfinite(x)) for x in leaves(tree)]))
 
 
-def ravel(tree: Tree) -> tf.Tensor:
-    """All leaves end to end, as one vector."""
-    return tf.concat([tf.reshape(leaf, [-1]) for leaf in tf.nest.flatten(tree)], axis=0)
+def is_float(leaf: Any) -> bool:
+    return "float" in keras.backend.standardize_dtype(leaf.dtype)
 
 
-def unravel(like: Tree, vector: tf.Tensor) -> Tree:
-    shapes = [leaf.shape for leaf in tf.nest.flatten(like)]
-    parts = tf.split(vector, list(map(math.prod, shapes))) if shapes else []
-    return tf.nest.pack_sequence_as(like, list(map(tf.reshape, parts, shapes)))
+def size(tree: Any) -> int:
+    """Counts the numbers in all leaves."""
+    return sum(math.prod(leaf.shape) for leaf in leaves(tree))
+
+
+def ravel(tree: Any) -> Any:
+    """Lays all leaves end to end, as one vector."""
+    return ops.concatenate([ops.reshape(leaf, [-1]) for leaf in leaves(tree)])
+
+
+def unravel(like: Any, vector: Any) -> Any:
+    """Undoes `ravel`, for a tree with the shapes of `like`."""
+    shapes = [tuple(leaf.shape) for leaf in leaves(like)]
+    edges = itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))])
+    parts = [ops.reshape(vector[a:b], shape) for (a, b), shape in zip(edges, shapes, strict=True)]
+    return keras.tree.pack_sequence_as(like, parts)
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The leaves by their paths, such as `optimizer/m/output/kernel`."""
-    leaves: dict[str, Any] = {}
+    """Returns the leaves by their paths, such as `optimizer/m/output/kernel`."""
+    paths: dict[str, Any] = {}
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            leaves |= flatten(value, f"{prefix}{name}/")
+            paths |= flatten(value, f"{prefix}{name}/")
         else:
-            leaves[prefix + name] = value
-    return leaves
+            paths[prefix + name] = value
+    return paths
 
 
-def unflatten(like: Mapping[str, Any], leaves: Mapping[str, Any], prefix: str = "") -> Tree:
+def unflatten(like: Mapping[str, Any], paths: Mapping[str, Any], prefix: str = "") -> Tree:
+    """Undoes `flatten`, for a tree with the structure of `like`."""
     return {
-        name: unflatten(value, leaves, f"{prefix}{name}/")
+        name: unflatten(value, paths, f"{prefix}{name}/")
         if isinstance(value, Mapping)
-        else leaves[prefix + name]
+        else paths[prefix + name]
         for name, value in like.items()
     }
 
 
 def sha256(tree: Tree) -> str:
-    """A digest of every leaf's path, type, shape and bytes."""
+    """Returns a digest of every leaf's path, type, shape and bytes."""
     digest = hashlib.sha256()
     for path, leaf in sorted(flatten(tree).items()):
         array = np.asarray(leaf)

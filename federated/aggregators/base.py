@@ -2,8 +2,9 @@
 
 from typing import ClassVar, NamedTuple
 
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from training.trees import Tree
 
 
@@ -26,7 +27,7 @@ class Passed(NamedTuple):
 
     update: Tree
     memory: Tree
-    tallies: dict[str, tf.Tensor]
+    tallies: dict[str, Tensor]
 
 
 class Aggregator:
@@ -53,10 +54,10 @@ class Stage(Aggregator):
         """What a client keeps for this stage between its rounds, as float32 tensors."""
         return {}
 
-    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
         raise NotImplementedError
 
-    def finish(self, state: Tree, tallies: Tree, clients: tf.Tensor) -> tuple[Tree, Tree]:
+    def finish(self, state: Tree, tallies: Tree, clients: Tensor) -> tuple[Tree, Tree]:
         """The next state, and the round's metrics by name."""
         return state, tallies
 
@@ -67,18 +68,18 @@ class Combiner(Aggregator):
     #: Whether it gives an aggregate even for a round in which no client sent an update.
     needs_no_clients = False
 
-    def weight(self, examples: tf.Tensor) -> tf.Tensor:
+    def weight(self, examples: Tensor) -> Tensor:
         """How much a client with so many examples counts."""
-        return tf.ones_like(examples)
+        return ops.ones_like(examples)
 
 
 class StreamingCombiner(Combiner):
     """Needs only a sum, which an engine takes in any grouping. Memory is flat in the cohort."""
 
-    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+    def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
         raise NotImplementedError
 
-    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+    def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
         """The aggregate, from the sums of the contributions and of the weights."""
         raise NotImplementedError
 
@@ -86,6 +87,6 @@ class StreamingCombiner(Combiner):
 class CohortCombiner(Combiner):
     """Needs all of a round's updates at once."""
 
-    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         """The aggregate of a matrix with a row for each client, of which there is at least one."""
         raise NotImplementedError

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-import tensorflow as tf
+import keras
 
 from federated import columns
 from federated.aggregators.base import Aggregator, CohortCombiner, Combiner, Passed, Stage, Wire
 from federated.aggregators.mean import Mean
+from models import backend
+from models.backend import Tensor
 from pipeline.errors import InputError
-from training import gradients, trees
+from training import trees
 from training.trees import Tree
 
 COMBINER = "combiner"
@@ -56,17 +58,17 @@ class Chain:
             wires = [aggregator.wire(wire) for wire in wires]
         return sum(wire.bytes for wire in wires)
 
-    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
         memories, tallies = {}, {}
         for key, stage in self._stages.items():
-            own_seed = gradients.step_seed(seed, -1 - int(key))
+            own_seed = backend.fold_in(seed, -1 - int(key))
             passed = stage.apply(state[key], memory[key], update, own_seed)
             _check_passed(stage, passed, update, memory[key])
             update, memories[key], tallies[key] = passed
         return Passed(update, memories, tallies)
 
     def finish_stages(
-        self, state: Tree, drawn: Tree, tallies: Tree, clients: tf.Tensor
+        self, state: Tree, drawn: Tree, tallies: Tree, clients: Tensor
     ) -> tuple[Tree, Tree]:
         """The next state, and the stages' metrics, each under its stage's place."""
         following, given = dict(state), self.with_drawn(state, drawn)
@@ -86,6 +88,11 @@ class Chain:
         return {**self._stages, COMBINER: self.combiner}
 
 
+def cohort_like(entries: int) -> tuple[Any, Any]:
+    """Returns the shapes of what a cohort combiner gets: any number of updates and weights."""
+    return keras.KerasTensor((None, entries)), keras.KerasTensor((None,))
+
+
 def _check_passed(stage: Stage, passed: Any, update: Tree, memory: Tree) -> None:
     """A user's slip would otherwise surface deep in the engine, far from their file."""
     if not (isinstance(passed, Passed) and _shapes(passed[:2]) == _shapes((update, memory))):
@@ -96,10 +103,9 @@ def _check_passed(stage: Stage, passed: Any, update: Tree, memory: Tree) -> None
 
 
 def _check_combined(combiner: CohortCombiner, entries: int) -> None:
-    specs = tf.TensorSpec([None, entries]), tf.TensorSpec([None])
-    traced = tf.function(combiner.combine, autograph=False).get_concrete_function(*specs)
-    found = traced.structured_outputs
-    if not (tf.is_tensor(found) and tf.TensorSpec([entries]).is_compatible_with(found)):
+    result = backend.eval_shape(combiner.combine, *cohort_like(entries))
+    is_vector = isinstance(result, Tensor) and result.shape.is_compatible_with([entries])
+    if not (is_vector and result.dtype == "float32"):
         raise InputError(
             f"federated.aggregator: {type(combiner).__name__}.combine must return one float32 "
             "vector, as long as a row of the updates. Reduce over axis 0."

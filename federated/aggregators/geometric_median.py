@@ -6,10 +6,12 @@ Pillutla et al. 2022, "Robust Aggregation for Federated Learning", arXiv:1912.13
 import dataclasses
 from typing import Literal
 
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import CohortCombiner
 from federated.aggregators.median import Median
+from models import backend
+from models.backend import Tensor
 from pipeline.schema import Count, Positive
 
 
@@ -32,14 +34,13 @@ class GeometricMedian(CohortCombiner):
     smoothing: Positive = 1e-6
     weighting: Literal["examples", "uniform"] = "uniform"
 
-    def weight(self, examples: tf.Tensor) -> tf.Tensor:
-        return examples if self.weighting == "examples" else tf.ones_like(examples)
+    def weight(self, examples: Tensor) -> Tensor:
+        return examples if self.weighting == "examples" else ops.ones_like(examples)
 
-    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        def improve(done: tf.Tensor, point: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            pulls = weights / tf.maximum(tf.norm(updates - point, axis=1), self.smoothing)
-            shares = tf.math.divide_no_nan(pulls, tf.reduce_sum(pulls))
-            return done + 1, tf.linalg.matvec(updates, shares, transpose_a=True)
+    def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
+        def improve(_: Tensor, point: Tensor) -> Tensor:
+            distances = ops.sqrt(ops.sum(ops.square(updates - point), axis=1))
+            pulls = weights / ops.maximum(distances, self.smoothing)
+            return ops.matmul(ops.divide_no_nan(pulls, ops.sum(pulls))[None], updates)[0]
 
-        start = 0, Median().combine(updates, weights)
-        return tf.while_loop(lambda done, _: done < self.iterations, improve, start)[1]
+        return backend.fori_loop(0, self.iterations, improve, Median().combine(updates, weights))

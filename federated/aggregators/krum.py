@@ -6,9 +6,11 @@ With `keep` above 1 it is that paper's Multi-Krum, the mean of the best few.
 
 import dataclasses
 
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import CohortCombiner
+from models import backend
+from models.backend import Tensor
 from pipeline.errors import InputError
 from pipeline.schema import Count, Whole
 from training.trees import Tree
@@ -35,13 +37,13 @@ class Krum(CohortCombiner):
             )
         return {}
 
-    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        clients = tf.shape(updates)[0]
-        wide = tf.cast(updates, tf.float64)  # Distances are small differences of large products.
-        products = tf.matmul(wide, wide, transpose_b=True)
-        squares = tf.linalg.diag_part(products)
-        distances = tf.sort(squares[:, None] + squares - 2 * products, axis=1)
-        neighbours = tf.maximum(clients - self.faulty - 2, 1)
-        scores = tf.reduce_sum(distances[:, 1 : 1 + neighbours], axis=1)
-        best = tf.math.top_k(-scores, tf.minimum(self.keep, clients)).indices
-        return tf.reduce_mean(tf.gather(updates, best), axis=0)
+    def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
+        clients = ops.shape(updates)[0]
+        wide = ops.cast(updates, "float64")  # Distances are small differences of large products.
+        products = ops.matmul(wide, ops.transpose(wide))
+        squares = ops.sum(ops.square(wide), axis=1)
+        distances = ops.sort(squares[:, None] + squares - 2 * products, axis=1)
+        neighbours = ops.maximum(clients - self.faulty - 2, 1)
+        scores = ops.sum(distances[:, 1 : 1 + neighbours], axis=1)
+        best = ops.top_k(-scores, ops.minimum(self.keep, clients))[1]
+        return ops.mean(backend.gather(updates, best), axis=0)

@@ -3,9 +3,10 @@
 import dataclasses
 from typing import Literal
 
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import StreamingCombiner
+from models.backend import Tensor
 from training import trees
 from training.trees import Tree
 
@@ -22,11 +23,11 @@ class Mean(StreamingCombiner):
 
     weighting: Literal["examples", "uniform"] = "examples"
 
-    def weight(self, examples: tf.Tensor) -> tf.Tensor:
-        return examples if self.weighting == "examples" else tf.ones_like(examples)
+    def weight(self, examples: Tensor) -> Tensor:
+        return examples if self.weighting == "examples" else ops.ones_like(examples)
 
-    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+    def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
         return trees.scale(update, weight)
 
-    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
-        return trees.scale(total, tf.math.reciprocal_no_nan(weight))
+    def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
+        return trees.scale(total, ops.divide_no_nan(1.0, weight))

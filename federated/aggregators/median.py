@@ -4,14 +4,15 @@ Yin et al. 2018, "Byzantine-Robust Distributed Learning: Towards Optimal Statist
 arXiv:1803.01498.
 """
 
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import CohortCombiner
 from federated.aggregators.trimmed_mean import trimmed
+from models.backend import Tensor
 
 
 class Median(CohortCombiner):
     by_rows = True
 
-    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        return trimmed(updates, (tf.shape(updates)[0] - 1) // 2)
+    def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
+        return trimmed(updates, (ops.shape(updates)[0] - 1) // 2)

@@ -8,9 +8,11 @@ import dataclasses
 from typing import Annotated
 
 import pydantic
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import Passed, Stage, Wire
+from models import backend
+from models.backend import Tensor
 from pipeline.schema import Count
 from training import trees
 from training.trees import Tree
@@ -27,18 +29,18 @@ class Quantization(Stage):
 
     bits: Annotated[Count, pydantic.Field(ge=2, le=16)] = 8
 
-    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
         # One draw for all: XLA takes seconds to compile each further generator.
-        draws = trees.unravel(update, tf.random.stateless_uniform([trees.size(update)], seed))
+        draws = trees.unravel(update, backend.uniform(seed, [trees.size(update)]))
         return Passed(trees.map_leaves(self._round, update, draws), memory, {})
 
     def wire(self, wire: Wire) -> Wire:
         return wire._replace(bits=self.bits, extra_bits=wire.extra_bits + 32 * wire.tensors)
 
-    def _round(self, values: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    def _round(self, values: Tensor, draws: Tensor) -> Tensor:
         top = 2.0 ** (self.bits - 1) - 1
-        step = tf.reduce_max(tf.abs(values)) / top
-        exact = tf.math.divide_no_nan(values, step)
-        lower = tf.floor(exact)
+        step = ops.max(ops.abs(values)) / top
+        exact = ops.divide_no_nan(values, step)
+        lower = ops.floor(exact)
         up = draws < exact - lower
-        return tf.clip_by_value(lower + tf.cast(up, tf.float32), -top, top) * step
+        return ops.clip(lower + ops.cast(up, "float32"), -top, top) * step

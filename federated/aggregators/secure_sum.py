@@ -8,9 +8,10 @@ import dataclasses
 from typing import Annotated
 
 import pydantic
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import StreamingCombiner, Wire
+from models.backend import Tensor
 from pipeline.errors import InputError
 from pipeline.schema import Count, Positive
 from training import trees
@@ -36,24 +37,24 @@ class SecureSum(StreamingCombiner):
                 f"federated.aggregator: a secure_sum of {self.bits} bits has no room for "
                 f"{cohort_size:,} clients. Set bits to {cohort_size.bit_length() + 1} or more."
             )
-        return {"step": tf.constant(self.range / top, tf.float64)}
+        return {"step": ops.convert_to_tensor(self.range / top, "float64")}
 
     def wire(self, wire: Wire) -> Wire:
         # Masks would cover every entry, so nothing that came before makes it shorter.
         return Wire(wire.tensors, wire.entries, wire.entries, self.bits)
 
-    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
-        def encode(values: tf.Tensor) -> tf.Tensor:
-            held = tf.clip_by_value(tf.cast(values, tf.float64), -self.range, self.range)
-            return tf.cast(tf.round(held / state["step"]), tf.int64) % 2**self.bits
+    def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
+        def encode(values: Tensor) -> Tensor:
+            held = ops.clip(ops.cast(values, "float64"), -self.range, self.range)
+            return ops.cast(ops.round(held / state["step"]), "int64") % 2**self.bits
 
         return trees.map_leaves(encode, update)
 
-    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+    def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
         half = 2 ** (self.bits - 1)
 
-        def decode(residues: tf.Tensor) -> tf.Tensor:
+        def decode(residues: Tensor) -> Tensor:
             signed = (residues + half) % 2**self.bits - half
-            return tf.cast(tf.cast(signed, tf.float64) * state["step"], tf.float32)
+            return ops.cast(ops.cast(signed, "float64") * state["step"], "float32")
 
-        return trees.scale(trees.map_leaves(decode, total), tf.math.reciprocal_no_nan(weight))
+        return trees.scale(trees.map_leaves(decode, total), ops.divide_no_nan(1.0, weight))

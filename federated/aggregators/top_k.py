@@ -7,9 +7,11 @@ import dataclasses
 from typing import Annotated
 
 import pydantic
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import Passed, Stage, Wire
+from models import backend
+from models.backend import Tensor
 from pipeline.schema import Positive
 from training import trees
 from training.trees import Tree
@@ -30,7 +32,7 @@ class TopK(Stage):
     def initial_memory(self, update: Tree) -> Tree:
         return trees.zeros_like(update) if self.error_feedback else {}
 
-    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
         wanted = trees.add(update, memory) if self.error_feedback else update
         sent = {key: self._largest(part) for key, part in wanted.items()}
         return Passed(sent, trees.subtract(wanted, sent) if self.error_feedback else {}, {})
@@ -47,8 +49,8 @@ class TopK(Stage):
         if not (entries := trees.size(part)):
             return part
         values = trees.ravel(part)
-        places = tf.math.top_k(tf.abs(values), self._kept(entries), sorted=False).indices
-        sent = tf.scatter_nd(places[:, None], tf.gather(values, places), [entries])
+        places = ops.top_k(ops.abs(values), self._kept(entries), sorted=False)[1]
+        sent = ops.scatter(places[:, None], backend.gather(values, places), [entries])
         return trees.unravel(part, sent)
 
     def _kept(self, entries: int) -> int:

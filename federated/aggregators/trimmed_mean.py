@@ -8,9 +8,10 @@ import dataclasses
 from typing import Annotated
 
 import pydantic
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import CohortCombiner
+from models.backend import Tensor
 from pipeline.schema import NonNegative
 
 
@@ -25,15 +26,15 @@ class TrimmedMean(CohortCombiner):
 
     share: Annotated[NonNegative, pydantic.Field(lt=0.5)] = 0.2
 
-    def combine(self, updates: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         return trimmed(updates, count_of(self.share, updates))
 
 
-def count_of(share: float, updates: tf.Tensor) -> tf.Tensor:
+def count_of(share: float, updates: Tensor) -> Tensor:
     """That share of the clients, rounded down. The margin keeps 0.29 of 100 at 29."""
-    return tf.cast(tf.cast(tf.shape(updates)[0], tf.float64) * (share + 1e-12), tf.int32)
+    return ops.cast(ops.cast(ops.shape(updates)[0], "float64") * (share + 1e-12), "int32")
 
 
-def trimmed(updates: tf.Tensor, cut: tf.Tensor) -> tf.Tensor:
-    largest = tf.math.top_k(tf.transpose(updates), tf.shape(updates)[0] - cut).values
-    return tf.reduce_mean(largest[:, cut:], axis=1)
+def trimmed(updates: Tensor, cut: Tensor) -> Tensor:
+    largest = ops.top_k(ops.transpose(updates), ops.shape(updates)[0] - cut)[0]
+    return ops.mean(largest[:, cut:], axis=1)

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators import quantile
 from federated.aggregators.base import Passed, Stage
 from federated.aggregators.bound import Bound
+from models.backend import Tensor
 from pipeline.schema import NonNegative, Positive, Share
 from training import trees
 from training.trees import Tree
@@ -37,20 +38,20 @@ class Zeroing(Stage):
     increment: NonNegative = 1.0
 
     def initialize(self, update: Tree, cohort_size: int) -> Tree:
-        return {"estimate": tf.constant(self.start)} if self.norm == "adaptive" else {}
+        return {"estimate": ops.convert_to_tensor(self.start)} if self.norm == "adaptive" else {}
 
-    def bound(self, state: Tree) -> tf.Tensor:
+    def bound(self, state: Tree) -> Tensor:
         if self.norm != "adaptive":
-            return tf.constant(self.norm)
+            return ops.convert_to_tensor(self.norm)
         return self.multiplier * state["estimate"] + self.increment
 
-    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
-        largest = tf.reduce_max([tf.reduce_max(tf.abs(x)) for x in tf.nest.flatten(update)])
-        zeroed = tf.cast(largest > self.bound(state), tf.float32)
-        below = tf.cast(largest <= state.get("estimate", 0.0), tf.float32)
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
+        largest = ops.max(ops.stack([ops.max(ops.abs(x)) for x in trees.leaves(update)]))
+        zeroed = ops.cast(largest > self.bound(state), "float32")
+        below = ops.cast(largest <= state.get("estimate", 0.0), "float32")
         return Passed(trees.scale(update, 1 - zeroed), memory, {"zeroed": zeroed, "below": below})
 
-    def finish(self, state: Tree, tallies: Tree, clients: tf.Tensor) -> tuple[Tree, Tree]:
+    def finish(self, state: Tree, tallies: Tree, clients: Tensor) -> tuple[Tree, Tree]:
         metrics = {"zeroed_clients": tallies["zeroed"], "zeroing_norm": self.bound(state)}
         if self.norm != "adaptive":
             return state, metrics

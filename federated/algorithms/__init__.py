@@ -1,4 +1,4 @@
-"""Federated algorithms, one a file. Each subclasses FedAvg and overrides what differs."""
+"""Each file holds one algorithm, which overrides what differs from FedAvg. Start at `base`."""
 
 from pipeline.plugins.registry import Registry
 

@@ -6,20 +6,37 @@ stale is scaled by 1 / sqrt(1 + s).
 """
 
 import dataclasses
+from typing import NotRequired
 
-import tensorflow as tf
+from keras import ops
 
+from federated.algorithms.base import LocalState, Message, ServerState
 from federated.algorithms.fedavg import FedAvg
 from federated.clock import SimulatedClock
 from federated.sampling import Sampler
+from models.backend import Tensor
+from models.task import Weights
 from pipeline.prepared.clients import Clients
 from pipeline.schema import Count, NonNegative, Whole
 from training import trees
 from training.trees import Tree
 
 
+class BufferServer(ServerState):
+    """`versions` stacks the weights of the latest rounds, the newest first."""
+
+    versions: Weights
+
+
+class BufferMessage(Message):
+    """The server offers all `versions`, and a client receives the one of its `staleness`."""
+
+    versions: NotRequired[Weights]
+    staleness: NotRequired[Tensor]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FedBuff(FedAvg):
+class FedBuff(FedAvg[BufferServer, BufferMessage, LocalState]):
     """The server keeps the weights of the last `max_staleness` rounds for clients to start from.
 
     Attributes:
@@ -40,32 +57,32 @@ class FedBuff(FedAvg):
             len(clients), size, seed, self.concurrency, self.max_staleness, self.spread
         )
 
-    def initialize(self) -> Tree:
+    def initialize(self) -> BufferServer:
         server = super().initialize()
         versions = 1 + self.max_staleness
-        past = trees.map_leaves(lambda x: tf.stack([x] * versions), server["weights"])
+        past = trees.map_leaves(lambda x: ops.stack([x] * versions), server["weights"])
         return {**server, "versions": past}
 
-    def broadcast(self, server: Tree) -> Tree:
-        return {"round": server["round"], "versions": server["versions"]}
+    def broadcast(self, server: BufferServer) -> BufferMessage:
+        return {**super().broadcast(server), "versions": server["versions"]}
 
-    def receive(self, message: Tree, memory: Tree, staleness: tf.Tensor) -> Tree:
+    def receive(self, message: BufferMessage, memory: Tree, staleness: Tensor) -> BufferMessage:
         return {
-            "round": message["round"] - tf.cast(staleness, tf.int64),
+            "round": message["round"] - ops.cast(staleness, "int64"),
             "weights": trees.map_leaves(lambda x: x[staleness], message["versions"]),
             "memory": memory,
             "staleness": staleness,
         }
 
-    def downloaded(self, message: Tree) -> Tree:
-        return super().downloaded(trees.select(message, ["weights"]))
+    def downloaded(self, message: BufferMessage) -> Tree:
+        return {"weights": self.unfrozen(message["weights"])}
 
-    def client_finish(self, message: Tree, local: Tree) -> Tree:
-        discount = tf.math.rsqrt(1 + tf.cast(message["staleness"], tf.float32))
+    def client_finish(self, message: BufferMessage, local: LocalState) -> Tree:
+        discount = ops.rsqrt(1 + ops.cast(message["staleness"], "float32"))
         return trees.scale(super().client_finish(message, local), discount)
 
-    def end_round(self, server: Tree) -> Tree:
-        def push(past: tf.Tensor, latest: tf.Tensor) -> tf.Tensor:
-            return tf.concat([latest[None], past[:-1]], axis=0)
+    def end_round(self, server: BufferServer) -> BufferServer:
+        def push(past: Tensor, latest: Tensor) -> Tensor:
+            return ops.concatenate([latest[None], past[:-1]], axis=0)
 
         return {**server, "versions": trees.map_leaves(push, server["versions"], server["weights"])}

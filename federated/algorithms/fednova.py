@@ -5,35 +5,48 @@ Optimization", arXiv:2007.07481. A client's work, the paper's eta |a_i|_1, is ho
 moves a number whose gradient is always 1. That is exact for SGD with any momentum.
 """
 
-import tensorflow as tf
+from keras import ops
 
-from federated.algorithms.fedavg import PLAIN, FedAvg
+from federated.algorithms.base import PLAIN, LocalState, Message, ServerState
+from federated.algorithms.fedavg import FedAvg
+from models.backend import Tensor
 from training import trees
 from training.gradients import Gradients
 from training.trees import Tree
 
 
-class FedNova(FedAvg):
+class NovaState(LocalState):
+    """`probe` is a model of one number, which the client's optimizer moves beside the weights."""
+
+    probe: LocalState
+
+
+class FedNova(FedAvg[ServerState, Message, NovaState]):
     # The amount of work is sent as it is, and gives away a client's size.
     allows_privacy = False
     by_rows = True
 
-    def client_start(self, message: Tree) -> Tree:
-        place = {"place": tf.zeros([])}
-        probe = {"weights": place, "optimizer": self.client_optimizer.initialize(place)}
+    def client_start(self, message: Message) -> NovaState:
+        place = {"place": ops.zeros(())}
+        probe = LocalState(weights=place, optimizer=self.client_optimizer.initialize(place))
         return {**super().client_start(message), "probe": probe}
 
-    def descend(self, message: Tree, local: Tree, found: Gradients) -> Tree:
-        unit = found._replace(gradients={"place": tf.ones([])}, state={})
-        probe = super().descend(message, local["probe"], unit)
-        return {**super().descend(message, local, found), "probe": probe}
+    def descend(self, message: Message, local: NovaState, grads: Gradients) -> NovaState:
+        probe, unit = local["probe"], {"place": ops.ones(())}
+        opt_state, place = self.client_optimizer.apply(
+            probe["optimizer"], probe["weights"], unit, message["round"]
+        )
+        probe = LocalState(weights=place, optimizer=opt_state)
+        return {**super().descend(message, local, grads), "probe": probe}
 
-    def client_finish(self, message: Tree, local: Tree) -> Tree:
+    def client_finish(self, message: Message, local: NovaState) -> Tree:
         work = -local["probe"]["weights"]["place"]
         delta = super().client_finish(message, local)["delta"]
-        normalized = trees.scale(self.trainable(delta), tf.math.reciprocal_no_nan(work))
+        normalized = trees.scale(self.trainable(delta), ops.divide_no_nan(1.0, work))
         return {"delta": delta | normalized, PLAIN: {"work": work}}
 
-    def server_update(self, server: Tree, update: Tree, turnout: tf.Tensor) -> Tree:
+    def server_update(
+        self, server: ServerState, update: Tree, participation: Tensor
+    ) -> ServerState:
         restored = trees.scale(self.trainable(update["delta"]), update[PLAIN]["work"])
-        return super().server_update(server, {"delta": update["delta"] | restored}, turnout)
+        return super().server_update(server, {"delta": update["delta"] | restored}, participation)

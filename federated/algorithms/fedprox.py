@@ -5,25 +5,28 @@ Li et al. 2020, "Federated Optimization in Heterogeneous Networks", arXiv:1812.0
 
 import dataclasses
 
+from federated.algorithms.base import (
+    LocalState,
+    Message,
+    ServerState,
+)
 from federated.algorithms.fedavg import FedAvg
 from pipeline.schema import NonNegative
 from training import trees
 from training.gradients import Gradients
-from training.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FedProx(FedAvg):
+class FedProx(FedAvg[ServerState, Message, LocalState]):
     """
     Attributes:
         mu: The weight of the squared distance from the server's weights.
     """
 
     by_rows = True
-
     mu: NonNegative = 0.01
 
-    def descend(self, message: Tree, local: Tree, found: Gradients) -> Tree:
+    def descend(self, message: Message, local: LocalState, grads: Gradients) -> LocalState:
         drift = trees.subtract(self.trainable(local["weights"]), self.trainable(message["weights"]))
-        pulled = trees.add(found.gradients, trees.scale(drift, self.mu))
-        return super().descend(message, local, found._replace(gradients=pulled))
+        pulled = trees.add(grads.gradients, trees.scale(drift, self.mu))
+        return super().descend(message, local, grads._replace(gradients=pulled))

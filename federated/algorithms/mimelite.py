@@ -5,58 +5,75 @@ arXiv:2008.03606. The client optimizer is the paper's base optimizer. The server
 statistics once a round, by the clients' mean gradient at the round's start.
 """
 
-import tensorflow as tf
+from typing import NotRequired, cast
 
 from federated.algorithms import full_gradient
-from federated.algorithms.fedavg import FedAvg, Phase
+from federated.algorithms.base import L, Message, Phase, ServerState, replaced
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.full_gradient import GradientState
+from models.backend import Tensor
 from models.task import Weights
 from pipeline.preprocess import Batch
 from training.gradients import Gradients
+from training.optimizers import OptState
 from training.trees import Tree
 
 
-class SharedStatistics(FedAvg):
-    """What Mime and MimeLite have in common."""
+class MimeServer(ServerState):
+    """`statistics` is the base optimizer's state. Mime also keeps the cohort's `gradient`."""
 
-    def initialize(self) -> Tree:
+    statistics: OptState
+    gradient: NotRequired[Weights]
+
+
+class MimeMessage(Message):
+    statistics: OptState
+    gradient: NotRequired[Weights]
+
+
+class SharedStatistics(FedAvg[MimeServer, MimeMessage, L]):
+    """Mime and MimeLite have this in common: clients step by the server's optimizer state."""
+
+    def initialize(self) -> MimeServer:
         server = super().initialize()
         statistics = self.client_optimizer.initialize(self.trainable(server["weights"]))
         return {**server, "statistics": statistics}
 
-    def broadcast(self, server: Tree) -> Tree:
+    def broadcast(self, server: MimeServer) -> MimeMessage:
         return {**super().broadcast(server), "statistics": server["statistics"]}
 
-    def client_start(self, message: Tree) -> Tree:
-        return {"weights": message["weights"]}
+    def client_start(self, message: MimeMessage) -> L:
+        return cast(L, {"weights": message["weights"]})
 
-    def descend(self, message: Tree, local: Tree, found: Gradients) -> Tree:
+    def descend(self, message: MimeMessage, local: L, grads: Gradients) -> L:
         _, weights = self.client_optimizer.apply(
-            message["statistics"], local["weights"], found.gradients, message["round"]
+            message["statistics"], local["weights"], grads.gradients, message["round"]
         )
-        return {**local, "weights": weights | found.state}
+        return replaced(local, weights=weights | grads.state)
 
-    def advance_statistics(self, server: Tree, gradient: Weights) -> Tree:
+    def advance_statistics(self, server: MimeServer, gradient: Weights) -> MimeServer:
         statistics, _ = self.client_optimizer.apply(
             server["statistics"], server["weights"], gradient
         )
         return {**server, "statistics": statistics}
 
 
-class MimeLite(SharedStatistics):
-    def client_start(self, message: Tree) -> Tree:
-        gradient = full_gradient.start(self.trainable(message["weights"]))
-        return {**super().client_start(message), "gradient": gradient}
+class MimeLite(SharedStatistics[GradientState]):
+    def client_start(self, message: MimeMessage) -> GradientState:
+        return full_gradient.start(message["weights"], self.trainable(message["weights"]))
 
     def preparation(self) -> list[Phase]:
         return [Phase(self._add_to_gradient)]
 
-    def _add_to_gradient(self, message: Tree, local: Tree, batch: Batch, seed: tf.Tensor) -> Tree:
-        found = self.gradients(local["weights"], batch, seed)
-        return {**local, "gradient": full_gradient.add(local["gradient"], found.gradients, batch)}
+    def _add_to_gradient(
+        self, message: MimeMessage, local: GradientState, batch: Batch, seed: Tensor
+    ) -> GradientState:
+        grads = self.gradients(local["weights"], batch, seed)
+        return {**local, "gradient": full_gradient.add(local["gradient"], grads.gradients, batch)}
 
-    def client_finish(self, message: Tree, local: Tree) -> Tree:
+    def client_finish(self, message: MimeMessage, local: GradientState) -> Tree:
         return {**super().client_finish(message, local), "gradient": local["gradient"]["mean"]}
 
-    def server_update(self, server: Tree, update: Tree, turnout: tf.Tensor) -> Tree:
+    def server_update(self, server: MimeServer, update: Tree, participation: Tensor) -> MimeServer:
         advanced = self.advance_statistics(server, update["gradient"])
-        return super().server_update(advanced, update, turnout)
+        return super().server_update(advanced, update, participation)

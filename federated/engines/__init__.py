@@ -1,4 +1,4 @@
-"""Engines run one round. The loop around them knows only this much of one."""
+"""An engine runs one round: ours in `compiled`, or that of TensorFlow Federated in `tff`."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 if TYPE_CHECKING:  # TFF's environment is built without importing TensorFlow.
-    import tensorflow as tf
-
     from federated.sampling import Cohort
+    from federated.tables.storage import RowWrite
     from training.trees import Tree
 
 
-class Outcome(NamedTuple):
+class RoundResult(NamedTuple):
     """The state after a round, its metrics, and the new memory of each client that has one.
 
     `state` lacks the `writes`, which change rows of its variables once the round has succeeded.
@@ -21,14 +20,14 @@ class Outcome(NamedTuple):
     state: "Tree"
     metrics: dict[str, float]
     memories: Mapping[str, np.ndarray]
-    writes: "Sequence[tuple[tf.Variable, tf.IndexedSlices]]" = ()
+    writes: "Sequence[RowWrite]" = ()
 
 
-class Engine(Protocol):
+class RoundEngine(Protocol):
     def initialize(self) -> "Tree":
-        """The state before round 1, with the model's weights under `weights`."""
+        """Returns the state before round 1, with the model's weights under `weights`."""
         ...
 
-    def next(self, state: "Tree", cohort: "Cohort") -> Outcome:
-        """Changes nothing, so it can be retried."""
+    def next(self, state: "Tree", cohort: "Cohort") -> RoundResult:
+        """Runs a round. It changes nothing, so it can be retried."""
         ...

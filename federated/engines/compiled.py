@@ -1,146 +1,132 @@
-"""The `compiled` engine: the local training of many clients in one TensorFlow call."""
+"""The `compiled` engine runs a round: broadcast, `for_each_client`, aggregate, server update."""
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.chain import Chain
-from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.base import Algorithm, Rates
 from federated.config import Faults
-from federated.engines import Outcome
+from federated.engines import RoundResult
 from federated.engines.by_rows import RowRounds
-from federated.engines.client_work import ClientWork
-from federated.engines.exchange import Exchange, Simulation
-from federated.engines.lanes import Own
-from federated.engines.native.network import Network
-from federated.engines.replicas import Replicas
-from federated.engines.server import Aggregation, Collected, ServerStep
-from federated.engines.tracing import compile_when_called
-from federated.sampling import Cohort
-from federated.tables.layout import RowTables
+from federated.engines.server import GradientPassStep, ServerStep, kept_outputs
+from federated.executors import ClientInput, CohortInput, CohortOutput, Executors
+from federated.memories import Memories
+from federated.programs.training import TrainingProgram
+from federated.sampling import Cohort, Participant
+from federated.simulation import Simulation
 from federated.tables.memories import RowMemories
+from federated.tables.rows import RowTables
 from pipeline.errors import InputError
 from training import trees
+from training.tables import layout
 from training.trees import Tree
 
-if TYPE_CHECKING:
-    from federated.engines.native.exchange import NativeExchange
-
-#: What the chain, privacy and the controller keep in a checkpoint beside the algorithm's state.
+#: The chain, privacy and the controller keep these in a checkpoint beside the algorithm's state.
 _TAKEN = ("aggregator", "privacy", "_controller", "_best")
 
 
 class CompiledEngine:
     """Runs an algorithm's rounds.
 
-    Args:
-        network: The model, if native code is to train it in TensorFlow's place.
-
     Attributes:
+        rates: The learning rates of the rounds to come. To change them compiles nothing anew.
         memories: What clients keep between rounds, if anything. The engine only reads it.
     """
 
     def __init__(
         self,
-        algorithm: FedAvg,
+        algorithm: Algorithm,
         chain: Chain,
         simulation: Simulation,
+        executors: Executors,
         *,
         faults: Faults | None,
         memory_bytes: int,
         rows: RowTables,
-        replicas: Replicas | None = None,
-        network: Network | None = None,
+        loss_type: str = "float64",
     ) -> None:
-        self._network = network
-        self._algorithm, self._chain, self._simulation = algorithm, chain, simulation
-        self._replicas, packing, server = replicas, simulation.data.packing, algorithm.initialize()
-        _check_state(server)
-        loss_type = tf.float32 if replicas and replicas.on_tpu else tf.float64
-        make_work = functools.partial(
-            ClientWork, algorithm, chain, packing, faults, loss_type=loss_type
-        )
-        self._work = make_work(server, rows.least)
-        self._survey_work = None
-        if survey := algorithm.survey():
-            plain = Chain([], chain.combiner)
-            self._survey_work = ClientWork(survey, plain, packing, faults, server, (), loss_type)
+        self._algorithm, self._chain = algorithm, chain
+        self._simulation, self._executors = simulation, executors
+        client, server = algorithm.client_optimizer, algorithm.server_optimizer
+        rates = Rates(client=float(client.learning_rate), server=float(server.learning_rate))
+        self.rates: Rates = trees.as_tensors(rates)
+
+        state = algorithm.initialize()
+        _check_state(state)
+        make = functools.partial(TrainingProgram, faults=faults, server=state, loss_type=loss_type)
+        self._program = make(algorithm, chain, sizes=rows.least)
+        self._server_step = ServerStep(algorithm, chain, simulation, self._program.update)
+        self._gradient_pass = None
+        if first := algorithm.gradient_pass():
+            program = make(first, Chain([], chain.combiner))
+            self._gradient_pass = program, GradientPassStep(algorithm, program, simulation)
+
         self.memories = None
-        if trees.size(self._work.memory):
-            first = {**self._work.memory, "algorithm": algorithm.initial_memory()}
-            self.memories = RowMemories(first, rows.tables, memory_bytes)
+        if trees.size(self._program.memory):
+            memory = {**self._program.memory, "algorithm": algorithm.initial_memory()}
+            self.memories = RowMemories(memory, rows.tables, memory_bytes)
         self._by_rows = None
         if rows.tables:
-            self._by_rows = RowRounds(
-                self._work, make_work, rows, simulation, self.memories, replicas
-            )
+            # It must not keep the first state, whose tables are large.
+            small = layout.resized(state, rows.least)
+            resized = functools.partial(make, algorithm, chain, server=small)
+            self._by_rows = RowRounds(resized, rows, simulation, executors, self.memories)
 
     def close(self) -> None:
         if self.memories:
             self.memories.close()
 
     def initialize(self) -> Tree:
-        aggregator = self._chain.initialize(self._work.update, self._simulation.cohort_size)
+        aggregator = self._chain.initialize(self._program.update, self._simulation.cohort_size)
         return {**self._algorithm.initialize(), "aggregator": aggregator}
 
-    def next(self, state: Tree, cohort: Cohort) -> Outcome:
-        state = {**state, "round": tf.constant(cohort.round, tf.int64)}
+    def next(self, state: Tree, cohort: Cohort) -> RoundResult:
+        state = {**state, "round": ops.convert_to_tensor(np.int64(cohort.round))}
         if self._by_rows:
-            return self._by_rows.next(state, cohort)
-        exchange, server = self._round
-        works, clients = [self._work], len(cohort.visits)
-        if self._survey_work:
-            state = self._survey(state, cohort)
-            works.append(self._survey_work)
-        sums, own = exchange.run_whole(state, cohort.round, cohort.visits, self.memories)
-        own = _in_order(own, cohort)
-        state, metrics = server(state, cohort, sums, list(own.values()))
-        metrics["bytes_down"] = clients * sum(work.bytes_down for work in works)
-        metrics["bytes_up"] = clients * sum(work.bytes_up for work in works)
+            return self._by_rows.next(state, self.rates, cohort)
+
+        programs = [self._program]
+        if self._gradient_pass:
+            state = self._run_gradient_pass(state, cohort)
+            programs.append(self._gradient_pass[0])
+        output = self._for_each_client(self._program, state, cohort, self.memories)
+        own = kept_outputs(output, cohort.participants)
+        state, metrics = self._server_step(state, self.rates, cohort, output.partial_sums, own)
+
+        for column in ("bytes_down", "bytes_up"):
+            each = sum(program.traffic.of_one[column] for program in programs)
+            metrics[column] = len(cohort.participants) * each
         memories = {id: row["memory"] for id, row in own.items()} if self.memories else {}
-        return Outcome(state, metrics, memories)
+        return RoundResult(state, metrics, memories)
 
-    @functools.cached_property
-    def _round(self) -> "tuple[Exchange | NativeExchange, ServerStep]":
-        exchange: Exchange | NativeExchange
-        if self._network:
-            from federated.engines.native import exchange as native  # Numba is slow to import.
+    def _run_gradient_pass(self, state: Tree, cohort: Cohort) -> Tree:
+        """Has every client go once through all its examples, however many steps it then takes."""
+        assert self._gradient_pass is not None
+        (program, step), per_epoch = self._gradient_pass, self._simulation.batches.per_epoch
+        whole = [each._replace(steps=per_epoch(each.client)) for each in cohort.participants]
+        server = state | {"aggregator": step.aggregator}
+        output = self._for_each_client(program, server, cohort._replace(participants=whole), None)
+        return step(state, self.rates, output.partial_sums, kept_outputs(output, whole))
 
-            given = self._network, self._work, self._simulation, self.initialize()
-            exchange = native.exchange_for(*given)
-        else:
-            exchange = Exchange(self._work, self._simulation, self.initialize(), self._replicas)
-        server = ServerStep(self._algorithm, self._chain, self._simulation, self._work.update)
-        return exchange, server
+    def _for_each_client(
+        self, program: TrainingProgram, state: Tree, cohort: Cohort, memories: Memories | None
+    ) -> CohortOutput:
+        data, batches = self._simulation.data, self._simulation.batches
 
-    @functools.cached_property
-    def _survey(self) -> Callable[[Tree, Cohort], Tree]:
-        """Runs the algorithm's first exchange, in which every client makes one whole pass."""
-        work, simulation = self._survey_work, self._simulation
-        assert work is not None
-        own = {"aggregator": work.chain.initialize(work.update, simulation.cohort_size)}
-        exchange = Exchange(work, simulation, self.initialize() | own, self._replicas)
-        aggregation = Aggregation(work.chain, work.update)
+        def load(share: Sequence[Participant]) -> Iterator[ClientInput]:
+            all_windows = data.windows([participant.client for participant in share])
+            for participant, windows in zip(share, all_windows, strict=True):
+                memory = memories[participant.client.id] if memories else None
+                yield ClientInput(
+                    participant, program.passes(participant, windows, batches), memory
+                )
 
-        def learn(state: Tree, collected: Collected) -> Tree:
-            update, _ = aggregation.finish(own["aggregator"], collected)
-            return self._algorithm.surveyed(state, update)
-
-        finish = compile_when_called(learn, xla=simulation.xla)
-
-        def run(state: Tree, cohort: Cohort) -> Tree:
-            visits = [
-                v._replace(steps=simulation.batches.per_epoch(v.client)) for v in cohort.visits
-            ]
-            sums, results = exchange.run_whole(state | own, cohort.round, visits, None)
-            return finish(
-                state, aggregation.collect(sums, list(_in_order(results, cohort).values()))
-            )
-
-        return run
+        shared = {"server": state, "rates": self.rates}
+        inputs = CohortInput(cohort.round, cohort.participants, load)
+        return self._executors.for_each_client(program, shared, inputs)
 
 
 def _check_state(server: Tree) -> None:
@@ -153,8 +139,3 @@ def _check_state(server: Tree) -> None:
             f"federated.algorithm: `initialize` uses the key '{taken[0]}' of the server's state, "
             "which is fedbeam's own. Choose another name."
         )
-
-
-def _in_order(own: Own, cohort: Cohort) -> Own:
-    """Lanes finish in any order, which must not reach the result."""
-    return {client.id: own[client.id] for client in cohort.clients if client.id in own}

@@ -1,4 +1,4 @@
-"""The server's part of a round: from what the clients sent, to its next state and the metrics."""
+"""The server's part of a round leads from what the clients sent to its next state and metrics."""
 
 import functools
 import math
@@ -6,23 +6,36 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import CohortCombiner, StreamingCombiner
-from federated.aggregators.chain import COMBINER, Chain
-from federated.algorithms.fedavg import PLAIN, FedAvg
-from federated.engines.client_work import Counts
-from federated.engines.exchange import Simulation
-from federated.engines.tracing import compile_once, compile_when_called
-from federated.sampling import Cohort
+from federated.aggregators.chain import COMBINER, Chain, cohort_like
+from federated.algorithms.base import PLAIN, Algorithm, Rates
+from federated.executors import CohortOutput
+from federated.programs.training import COUNTERS, Counts, TrainingProgram
+from federated.sampling import Cohort, Participant
+from federated.simulation import Simulation
+from models import backend
+from models.backend import Tensor
 from training import trees
 from training.trees import Tree
 
+#: The own output of each client whose update counts, by its id.
+KeptOutputs = dict[str, dict[str, np.ndarray]]
+
+
+def kept_outputs(output: CohortOutput, participants: Sequence[Participant]) -> KeptOutputs:
+    """Leaves out the clients that diverged. The order is the cohort's, and not that of threads."""
+    if not output.own:
+        return {}
+    rows = ((each.client.id, output.own[each.client.id][0]) for each in participants)
+    return {client_id: row for client_id, row in rows if row["kept"]}
+
 
 class Collected(NamedTuple):
-    """`sums` to add up, and the result of a combiner that needs the whole cohort."""
+    """The `partial_sums` to add up, and the result of a combiner that needs the whole cohort."""
 
-    sums: list[Tree]
+    partial_sums: list[Tree]
     combined: Tree
 
 
@@ -32,86 +45,106 @@ class Aggregation:
     def __init__(self, chain: Chain, update: Tree) -> None:
         self._combiner, self._update = chain.combiner, update
 
-    def collect(self, sums: list[Tree], own: Sequence[dict[str, np.ndarray]]) -> Collected:
-        """`own` must be in the cohort's order, which does not depend on the lanes."""
+    def collect(self, partial_sums: list[Tree], own: KeptOutputs) -> Collected:
         if not isinstance(self._combiner, CohortCombiner):
-            return Collected(sums, {})
+            return Collected(partial_sums, {})
         if not own:
-            return Collected(sums, self._update)
-        given = (np.stack([row[key] for row in own]) for key in ("update", "weight"))
-        return Collected(sums, self._combine(*given))
+            return Collected(partial_sums, self._update)
+        stacked = (np.stack([row[key] for row in own.values()]) for key in ("update", "weight"))
+        return Collected(partial_sums, self._combine(*stacked))
 
     def finish(self, state: Tree, collected: Collected) -> tuple[Tree, Tree]:
-        """The aggregate and the cohort's sums, for a compiled function. `state` is the chain's."""
-        sums, update = functools.reduce(trees.add, collected.sums), collected.combined
+        """Returns the aggregate and the cohort's sums, within a trace. `state` is the chain's."""
+        sums, update = functools.reduce(trees.add, collected.partial_sums), collected.combined
         if isinstance(self._combiner, StreamingCombiner):
             update = self._combiner.finish(state[COMBINER], sums["total"], sums["weight"])
-        if sums[PLAIN]:
-            plain = trees.scale(sums[PLAIN], tf.math.reciprocal_no_nan(sums["weight"]))
-            update = {**update, PLAIN: plain}
-        return update, sums
+        sums[PLAIN] = trees.scale(sums[PLAIN], ops.divide_no_nan(1.0, sums["weight"]))
+        plain = {name: x for name, x in sums[PLAIN].items() if name != COUNTERS}
+        return {**update, PLAIN: plain} if plain else update, sums
 
     @functools.cached_property
     def _combine(self) -> Callable[..., Tree]:
         combiner = self._combiner
         assert isinstance(combiner, CohortCombiner)
         # The number of updates varies, so XLA would compile this again and again.
-        return compile_once(
-            lambda *given: trees.unravel(self._update, combiner.combine(*given)),
-            *(tf.TensorSpec([None, trees.size(self._update)]), tf.TensorSpec([None])),
+        return backend.compile(
+            lambda *stacked: trees.unravel(self._update, combiner.combine(*stacked)),
+            *cohort_like(trees.size(self._update)),
             xla=False,
         )
 
 
-class ServerStep:
-    """Is compiled at its first call, for updates like `update`."""
+class GradientPassStep:
+    """Hands an algorithm the aggregate of its gradient pass, which `program` has run.
+
+    Attributes:
+        aggregator: The state of the program's chain, which never changes.
+    """
 
     def __init__(
-        self, algorithm: FedAvg, chain: Chain, simulation: Simulation, update: Tree
+        self, algorithm: Algorithm, program: TrainingProgram, simulation: Simulation
+    ) -> None:
+        self.aggregator = program.chain.initialize(program.update, simulation.cohort_size)
+        self._algorithm, self._aggregation = algorithm, Aggregation(program.chain, program.update)
+        self._compiled = backend.compile(self._finish, xla=simulation.xla)
+
+    def __call__(self, state: Tree, rates: Rates, sums: list[Tree], own: KeptOutputs) -> Tree:
+        return self._compiled(state, rates, self._aggregation.collect(sums, own))
+
+    def _finish(self, state: Tree, rates: Rates, collected: Collected) -> Tree:
+        update, _ = self._aggregation.finish(self.aggregator, collected)
+        return self._algorithm.with_rates(rates).after_gradient_pass(state, update)
+
+
+class ServerStep:
+    """Aggregates updates like `update`, and applies the result. It compiles at its first call."""
+
+    def __init__(
+        self, algorithm: Algorithm, chain: Chain, simulation: Simulation, update: Tree
     ) -> None:
         self._algorithm, self._chain, self._simulation = algorithm, chain, simulation
         self.update, self._aggregation = update, Aggregation(chain, update)
-        self._compiled = compile_when_called(self._finish, xla=simulation.xla)
+        self._compiled = backend.compile(self._finish, xla=simulation.xla)
 
     def __call__(
-        self, state: Tree, cohort: Cohort, sums: list[Tree], own: Sequence[dict[str, np.ndarray]]
+        self, state: Tree, rates: Rates, cohort: Cohort, sums: list[Tree], own: KeptOutputs
     ) -> tuple[Tree, dict[str, float]]:
-        """The next state and the round's metrics, from the results of the clients that are kept."""
+        """Returns the next state and the round's metrics."""
         drawn = self._chain.draw(state["aggregator"], cohort.round)
-        state, tally = self._compiled(state, drawn, self._aggregation.collect(sums, own))
-        found = dict(zip(self._tallied, tally.numpy().tolist(), strict=True))
-        clients, examples, loss = len(cohort.visits), found.pop("examples"), found.pop("loss")
-        held = sum(visit.client.examples for visit in cohort.visits)
+        state, stacked = self._compiled(state, rates, drawn, self._aggregation.collect(sums, own))
+        tally = dict(zip(self._tallied, np.asarray(stacked).tolist(), strict=True))
+        clients, examples, loss = len(cohort.participants), tally.pop("examples"), tally.pop("loss")
+        held = sum(participant.client.examples for participant in cohort.participants)
         return state, {
             "clients": clients,
-            "nonfinite_clients": clients - round(found.pop("kept")),
-            "lost_clients": clients - round(found.pop("sound")),
-            "lost_examples": max(held - round(found.pop("sound_examples")), 0),
+            "nonfinite_clients": clients - round(tally.pop("kept")),
+            "lost_clients": clients - round(tally.pop("sound")),
+            "lost_examples": max(held - round(tally.pop("sound_examples")), 0),
             "examples": round(examples),
             "train/loss": loss / examples if examples else math.nan,
-            **{name: int(x) if _is_count(name, x) else x for name, x in found.items()},
+            **{name: int(x) if _is_count(name, x) else x for name, x in tally.items()},
         }
 
-    def _finish(self, state: Tree, drawn: Tree, collected: Collected) -> tuple[Tree, tf.Tensor]:
-        algorithm, chain, simulation = self._algorithm, self._chain, self._simulation
-        own = chain.with_drawn(state["aggregator"], drawn)
-        update, sums = self._aggregation.finish(own, collected)
-        counts = Counts(*tf.unstack(sums["counts"]))
+    def _finish(
+        self, state: Tree, rates: Rates, drawn: Tree, collected: Collected
+    ) -> tuple[Tree, Tensor]:
+        algorithm, chain = self._algorithm.with_rates(rates), self._chain
+        aggregator, simulation = chain.with_drawn(state["aggregator"], drawn), self._simulation
+        update, sums = self._aggregation.finish(aggregator, collected)
+        counts = Counts(*ops.unstack(sums["counts"]))
         server = {key: part for key, part in state.items() if key != "aggregator"}
+        apply = functools.partial(
+            _updated, algorithm, server, update, sums[PLAIN].get(COUNTERS, {})
+        )
         if chain.combiner.needs_no_clients:  # Who came is then not to be told.
-            turnout = tf.constant(simulation.cohort_size / simulation.population)
-            new = self._updated(server, update, turnout)
+            new = apply(ops.convert_to_tensor(simulation.cohort_size / simulation.population))
         else:
-            usual = chain.combiner.weight(tf.constant(simulation.mean_examples))
-            turnout = sums["weight"] / (simulation.population * usual)
+            usual = chain.combiner.weight(ops.convert_to_tensor(simulation.mean_examples))
+            participation = sums["weight"] / (simulation.population * usual)
             # With no update, momentum alone must not move the model.
-            new = tf.cond(
-                counts.kept > 0,
-                lambda: self._updated(server, update, turnout),
-                lambda: server,
-            )
+            new = ops.cond(counts.kept > 0, lambda: apply(participation), lambda: server)
         aggregator, metrics = chain.finish_stages(
-            state["aggregator"], drawn, sums["tallies"], tf.cast(counts.kept, tf.float32)
+            state["aggregator"], drawn, sums["tallies"], ops.cast(counts.kept, "float32")
         )
         moved = trees.subtract(*(algorithm.trainable(side["weights"]) for side in (new, state)))
         tally = {
@@ -121,18 +154,25 @@ class ServerStep:
             "zero_clients": counts.zero,
             **metrics,
         }
-        self._tallied = list(tally)  # One tensor, because each one that is fetched has a cost.
-        stacked = tf.stack([tf.cast(value, tf.float64) for value in tally.values()])
+        self._tallied = list(tally)  # They go as one tensor, because each fetch has a cost.
+        stacked = ops.stack([ops.cast(value, "float64") for value in tally.values()])
         engines = {"round": state["round"], "aggregator": aggregator}
         return algorithm.end_round(new) | engines, stacked
 
-    def _updated(self, server: Tree, update: Tree, turnout: tf.Tensor) -> Tree:
-        algorithm = self._algorithm
-        new = algorithm.server_update(server, update, turnout)
-        if not algorithm.server_optimizer.moving_average:
-            return new
-        untrained = trees.select(new["weights"], algorithm.task.untrained)
-        return {**new, "optimizer": algorithm.server_optimizer.average(new["optimizer"], untrained)}
+
+def _updated(
+    algorithm: Algorithm, server: Tree, update: Tree, counters: Tree, participation: Tensor
+) -> Tree:
+    """Applies the aggregate, and adds the clients' mean change, rounded, to each counter."""
+    new = algorithm.server_update(server, update, participation)
+    for name, change in counters.items():
+        old = server["weights"][name]
+        count = ops.cast(old, "int64") + ops.cast(ops.round(change), "int64")
+        new = {**new, "weights": new["weights"] | {name: ops.cast(count, old.dtype)}}
+    if not algorithm.server_optimizer.moving_average:
+        return new
+    untrained = trees.select(new["weights"], algorithm.task.untrained)
+    return {**new, "optimizer": algorithm.server_optimizer.average(new["optimizer"], untrained)}
 
 
 def _is_count(name: str, value: float) -> bool:

@@ -7,7 +7,7 @@ So each is scored at several lengths, and keeps the one with the least validatio
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +15,13 @@ import numpy as np
 from federated.client_data import Rows
 from federated.config import FederatedConfig
 from federated.divergence import exploded
-from federated.engines.chunks import Work
-from federated.engines.exchange import Simulation
 from federated.evaluation import support
-from federated.evaluation.local_program import LocalProgram, Stage
 from federated.evaluation.sample import Member, Sample, sample_scores
-from federated.sampling import Visit
+from federated.executors import ClientInput, Executors
+from federated.programs import evaluation
+from federated.programs.evaluation import EvaluationProgram
+from federated.sampling import Participant
+from federated.simulation import Simulation
 from models.heads import Sums
 from models.task import Task, Weights
 from pipeline.prepared.clients import Client
@@ -42,8 +43,8 @@ def affordable_steps(
 ) -> int:
     """A client's part of the steps that the run took; 0 if that is not even one pass."""
     per_epoch = math.ceil(mean_examples / settings.batch_size)
-    per_visit = min(settings.local_epochs * per_epoch, settings.max_local_steps or math.inf)
-    total = min(settings.rounds * settings.clients_per_round * per_visit, _MOST_WRITES / weights)
+    per_round = min(settings.local_epochs * per_epoch, settings.max_local_steps or math.inf)
+    total = min(settings.rounds * settings.clients_per_round * per_round, _MOST_WRITES / weights)
     steps = min(int(total / clients), _MOST_STEPS)
     return steps if steps >= min(per_epoch, _MOST_STEPS) else 0
 
@@ -62,65 +63,55 @@ class SampleScorer:
 
     task: Task
     simulation: Simulation
-    program: LocalProgram
+    executors: Executors
+    program: EvaluationProgram
     sample: Sample
 
     def shared(self, weights: Weights) -> dict[str, Any]:
-        members = self.sample.members(self.simulation.data)
-        works = (self._score(each.client, each.query, Stage.SCORE_AS_LOADED) for each in members)
-        return sample_scores(self.task, (sums for _, sums in self.program(weights, works)))
+        inputs = (self._input(each, []) for each in self.sample.members(self.simulation.data))
+        results = self.program.run(self.executors, weights, inputs)
+        return sample_scores(self.task, (sums for _, (sums,) in results))
 
     def alone(self, start: Weights, steps: int) -> dict[str, Any]:
-        """Beside the scores, the `steps` after which each client's model was kept."""
-        stops = sorted({math.ceil(share * steps) for share in _STOPS})
-        trials = []
+        """Returns the scores, and the `steps` after which each client's model was kept."""
+        stops, trials = sorted({math.ceil(share * steps) for share in _STOPS}), []
+        inputs = (self._input(each, stops) for each in self.sample.members(self.simulation.data))
         with Progress("training alone", "client", len(self.sample.clients)) as progress:
-            for member in self.sample.members(self.simulation.data):
-                trials.append(self._try(start, member, stops))
+            for _, sums in self.program.run(self.executors, start, inputs):
+                trials.append(_trial(sums, len(stops)))
                 progress.update(len(trials))
         best = _best_stops(trials)
         kept = (trial.sums[place] for trial, place in zip(trials, best, strict=True))
         lengths = {"most_steps": steps, "steps": [stops[place] for place in best]}
         return sample_scores(self.task, kept) | lengths
 
-    def _try(self, start: Weights, member: Member, stops: Sequence[int]) -> _Trial:
-        client, learn, query = member
+    def _input(self, member: Member, stops: Sequence[int]) -> ClientInput:
+        """Trains to each stop, and there scores the query and any validation examples."""
+        (client, learn, query), size = member, self.simulation.batches.batch_size
         check: Iterable[Rows] = []
-        if not self._has_validation(client):
+        if stops and not self._has_validation(client):
             learn, check = support.divide(client, learn, _KEPT, self.sample.seed)
-        elif twin := self.sample.twin(client, "validation"):
+        elif stops and (twin := self.sample.twin(client, "validation")):
             check = next(self.simulation.data.windows([twin]))
-        parts = [query, check] if _batches(check, 1) else [query]
-
-        def works() -> Iterator[Work]:
-            yield self._score(client, query, Stage.SCORE_AS_LOADED)._replace(is_last=False)
-            for stream, (done, stop) in enumerate(itertools.pairwise([0, *stops])):
-                if next(iter(learn), None):  # One with a single example may have none for this.
-                    total = stop - done
-                    seed, steps = self.simulation.batches.plan(0, client, learn, total, stream)
-                    yield Work(Visit(client, total), None, Stage.TUNE, False, seed, total, steps)
-                yield from (self._score(client, part, Stage.SCORE) for part in parts)
-
-        found = [sums for _, sums in self.program(start, works())]
-        if len(parts) == 1:
-            return _Trial(np.zeros(len(stops)), 0, found)
-        losses = np.array([float(sums["loss"]) for sums in found[1::2]])
-        return _Trial(losses, float(found[1]["examples"]), found[::2])
+        scores = [x for part in (query, check) if (x := evaluation.scoring_pass(part, size)).steps]
+        passes = [] if stops else scores
+        for stream, (done, stop) in enumerate(itertools.pairwise([0, *stops])):
+            if next(iter(learn), None):  # One with a single example may have none for this.
+                passes.append(evaluation.training_pass(0, learn, stop - done, stream))
+            passes += scores
+        return ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 
     def _has_validation(self, client: Client) -> bool:
         """Whether the validation split is neither what it is scored on nor only other clients'."""
         has_split = self.sample.split == "test" and len(self.sample.reader.clients("validation"))
         return bool(has_split and self.sample.twin(client, "train"))
 
-    def _score(self, client: Client, rows: Iterable[Rows], stage: Stage) -> Work:
-        batches = dataclasses.replace(self.simulation.batches, shuffle=False)
-        total = _batches(rows, batches.batch_size)
-        seed, steps = batches.plan(0, client, rows, total)
-        return Work(Visit(client, total), None, stage, True, seed, total, steps)
 
-
-def _batches(windows: Iterable[Rows], batch_size: int) -> int:
-    return sum(-(-len(rows[0]) // batch_size) for rows in windows)
+def _trial(sums: list[Sums], stops: int) -> _Trial:
+    if len(sums) == stops:
+        return _Trial(np.zeros(stops), 0, sums)
+    losses = np.array([float(each["loss"]) for each in sums[1::2]])
+    return _Trial(losses, float(sums[1]["examples"]), sums[::2])
 
 
 def _best_stops(trials: Sequence[_Trial]) -> list[int]:

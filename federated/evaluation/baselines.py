@@ -10,17 +10,19 @@ from federated import optimizers
 from federated.assembly import assemble
 from federated.client_data import ClientData
 from federated.config import FederatedConfig
-from federated.engines.exchange import Simulation
-from federated.engines.lanes import Lanes
 from federated.evaluation.alone import SampleScorer, affordable_steps
 from federated.evaluation.config import TrainAlone
 from federated.evaluation.local_models import LocalModels
-from federated.evaluation.local_program import LocalProgram, Stage, Training
 from federated.evaluation.sample import SUPPORT, Sample, sample_scores
 from federated.evaluation.scores import local_trainings, usual_size
 from federated.evaluation.trivial import trivial_scores
+from federated.executors import Executors
+from federated.executors.tensorflow import TensorFlowExecutor
+from federated.executors.threads import Threads
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
+from federated.programs.evaluation import EvaluationProgram, LocalTraining
+from federated.simulation import Simulation
 from models.task import Weights
 from pipeline.config import Config
 from pipeline.errors import InputError
@@ -67,29 +69,29 @@ def _score(
     task, reader = experiment.task, experiment.reader
     held_out = [name for name in ("test", "validation") if reader.manifest.splits[name].examples]
     trivial = {split: trivial_scores(task, reader, split) for split in held_out}
-    found: dict[str, Any] = {"trivial": trivial} if any(trivial.values()) else {}
+    scores: dict[str, Any] = {"trivial": trivial} if any(trivial.values()) else {}
     if held_out and len(reader.clients(held_out[0])):
         run = Trained(folder, values, reader.manifest, reader.preprocessor, task)
-        found["clients"] = _by_client(run, experiment, settings, Sample.draw(reader, held_out[0]))
+        scores["clients"] = _by_client(run, experiment, settings, Sample.draw(reader, held_out[0]))
     reader.check_unchanged()
-    return found
+    return scores
 
 
 def _by_client(
     run: Trained, experiment: Experiment, settings: FederatedConfig | None, sample: Sample
 ) -> dict[str, Any]:
-    found, (_, weights) = sample.describe(), run.weights()
+    scores, (_, weights) = sample.describe(), run.weights()
     steps = _steps_alone(experiment, settings, sample, weights) if settings else 0
     with contextlib.ExitStack() as stack:
         scorer = _scorer(experiment, settings, steps, sample, weights, stack)
         if settings and settings.personal:
-            found["run"] = _personal_scores(run, experiment, settings, sample, weights, stack)
+            scores["run"] = _personal_scores(run, experiment, settings, sample, weights, stack)
         else:
-            found["run"] = scorer.shared(weights)
+            scores["run"] = scorer.shared(weights)
         if settings and steps:
             log.info("report: clients train alone, as a baseline: %d.", len(sample.clients))
-            found["alone"] = scorer.alone(_first_weights(run, settings), steps)
-    return found
+            scores["alone"] = scorer.alone(_first_weights(run, settings), steps)
+    return scores
 
 
 def _steps_alone(
@@ -124,7 +126,7 @@ def _scorer(
 ) -> SampleScorer:
     """Training is compiled only if clients are to take `steps`."""
     task, train = experiment.task, experiment.reader.manifest.splits["train"]
-    batches, trainings = LocalBatches(experiment.seed, _SCORE_BATCH, 1, shuffle=False), {}
+    batches, trainings = LocalBatches(experiment.seed, _SCORE_BATCH, 1, shuffle=False), []
     if settings and steps:
         # A size meant as "all of them" should not all be padding.
         size = min(settings.batch_size, experiment.reader.clients("train").most_examples())
@@ -132,20 +134,20 @@ def _scorer(
         own = optimizers.for_training_alone(settings)
         # The schedule of the clients' optimizer goes by rounds, and here there are none.
         usual = dataclasses.replace(Parts.of(settings).client_optimizer(), schedule=RateSchedule())
-        trainings[Stage.TUNE] = Training(
-            task.trainable + task.untrained, own() if own else usual, 1
-        )
+        trainings = [LocalTraining(task.trainable + task.untrained, own() if own else usual, 1)]
     # Each client is read once, and held only while it has its turn.
     data = ClientData(experiment.reader.preprocessor, batches.batch_size, budget_bytes=0)
     stack.callback(data.close)
-    lanes = stack.enter_context(contextlib.closing(Lanes(1)))
-    xla = bool(settings and steps and use_xla(task, settings.xla))
+    threads = stack.enter_context(contextlib.closing(Threads(len(sample.clients))))
+    xla = bool(settings and steps and use_xla(task, settings.xla, is_padded=True))
     # It sizes the chunks, so it counts an example as often as a client goes through it.
     examples = max(train.examples / train.clients, steps * batches.batch_size)
-    simulation = Simulation(data, batches, lanes, train.clients, 1, examples, xla)
+    simulation = Simulation(data, batches, threads, train.clients, threads.count, examples, xla)
     rows = min(usual_size(experiment), (settings or FederatedConfig()).eval_batch_size)
-    program = LocalProgram(task, simulation, weights, [], trainings, rows, extras={})
-    return SampleScorer(task, simulation, program, sample)
+    program = EvaluationProgram(task, simulation, weights, [], trainings, rows)
+    return SampleScorer(
+        task, simulation, Executors(TensorFlowExecutor(simulation)), program, sample
+    )
 
 
 def _first_weights(run: Trained, settings: FederatedConfig) -> Weights:
@@ -167,11 +169,10 @@ def _personal_scores(
     stack: contextlib.ExitStack,
 ) -> dict[str, Any]:
     """Each client under its own variables, as in the run's own evaluation."""
-    lanes = stack.enter_context(contextlib.closing(Lanes(1)))
     # With the sample's seed, a client that has no train examples is divided as for other runs.
     seeded = dataclasses.replace(experiment, seed=sample.seed)
     with unlogged():
-        assembly = assemble(seeded, settings, Parts.of(settings), lanes, "", stack)
+        assembly = assemble(seeded, settings, Parts.of(settings), "", stack)
     result = run.folder.read_result() or {}
     kind, step = posixpath.split(result["checkpoint"])
     checkpoints = Checkpoints(run.folder / kind, attachment=assembly.engine.memories)

@@ -1,29 +1,31 @@
-"""Scores each client under its own model: with its personal variables, and after fine-tuning."""
+"""This module scores each client with its personal variables, and after fine-tuning."""
 
 import collections
 import dataclasses
-import functools
 import itertools
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
-import tensorflow as tf
 
 from federated.assembly import Assembly
 from federated.client_data import Rows
-from federated.engines.chunks import Work
 from federated.evaluation import support
-from federated.evaluation.local_program import LocalProgram, Stage, Training
 from federated.evaluation.own_values import OwnValues
-from federated.sampling import Visit
-from federated.tables import layout
-from federated.tables.layout import Sizes
-from federated.tables.touched import Finder, Plan, Touch
+from federated.executors import ClientInput, Executors, LocalPass
+from federated.executors.tensorflow import TensorFlowExecutor
+from federated.programs import evaluation
+from federated.programs.evaluation import EvaluationProgram, LocalTraining
+from federated.sampling import Participant
+from federated.tables.touched import Lookups, RowFinder
 from models.heads import Sums
 from models.task import Weights
 from pipeline.prepared.clients import Client
+from training import trees
+from training.tables import layout
+from training.tables.layout import Sizes
 
 _CLIENTS_AT_ONCE = 1024
+_FIT_STREAM, _TUNE_STREAM = 0, 2
 
 
 class LocalModels:
@@ -37,93 +39,86 @@ class LocalModels:
     def __init__(
         self,
         assembly: Assembly,
-        fit: Training | None,
-        tune: Training | None,
+        fit: LocalTraining | None,
+        tune: LocalTraining | None,
         support: float,
         score_rows: int,
     ) -> None:
         self._assembly, self._support, self._score_rows = assembly, support, score_rows
-        self._trainings = {s: t for s, t in ((Stage.FIT, fit), (Stage.TUNE, tune)) if t}
+        self._fit, self._tune, self._task = fit, tune, assembly.algorithm.task
         self._own = OwnValues(assembly, fit.names if fit else [])
-        self._programs: dict[Sizes, LocalProgram] = {}
+        size = evaluation.CLIENTS_AT_ONCE
+        self._simulation = dataclasses.replace(assembly.simulation, cohort_size=size)
+        self._executors = Executors(TensorFlowExecutor(self._simulation))
+        self._programs: dict[Sizes, EvaluationProgram] = {}
         self._finder = None
         if tables := self._own.by_rows:
-            self._finder = Finder(assembly.algorithm.task, tables, assembly.simulation, draws=False)
+            self._finder = RowFinder(self._task, tables, assembly.simulation, draws=False)
 
     def score(
         self, weights: Weights, clients: Iterable[Client], tuned: Container[str]
     ) -> Iterator[tuple[Client, list[Sums]]]:
-        """Each client's sums, and for one in `tuned` those of the same examples after tuning."""
+        """Yields each client's sums, and for one in `tuned` also those after tuning."""
         origin = {name: np.asarray(weights[name]) for name in self._own.names}
-        weights = {name: tf.convert_to_tensor(value) for name, value in weights.items()}
-        for sizes, touches in self._by_size(self._plans(iter(clients), tuned)):
-            values = functools.partial(self._own.vector, origin, self._own.flat(origin, sizes))
-            works = (w for c, touch in touches for w in touch.works(values(c.id, touch.ids)))
-            small = layout.resized(weights, sizes)
-            found = self._program(sizes, small)(small, works)
-            for client, results in itertools.groupby(found, key=lambda pair: pair[0]):
-                yield client, [sums for _, sums in results]
+        for sizes, lookups in self._by_size(self._inputs(iter(clients), tuned)):
+            flat = self._own.flat(origin, sizes)
+            inputs = (
+                each._replace(
+                    values=self._own.vector(origin, flat, each.participant.client.id, ids)
+                )
+                for ids, each in lookups
+            )
+            small = trees.as_tensors(layout.resized(weights, sizes))
+            yield from self._program(sizes, small).run(self._executors, small, inputs)
 
-    def _program(self, sizes: Sizes, weights: Weights) -> LocalProgram:
+    def _program(self, sizes: Sizes, weights: Weights) -> EvaluationProgram:
         if sizes not in self._programs:
-            self._programs[sizes] = LocalProgram(
-                *(self._assembly.algorithm.task, self._assembly.simulation, weights),
-                *(self._own.names, self._trainings, self._score_rows),
-                extras=self._finder.extras if self._finder else {},
+            trainings = [each for each in (self._fit, self._tune) if each]
+            self._programs[sizes] = EvaluationProgram(
+                *(self._task, self._simulation, weights, self._own.names, trainings),
+                self._score_rows,
+                self._finder.extras_like if self._finder else {},
             )
         return self._programs[sizes]
 
-    def _by_size(
-        self, plans: Iterator[tuple[Client, Plan]]
-    ) -> Iterator[tuple[Sizes, Iterable[tuple[Client, Touch]]]]:
-        """Groups of clients whose rows of the personal tables are padded alike."""
+    def _by_size(self, inputs: Iterator[ClientInput]) -> Iterator[tuple[Sizes, Iterable[Lookups]]]:
+        """Groups clients whose rows of the personal tables are padded alike."""
         if not self._finder:
-            yield (), ((client, Touch({}, {}, plan)) for client, plan in plans)
+            yield (), (Lookups({}, each) for each in inputs)
             return
-        while block := dict(itertools.islice(plans, _CLIENTS_AT_ONCE)):
+        while block := list(itertools.islice(inputs, _CLIENTS_AT_ONCE)):
             groups = collections.defaultdict(list)
-            for client, touch in zip(block, self._finder(list(block.values())), strict=True):
-                groups[self._assembly.rows.sizes(touch.ids)].append((client, touch))
+            for lookups in self._finder(0, block):
+                groups[self._assembly.rows.sizes(lookups.ids)].append(lookups)
             yield from groups.items()
 
-    def _plans(
-        self, clients: Iterator[Client], tuned: Container[str]
-    ) -> Iterator[tuple[Client, Plan]]:
-        data, train = self._assembly.simulation.data, self._assembly.cohorts.clients
+    def _inputs(self, clients: Iterator[Client], tuned: Container[str]) -> Iterator[ClientInput]:
+        data, train = self._simulation.data, self._assembly.cohorts.clients
         while block := list(itertools.islice(clients, _CLIENTS_AT_ONCE)):
-            plans = [self._stages(client, client.id in tuned) for client in block]
-            trains = [any(stage in self._trainings for stage in stages) for stages in plans]
-            twins = [train.get(c.id) if t else None for c, t in zip(block, trains, strict=True)]
-            train_windows = data.windows([twin for twin in twins if twin])
-            for number, query in enumerate(data.windows(block)):
-                client = block[number]
+            fitting = {c.id for c in block if self._fit and not self._own.are_held(c.id)}
+            learners = [c.id for c in block if c.id in fitting or c.id in tuned]
+            twins = {id: twin for id in learners if (twin := train.get(id))}
+            train_windows = data.windows(list(twins.values()))
+            for client, query in zip(block, data.windows(block), strict=True):
+                fits, tunes = client.id in fitting, client.id in tuned
                 learn: Iterable[Rows] = []
-                if twins[number]:
+                if client.id in twins:
                     learn = next(train_windows)
-                elif trains[number]:
-                    seed = self._assembly.simulation.batches.seed
+                elif fits or tunes:
+                    seed = self._simulation.batches.seed
                     learn, query = support.divide(client, query, self._support, seed)
-                yield client, functools.partial(self._works, client, plans[number], learn, query)
+                passes = self._passes(learn, query, fits=fits, tunes=tunes)
+                yield ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 
-    def _stages(self, client: Client, tuned: bool) -> list[Stage]:
-        fits = Stage.FIT in self._trainings and not self._own.are_held(client.id)
-        return [Stage.FIT] * fits + [Stage.SCORE] + [Stage.TUNE, Stage.SCORE] * tuned
-
-    def _works(
-        self, client: Client, stages: Sequence[Stage], learn: Iterable[Rows], query: Iterable[Rows]
-    ) -> Iterator[Work]:
-        shuffled = self._assembly.simulation.batches
-        in_order = dataclasses.replace(shuffled, shuffle=False)
-        to_learn, to_score = (
-            sum(-(-len(rows[0]) // shuffled.batch_size) for rows in part) for part in (learn, query)
-        )
-        # A client with a single example has none to learn from.
-        for place, stage in enumerate(s for s in stages if s is Stage.SCORE or to_learn):
-            if stage is Stage.SCORE:
-                total = to_score
-                seed, steps = in_order.plan(0, client, query, total)
-            else:
-                total = self._trainings[stage].epochs * to_learn
-                seed, steps = shuffled.plan(0, client, learn, total, stream=stage)
-            phase = Stage.SCORE_AS_LOADED if stage is Stage.SCORE and not place else stage
-            yield Work(Visit(client, total), None, phase, stage is Stage.SCORE, seed, total, steps)
+    def _passes(
+        self, learn: Iterable[Rows], query: Iterable[Rows], *, fits: bool, tunes: bool
+    ) -> list[LocalPass]:
+        size, fit, tune = self._simulation.batches.batch_size, self._fit, self._tune
+        score, batches = evaluation.scoring_pass(query, size), evaluation.batches_in(learn, size)
+        passes = [score]
+        if fit and fits:
+            passes.insert(0, evaluation.training_pass(0, learn, fit.epochs * batches, _FIT_STREAM))
+        if tune and tunes:
+            steps = tune.epochs * batches
+            passes += [evaluation.training_pass(int(bool(fit)), learn, steps, _TUNE_STREAM), score]
+        return [each for each in passes if each.steps]  # One example leaves none to learn from.

@@ -6,8 +6,9 @@ import numpy as np
 
 from federated.assembly import Assembly
 from federated.personal import OFFSETS
-from federated.tables import layout
-from federated.tables.layout import Flat, Ids, Sizes
+from federated.tables.rows import Flat, Ids
+from training.tables import layout
+from training.tables.layout import Sizes
 
 
 class OwnValues:

@@ -13,14 +13,14 @@ from federated.assembly import Assembly
 from federated.config import FederatedConfig
 from federated.evaluation.config import ClientEval
 from federated.evaluation.local_models import LocalModels
-from federated.evaluation.local_program import Training
 from federated.evaluation.seen import Seen
 from federated.evaluation.summary import Metrics, summarize
 from federated.personal import Personalized
+from federated.programs.evaluation import LocalTraining
 from models.metrics import naming
 from pipeline.prepared.clients import Client
 from training import trees
-from training.evaluation import Evaluator
+from training.distribution.evaluation import Evaluator
 from training.experiment import Experiment
 from training.optimizers.schedules import RateSchedule
 from training.runs import served
@@ -92,29 +92,29 @@ class _ClientScorer:
     def _by_group(self, metrics: Mapping[str, list[Metrics]], seen: set[str]) -> dict[str, Any]:
         before, after = {}, {}
         for group, wanted in (("seen", True), ("unseen", False)):
-            members = [found for id, found in metrics.items() if (id in seen) == wanted]
-            before[group] = summarize([found[0] for found in members])
+            members = [each for id, each in metrics.items() if (id in seen) == wanted]
+            before[group] = summarize([each[0] for each in members])
             if self._tune:
-                after[group] = summarize([found[1] for found in members])
+                after[group] = summarize([each[1] for each in members])
                 after[group]["improved_clients"] = sum(b["loss"] < a["loss"] for a, b in members)
         return before | {"fine_tuned": after} if after else before
 
 
 def local_trainings(
     settings: FederatedConfig, assembly: Assembly
-) -> tuple[Training | None, Training | None]:
+) -> tuple[LocalTraining | None, LocalTraining | None]:
     """How a client fits its personal variables, and how it fine-tunes."""
     algorithm, fit, tune = assembly.algorithm, None, None
     # A rate that has decayed to nothing by the last round would fit nothing.
     optimizer = dataclasses.replace(algorithm.client_optimizer, schedule=RateSchedule())
     if settings.personal:
         assert isinstance(algorithm, Personalized)
-        fit = Training(algorithm.names, optimizer, settings.personal.epochs)
+        fit = LocalTraining(algorithm.names, optimizer, settings.personal.epochs)
     if section := settings.client_eval and settings.client_eval.fine_tune:
         if own := optimizers.for_tuning(settings):
             optimizer = own()
         every = algorithm.task.trainable + algorithm.task.untrained
-        tune = Training(every, optimizer, section.epochs)
+        tune = LocalTraining(every, optimizer, section.epochs)
     return fit, tune
 
 

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.base import Passed, Stage, StreamingCombiner
 from federated.aggregators.chain import COMBINER, Chain
 from federated.aggregators.clipping import Clipping
+from models.backend import Tensor
 from pipeline.errors import InputError
 from training import trees
 from training.trees import Tree
@@ -20,13 +21,13 @@ class PrivateClipping(Clipping):
 
     denominator: int
 
-    def apply(self, state: Tree, memory: Tree, update: Tree, seed: tf.Tensor) -> Passed:
+    def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
         # No scaling bounds a NaN. One from an earlier stage would tell that its client took part.
-        finite = tf.math.is_finite(trees.norm(update))
-        update = trees.map_leaves(lambda x: tf.where(finite, x, tf.zeros([], x.dtype)), update)
+        finite = ops.isfinite(trees.norm(update))
+        update = trees.map_leaves(lambda x: ops.where(finite, x, ops.zeros([], x.dtype)), update)
         return super().apply(state, memory, update, seed)
 
-    def share_below(self, state: Tree, clipped: tf.Tensor, clients: tf.Tensor) -> tf.Tensor:
+    def share_below(self, state: Tree, clipped: Tensor, clients: Tensor) -> Tensor:
         # Each client adds a half or takes one away, so the number of clients stays hidden too.
         return 0.5 + (clients / 2 - clipped + state["noise"]) / self.denominator
 
@@ -39,14 +40,14 @@ class NoisedMean(StreamingCombiner):
 
     denominator: int
 
-    def weight(self, examples: tf.Tensor) -> tf.Tensor:
+    def weight(self, examples: Tensor) -> Tensor:
         # Only an update's plain numbers are weighed by this. They pass no clip, so none may count.
-        return tf.zeros_like(examples)
+        return ops.zeros_like(examples)
 
-    def contribute(self, state: Tree, update: Tree, weight: tf.Tensor) -> Tree:
+    def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
         return update
 
-    def finish(self, state: Tree, total: Tree, weight: tf.Tensor) -> Tree:
+    def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
         noise = trees.unravel(total, state["clip"] * state["noise"])
         return trees.scale(trees.add(total, noise), 1 / self.denominator)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.chain import Chain
 from federated.aggregators.mean import Mean
@@ -79,8 +79,8 @@ class Budget:
 
     def state(self) -> Tree:
         return {
-            "key": tf.constant(np.frombuffer(self._secret.key, np.uint8)),
-            "noise_multiplier": tf.constant(self._stated_noise, tf.float64),
+            "key": ops.convert_to_tensor(np.frombuffer(self._secret.key, np.uint8)),
+            "noise_multiplier": ops.convert_to_tensor(self._stated_noise, "float64"),
         }
 
     def restore(self, state: Tree) -> None:

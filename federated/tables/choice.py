@@ -5,15 +5,15 @@ import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import tensorflow as tf
+from keras import ops
 
 from federated.aggregators.quantization import Quantization
-from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.base import Algorithm
 from federated.algorithms.fedsgd import FedSGD
 from federated.config import FederatedConfig
 from federated.parts import Parts
 from federated.personal import Personalized
-from federated.tables.layout import RowTables
+from federated.tables.rows import RowTables
 from pipeline.errors import InputError
 from pipeline.features.cuts import is_sized_by_data
 from pipeline.prepared.manifest import Manifest
@@ -28,7 +28,7 @@ SMALL = 30_000
 _MOST_WHOLE_ROWS = 100_000
 
 
-class Choice(NamedTuple):
+class TableChoice(NamedTuple):
     """The tables that go by `rows`, and the run's entries of `result.json` about that."""
 
     rows: RowTables
@@ -36,10 +36,16 @@ class Choice(NamedTuple):
 
 
 def choose(
-    algorithm: FedAvg, settings: FederatedConfig, parts: Parts, manifest: Manifest
-) -> Choice:
+    algorithm: Algorithm, settings: FederatedConfig, parts: Parts, manifest: Manifest
+) -> TableChoice:
     """Raises InputError if `tables: rows` cannot be had."""
-    tables = algorithm.task.tables
+    tied = algorithm.task.behaviour.whole_tables
+    tables = {name: table for name, table in algorithm.task.tables.items() if name not in tied}
+    if tied and settings.tables == "rows":
+        raise InputError(
+            f"federated.tables: the model uses {min(tied)} beyond looking up a feature's ids, so "
+            "every client needs all its rows. Remove this key."
+        )
     local = algorithm.names if isinstance(algorithm, Personalized) else []
     personal = [name for name in tables if name in local]
     obstacles = _obstacles(algorithm, settings, parts)
@@ -52,7 +58,7 @@ def choose(
         )
     is_large = sum(table.rows * table.width for table in tables.values()) >= SMALL
     if settings.tables == "whole" or not (is_large or personal or settings.tables == "rows"):
-        return Choice(RowTables(), {})
+        return TableChoice(RowTables(), {})
 
     chosen = {name: tables[name] for name in (personal if obstacles else tables)}
     whole = [name for name in tables if name not in chosen]
@@ -73,7 +79,7 @@ def choose(
             if is_sized_by_data(manifest, feature, "max_size"):
                 _check_size(manifest, feature, causes)
         log.warning("federated: under %s, every client gets all the rows of %s.", causes, names)
-    return Choice(RowTables(chosen, personal, by_client), {"tables": report})
+    return TableChoice(RowTables(chosen, personal, by_client), {"tables": report})
 
 
 def _check_size(manifest: Manifest, feature: str, causes: str) -> None:
@@ -86,7 +92,7 @@ def _check_size(manifest: Manifest, feature: str, causes: str) -> None:
         )
 
 
-def _obstacles(algorithm: FedAvg, settings: FederatedConfig, parts: Parts) -> list[str]:
+def _obstacles(algorithm: Algorithm, settings: FederatedConfig, parts: Parts) -> list[str]:
     """What needs the rows that a client does not touch."""
     if settings.engine == "tff":
         return ["engine: tff"]
@@ -95,7 +101,7 @@ def _obstacles(algorithm: FedAvg, settings: FederatedConfig, parts: Parts) -> li
     unfit = [plugin.name for plugin in plugins if not vars(plugin.target).get("by_rows")]
     others = {
         "privacy": settings.privacy,
-        "a survey": not unfit and algorithm.survey(),
+        "a gradient pass": not unfit and algorithm.gradient_pass(),
         # Each follows every row in every round. To skip one would leave it stale, not merely slow.
         "server_optimizer.moving_average": algorithm.server_optimizer.moving_average,
         "server_optimizer.lookahead": algorithm.server_optimizer.lookahead,
@@ -104,19 +110,19 @@ def _obstacles(algorithm: FedAvg, settings: FederatedConfig, parts: Parts) -> li
 
 
 def _differences(
-    algorithm: FedAvg, parts: Parts, moved: Collection[str], personal: Collection[str]
+    algorithm: Algorithm, parts: Parts, moved: Collection[str], personal: Collection[str]
 ) -> list[str]:
-    found, travel = [], any(name not in personal for name in moved)
+    differences, travel = [], any(name not in personal for name in moved)
     steps = parts.algorithm.target is not FedSGD or bool(personal)
     if moved and steps and _needs_other_rows(algorithm.client_optimizer, has_history=False):
-        found.append("client_optimizer sees only the rows that its client touches")
+        differences.append("client_optimizer sees only the rows that its client touches")
     if travel and _needs_other_rows(algorithm.server_optimizer, has_history=True):
-        found.append("server_optimizer is lazy: a row moves only in rounds that touch it")
+        differences.append("server_optimizer is lazy: a row moves only in rounds that touch it")
     if travel and any(plugin.target is Quantization for plugin in parts.aggregator):
-        found.append("quantization draws other random numbers")
+        differences.append("quantization draws other random numbers")
     if personal and ":" in parts.algorithm.name:
-        found.append("your algorithm sees only the personal rows that its client touches")
-    return found
+        differences.append("your algorithm sees only the personal rows that its client touches")
+    return differences
 
 
 def _needs_other_rows(optimizer: Optimizer, *, has_history: bool) -> bool:
@@ -124,8 +130,8 @@ def _needs_other_rows(optimizer: Optimizer, *, has_history: bool) -> bool:
 
     A client's untouched row never has a gradient, so for it there is no history and no later.
     """
-    values, gradient = tf.constant([[1.0], [2.0]]), tf.constant([[1.0], [0.0]])
-    step = functools.partial(optimizer.direction, step=tf.ones([]))
+    values, gradient = ops.convert_to_tensor([[1.0], [2.0]]), ops.convert_to_tensor([[1.0], [0.0]])
+    step = functools.partial(optimizer.direction, step=ops.ones([]))
     slots = optimizer.slots(values)
     if has_history:
         _, slots = step(values, values, slots)
@@ -134,4 +140,4 @@ def _needs_other_rows(optimizer: Optimizer, *, has_history: bool) -> bool:
     gaps = [direction[1], direction[0] - alone[0]]
     if has_history:
         gaps.append(step(values, values, after)[0][1] - step(values, values, slots)[0][1])
-    return bool(tf.reduce_max(tf.abs(gaps)) > 1e-6)
+    return bool(ops.max(ops.abs(ops.stack(gaps))) > 1e-6)

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from federated.memories import Memories
-from federated.tables.layout import Ids, leaves, shape_with
+from federated.tables.rows import Ids
+from training.tables.layout import leaves, shape_with
 from training.trees import Tree
 
 

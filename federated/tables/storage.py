@@ -1,46 +1,57 @@
-"""Takes a round's rows out of the server's state and puts them back, with no copy of a table."""
+"""A round takes its rows out of the server's state and puts them back, with no copy of a table."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
-from federated.tables import layout
-from federated.tables.layout import Ids, RowTables, Sizes
+from federated.tables.rows import Ids, RowTables
+from models.backend import RowVariable, Tensor
+from training import trees
+from training.tables import layout
+from training.tables.layout import Leaf, Sizes
 from training.trees import Tree
 
 
-def take_over(state: Tree, rows: RowTables) -> Tree:
-    """With a variable for each leaf that rounds change. A first or a restored state has none."""
+class RowWrite(NamedTuple):
+    """It changes rows of the server's state in place, once their round has succeeded."""
 
-    def variable(leaf: layout.Leaf) -> tf.Variable:
-        is_one = isinstance(leaf.value, tf.Variable)
-        return leaf.value if is_one else tf.Variable(leaf.value, trainable=False)
+    variable: RowVariable
+    ids: np.ndarray
+    rows: Tensor
+
+
+def take_over(state: Tree, rows: RowTables) -> Tree:
+    """Puts each table that rounds change into a variable. A first or restored state has none."""
+
+    def variable(leaf: Leaf) -> RowVariable:
+        return leaf.value if isinstance(leaf.value, RowVariable) else RowVariable(leaf.value)
 
     return layout.map_rows(variable, state, rows.tables.keys() - set(rows.personal))
 
 
 def gather(state: Tree, ids: Ids, sizes: Sizes) -> Tree:
-    """`state` with only the rows of `ids`, and after them zeros, which no gradient reaches."""
-    room = dict(sizes)
+    """Returns `state` with only the rows of `ids`, and then zeros, which no gradient reaches."""
+    size = dict(sizes)
 
-    def rows(leaf: Any) -> tf.Tensor:
-        found = tf.gather(leaf.value, ids[leaf.table], axis=len(leaf.value.shape) - 2).numpy()
-        padded = np.zeros(layout.shape_with(found.shape, room[leaf.table]), found.dtype)
-        padded[..., : found.shape[-2], :] = found
-        return tf.constant(padded)
+    def rows(leaf: Leaf) -> Tensor:
+        table, value = str(leaf.table), leaf.value
+        if isinstance(value, RowVariable):
+            taken = np.asarray(value.gather(ids[table]))
+        else:
+            taken = np.asarray(ops.take(value, ids[table], axis=len(value.shape) - 2))
+        padded = np.zeros(layout.shape_with(taken.shape, size[table]), taken.dtype)
+        padded[..., : taken.shape[-2], :] = taken
+        return trees.as_tensors(padded)
 
     return layout.map_rows(rows, state, ids)
 
 
-def put_back(
-    state: Tree, small: Tree, ids: Ids
-) -> tuple[Tree, list[tuple[tf.Variable, tf.IndexedSlices]]]:
-    """`small` with the tables of `state`, and the writes that would give those its rows."""
-    whole = [leaf.value for leaf in layout.row_leaves(state, ids)]
-    writes = []
+def put_back(state: Tree, small: Tree, ids: Ids) -> tuple[Tree, list[RowWrite]]:
+    """Returns `small` with the tables of `state`, and the writes that would give those its rows."""
+    whole, writes = [leaf.value for leaf in layout.row_leaves(state, ids)], []
     for target, leaf in zip(whole, layout.row_leaves(small, ids), strict=True):
-        if isinstance(target, tf.Variable):
+        if isinstance(target, RowVariable):
             some = ids[str(leaf.table)]
-            writes.append((target, tf.IndexedSlices(leaf.value[: len(some)], some)))
+            writes.append(RowWrite(target, some, leaf.value[: len(some)]))
     return layout.with_rows(small, ids, whole), writes

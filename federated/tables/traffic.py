@@ -1,13 +1,15 @@
 """The bytes that a round's clients receive and send."""
 
+import functools
 import math
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from federated.aggregators.base import Wire
 from federated.aggregators.chain import Chain
-from federated.algorithms.fedavg import PLAIN
-from federated.tables import layout
-from federated.tables.layout import Ids
+from federated.tables.rows import Ids
+from training.tables import layout
 from training.trees import Tree
 
 ID_BYTES = 4
@@ -16,10 +18,12 @@ ID_BYTES = 4
 class Traffic:
     """Of the `tables`, only a client's own rows count, and each one's id once in each direction."""
 
-    def __init__(self, down: Tree, up: Tree, chain: Chain, tables: Collection[str] = ()) -> None:
+    def __init__(
+        self, down: Tree, up: Tree, plain: Tree, chain: Chain, tables: Collection[str] = ()
+    ) -> None:
         self._chain, self._down = chain, _Payload(down, tables)
-        self._plain = _Payload(up.get(PLAIN, {}), tables)
-        self._parts = [_Payload(part, tables) for key, part in up.items() if key != PLAIN]
+        self._plain = _Payload(plain, tables)
+        self._parts = [_Payload(part, tables) for part in up.values()]
         self._sent = {table for part in self._parts for table in part.tables}
 
     def __call__(self, clients: Sequence[Ids]) -> dict[str, int]:
@@ -27,6 +31,11 @@ class Traffic:
             "bytes_down": sum(map(self.down, clients)),
             "bytes_up": sum(map(self.up, clients)),
         }
+
+    @functools.cached_property
+    def of_one(self) -> dict[str, int]:
+        """Returns the bytes of one client, if every table goes whole."""
+        return self([{}])
 
     def down(self, ids: Ids) -> int:
         return self._down.bytes(ids) + ID_BYTES * sum(len(ids[name]) for name in self._down.tables)
@@ -40,7 +49,11 @@ class _Payload:
     def __init__(self, tree: Tree, tables: Collection[str]) -> None:
         #: For each leaf its table, its numbers in a row of that or else in all, and their bytes.
         self._leaves = [
-            (table, math.prod(layout.shape_with(x.shape, 1) if table else x.shape), x.dtype.size)
+            (
+                table,
+                math.prod(layout.shape_with(x.shape, 1) if table else x.shape),
+                np.dtype(x.dtype.name).itemsize,
+            )
             for _, table, x in layout.leaves(tree, tables)
         ]
         self.tables = {table for table, *_ in self._leaves if table}

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from federated.config import FederatedConfig
 from federated.evaluation.baselines import score_baselines
 from launch.inspection import inspect_dataset
 from launch.inspection.folder import DatasetFiles
+from models import backend
 from pipeline.blocks import input_errors
 from pipeline.config import Config
 from pipeline.errors import InputError
@@ -104,5 +104,5 @@ def _forgiving(folder: RunFolder, name: str) -> Iterator[None]:
     try:
         with input_errors():
             yield
-    except (InputError, tf.errors.OpError) as error:
+    except (InputError, backend.ExecutionError) as error:
         log.warning("report: it goes without %s: %s", folder / name, error)

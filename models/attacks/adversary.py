@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
 from keras import ops
 
+from models import backend
 from models.attacks.ascent import ascend, salted
 from models.attacks.ball import Ball
 from models.attacks.config import Adversarial
@@ -35,6 +35,6 @@ class Adversary:
         else:
             points = ascend(attack, Ball(attack, self.coordinates, batch.features), harm, seed)
         if attack.share < 1:
-            draws = tf.random.stateless_uniform((ops.shape(clean)[0], 1), salted(seed, 0))
+            draws = backend.uniform(salted(seed, 0), (ops.shape(clean)[0], 1))
             points = ops.where(draws < attack.share, points, clean)
         return at(ops.stop_gradient(points))

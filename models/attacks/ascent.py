@@ -11,7 +11,7 @@ from keras import ops
 
 from models.attacks.ball import Ball, normalized
 from models.attacks.config import Adversarial, Attack
-from models.coordinates import with_slopes
+from models.coordinates import with_gradients
 
 #: For each point: the loss to climb, and the number by which the worst point is chosen.
 Harm = Callable[[Any], tuple[Any, Any]]
@@ -29,10 +29,10 @@ def ascend(attack: Attack | Adversarial, ball: Ball, harm: Harm, seed: Any) -> A
 
     def step(_: Any, state: tuple[Any, ...]) -> tuple[Any, ...]:
         points, velocity, worst = state
-        (_, ranks), slopes = with_slopes(harm, points)
+        (_, ranks), gradients = with_gradients(harm, points)
         if attack.momentum:
-            slopes = velocity = attack.momentum * velocity + normalized(slopes)
-        moved = ball.place(points + step_size * ball.steepest(points, slopes) - ball.centre)
+            gradients = velocity = attack.momentum * velocity + normalized(gradients)
+        moved = ball.place(points + step_size * ball.steepest(points, gradients) - ball.centre)
         return moved, velocity, _worse(worst, points, ranks)
 
     def restart(number: Any, worst: tuple[Any, Any]) -> tuple[Any, Any]:

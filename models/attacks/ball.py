@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
+from models import backend
 from models.attacks.config import Adversarial, Attack
 from models.coordinates import Coordinates, is_continuous, lengths
 from pipeline.errors import InputError, suggest
@@ -70,20 +70,20 @@ class Ball:
         """Uniform in the ball, and then brought within the range of pixels."""
         shape = ops.shape(self.centre)
         if self._is_cube:
-            return self.place(tf.random.stateless_uniform(shape, seed, -self.radius, self.radius))
+            return self.place(backend.uniform(seed, shape, -self.radius, self.radius))
         # A point on the sphere of two more dimensions, without those two, is uniform in the ball.
-        normal = tf.random.stateless_normal((shape[0], shape[1] + 2), seed)
+        normal = backend.normal(seed, (shape[0], shape[1] + 2))
         offsets, spare = normal[:, 2:] * self._free, normal[:, :2]
         return self.place(self.radius * offsets / lengths(ops.hstack([offsets, spare])))
 
-    def steepest(self, points: Any, slopes: Any) -> Any:
+    def steepest(self, points: Any, gradients: Any) -> Any:
         """The step that climbs fastest. Its part that the range of pixels allows has norm 1."""
-        slopes *= self._free
+        gradients *= self._free
         if self._is_cube:
-            return ops.sign(slopes)
-        slopes = _over_largest(slopes)
-        is_blocked = ops.where(slopes > 0, points >= self._high, points <= self._low)
-        return slopes / ops.maximum(lengths(ops.where(is_blocked, 0.0, slopes)), 1e-3)
+            return ops.sign(gradients)
+        gradients = _over_largest(gradients)
+        is_blocked = ops.where(gradients > 0, points >= self._high, points <= self._low)
+        return gradients / ops.maximum(lengths(ops.where(is_blocked, 0.0, gradients)), 1e-3)
 
     def _shrinkage(self, offsets: Any) -> Any:
         """The largest factor up to 1 that leaves `offsets`, once clipped, an L2 norm of 1 at most.
@@ -96,9 +96,9 @@ class Ball:
         for _ in range(_NEWTON_STEPS):
             scaled = ops.sqrt(squared) * offsets
             clipped = _clip(scaled, low, high)
-            slope = _squares(ops.where(clipped == scaled, offsets, 0.0))
+            gradient = _squares(ops.where(clipped == scaled, offsets, 0.0))
             room = ops.relu(1 - _squares(clipped))
-            squared = ops.minimum(squared + ops.divide_no_nan(room, slope), 1.0)
+            squared = ops.minimum(squared + ops.divide_no_nan(room, gradient), 1.0)
         return ops.sqrt(squared)
 
 

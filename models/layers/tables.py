@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
+from models import backend
 from models.layers.dynamic import Sets, scrambled
-from pipeline.encoders.base import NO_KEY
+from pipeline.encoders.base import MISSING_ID, NO_KEY
 from pipeline.sections.dynamic import Dynamic
 
 _SAMPLES = 1024
@@ -27,6 +27,7 @@ class Table(layers.Layer):
 
     Attributes:
         geometry: The space that the vectors lie in, which an optimizer may heed.
+        mask: Whether the layers after it get a Keras mask that hides padding.
         dynamic: If set, a batch holds keys, and the weight `directory` has that of each row.
     """
 
@@ -38,12 +39,13 @@ class Table(layers.Layer):
         initializer: Any = "uniform",
         geometry: Literal["flat", "poincare"] = "flat",
         dynamic: Dynamic | None = None,
+        mask: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(autocast=False, **options)
         self.rows, self.width, self.geometry = rows, width, geometry
         self.features, self._initializer = tuple(features), initializer
-        self.dynamic = dynamic
+        self.dynamic, self.mask, self.supports_masking = dynamic, mask, mask
 
     def build(self, input_shape: Any = None) -> None:
         # Under mixed precision only the rows that are looked up are cast, not the table.
@@ -66,7 +68,9 @@ class Table(layers.Layer):
         """What new ids start from: for each column, one of the initializer's draws, by key."""
         draws = scrambled(scrambled(keys)[:, None], np.arange(self.width) * 1_572_066_141)
         columns = np.arange(self.width)
-        return tf.gather(self._samples.ravel(), draws % len(self._samples) * self.width + columns)
+        return backend.gather(
+            self._samples.ravel(), draws % len(self._samples) * self.width + columns
+        )
 
     def call(self, ids: Any, feature: str) -> Any:
         """`ids` must be the batch's `feature` as it stands: reshape or slice only the vectors."""
@@ -78,6 +82,9 @@ class Table(layers.Layer):
         places = known.get((id(self), feature), ids)
         return ops.cast(ops.take(self.embeddings, places, axis=0), self.compute_dtype)
 
+    def compute_mask(self, ids: Any, previous_mask: Any = None) -> Any:
+        return ops.not_equal(ids, MISSING_ID) if self.mask and len(ids.shape) > 1 else None
+
     def compute_output_shape(self, ids_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (*ids_shape, self.width)
 
@@ -85,7 +92,7 @@ class Table(layers.Layer):
 def located(table: Table, directory: Any, features: Mapping[str, Any]) -> dict[str, Any]:
     """The ids for those features of a dynamic table that are still keys."""
     return {
-        name: table.sets.find(features[name], lambda rows: tf.gather(directory, rows))
+        name: table.sets.find(features[name], lambda rows: backend.gather(directory, rows))
         for name in table.features
         if name in features and features[name].dtype == "int64"
     }

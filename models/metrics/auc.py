@@ -9,7 +9,6 @@ and those are the ones that a sketch counts well.
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 _TOP_BITS, _BITS, _LEVELS = 12, 4, 5
@@ -60,7 +59,7 @@ def area(counts: np.ndarray) -> float | None:
 def _keys(scores: Any) -> Any:
     """Whole numbers in the order of the scores. Both zeros get 0, and NaN that of -inf."""
     scores = ops.cast(scores, "float32")
-    bits = tf.bitcast(ops.where(ops.isnan(scores), -np.inf, scores), tf.int32)
+    bits = ops.view(ops.where(ops.isnan(scores), -np.inf, scores), "int32")
     magnitudes = ops.bitwise_and(bits, 0x7FFFFFFF)
     return ops.where(bits < 0, -magnitudes, magnitudes)
 

@@ -15,7 +15,7 @@ import numpy as np
 import pydantic
 from keras import ops
 
-from models.coordinates import Coordinates, is_continuous, lengths, with_slopes
+from models.coordinates import Coordinates, is_continuous, lengths, with_gradients
 from models.heads import Head, Sums
 from models.media import Findings, Histogram, Media
 from models.metrics import auc
@@ -29,8 +29,8 @@ from pipeline.reader import Reader
 from pipeline.schema import Count, OneOrMore, Positive, Text, Whole
 
 #: The examples of a split that are plotted, and at which the gradient is measured.
-_MOST_SURVEYED, _SURVEYED_BYTES = 10_000, 8 << 20
-_MOST_IN_MEDIA, _SURVEYED_NEGATIVES = 512, 512
+_MOST_SAMPLED, _SAMPLED_BYTES = 10_000, 8 << 20
+_MOST_IN_MEDIA, _SAMPLED_NEGATIVES = 512, 512
 _STRAY_SHARE = 0.01
 
 
@@ -166,8 +166,10 @@ class _Distance(keras.Model):
         rates, points = draws[:, :1], self.low + (self.high - self.low) * draws[:, 1:]
 
         def step(_: Any, points: Any) -> Any:
-            scores, slopes = with_slopes(score, points)
-            newton = (scores + self._margin) * slopes / ops.maximum(lengths(slopes) ** 2, 1e-4)
+            scores, gradients = with_gradients(score, points)
+            newton = (
+                (scores + self._margin) * gradients / ops.maximum(lengths(gradients) ** 2, 1e-4)
+            )
             return ops.minimum(ops.maximum(points - rates * newton, self.low), self.high)
 
         return ops.fori_loop(0, self._steps, step, points) if self._steps else points
@@ -228,7 +230,7 @@ class _OneClass(Task):
     def check_start(self, reader: Reader) -> None:
         if self.model.coordinates.is_pixel.all():
             return
-        points, is_normal = self._surveyed("train")
+        points, is_normal = self._sampled("train")
         points = points[is_normal]
         is_outside = (points < self.model.low) | (points > self.model.high)
         if (strays := is_outside.any(axis=1)).sum() > _STRAY_SHARE * len(strays):
@@ -240,29 +242,29 @@ class _OneClass(Task):
             )
 
     def media(self, weights: Weights) -> Media:
-        survey = self._survey(weights, *self._watched)
-        shown = {f"scores/{name}": Histogram(x.scores) for name, x in survey.items()}
-        norms = np.concatenate([each.gradient_norms for each in survey.values()])
+        scored = self._scored(weights, *self._watched)
+        shown = {f"scores/{name}": Histogram(x.scores) for name, x in scored.items()}
+        norms = np.concatenate([each.gradient_norms for each in scored.values()])
         return shown | {"gradient_norms": Histogram(norms)}
 
     def findings(self, weights: Weights) -> Findings:
         entries = {}
         for split in self._splits:
-            survey = self._survey(weights, *self._surveyed(split))
-            norms = np.concatenate([each.gradient_norms for each in survey.values()])
+            scored = self._scored(weights, *self._sampled(split))
+            norms = np.concatenate([each.gradient_norms for each in scored.values()])
             if split != "train":
                 entries[split] = {
                     "max_gradient_norm": float(norms.max()),
                     "mean_gradient_norm": float(norms.mean()),
                 }
         figures = {
-            "scores": plots.scores(survey, split),
-            "gradient_norms": plots.gradient_norms(survey, split),
+            "scores": plots.scores(scored, split),
+            "gradient_norms": plots.gradient_norms(scored, split),
         }
         if (coordinates := self.model.coordinates).size == 2:
             axes = [name for name, x in coordinates.shapes.items() for _ in range(math.prod(x))]
             score = functools.partial(self._score, weights)
-            figures["level_sets"] = plots.level_sets(survey, split, score, axes)
+            figures["level_sets"] = plots.level_sets(scored, split, score, axes)
         return Findings(entries, figures)
 
     def _losses(self, batch: Batch, outputs: Any) -> Any:
@@ -280,9 +282,9 @@ class _OneClass(Task):
     def _watched(self) -> tuple[np.ndarray, np.ndarray]:
         return self._examples(self._splits[0], _MOST_IN_MEDIA)
 
-    def _surveyed(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        most = _SURVEYED_BYTES // self._reader.preprocessor.example_bytes
-        return self._examples(split, min(most, _MOST_SURVEYED))
+    def _sampled(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        most = _SAMPLED_BYTES // self._reader.preprocessor.example_bytes
+        return self._examples(split, min(most, _MOST_SAMPLED))
 
     def _examples(self, split: str, most: int) -> tuple[np.ndarray, np.ndarray]:
         """The split's first examples as points, and which of them are normal."""
@@ -293,16 +295,16 @@ class _OneClass(Task):
     def _score(self, weights: Weights, points: Any) -> Any:
         return self.outputs(weights, self.model.coordinates.split(points))
 
-    def _survey(
+    def _scored(
         self, weights: Weights, points: np.ndarray, is_normal: np.ndarray
     ) -> dict[str, plots.Points]:
         score = functools.partial(self._score, weights)
-        negatives = np.asarray(self.model.negatives(score, _SURVEYED_NEGATIVES, seed=0))
-        survey = {}
+        negatives = np.asarray(self.model.negatives(score, _SAMPLED_NEGATIVES, seed=0))
+        scored = {}
         groups = {"normal": points[is_normal], "other": points[~is_normal], "negatives": negatives}
         for name, group in groups.items():
             if len(group):
-                scores, slopes = with_slopes(score, group)
-                columns = (np.asarray(each)[:, 0] for each in (scores, lengths(slopes)))
-                survey[name] = plots.Points(group, *columns)
-        return survey
+                scores, gradients = with_gradients(score, group)
+                columns = (np.asarray(each)[:, 0] for each in (scores, lengths(gradients)))
+                scored[name] = plots.Points(group, *columns)
+        return scored

@@ -21,22 +21,22 @@ class Points(NamedTuple):
 Survey = Mapping[str, Points]
 
 
-def scores(survey: Survey, split: str) -> Image:
-    values = {name: each.scores for name, each in survey.items()}
+def scores(scored: Survey, split: str) -> Image:
+    values = {name: each.scores for name, each in scored.items()}
     return _histograms(values, 0.0, "Score, positive inside the normal", f"Scores on {split}")
 
 
-def gradient_norms(survey: Survey, split: str) -> Image:
-    values = {name: each.gradient_norms for name, each in survey.items()}
+def gradient_norms(scored: Survey, split: str) -> Image:
+    values = {name: each.gradient_norms for name, each in scored.items()}
     title = f"Gradient norms on {split}: at most {max(x.max() for x in values.values()):.4f}"
     return _histograms(values, 1.0, "L2 norm of the score's gradient", title)
 
 
 def level_sets(
-    survey: Survey, split: str, score: Callable[[np.ndarray], Any], names: Sequence[str]
+    scored: Survey, split: str, score: Callable[[np.ndarray], Any], names: Sequence[str]
 ) -> Image:
     """`names` are those of the features that the two coordinates come from."""
-    places = np.concatenate([each.places for name, each in survey.items() if name != "negatives"])
+    places = np.concatenate([each.places for name, each in scored.items() if name != "negatives"])
     low, high = np.quantile(places, [0.002, 0.998], axis=0)
     room = max(0.3 * (high - low).max(), 0.1)
     x, y = np.meshgrid(*np.linspace(low - room, high + room, _GRID, dtype=np.float32).T)
@@ -44,7 +44,7 @@ def level_sets(
     axes = _axes(f"Level sets on {split}, with 0 in black", (7, 6))
     axes.figure.colorbar(axes.contourf(x, y, heights, 16, cmap="YlGn", alpha=0.4), label="Score")
     axes.contour(x, y, heights, [0], colors="black")
-    for name, each in survey.items():
+    for name, each in scored.items():
         axes.scatter(*each.places[:_MOST_DOTS].T, s=5, color=_COLOURS[name], label=name)
     if names[0] == names[1]:
         names = [f"{name}[{number}]" for number, name in enumerate(names)]

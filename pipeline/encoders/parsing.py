@@ -102,7 +102,7 @@ class Ragged:
         return np.cumsum(self.lengths) - self.lengths
 
 
-class Parser:
+class RecordParser:
     """Parses the `columns` of records, and passes over their other entries."""
 
     def __init__(self, columns: Mapping[str, Stored]) -> None:

@@ -297,14 +297,17 @@ def _options(choice):
 
 
 class _Client:
-    def __init__(self, visit, data, settings, losses):
-        self.id, self.staleness, self.losses = visit.client.id, visit.staleness, losses
+    def __init__(self, participant, data, settings, losses):
+        self.id, self.staleness, self.losses = participant.client.id, participant.staleness, losses
         (x, y), size = data[self.id], settings["batch_size"]
-        fault = settings["faults"] if visit.faulty else {"type": None}
+        fault = settings["faults"] if participant.faulty else {"type": None}
         y = 2 - y if fault["type"] == "flipped_labels" else y
         self.scale = fault["scale"] if fault["type"] == "scaled_updates" else 1
         epoch = [(x[at : at + size], y[at : at + size]) for at in range(0, len(y), size)]
-        self.data, self.batches = (x, y), (epoch * settings.get("local_epochs", 1))[: visit.steps]
+        self.data, self.batches = (
+            (x, y),
+            (epoch * settings.get("local_epochs", 1))[: participant.steps],
+        )
 
 
 def simulate(settings, x, data, cohorts):
@@ -319,12 +322,12 @@ def simulate(settings, x, data, cohorts):
     weighting = last.get("weighting", "examples" if last["name"] == "mean" else "uniform")
     weight_of = {id: len(y) if weighting == "examples" else 1 for id, (_, y) in data.items()}
 
-    for round, visits in enumerate(cohorts, 1):
-        losses, row = [], {"clients": len(visits), "model_delta_l2_norm": 0}
+    for round, participants in enumerate(cohorts, 1):
+        losses, row = [], {"clients": len(participants), "model_delta_l2_norm": 0}
         rows.append(row)
-        if not visits:
+        if not participants:
             continue
-        cohort = [_Client(visit, data, settings, losses) for visit in visits]
+        cohort = [_Client(participant, data, settings, losses) for participant in participants]
         weights = np.array([weight_of[client.id] for client in cohort], float)
 
         def combine(matrix, weights=weights):

@@ -8,7 +8,7 @@ import pytest
 from federated import client_data
 from federated.aggregators import AGGREGATORS
 from federated.algorithms import ALGORITHMS
-from federated.engines import exchange
+from federated.executors import tensorflow as executor
 from federated.run import train
 from tests import oracle
 from tests.federated import trials
@@ -108,9 +108,14 @@ def test_it_equals_its_paper_and_survives_a_kill(table, tmp_path, name):
 
     with trials.after_each_round(copy_what_a_kill_would_leave):
         cohorts = trials.train_like_the_papers(settings, table, calm, tolerance=tolerance)
-    visits, rows = [visit for cohort in cohorts for visit in cohort], oracle.rows(calm)
-    assert any(visit.faulty for visit in visits) == ("faults" in settings["federated"])
-    assert any(visit.staleness for visit in visits) == (name == "fedbuff")
+    participants, rows = (
+        [participant for cohort in cohorts for participant in cohort],
+        oracle.rows(calm),
+    )
+    assert any(participant.faulty for participant in participants) == (
+        "faults" in settings["federated"]
+    )
+    assert any(participant.staleness for participant in participants) == (name == "fedbuff")
     for row in rows:
         assert (row["bytes_down"], row["bytes_up"]) == tuple(
             row["clients"] * each for each in CASES[name][1]
@@ -149,7 +154,7 @@ def test_it_equals_its_paper_under_xla(table, tmp_path, name):
 def test_clients_may_span_chunks_with_their_memories_and_phases(
     table, tmp_path, monkeypatch, name, keys
 ):
-    monkeypatch.setattr(exchange, "CHUNK_BYTES", 7 * 8 * 16)
+    monkeypatch.setattr(executor, "CHUNK_BYTES", 7 * 8 * 16)
     monkeypatch.setattr(client_data, "WINDOW_BYTES", 5 * 8 * 16)
     settings = config(algorithm=named(name), local_epochs=2, rounds=3, **keys)
     trials.train_like_the_papers(settings, table, tmp_path)
@@ -178,7 +183,7 @@ def test_batch_norm_statistics_are_averaged_past_the_server_optimizer(table, tmp
         for x in inputs:
             ends.append(server)
             for start in range(0, len(x), 8):
-                batch = np.resize(x[start : start + 8], (8, 3))  # A short one repeats its rows.
+                batch = x[start : start + 8]
                 ends[-1] = 0.8 * ends[-1] + 0.2 * np.array([batch.mean(axis=0), batch.var(axis=0)])
         server = np.average(ends, axis=0, weights=list(map(len, inputs)))
     leaves = oracle.last_checkpoint(tmp_path / "run")

@@ -35,7 +35,9 @@ def assert_binomial(count, tries, chance):
 def test_dropout_and_stragglers_come_at_their_rates_and_are_counted():
     found = cohorts(dropout=0.25, stragglers=0.4, max_local_steps=8)
     total = sum((collections.Counter(cohort.metrics) for cohort in found), collections.Counter())
-    steps = collections.Counter(visit.steps for cohort in found for visit in cohort.visits)
+    steps = collections.Counter(
+        participant.steps for cohort in found for participant in cohort.participants
+    )
     came, late = 4000 - total["dropped_clients"], total["straggling_clients"]
     assert_binomial(came, 4000, 0.75)
     assert_binomial(late, came, 0.4)
@@ -48,15 +50,23 @@ def test_dropout_and_stragglers_come_at_their_rates_and_are_counted():
 @pytest.mark.parametrize(("cap", "steps"), [(None, 10), (3, 3), (99, 10)])
 def test_local_steps_are_capped_over_all_epochs(cap, steps):
     (cohort,) = cohorts(1, max_local_steps=cap)
-    assert [visit.steps for visit in cohort.visits] == [steps] * 40 and not cohort.metrics
+    assert [participant.steps for participant in cohort.participants] == [
+        steps
+    ] * 40 and not cohort.metrics
 
 
 def test_the_same_share_of_clients_is_faulty_in_every_round():
     def faulty(seed):
         found = cohorts(10, seed, faults={"type": "flipped_labels", "share": 0.2})
-        fates = {(visit.client.id, visit.faulty) for cohort in found for visit in cohort.visits}
+        fates = {
+            (participant.client.id, participant.faulty)
+            for cohort in found
+            for participant in cohort.participants
+        }
         assert len(fates) == 50
-        assert all(c.metrics["faulty_clients"] == sum(v.faulty for v in c.visits) for c in found)
+        assert all(
+            c.metrics["faulty_clients"] == sum(v.faulty for v in c.participants) for c in found
+        )
         return frozenset(id for id, is_faulty in fates if is_faulty)
 
     chosen = {faulty(seed) for seed in range(3)}
@@ -104,7 +114,9 @@ def test_a_nonfinite_update_is_as_if_its_client_had_stayed_away(table, tmp_path,
         aggregator=[named("top_k", share=0.5), named(combiner)],
         faults={"type": "scaled_updates", "share": 0.375, "scale": 1e39},
     )
-    with trials.after_each_round(lambda c: sound.append([v for v in c.visits if not v.faulty])):
+    with trials.after_each_round(
+        lambda c: sound.append([v for v in c.participants if not v.faulty])
+    ):
         train(settings, table, tmp_path)
     start, rows = oracle.initial_weights(settings, table), oracle.rows(tmp_path)
     weights, _ = papers.simulate(settings["federated"], start, oracle.clients(table), sound)

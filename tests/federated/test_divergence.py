@@ -8,7 +8,7 @@ import pytest
 from federated.config import FederatedConfig
 from federated.divergence import LostUpdates
 from federated.run import train
-from federated.sampling import Cohort, Visit
+from federated.sampling import Cohort, Participant
 from pipeline.errors import InputError
 from pipeline.prepared.clients import Client
 from tests import oracle
@@ -157,7 +157,9 @@ def first_stop(sizes, is_lost, cohort_size, rounds, faulty=(), **keys):
     guard = LostUpdates(FederatedConfig(**keys), cohorts.get, len(sizes), is_still=False)
     for round in range(1, rounds + 1):
         drawn = rng.choice(len(sizes), cohort_size, replace=False).tolist()
-        cohorts[round] = Cohort(round, [Visit(clients[n], 1, 0, n in faulty) for n in drawn], {})
+        cohorts[round] = Cohort(
+            round, [Participant(clients[n], 1, 0, n in faulty) for n in drawn], {}
+        )
         lost = [sizes[n] for n in drawn if is_lost(round, n)]
         row = {"round": round, "clients": cohort_size, "nonfinite_clients": len(lost)}
         row |= {"lost_examples": sum(lost), "faulty_clients": len(set(drawn) & set(faulty))}

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from federated import client_data
-from federated.engines import exchange
 from federated.engines.compiled import CompiledEngine
+from federated.executors import tensorflow as executor
 from federated.local_batches import LocalBatches
 from federated.run import train
 from federated.sampling import UniformSampler
@@ -62,7 +62,7 @@ def test_rounds_equal_numpy(table, tmp_path, keys, variant):
 
 
 def test_a_client_may_span_many_chunks_and_be_too_large_to_hold(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(exchange, "CHUNK_BYTES", 3 * 8 * 16)
+    monkeypatch.setattr(executor, "CHUNK_BYTES", 3 * 8 * 16)
     monkeypatch.setattr(client_data, "WINDOW_BYTES", 5 * 8 * 16)
     keys = {"cache_mb": 0, "local_epochs": 2, "client_optimizer": {"momentum": 0.5}}
     train(config(**keys), table, tmp_path)

@@ -59,7 +59,7 @@ def test_the_docs_own_parts_compile_and_equal_numpy(table, folder, monkeypatch):
     ("file", "old", "new", "message"),
     [
         ("decay", "class Decay", "class Decoy", "no function 'Decay'. Did you mean 'Decoy'"),
-        ("decay", "Decay(FedAvg)", "Decay", "must be a subclass of FedAvg"),
+        ("decay", "Decay(FedAvg)", "Decay", "must be a subclass of Algorithm"),
         ("decay", "strength: float = 0.001", "strength: float", r"algorithm\.strength"),
         ("decay", "(self, message,", "(self message,", r"decay\.py, line 12: SyntaxError"),
         ("decay", '"weights"', '"wieghts"', r"algorithm: .*decay\.py, line 13: KeyError"),

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from federated.engines import exchange, replicas
+from federated.executors import replicas
+from federated.executors import tensorflow as executor
 from federated.run import check, train
 from pipeline.errors import InputError
 from tests import oracle
@@ -28,7 +29,7 @@ def assert_close(run, other):
 
 
 def test_two_replicas_equal_numpy_with_clients_that_span_chunks(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(exchange, "CHUNK_BYTES", 3 * 8 * 16)
+    monkeypatch.setattr(executor, "CHUNK_BYTES", 3 * 8 * 16)
     devices, each = [], replicas.Lockstep._each
 
     def watched(*arguments):
@@ -92,9 +93,9 @@ def stand_in(monkeypatch):
 def test_a_run_may_move_to_a_tpu_with_its_dropout_and_batch_norm(table, tmp_path, stand_in):
     (tmp_path / "net.py").write_text(NET)
     model = {"model": f"{tmp_path}/net.py:build"}
-    train(config() | model, table, tmp_path / "one")
-    train(config(rounds=2) | model, table, tmp_path / "moved")
-    train(config(strategy="tpu") | model, table, tmp_path / "moved")
+    train(config(xla=True) | model, table, tmp_path / "one")
+    train(config(xla=True, rounds=2) | model, table, tmp_path / "moved")
+    train(config(xla=True, strategy="tpu") | model, table, tmp_path / "moved")
     assert_close(tmp_path / "moved", tmp_path / "one")
     assert stand_in == [("resolve", "local"), ("start", "local")]
 

@@ -10,10 +10,12 @@ import pytest
 import tensorflow as tf
 
 from federated import rounds
-from federated.engines import exchange, tracing
+from federated.executors import tensorflow as executor
 from federated.run import train
-from federated.tables import choice, layout, touched
+from federated.tables import choice, touched
+from federated.tables import rows as sized_rows
 from federated.tables.memories import RowMemories
+from models.backend import tensorflow as backend
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Choice
 from tests import oracle
@@ -34,7 +36,7 @@ def config(model=FACTORS, **federated):
 @pytest.fixture
 def one_size(monkeypatch):
     """Saves the time to trace a second."""
-    monkeypatch.setattr(layout, "_SMALLEST", 256)
+    monkeypatch.setattr(sized_rows, "_SMALLEST", 256)
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +106,7 @@ def test_rows_equal_whole_tables(ratings, tmp_path, keys):
 @pytest.mark.exhaustive
 def test_negatives_and_kept_users_equal_whole_tables(make_ratings, tmp_path, monkeypatch):
     # Clients span chunks, whose ends differ between the search for rows and the training.
-    monkeypatch.setattr(exchange, "CHUNK_BYTES", 1 << 9)
+    monkeypatch.setattr(executor, "CHUNK_BYTES", 1 << 9)
     monkeypatch.setattr(touched, "_CHUNK_BYTES", 1 << 8)
     model = {"name": "ncf", "embedding_size": 2, "hidden": 4, "dropout": 0.1}
     keys = {"personal": {"variables": USER}, "clients_per_round": 2, "rounds": 4}
@@ -131,13 +133,13 @@ def test_a_large_table_goes_whole_only_at_a_chosen_size(ratings, tmp_path, monke
 def test_a_large_table_costs_only_the_rows_touched(make_ratings, log, tmp_path, monkeypatch):
     buckets, longest, cohorts = 1 << 18, [], []
     data = make_ratings({"type": "categorical", "hash_buckets": buckets}, split=ALL_IN_TRAIN)
-    specs_of = tracing.specs_of
+    specs_of = backend._specs
 
     def watched(tree):
         longest.extend(axis for x in tf.nest.flatten(tree) for axis in x.shape)
         return specs_of(tree)
 
-    monkeypatch.setattr(tracing, "specs_of", watched)
+    monkeypatch.setattr(backend, "_specs", watched)
     items = collections.defaultdict(set)
     for user, item in zip(log["user"], log["item"], strict=True):
         items[user].add(item)
@@ -201,7 +203,7 @@ def test_memories_by_rows_act_as_whole_tables(budget):
     whole = collections.defaultdict(lambda: [x.copy() for x in first.values()])
     with contextlib.closing(RowMemories(first, ["a"], budget)) as memories:
         for id in map(str, rng.integers(5, size=60)):
-            ids = {"a": layout.union([rng.integers(30, size=rng.integers(5))])}
+            ids = {"a": sized_rows.union([rng.integers(30, size=rng.integers(5))])}
             table, other = whole[id]
             np.testing.assert_equal(memories.read(id, ids), [table[:, ids["a"]], other])
             table[:, ids["a"]], other[:] = rng.random((2, len(ids["a"]), 3)), rng.random(2)

@@ -52,7 +52,7 @@ def train_like_the_papers(settings, data, run, *, written_as=None, tolerance=5e-
     The oracle reads `written_as` in place of `settings`, if that is given.
     """
     cohorts = []
-    with after_each_round(lambda cohort: cohorts.append(cohort.visits)):
+    with after_each_round(lambda cohort: cohorts.append(cohort.participants)):
         train(settings, data, run)
     start, section = oracle.initial_weights(settings, data), (written_as or settings)["federated"]
     weights, rows = papers.simulate(section, start, oracle.clients(data), cohorts)

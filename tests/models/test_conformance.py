@@ -20,6 +20,7 @@ import tensorflow as tf
 import federated.run
 import training.run
 from federated.config import FederatedConfig
+from models import backend
 from models.config import MODELS
 from models.layers.tables import places_key
 from models.metrics.joining import JoiningHead
@@ -42,6 +43,7 @@ from training.serving.exports import export
 from training.serving.predictions import predict
 from training.serving.trained import Trained
 from training.tables import plan
+from training.tables.sparse_rows import SparseRows
 
 SEED = np.array([1, 2], np.int32)
 ROWS = 16
@@ -257,7 +259,7 @@ def take_step(step, state, batch):
         shares.append(step.gradients(state, own, tf.constant(replica)))
     found, loss, untrained = functools.reduce(trees.add, shares)
     for name in found.keys() & step.plan.tables.keys():
-        found[name] = tf.IndexedSlices(found[name], tf.range(found[name].shape[0]))
+        found[name] = SparseRows(found[name], tf.range(found[name].shape[0]))
     return step.update(state, found, trees.scale(untrained, 1 / step.replicas)), loss
 
 
@@ -265,7 +267,7 @@ def take_step(step, state, batch):
 @pytest.mark.exhaustive(but=["linear", "transformer", "dlrm", "poincare"])
 def test_xla_takes_a_loop_of_steps_with_static_shapes(subject_of, step_of, model, monkeypatch):
     # XLA has random generators of its own. Negatives need only this to be the same in both.
-    monkeypatch.setattr(gradients, "step_seed", lambda seed, step: seed + tf.cast(step, tf.int32))
+    monkeypatch.setattr(backend, "fold_in", lambda seed, step: seed + tf.cast(step, tf.int32))
     subject = subject_of(model)
     step, batch = step_of(model), subject.batch
     if "xla" in step.task.unfit_for:

@@ -81,7 +81,7 @@ def test_its_probabilities_of_all_texts_add_up_to_one(case):
     """They would not if a later token leaked, or if an end were counted twice or never."""
     task, weights, _ = case
     texts = [text for n in range(6) for text in itertools.product([0, 2, 3, 4], repeat=n)]
-    losses = task._call(weights, {"text": padded(texts)}, SEED, training=True)[0]
+    losses = task.apply(weights, {"text": padded(texts)}, SEED, training=True)[0]
     assert np.exp(-losses.numpy()).sum() == pytest.approx(1, 1e-4)
 
 

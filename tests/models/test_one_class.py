@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from models.coordinates import with_slopes
+from models.coordinates import with_gradients
 from models.one_class.lipschitz import orthogonalized
 from pipeline.config import load_config
 from pipeline.errors import InputError
@@ -49,7 +49,7 @@ def test_the_score_is_1_lipschitz_for_any_weights(make_task):
             for name, x in task.initial_weights().items()
         }
         x = tf.constant(rng.random((500, 2, 3, 1)), tf.float32)
-        scores, slopes = with_slopes(lambda x, w=weights: task.outputs(w, {"x": x}), x)
+        scores, slopes = with_gradients(lambda x, w=weights: task.outputs(w, {"x": x}), x)
         ratios = np.abs(np.diff(scores[:, 0])) / np.sqrt(np.sum(np.diff(x, axis=0) ** 2, (1, 2, 3)))
         steepest += [ratios.max(), np.sqrt(np.sum(slopes**2, (1, 2, 3))).max()]
     assert 0.5 < max(steepest) <= 1 + 1e-4

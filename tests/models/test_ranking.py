@@ -17,7 +17,7 @@ from pipeline.prepared.manifest import SPLITS
 from pipeline.preprocess import Batch
 from training import serving
 from training.distribution import strategies
-from training.evaluation import Evaluator
+from training.distribution.evaluation import Evaluator
 from training.experiment import Experiment
 
 SEED = np.array([1, 2], np.int32)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from pipeline import preprocess
 from pipeline.encoders import ENCODERS
 from pipeline.encoders.base import ArraySpec
-from pipeline.encoders.parsing import BYTES, Parser, Stored, Texts
+from pipeline.encoders.parsing import BYTES, RecordParser, Stored, Texts
 from pipeline.encoders.served import ServedList
 from pipeline.encoders.text import PromptEncoder
 from pipeline.errors import InputError
@@ -202,7 +202,9 @@ def test_joined_records_and_floats_that_are_not_packed():
         record({"x": [2.5]})
     )
     joined = record({"x": [1.0], "y": [4]}) + record({"x": [3.0]})
-    parsed = Parser({"x": Stored(np.float32), "y": Stored(np.int64, default=7)})([unpacked, joined])
+    parsed = RecordParser({"x": Stored(np.float32), "y": Stored(np.int64, default=7)})(
+        [unpacked, joined]
+    )
     assert (parsed["x"].tolist(), parsed["y"].tolist()) == ([2.5, 3], [7, 4])
 
 
@@ -210,7 +212,7 @@ def test_thousands_of_columns_in_any_order():
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(3, 5000)).astype(np.float32)
     records = [record({f"x{n}": [float(row[n])] for n in rng.permutation(5000)}) for row in matrix]
-    parsed = Parser({f"x{n}": Stored(np.float32) for n in range(5000)})(records)
+    parsed = RecordParser({f"x{n}": Stored(np.float32) for n in range(5000)})(records)
     np.testing.assert_array_equal(np.stack(list(parsed.values()), axis=1), matrix)
 
 
@@ -225,9 +227,9 @@ def test_thousands_of_columns_in_any_order():
 )
 def test_a_record_of_another_dataset_is_refused(stored, values):
     with pytest.raises(InputError, match="holds 'x' with another type or length"):
-        Parser({"w": Stored(BYTES), "x": stored})([record({"x": values})])
+        RecordParser({"w": Stored(BYTES), "x": stored})([record({"x": values})])
 
 
 def test_a_record_that_is_no_example_is_refused():
     with pytest.raises(InputError, match=r"is not a tf\.train\.Example"):
-        Parser({"x": Stored(BYTES)})([b"\xff"])
+        RecordParser({"x": Stored(BYTES)})([b"\xff"])

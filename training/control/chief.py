@@ -9,15 +9,14 @@ import json
 import logging
 from typing import Any
 
-import tensorflow as tf
-
 from pipeline.blocks import input_errors
 from pipeline.config import describe_differences, differences
 from pipeline.errors import InputError, Terminated
 from pipeline.prepared import dataset
 from training import trees
 from training.control import termination
-from training.control.controller import Controller, Trainer
+from training.control.controller import Controller
+from training.control.trainer import Trainer
 from training.distribution.process_group import ProcessGroup, pack, unpack
 from training.runs import writers
 from training.runs.checkpoints import Attachment
@@ -111,7 +110,7 @@ def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm)
             continue
         if not state:
             leaves = unpack(group.announce(_STATE))
-            state = trees.map_leaves(tf.constant, trees.unflatten(trainer.initialize(), leaves))
+            state = trees.as_tensors(trees.unflatten(trainer.initialize(), leaves))
             trainer.restored(state)
             if trainer.attachment:
                 _receive(group, trainer.attachment)

@@ -5,36 +5,28 @@ random follows from that number. A resume therefore needs nothing but the last c
 """
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import logging
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-import tensorflow as tf
 
+from models import backend
 from models.metrics import naming
-from models.task import Task
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import SPLITS
-from pipeline.reader import Reader
 from training import trees
 from training.control import termination, warm_start
-from training.control.config import CentralControlKeys
 from training.control.loop import Loop
-from training.control.schedule import Schedule
-from training.control.trainer import Trainer
+from training.control.training import Training
 from training.runs import run_folder, served, summaries
 from training.runs.checkpoints import folder_name
 from training.runs.inputs import Inputs
-from training.runs.request import Request
 from training.table_files.load import load_tables
-
-__all__ = ["Controller", "Schedule", "Trainer"]
 
 log = logging.getLogger("fedbeam")
 
@@ -49,18 +41,8 @@ class _Start(NamedTuple):
     sources: dict[str, dict[str, Any]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Controller(Request):
-    """Runs a trainer to the end of its schedule.
-
-    Attributes:
-        evaluate: Scores a state on a split that is not empty.
-    """
-
-    reader: Reader
-    task: Task
-    trainer: Trainer
-    evaluate: Callable[[trees.Tree, str], dict[str, Any]]
+class Controller(Training):
+    """Runs a trainer to the end of its schedule."""
 
     def run(self, *, overwrite: bool) -> dict[str, Any]:
         """Trains, resumes, or finds the run done. Returns the content of `result.json`.
@@ -74,6 +56,7 @@ class Controller(Request):
             if result := self.check_output(overwrite=overwrite):
                 log.info("%s: %s is already done.", self.mode, folder.path)
                 return result
+            self.task.check_trainable()
             with self.reader.unchanged():
                 loop = Loop(self)
                 if not overwrite and loop.resume():
@@ -89,6 +72,7 @@ class Controller(Request):
         """Raises what a new run would before it trains. With `load`, of its first weights too."""
         with input_errors():
             self._check()
+            self.task.check_trainable()
             self._start() if load else self._first_state()
 
     def metric_names(self) -> Iterator[str]:
@@ -98,18 +82,6 @@ class Controller(Request):
             yield from trees.flatten(self.evaluate(state, "validation"))
             for find in (self.task.findings, *self.task.audits):
                 yield from find(served.of_state(state)).entries.get("validation", ())
-
-    @property
-    def profile_steps(self) -> list[int]:
-        return self.settings.profile_steps if isinstance(self.settings, CentralControlKeys) else []
-
-    def scores(self, state: trees.Tree, splits: Sequence[str]) -> trees.Tree:
-        # `train/loss` is taken by the running loss, so the train split's scores have another name.
-        return {
-            "train_eval" if split == "train" else split: self.evaluate(state, split)
-            for split in splits
-            if self.manifest.splits[split].examples
-        }
 
     def _check(self) -> None:
         mode, total = self.mode, self.schedule.total
@@ -202,4 +174,4 @@ def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         versions["fedbeam"] = importlib.metadata.version("fedbeam")
-    return versions | {module.__name__: module.__version__ for module in (tf, keras, np)}
+    return versions | backend.VERSIONS | {"keras": keras.__version__, "numpy": np.__version__}

@@ -3,10 +3,9 @@
 import contextlib
 import logging
 import time
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
-import tensorflow as tf
 
 from pipeline.errors import InputError, Terminated
 from training import trees
@@ -16,11 +15,9 @@ from training.control.journal import open_journal
 from training.control.profiler import Profiler
 from training.control.stopping import Patience
 from training.control.termination import Sigterm
+from training.control.training import Training
 from training.runs import run_folder, served, writers
 from training.runs.checkpoints import Checkpoint, Checkpoints, DamagedCheckpointError
-
-if TYPE_CHECKING:
-    from training.control.controller import Controller
 
 log = logging.getLogger("fedbeam")
 
@@ -34,7 +31,7 @@ _RATES = {
 class Loop:
     """Holds the trainer's `state` after `done` steps or rounds, which took `seconds`."""
 
-    def __init__(self, run: "Controller") -> None:
+    def __init__(self, run: Training) -> None:
         self._run, self._schedule, self._trainer = run, run.schedule, run.trainer
         settings, attachment = run.settings, run.trainer.attachment
         self._checkpoints = Checkpoints(
@@ -51,10 +48,10 @@ class Loop:
         """Takes up the last whole checkpoint, if there is one."""
         if not self._checkpoints.steps():
             return False
-        found = self._checkpoints.restore(self._with_control(self._trainer.initialize()))
-        if found is None:
+        checkpoint = self._checkpoints.restore(self._with_control(self._trainer.initialize()))
+        if checkpoint is None:
             return False
-        self.done, self.state = found
+        self.done, self.state = checkpoint.step, trees.as_tensors(checkpoint.state)
         control = self.state.pop(_CONTROL)
         self._guard.lowest = float(control["lowest_loss"])
         self._patience.record = float(control["record"])
@@ -104,7 +101,8 @@ class Loop:
             self._best.prune(self._checkpoints.steps())
 
     def best(self) -> Checkpoint | None:
-        return self._best.restore(like=self.state) if self._best else None
+        best = self._best.restore(like=self.state) if self._best else None
+        return best and best._replace(state=trees.as_tensors(best.state))
 
     @property
     def _is_over(self) -> bool:
@@ -116,11 +114,13 @@ class Loop:
         seconds = time.perf_counter() - began
         self.done = stop
         self.seconds += round(seconds, 6)
-        if found := self._guard.check_row(lambda: self._as_of(start, before), self.state, metrics):
+        if divergence := self._guard.check_row(
+            lambda: self._as_of(start, before), self.state, metrics
+        ):
             # A row's loss is that of the weights that it starts from, so the news can come late.
-            if found.was_bad and self._checkpoints.steps()[1:][-1:] == [start]:
+            if divergence.was_bad and self._checkpoints.steps()[1:][-1:] == [start]:
                 self._checkpoints.remove(start)
-            self._diverged(found)
+            self._diverged(divergence)
         rate = {"examples_per_second": round(metrics["examples"] / seconds, 1)}
         return {self._schedule.unit: stop, "seconds": round(seconds, 6), **metrics, **rate}
 
@@ -129,7 +129,7 @@ class Loop:
         if step in self._checkpoints.steps():
             with contextlib.suppress(DamagedCheckpointError):
                 leaves = self._checkpoints.load(step)
-                return trees.map_leaves(tf.constant, trees.unflatten(state, leaves))
+                return trees.as_tensors(trees.unflatten(state, leaves))
         return state
 
     def _evaluate(self, row: writers.Row) -> writers.Row:
@@ -166,14 +166,14 @@ class Loop:
     def _check_own(self, row: writers.Row) -> None:
         if own := self._trainer.guard:
             own.add(row)
-            if found := own.check(is_last=self._is_over):
-                self._diverged(found)
+            if divergence := own.check(is_last=self._is_over):
+                self._diverged(divergence)
 
     def _check_weights(self) -> None:
-        if found := check_weights(self.state):
-            self._diverged(found)
+        if divergence := check_weights(self.state):
+            self._diverged(divergence)
 
-    def _diverged(self, found: Divergence) -> NoReturn:
+    def _diverged(self, divergence: Divergence) -> NoReturn:
         own = self._trainer.guard
         good_until = own.good_until(self.done) if own else None
         if good_until is not None:  # Or they would be served as a trained model.
@@ -188,6 +188,7 @@ class Loop:
         if getattr(self._run.settings, "embedding_optimizer", None):
             rates += " or that of embedding_optimizer"
         raise InputError(
-            f"Training {found.verb} by {self._schedule.unit} {self.done:,}: {found.cause}.{kept} "
-            f"{found.remedy or f'Lower {rates}'}, and start again with --overwrite."
+            f"Training {divergence.verb} by {self._schedule.unit} {self.done:,}: "
+            f"{divergence.cause}.{kept} {divergence.remedy or f'Lower {rates}'}, and start again "
+            "with --overwrite."
         )

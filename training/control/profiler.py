@@ -7,8 +7,7 @@ import posixpath
 import tempfile
 from collections.abc import Iterator, Sequence
 
-import tensorflow as tf
-
+from models import backend
 from training.runs.run_folder import PROFILE, RunFolder
 
 log = logging.getLogger("fedbeam")
@@ -19,7 +18,7 @@ def profiling(logs: str) -> Iterator[None]:
     """Traces the block into `logs`, a run's folder for TensorBoard."""
     run, top = posixpath.split(logs)
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
-        with tf.profiler.experimental.Profile(scratch):
+        with backend.profile(scratch):
             yield
         for path in pathlib.Path(scratch).rglob("*.xplane.pb"):
             name = path.relative_to(scratch).as_posix().removesuffix(".xplane.pb") + PROFILE

@@ -74,6 +74,7 @@ def load(
     for name, variable in zip(fresh, task.model.weights, strict=True):
         if name in values:
             variable.assign(values[name])
+    task.load(task.initial_weights())
 
     report = {
         "format_version": FORMAT_VERSION,

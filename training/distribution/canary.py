@@ -4,9 +4,11 @@ A faulty device need not fail: it may only spoil the sum of gradients, a little 
 """
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline.preprocess import Batch
+from training import trees
 from training.distribution.engine import Engine
 from training.distribution.process_group import ProcessGroup, pack, unpack
 from training.optimization.step import Step
@@ -23,17 +25,21 @@ class DeviceError(OSError):
 def check(step: Step, engine: Engine, group: ProcessGroup, batch: Batch) -> None:
     """Every process of the group calls this with the same state and `batch`."""
 
-    def fingerprint(state: Tree, batch: Batch) -> tf.Tensor:
-        found = step.gradients(state, batch, tf.constant(0))[0]
-        return tf.stack([_summary(leaf) for leaf in tf.nest.flatten(found)])
+    def fingerprint(state: Tree, batch: Batch) -> Tensor:
+        grads = step.gradients(state, batch, ops.convert_to_tensor(0)).gradients
+        return ops.stack([_summary(leaf) for leaf in trees.leaves(grads)])
 
     with group.together("the canary"):
         own = engine.on_each(fingerprint, batch)
     everyone = group.gather("the canary's gradients", pack(own))
-    found = {name: x for content in everyone for name, x in unpack(content).items()}
+    fingerprints = {name: x for content in everyone for name, x in unpack(content).items()}
     tolerance = _TOLERANCE if step.settings.precision == "float32" else _MIXED_TOLERANCE
-    if odd := outliers(found, tolerance):
-        fault = "disagree, with no majority," if len(odd) == len(found) else "and the rest disagree"
+    if odd := outliers(fingerprints, tolerance):
+        fault = (
+            "disagree, with no majority,"
+            if len(odd) == len(fingerprints)
+            else "and the rest disagree"
+        )
         raise DeviceError(
             f"{', '.join(odd)} {fault} on the gradient of one batch. Check the hardware, its "
             "driver and its libraries, or train without it. A model of your own must draw "
@@ -58,8 +64,10 @@ def outliers(fingerprints: dict[str, np.ndarray], tolerance: float) -> list[str]
     return [name for name, n in zip(fingerprints, votes, strict=True) if 2 * n <= len(values)]
 
 
-def _summary(leaf: tf.Tensor) -> tf.Tensor:
+def _summary(leaf: Tensor) -> Tensor:
     """Its norm, and its sum under scattered signs, which also tells where its values are."""
-    values = tf.cast(tf.reshape(leaf, [-1]), tf.float32)
-    flipped = tf.range(tf.size(values)) * 1640531527 < 0  # 2**32 over the golden ratio squared.
-    return tf.stack([tf.norm(values), tf.reduce_sum(tf.where(flipped, -values, values))])
+    values = ops.cast(ops.reshape(leaf, [-1]), "float32")
+    flipped = (
+        ops.arange(values.shape[0], dtype="int32") * 1640531527 < 0
+    )  # 2**32 over the golden ratio squared.
+    return ops.stack([trees.norm(values), ops.sum(ops.where(flipped, -values, values))])

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
+from models import backend
 from pipeline.preprocess import Batch
 from training import gradients
 from training.distribution.feed import Piece
@@ -37,7 +38,7 @@ class Engine(Protocol):
 
 
 def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
-    return tf.function(function, jit_compile=True, autograph=False) if xla else function
+    return backend.jit(function, xla=True) if xla else function
 
 
 def sampler(step: Step, *, xla: bool) -> Callable[[Tree, Batch, Any], Batch]:

@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from models.backend import RowVariable
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
-from training.distribution import engine, strategies, tpu
+from training.distribution import collectives, engine, stored_tables, strategies, tpu
 from training.distribution.feed import Piece
 from training.distribution.process_group import ProcessGroup
 from training.optimization.step import Step
-from training.tables import slices, stored
-from training.tables.slices import Touched
-from training.tables.store import Rows
+from training.tables import sparse_rows
+from training.tables.sparse_rows import SparseRows, Touched
 from training.trees import Tree
 
 
@@ -27,7 +27,7 @@ class Lockstep:
         self._step, self._strategy, self._group = step, strategy, group
         self.devices: int = strategy.num_replicas_in_sync
         self._state: strategies.Replicated | None = None
-        self._tables = stored.StoredTables(step, {}, Rows)
+        self._tables = stored_tables.StoredTables(step, {}, RowVariable)
         # A TPU's strategy compiles whatever it runs.
         self._xla, xla_update = (False, False) if on_tpu else engine.xla_for(step)
         # Elsewhere XLA cannot compile the exchange between replicas, so takes the halves around it.
@@ -36,7 +36,9 @@ class Lockstep:
         self._gradients = engine.compiled(step.gradients, xla=self._xla and not whole)
         fused, alone = xla_update and not whole, self.devices == 1
         # With the variables inside, XLA updates in place. But one trace holds one replica's.
-        self._update = engine.compiled(lambda *x: stored.update(step, *x), xla=fused and not alone)
+        self._update = engine.compiled(
+            lambda *x: stored_tables.update(step, *x), xla=fused and not alone
+        )
         self._apply = engine.compiled(self._update_variables, xla=fused and alone)
         self._own_loop = engine.compiled(self._loop_on_replica, xla=whole)
         # Mirrored replicas can meet only at the top level of what they run, not inside a loop.
@@ -64,8 +66,10 @@ class Lockstep:
         # No sooner, as workers must meet to make variables, and so must be known to agree.
         with self._group.connected():
             self._state = strategies.Replicated(self._strategy, rest)
-            self._tables = stored.StoredTables(
-                self._step, parts, lambda x: Rows(strategies.on_each_replica(self._strategy, x))
+            self._tables = stored_tables.StoredTables(
+                self._step,
+                parts,
+                lambda x: RowVariable(strategies.on_each_replica(self._strategy, x)),
             )
 
     def read(self) -> Tree:
@@ -75,8 +79,8 @@ class Lockstep:
         losses: list[float] = []
         for superbatch, _, first, last in pieces:
             with self._group.connected():
-                found = self._run(superbatch, tf.constant(first), tf.constant(last)).numpy()
-            losses += found[first:last].tolist()
+                each = self._run(superbatch, tf.constant(first), tf.constant(last)).numpy()
+            losses += each[first:last].tolist()
         return losses
 
     def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
@@ -112,24 +116,24 @@ class Lockstep:
         rest, replica = self._variables.read(), tf.distribute.get_replica_context()
         rank = replica.replica_id_in_sync_group
         batch = self._sample(rest, engine.batch_at(superbatch, number), rank)
-        self._tables.admit(batch, rest["step"] + 1, slices.all_gather)
+        self._tables.admit(batch, rest["step"] + 1, collectives.all_gather)
         state, batch, ids = self._tables.look_up(rest, batch)
-        found, loss, untrained = self._gradients(state, batch, rank)
-        found, sparse = stored.as_slices(found, ids)
+        grads, loss, assigned = self._gradients(state, batch, rank)
+        grads, sparse = stored_tables.as_sparse(grads, ids)
         if self.devices > 1:
-            found = found and replica.all_reduce("SUM", found)
-            sparse = slices.of_all_replicas(sparse, self._step.settings.gather_precision)
-            floats = {name: x for name, x in untrained.items() if x.dtype.is_floating}
-            untrained = untrained | (replica.all_reduce("MEAN", floats) if floats else {})
-        touched = {name: slices.touched(x) for name, x in sparse.items()}
-        rows = self._apply(self._tables.gather(touched), found, touched, untrained)
+            grads = grads and replica.all_reduce("SUM", grads)
+            sparse = collectives.of_all_replicas(sparse, self._step.settings.gather_precision)
+            floats = {name: x for name, x in assigned.items() if x.dtype.is_floating}
+            assigned = assigned | (replica.all_reduce("MEAN", floats) if floats else {})
+        touched = {name: sparse_rows.touched(x) for name, x in sparse.items()}
+        rows = self._apply(self._tables.gather(touched), grads, touched, assigned)
         self._tables.write(touched, rows)
         return loss
 
     def _update_variables(
-        self, rows: Tree, found: Tree, touched: dict[str, Touched], untrained: Tree
+        self, rows: Tree, grads: Tree, touched: dict[str, Touched], assigned: Tree
     ) -> Tree:
-        rest, rows = self._update(self._variables.read(), rows, found, touched, untrained)
+        rest, rows = self._update(self._variables.read(), rows, grads, touched, assigned)
         self._variables.assign(rest)
         return rows
 
@@ -138,10 +142,10 @@ def check_fit_for_tpu(step: Step, example: Batch) -> None:
     """Refuses a step that uses a type which a TPU lacks. `example` holds one example's specs."""
 
     def both_halves(state: Tree, batch: Batch) -> Tree:
-        found, _, untrained = step.gradients(state, batch, tf.constant(0))
-        for name in found.keys() & step.plan.tables.keys():
-            found[name] = tf.IndexedSlices(found[name], tf.range(found[name].shape[0]))
-        return step.update(state, found, untrained)
+        grads, _, assigned = step.gradients(state, batch, tf.constant(0))
+        for name in grads.keys() & step.plan.tables.keys():
+            grads[name] = SparseRows(grads[name], tf.range(grads[name].shape[0]))
+        return step.update(state, grads, assigned)
 
     rows = step.settings.batch_size // step.replicas
     batch = tf.nest.map_structure(lambda x: tf.TensorSpec([rows, *x.shape], x.dtype), example)

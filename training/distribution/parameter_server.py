@@ -14,12 +14,12 @@ import tensorflow as tf
 
 from pipeline.preprocess import Batch
 from training import trees
-from training.distribution import engine
+from training.distribution import engine, stored_tables
 from training.distribution.cluster import read_cluster
 from training.distribution.feed import Piece
+from training.distribution.sharded_rows import ShardedRows
 from training.optimization.step import Step
-from training.tables import slices, stored
-from training.tables.store import ShardedRows
+from training.tables import sparse_rows
 from training.trees import Tree
 
 log = logging.getLogger("fedbeam")
@@ -37,14 +37,14 @@ class ParameterServers:
         self.devices = len(jobs["worker"])
         servers = [f"/job:ps/task:{number}/device:CPU:0" for number in range(len(jobs["ps"]))]
         self._shard = lambda value: ShardedRows(value, servers, _reachable)
-        self._tables = stored.StoredTables(step, {}, self._shard)
+        self._tables = stored_tables.StoredTables(step, {}, self._shard)
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
         tf.get_logger().addFilter(_report_lost_workers)
         self._variables: Tree = {}
         self._xla = engine.xla_for(step)[0]
         self._sample = engine.sampler(step, xla=self._xla)
         self._gradients = engine.compiled(step.gradients, xla=self._xla)
-        self._update = engine.compiled(lambda *x: stored.update(step, *x), xla=self._xla)
+        self._update = engine.compiled(lambda *x: stored_tables.update(step, *x), xla=self._xla)
         self._run = tf.function(self._loop, autograph=False)
 
     def superbatch_steps(self, most: int) -> int:
@@ -62,7 +62,7 @@ class ParameterServers:
                 return
             with self._strategy.scope():
                 self._variables = trees.map_leaves(lambda x: tf.Variable(x, False), rest)
-            self._tables = stored.StoredTables(self._step, parts, self._shard)
+            self._tables = stored_tables.StoredTables(self._step, parts, self._shard)
 
     def read(self) -> Tree:
         with _reachable():  # Copies, which no longer need a server.
@@ -82,7 +82,7 @@ class ParameterServers:
         return losses
 
     def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
-        function, found = engine.compiled(function, xla=self._xla), {}
+        function, results = engine.compiled(function, xla=self._xla), {}
 
         @tf.function(autograph=False)
         def run(own: Batch) -> Any:
@@ -91,8 +91,8 @@ class ParameterServers:
 
         for worker in (f"/job:worker/task:{number}" for number in range(self.devices)):
             with _reachable(), tf.device(worker):
-                found[worker] = run(batch).numpy()
-        return found
+                results[worker] = run(batch).numpy()
+        return results
 
     def _schedule(self, piece: Piece) -> tf.distribute.coordinator.RemoteValue:
         bounds = tf.constant([piece.origin, piece.first, piece.last], tf.int64)
@@ -112,11 +112,11 @@ class ParameterServers:
         batch = self._sample(old, batch, tf.constant(0))
         self._tables.admit(batch, old["step"] + 1, lambda own: own)
         state, batch, ids = self._tables.look_up(old, batch)
-        found, loss, untrained = self._gradients(state, batch, tf.constant(0))
-        found, sparse = stored.as_slices(found, ids)
-        touched = {name: slices.touched(x) for name, x in sparse.items()}
+        grads, loss, assigned = self._gradients(state, batch, tf.constant(0))
+        grads, sparse = stored_tables.as_sparse(grads, ids)
+        touched = {name: sparse_rows.touched(x) for name, x in sparse.items()}
         rows = self._tables.gather(touched)
-        new, new_rows = self._update(old, rows, found, touched, untrained)
+        new, new_rows = self._update(old, rows, grads, touched, assigned)
         self._push(old, new)
         self._tables.push(touched, rows, new_rows)
         return loss
@@ -130,7 +130,10 @@ class ParameterServers:
         Of the rest, such as an optimizer's moments, the last writer's value stands: a sum of
         changes that each began from a stale value could make a variance negative.
         """
-        trained = {f"weights/{name}" for name in self._step.task.trainable}
+        task = self._step.task
+        # A sum of changes could leave a constraint, or repeat what a layer assigns.
+        exact = {*task.constraints, *task.rewritten}
+        trained = {f"weights/{name}" for name in task.trainable if name not in exact}
         before, after = trees.flatten(old), trees.flatten(new)
         for path, variable in trees.flatten(self._variables).items():
             if path in trained or variable.dtype.is_integer:

@@ -66,6 +66,10 @@ def start(name: str, replicas: int | None, key: str) -> tuple[tf.distribute.Stra
     return create(name, reserve_devices(name, replicas, key)), ProcessGroup()
 
 
+def is_one_device(strategy: tf.distribute.Strategy) -> bool:
+    return isinstance(strategy, tf.distribute.OneDeviceStrategy)
+
+
 def own_device() -> tf.distribute.Strategy:
     """One device of this process, whatever cluster it is part of."""
     with tf.device(None):

@@ -1,7 +1,7 @@
 """Applies the optimization keys to a dataset and a model, and refuses those that do not fit."""
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from models import freezing, recipe
 from models.recipe import Recipe
@@ -94,8 +94,8 @@ def _section(settings: TrainerConfig) -> str:
 
 def _metric_names(task: Task, reader: Reader) -> list[str]:
     spec = reader.preprocessor.example_spec
-    batch = trees.map_leaves(lambda x: tf.zeros([1, *x.shape], x.dtype), spec)
+    batch = trees.map_leaves(lambda x: ops.zeros((1, *x.shape), x.dtype), spec)
     # With every count at 1, no metric is left out for want of a class.
     sums = trees.map_leaves(np.ones_like, task.metric_sums(task.initial_weights(), batch))
-    found = task.metrics(sums).items()
-    return [name for name, value in found if name != "examples" and np.ndim(value) == 0]
+    metrics = task.metrics(sums).items()
+    return [name for name, value in metrics if name != "examples" and np.ndim(value) == 0]

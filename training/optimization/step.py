@@ -4,8 +4,10 @@ import dataclasses
 import math
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from models import backend
+from models.backend import Tensor
 from models.freezing import matching
 from models.task import Task, Weights
 from pipeline.errors import InputError
@@ -15,11 +17,13 @@ from training.optimization import loss_scale
 from training.optimization.config import StepKeys
 from training.optimizers import Optimizer
 from training.runs.writers import Row
-from training.tables import directory, layout, slices
+from training.tables import directory, layout, sparse_rows
 from training.tables.plan import Plan
 from training.trees import Tree
 
 DIRECTORIES = "directories"
+#: The learning rates are inputs of a compiled step, so trials can share it. No checkpoint has them.
+RATES = "rates"
 _SCALE, _EMBEDDING = "loss_scale", "embedding_optimizer"
 
 
@@ -44,11 +48,15 @@ class Step:
                 f"central.micro_batches: a replica's {rows} examples do not divide into {parts} "
                 f"parts. Make central.batch_size a multiple of {parts * self.replicas}."
             )
+        if self.replicas > 1:
+            self.task.check_separable("central.replicas")
         self._multiplied({})  # Refuses a pattern that matches nothing.
 
     def initialize(self) -> Tree:
         task = self.task
-        state = {"step": tf.zeros([], tf.int64), **self._started(task.initial_weights())}
+        state = {"step": ops.zeros([], "int64"), **self._started(task.initial_weights())}
+        rates = {key: np.float32(each.learning_rate) for key, each in self._optimizers.items()}
+        state[RATES] = trees.as_tensors(rates)
         if gradients.needs_scale(task):
             state[_SCALE] = loss_scale.initialize()
         for name, keys in task.directories.items():
@@ -60,36 +68,40 @@ class Step:
         """What a step takes whole, and by the name of a weight what it takes by rows."""
         return layout.split(state, [*self.plan.tables, *self.task.directories.values()])
 
-    def first_rows(self, table: str, vectors: tf.Tensor) -> Tree:
+    def first_rows(self, table: str, vectors: Tensor) -> Tree:
         """A table's part of the state for new rows, with slots that have seen nothing."""
         return self.split(self._started({table: vectors}))[1][table]
 
-    def with_samples(self, state: Tree, batch: Batch, replica: tf.Tensor) -> Batch:
+    def with_samples(self, state: Tree, batch: Batch, replica: Tensor) -> Batch:
         return self.task.with_samples(batch, self._seed(state, replica))
 
-    def gradients(self, state: Tree, batch: Batch, replica: tf.Tensor) -> gradients.Gradients:
+    def gradients(self, state: Tree, batch: Batch, replica: Tensor) -> gradients.Gradients:
         """One replica's part of the gradient of the global batch. In float16 it may overflow."""
         seed, examples = self._seed(state, replica), float(self.settings.batch_size)
         scale = state[_SCALE]["scale"] if _SCALE in state else None
         return gradients.compute(
-            self.task, state["weights"], batch, seed, examples, self.replicas, scale
+            self.task, state["weights"], batch, seed, examples, scale, is_padded=False
         )
 
-    def update(self, state: Tree, found: Weights, untrained: Weights) -> Tree:
-        """The next state, from the replicas' summed gradients and mean `untrained` weights.
+    def update(self, state: Tree, grads: Weights, assigned: Weights) -> Tree:
+        """Returns the next state, from the replicas' summed gradients and mean `assigned` weights.
 
-        The gradient of a table of the plan comes as `tf.IndexedSlices`.
+        The gradient of a table of the plan comes as `SparseRows`.
         """
-        step, weights, found = state["step"] + 1, state["weights"], self._multiplied(found)
-        summed = {name: slices.summed(x, weights[name]) for name, x in found.items()}
+        step, weights = state["step"] + 1, state["weights"] | assigned
+        grads, rates = self._multiplied(grads), state[RATES]
+        optimizer = self.optimizer.with_rate(rates["optimizer"]).constrained(self.task.constraints)
+        summed = {name: sparse_rows.summed(x, weights[name]) for name, x in grads.items()}
         moved: Tree = {}
         if own := self.plan.optimizer:
-            moved[_EMBEDDING], weights = own.apply(state[_EMBEDDING], weights, found, step)
-        moved["optimizer"], weights = self.optimizer.apply(
+            rated = dataclasses.replace(own, inner=own.inner.with_rate(rates[_EMBEDDING]))
+            moved[_EMBEDDING], weights = rated.apply(state[_EMBEDDING], weights, grads, step)
+        moved["optimizer"], weights = optimizer.apply(
             state["optimizer"], weights, self._main(summed), step
         )
-        moved["optimizer"] = self.optimizer.average(moved["optimizer"], untrained)
-        moved["weights"] = weights | untrained
+        untrained = trees.select(weights, self.task.untrained)
+        moved["optimizer"] = optimizer.average(moved["optimizer"], untrained)
+        moved["weights"] = weights
         if _SCALE in state:
             # One replica's overflow is in the sum, so all of them skip the same steps.
             skip = loss_scale.overflowed(summed, state[_SCALE]["scale"])
@@ -125,7 +137,7 @@ class Step:
     def _started(self, weights: Weights) -> Tree:
         untrained = {name: weights[name] for name in self.task.untrained if name in weights}
         optimizer = self.optimizer.initialize(self._main(weights), untrained)
-        state = {"weights": weights, "optimizer": optimizer}
+        state: Tree = {"weights": weights, "optimizer": optimizer}
         if own := self.plan.optimizer:
             state[_EMBEDDING], state["weights"] = own.initialize(weights)
         return state
@@ -135,15 +147,17 @@ class Step:
         others = self.plan.optimizer.tables if self.plan.optimizer else ()
         return {n: tree[n] for n in self.task.trainable if n in tree and n not in others}
 
-    def _seed(self, state: Tree, replica: tf.Tensor) -> tf.Tensor:
+    def _seed(self, state: Tree, replica: Tensor) -> Tensor:
         run_seed = np.random.SeedSequence([self.seed, 1]).generate_state(2).view(np.int32)
-        draw = state["step"] * self.replicas + tf.cast(replica, tf.int64)
-        return gradients.step_seed(tf.constant(run_seed), draw)
+        draw = state["step"] * self.replicas + ops.cast(replica, "int64")
+        return backend.fold_in(ops.convert_to_tensor(run_seed), draw)
 
-    def _multiplied(self, found: Weights) -> Weights:
+    def _multiplied(self, grads: Weights) -> Weights:
         chosen = [
             (matching([pattern], self.task.trainable, "central.gradient_multipliers"), factor)
             for pattern, factor in (self.settings.gradient_multipliers or {}).items()
         ]
-        factors = {name: math.prod(x for names, x in chosen if name in names) for name in found}
-        return {n: x if factors[n] == 1 else slices.scaled(x, factors[n]) for n, x in found.items()}
+        factors = {name: math.prod(x for names, x in chosen if name in names) for name in grads}
+        return {
+            n: x if factors[n] == 1 else sparse_rows.scaled(x, factors[n]) for n, x in grads.items()
+        }

@@ -5,9 +5,9 @@ Where Keras has the same optimizer, ours has its keys and arithmetic, or says wh
 """
 
 from pipeline.plugins.registry import Registry
-from training.optimizers.base import Optimizer
+from training.optimizers.base import Optimizer, OptState
 
-__all__ = ["OPTIMIZERS", "Optimizer"]
+__all__ = ["OPTIMIZERS", "OptState", "Optimizer"]
 
 _FAMILIES = {
     "classic": ("SGD", "Momentum", "RMSprop", "Adagrad"),

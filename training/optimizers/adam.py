@@ -2,8 +2,9 @@
 
 import dataclasses
 
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline.schema import NonNegative, Positive, ShareBelowOne
 from training import trees
 from training.optimizers.base import Optimizer, Slots
@@ -23,22 +24,22 @@ class Adam(Optimizer):
     beta_2: ShareBelowOne = 0.999
     epsilon: Positive = 1e-7
 
-    def slots(self, value: tf.Tensor) -> Slots:
-        return {"m": tf.zeros_like(value), "v": tf.zeros_like(value)}
+    def slots(self, value: Tensor) -> Slots:
+        return {"m": ops.zeros_like(value), "v": ops.zeros_like(value)}
 
-    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+    def second_moment(self, v: Tensor, square: Tensor) -> Tensor:
         return v + (1 - self.beta_2) * (square - v)
 
-    def moments(self, gradient: tf.Tensor, slots: Slots) -> Slots:
+    def moments(self, gradient: Tensor, slots: Slots) -> Slots:
         m = slots["m"] + (1 - self.beta_1) * (gradient - slots["m"])
-        return {"m": m, "v": self.second_moment(slots["v"], tf.square(gradient))}
+        return {"m": m, "v": self.second_moment(slots["v"], ops.square(gradient))}
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
         slots = self.moments(gradient, slots)
-        correction = tf.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
-        return correction * slots["m"] / (tf.sqrt(slots["v"]) + self.epsilon), slots
+        correction = ops.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        return correction * slots["m"] / (ops.sqrt(slots["v"]) + self.epsilon), slots
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,10 +53,10 @@ class AdamW(Adam):
     weight_decay: NonNegative = 0.004
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
         direction, slots = super().direction(value, gradient, slots, step)
-        return direction + self.weight_decay * value if value.shape.rank > 1 else direction, slots
+        return direction + self.weight_decay * value if value.ndim > 1 else direction, slots
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,12 +71,12 @@ class Yogi(Adam):
     epsilon: Positive = 1e-3
     initial_accumulator_value: NonNegative = 1e-6
 
-    def slots(self, value: tf.Tensor) -> Slots:
-        zeros = tf.zeros_like(value)
+    def slots(self, value: Tensor) -> Slots:
+        zeros = ops.zeros_like(value)
         return {"m": zeros, "v": zeros + self.initial_accumulator_value}
 
-    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
-        return v + (1 - self.beta_2) * tf.sign(square - v) * square
+    def second_moment(self, v: Tensor, square: Tensor) -> Tensor:
+        return v + (1 - self.beta_2) * ops.sign(square - v) * square
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,12 +84,12 @@ class Nadam(Adam):
     """Dozat 2016: Adam with Nesterov momentum. Unlike in Keras, `beta_1` has no warm-up."""
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
         slots, beta = self.moments(gradient, slots), self.beta_1
         ahead = beta / (1 - beta ** (step + 1)) * slots["m"]
         ahead += (1 - beta) / (1 - beta**step) * gradient
-        return ahead / (tf.sqrt(slots["v"] / (1 - self.beta_2**step)) + self.epsilon), slots
+        return ahead / (ops.sqrt(slots["v"] / (1 - self.beta_2**step)) + self.epsilon), slots
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -105,13 +106,13 @@ class LAMB(Adam):
     weight_decay: NonNegative = 0.0
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
         slots = self.moments(gradient, slots)
         m, v = slots["m"] / (1 - self.beta_1**step), slots["v"] / (1 - self.beta_2**step)
-        direction = m / (tf.sqrt(v) + self.epsilon)
-        if value.shape.rank < 2:
+        direction = m / (ops.sqrt(v) + self.epsilon)
+        if value.ndim < 2:
             return direction, slots
         direction += self.weight_decay * value
-        trust = tf.math.divide_no_nan(trees.norm(value), trees.norm(direction))
-        return tf.where(trust > 0, trust, 1.0) * direction, slots
+        trust = ops.divide_no_nan(trees.norm(value), trees.norm(direction))
+        return ops.where(trust > 0, trust, 1.0) * direction, slots

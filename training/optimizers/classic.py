@@ -2,8 +2,9 @@
 
 import dataclasses
 
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline.schema import NonNegative, Positive, ShareBelowOne
 from training.optimizers.base import Optimizer, Slots
 
@@ -20,12 +21,12 @@ class SGD(Optimizer):
     momentum: ShareBelowOne = 0.0
     nesterov: bool = False
 
-    def slots(self, value: tf.Tensor) -> Slots:
-        return {"velocity": tf.zeros_like(value)} if self.momentum else {}
+    def slots(self, value: Tensor) -> Slots:
+        return {"velocity": ops.zeros_like(value)} if self.momentum else {}
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
         if not self.momentum:
             return gradient, slots
         velocity = self.momentum * slots["velocity"] + gradient
@@ -49,14 +50,14 @@ class RMSprop(Optimizer):
     rho: ShareBelowOne = 0.9
     epsilon: Positive = 1e-7
 
-    def slots(self, value: tf.Tensor) -> Slots:
-        return {"v": tf.zeros_like(value)}
+    def slots(self, value: Tensor) -> Slots:
+        return {"v": ops.zeros_like(value)}
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
-        v = self.rho * slots["v"] + (1 - self.rho) * tf.square(gradient)
-        return gradient / tf.sqrt(v + self.epsilon), {"v": v}
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
+        v = self.rho * slots["v"] + (1 - self.rho) * ops.square(gradient)
+        return gradient / ops.sqrt(v + self.epsilon), {"v": v}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -70,11 +71,11 @@ class Adagrad(Optimizer):
     initial_accumulator_value: NonNegative = 0.1
     epsilon: Positive = 1e-7
 
-    def slots(self, value: tf.Tensor) -> Slots:
-        return {"v": tf.zeros_like(value) + self.initial_accumulator_value}
+    def slots(self, value: Tensor) -> Slots:
+        return {"v": ops.zeros_like(value) + self.initial_accumulator_value}
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
-        v = slots["v"] + tf.square(gradient)
-        return gradient / tf.sqrt(v + self.epsilon), {"v": v}
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
+        v = slots["v"] + ops.square(gradient)
+        return gradient / ops.sqrt(v + self.epsilon), {"v": v}

@@ -3,8 +3,9 @@
 from typing import Annotated
 
 import pydantic
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline import schema
 from training import trees
 from training.trees import Tree
@@ -21,8 +22,8 @@ class Lookahead(schema.Section):
     every: schema.Count = 5
     share: Annotated[schema.Positive, pydantic.Field(le=1)] = 0.5
 
-    def apply(self, slow: Tree, fast: Tree, step: tf.Tensor) -> tuple[Tree, Tree]:
+    def apply(self, slow: Tree, fast: Tree, step: Tensor) -> tuple[Tree, Tree]:
         """The slow and the fast weights at the end of `step`, which counts from 1."""
         met = trees.add(slow, trees.scale(trees.subtract(fast, slow), self.share))
-        is_due = tf.equal(step % self.every, 0)
+        is_due = ops.equal(step % self.every, 0)
         return trees.where(is_due, met, slow), trees.where(is_due, met, fast)

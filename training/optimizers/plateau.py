@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 import pydantic
-import tensorflow as tf
+from keras import ops
 
 from pipeline import schema
 from pipeline.errors import InputError
@@ -56,4 +56,4 @@ class Plateau(Watched):
 
 
 def _state(**values: float) -> Tree:
-    return {key: tf.constant(value, tf.float32) for key, value in values.items()}
+    return {key: ops.convert_to_tensor(value, "float32") for key, value in values.items()}

@@ -5,8 +5,9 @@ import math
 from typing import Literal, Self
 
 import pydantic
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline import schema
 
 _KEYS = {
@@ -55,25 +56,25 @@ class RateSchedule(schema.Section):
             raise schema.key_error("after", "give rising numbers, one for each of factors")
         return self
 
-    def factor(self, now: tf.Tensor) -> tf.Tensor | float:
+    def factor(self, now: Tensor) -> Tensor | float:
         """The factor in step or round `now`, which counts from 1."""
         if self.name == "constant" and not self.warmup:
             return 1.0
-        now = tf.cast(now, tf.float32)
-        return tf.minimum(now / max(self.warmup, 1), 1.0) * self._decay(now)
+        now = ops.cast(now, "float32")
+        return ops.minimum(now / max(self.warmup, 1), 1.0) * self._decay(now)
 
-    def _decay(self, now: tf.Tensor) -> tf.Tensor | float:
-        progress, to = tf.maximum(now - 1 - self.warmup, 0.0) / (self.over or 1), self.to or 0.0
+    def _decay(self, now: Tensor) -> Tensor | float:
+        progress, to = ops.maximum(now - 1 - self.warmup, 0.0) / (self.over or 1), self.to or 0.0
         match self.name:
             case "linear":
-                return 1 - (1 - to) * tf.minimum(progress, 1.0)
+                return 1 - (1 - to) * ops.minimum(progress, 1.0)
             case "cosine":
-                return to + (1 - to) * (1 + tf.cos(math.pi * tf.minimum(progress, 1.0))) / 2
+                return to + (1 - to) * (1 + ops.cos(math.pi * ops.minimum(progress, 1.0))) / 2
             case "exponential":
-                return tf.pow(to, progress)
+                return ops.power(to, progress)
             case "inverse_sqrt":
-                return tf.math.rsqrt(1 + progress)
+                return ops.rsqrt(1 + progress)
         factor = 1.0
         for last, following in zip(self.after or [], self.factors or [], strict=True):
-            factor = tf.where(now > last, following, factor)
+            factor = ops.where(now > last, following, factor)
         return factor

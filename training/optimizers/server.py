@@ -2,8 +2,9 @@
 
 import dataclasses
 
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline.schema import NonNegative, Positive, ShareBelowOne
 from training.optimizers.base import Optimizer, Slots
 
@@ -23,19 +24,19 @@ class _ServerAdaptive(Optimizer):
     beta_1: ShareBelowOne = 0.9
     tau: Positive = 1e-3
 
-    def slots(self, value: tf.Tensor) -> Slots:
-        zeros = tf.zeros_like(value)
+    def slots(self, value: Tensor) -> Slots:
+        zeros = ops.zeros_like(value)
         return {"m": zeros, "v": zeros + self.tau**2}
 
-    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+    def second_moment(self, v: Tensor, square: Tensor) -> Tensor:
         raise NotImplementedError
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
         m = slots["m"] + (1 - self.beta_1) * (gradient - slots["m"])
-        v = self.second_moment(slots["v"], tf.square(gradient))
-        return m / (tf.sqrt(v) + self.tau), {"m": m, "v": v}
+        v = self.second_moment(slots["v"], ops.square(gradient))
+        return m / (ops.sqrt(v) + self.tau), {"m": m, "v": v}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,19 +48,19 @@ class FedAdam(_ServerAdaptive):
 
     beta_2: ShareBelowOne = 0.99
 
-    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+    def second_moment(self, v: Tensor, square: Tensor) -> Tensor:
         return v + (1 - self.beta_2) * (square - v)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FedYogi(FedAdam):
-    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
-        return v + (1 - self.beta_2) * tf.sign(square - v) * square
+    def second_moment(self, v: Tensor, square: Tensor) -> Tensor:
+        return v + (1 - self.beta_2) * ops.sign(square - v) * square
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FedAdagrad(_ServerAdaptive):
     beta_1: ShareBelowOne = 0.0
 
-    def second_moment(self, v: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
+    def second_moment(self, v: Tensor, square: Tensor) -> Tensor:
         return v + square

@@ -6,17 +6,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from models import backend
 from models.attacks.ascent import ascend
 from models.attacks.ball import Ball, movable
 from models.attacks.config import Attack
 from models.attacks.generator import Generator
 from models.attacks.target import Target
-from models.coordinates import with_slopes
+from models.backend import Tensor
+from models.coordinates import with_gradients
 from models.task import Task, Weights
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
+from training.optimizers import OptState
 from training.optimizers.adam import Adam
 from training.robustness.checks import check_gradient
 from training.trees import Tree
@@ -26,16 +29,16 @@ log = logging.getLogger("fedbeam")
 _GENERATOR_BATCH, _SHUFFLE_WINDOW = 64, 16384
 
 
-class Outcome(NamedTuple):
+class AttackResult(NamedTuple):
     """For each example: the perturbed `features`, and the class that the model then answers.
 
     Attributes:
         is_flat: Whether the attack follows a gradient, and found none there.
     """
 
-    features: dict[str, tf.Tensor]
-    prediction: tf.Tensor
-    is_flat: tf.Tensor
+    features: dict[str, Tensor]
+    prediction: Tensor
+    is_flat: Tensor
 
 
 class Attacker:
@@ -44,21 +47,21 @@ class Attacker:
         if attack.epsilon:
             check_gradient(task, reader, self.coordinates, key)
         self._task, self._reader, self._seed = task, reader, seed
-        self._outcome = tf.function(self._attack_batch, autograph=False)
-        self._train_step = tf.function(self._step, autograph=False)
+        self._outcome = backend.jit(self._attack_batch)
+        self._train_step = backend.jit(self._step)
 
-    def against(self, weights: Weights) -> Callable[[Batch, tf.Tensor], Outcome]:
+    def against(self, weights: Weights) -> Callable[[Batch, Tensor], AttackResult]:
         """A function of a batch and a seed."""
         own = self._train_generator(weights) if self.attack.name == "generator" else {}
         return functools.partial(self._outcome, weights, own)
 
     def _attack_batch(
-        self, weights: Weights, own: Weights, batch: Batch, seed: tf.Tensor
-    ) -> Outcome:
+        self, weights: Weights, own: Weights, batch: Batch, seed: Tensor
+    ) -> AttackResult:
         attack, target = self.attack, Target(self._task, weights, batch, self.coordinates)
-        is_flat = tf.zeros_like(batch.weight, tf.bool)
+        is_flat = ops.zeros_like(batch.weight, "bool")
 
-        def harm(points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def harm(points: Tensor) -> tuple[Tensor, Tensor]:
             odds, margin = target.log_odds(points)
             return margin if attack.loss == "margin" else odds, margin
 
@@ -68,8 +71,8 @@ class Attacker:
             points = self._generator.perturb(own, target)
         else:
             points = ascend(attack, Ball(attack, self.coordinates, batch.features), harm, seed)
-            is_flat = tf.reduce_all(with_slopes(harm, points)[1] == 0, axis=1)
-        return Outcome(self.coordinates.split(points), target.predictions(points), is_flat)
+            is_flat = ops.all(with_gradients(harm, points)[1] == 0, axis=1)
+        return AttackResult(self.coordinates.split(points), target.predictions(points), is_flat)
 
     @functools.cached_property
     def _generator(self) -> Generator:
@@ -91,9 +94,12 @@ class Attacker:
             state, own = self._train_step(weights, state, own, batch)
         return own
 
-    def _step(self, weights: Weights, state: Tree, own: Weights, batch: Batch) -> tuple[Tree, Tree]:
+    def _step(
+        self, weights: Weights, state: OptState, own: Weights, batch: Batch
+    ) -> tuple[OptState, Tree]:
         target = Target(self._task, weights, batch, self.coordinates)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(own)
-            loss = tf.reduce_mean(self._generator.losses(own, target))
-        return Adam().apply(state, own, tape.gradient(loss, own, unconnected_gradients="zero"))
+
+        def loss(own: Weights) -> tuple[Tensor, None]:
+            return ops.mean(self._generator.losses(own, target)), None
+
+        return Adam().apply(state, own, backend.value_and_grad(loss, own)[1])

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+from models import backend
 from models.attacks.config import NO_ATTACK, SCORE_PREFIX, Robustness
 from models.media import Findings, Image
 from models.task import Task, Weights
@@ -16,7 +17,7 @@ from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from pipeline.runtime.progress import Progress
 from training.robustness import gallery
-from training.robustness.attacker import Attacker, Outcome
+from training.robustness.attacker import Attacker, AttackResult
 from training.robustness.checks import check_classifier
 
 log = logging.getLogger("fedbeam")
@@ -38,7 +39,7 @@ class Audit:
             attack.title: Attacker(attack, task, reader, seed, f"{key}.attacks.{number}")
             for number, attack in enumerate(section.attacks)
         }
-        self._predict = tf.function(self._predictions, autograph=False)
+        self._predict = backend.jit(self._predictions)
 
     def __call__(
         self, weights: Weights, splits: Sequence[str] = ("validation", "test")
@@ -56,7 +57,7 @@ class Audit:
 
     def _score(
         self, weights: Weights, attacks: Mapping[str, Any], split: str
-    ) -> tuple[dict[str, float], tuple[Batch, dict[str, Outcome]]]:
+    ) -> tuple[dict[str, float], tuple[Batch, dict[str, AttackResult]]]:
         """The split's scores, and its first batch with what became of it."""
         count = self._reader.manifest.splits[split].examples
         count = min(count, self._most or count)
@@ -67,7 +68,7 @@ class Audit:
         with Progress(f"robustness: {split}", "example", count) as progress:
             for number, batch in enumerate(batches):
                 draw = np.random.SeedSequence([self._seed, 7, number]).generate_state(2)
-                seed = tf.constant(draw.view(np.int32))
+                seed = ops.convert_to_tensor(draw.view(np.int32))
                 outcomes = {NO_ATTACK: self._predict(weights, batch)}
                 outcomes |= {name: attack(batch, seed) for name, attack in attacks.items()}
                 if number == 0:
@@ -86,7 +87,7 @@ class Audit:
         scores = {f"{SCORE_PREFIX}{name}": total / count for name, total in right.items()}
         return {"attacked_examples": count, **scores}, first
 
-    def _held(self, batch: Batch, outcomes: Mapping[str, Outcome]) -> dict[str, np.ndarray]:
+    def _held(self, batch: Batch, outcomes: Mapping[str, AttackResult]) -> dict[str, np.ndarray]:
         """Which examples are still classed rightly: under each attack, and under all in a ball."""
         is_real, labels = batch.weight.numpy() > 0, batch.label.numpy()
         held = {name: is_real & (x.prediction.numpy() == labels) for name, x in outcomes.items()}
@@ -98,6 +99,8 @@ class Audit:
         shared = {name: each for name, each in balls.items() if len(each) > 1}
         return held | {name: functools.reduce(np.logical_and, x) for name, x in shared.items()}
 
-    def _predictions(self, weights: Weights, batch: Batch) -> Outcome:
+    def _predictions(self, weights: Weights, batch: Batch) -> AttackResult:
         answers = self._task.head.interpret(self._task.outputs(weights, batch.features))
-        return Outcome(batch.features, answers["prediction"], tf.zeros_like(batch.weight, tf.bool))
+        return AttackResult(
+            batch.features, answers["prediction"], ops.zeros_like(batch.weight, "bool")
+        )

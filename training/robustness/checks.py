@@ -1,8 +1,9 @@
 """Refuses, before any training, a model that cannot be attacked."""
 
-import tensorflow as tf
+from keras import ops
 
-from models.coordinates import Coordinates, with_slopes
+from models.backend import Tensor
+from models.coordinates import Coordinates, with_gradients
 from models.heads import Classifier
 from models.task import Task
 from pipeline.errors import InputError
@@ -20,13 +21,13 @@ def check_classifier(task: Task, key: str) -> None:
 
 def check_gradient(task: Task, reader: Reader, coordinates: Coordinates, key: str) -> None:
     spec = reader.preprocessor.example_spec.features
-    features = trees.map_leaves(lambda x: tf.zeros([1, *x.shape], x.dtype), spec)
+    features = trees.map_leaves(lambda x: ops.zeros([1, *x.shape], x.dtype), spec)
 
-    def outputs(points: tf.Tensor) -> tf.Tensor:
+    def outputs(points: Tensor) -> Tensor:
         return task.outputs(task.initial_weights(), features | coordinates.split(points))
 
     try:
-        with_slopes(outputs, coordinates.join(features))
+        with_gradients(outputs, coordinates.join(features))
     except LookupError as error:  # What TensorFlow raises for an op that has no gradient.
         raise InputError(
             f"{key}: it needs the gradient of the model by its inputs, but: {error}. Build the "

@@ -6,12 +6,14 @@ import numpy as np
 
 from models.media import Image
 from pipeline.preprocess import Batch
-from training.robustness.attacker import Outcome
+from training.robustness.attacker import AttackResult
 
 _COLUMNS, _LETTERS = 8, 12
 
 
-def draw(batch: Batch, outcomes: Mapping[str, Outcome], classes: Sequence[str]) -> Image | None:
+def draw(
+    batch: Batch, outcomes: Mapping[str, AttackResult], classes: Sequence[str]
+) -> Image | None:
     """A row an attack, with the model's answer over each image. None if no image was perturbed."""
     from matplotlib.figure import Figure
 

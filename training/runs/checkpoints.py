@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, Protocol
 
 import google_crc32c
 import numpy as np
-import tensorflow as tf
 
 from pipeline import storage
 from pipeline.errors import InputError
@@ -83,7 +82,7 @@ class Checkpoints:
                 self.remove(other)
 
     def restore(self, like: trees.Tree) -> Checkpoint | None:
-        """The latest checkpoint that is whole, in the structure of `like`."""
+        """Returns the latest whole checkpoint, as NumPy arrays in the structure of `like`."""
         steps = self.steps()
         for step in reversed(steps):
             try:
@@ -95,7 +94,7 @@ class Checkpoints:
                 instead = "the one before it" if step != steps[0] else "the start"
                 log.warning("%s is damaged: %s. Going back to %s.", self.path(step), error, instead)
                 continue
-            return Checkpoint(step, trees.map_leaves(tf.constant, trees.unflatten(like, leaves)))
+            return Checkpoint(step, trees.map_leaves(_as_type, trees.unflatten(like, leaves), like))
         return None
 
     def load(self, step: int) -> dict[str, np.ndarray]:
@@ -165,6 +164,11 @@ def _with_all_averages(leaves: dict[str, np.ndarray], like: trees.Tree) -> dict[
     names = [path.removeprefix(prefix) for path in like if path.startswith(prefix)]
     latest = {prefix + n: leaves[f"weights/{n}"] for n in names if f"weights/{n}" in leaves}
     return latest | leaves
+
+
+def _as_type(leaf: np.ndarray, like: Any) -> np.ndarray:
+    """The first release trained a float64 layer's weights in float64."""
+    return leaf.astype(like.dtype.name, copy=False)
 
 
 def _checksum(content: bytes) -> str:

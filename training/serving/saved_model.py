@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
+from models.freezing import layers_of
 from models.task import Weights
 from pipeline.in_graph.raw import PREPARED, RawInputs
 from training.serving.trained import Trained
@@ -27,7 +29,7 @@ def save_model(trained: Trained, weights: Weights, inputs: RawInputs, folder: st
             answers["truncated"] = truncated
         return answers
 
-    _save(answer, inputs, list(variables.values()), folder)
+    _save(answer, inputs, [*variables.values(), *_resources(trained.task.model)], folder)
 
 
 def save_preprocessing(inputs: RawInputs, folder: str) -> None:
@@ -37,6 +39,12 @@ def save_preprocessing(inputs: RawInputs, folder: str) -> None:
         return {inputs.names[name]: x for name, x in inputs.from_stored(stored).items()}
 
     _save(encode, inputs, [], folder)
+
+
+def _resources(model: keras.Model) -> list[Any]:
+    """Lists what layers hold beside their weights, such as the table of a lookup layer."""
+    kinds = tf.saved_model.experimental.TrackableResource, tf.Variable
+    return [x for layer in layers_of(model) for x in vars(layer).values() if isinstance(x, kinds)]
 
 
 def _save(

@@ -22,7 +22,7 @@ from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
 from training import trees
 from training.distribution import strategies
-from training.evaluation import Evaluator
+from training.distribution.evaluation import Evaluator
 from training.robustness.audit import Audit
 from training.runs import run_folder, served
 from training.runs.checkpoints import Checkpoints, DamagedCheckpointError

@@ -133,7 +133,9 @@ class Trained:
                     f"{self.folder.path} does not fit the model {self.config['model']['name']}: "
                     f"the shape of {name} was {had} and is now {has}. Undo the change to the model."
                 )
-        return {name: tf.constant(arrays[name]) for name in like}
+        weights = {name: tf.constant(arrays[name]) for name in like}
+        self.task.load(weights)
+        return weights
 
     def reader(self, data: str | os.PathLike[str], split: str) -> Reader:
         """Opens a dataset with the run's encoders, which suit any that has the same raw columns.

@@ -17,7 +17,7 @@ _NUMBERS, _KEY_NUMBERS = 1 << 20, 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Chunk:
+class RowChunk:
     """Rows of one file, whose keys are of one kind.
 
     Attributes:

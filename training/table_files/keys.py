@@ -55,7 +55,7 @@ class Keys:
             }
         )
 
-    def rows(self, chunk: chunks.Chunk) -> np.ndarray:
+    def rows(self, chunk: chunks.RowChunk) -> np.ndarray:
         """Returns the row of each of a chunk's keys, or ABSENT."""
         if chunk.kind in _KEYLESS:
             return np.full(len(chunk.keys), _KEYLESS[chunk.kind] if self.first else ABSENT)
@@ -67,7 +67,7 @@ class Keys:
     def _kinds(self, rows: np.ndarray) -> list[str]:
         return [self.kind] * len(rows)
 
-    def _find(self, chunk: chunks.Chunk) -> np.ndarray:
+    def _find(self, chunk: chunks.RowChunk) -> np.ndarray:
         self._check_kind(chunk)
         for name in ("hash_buckets", "boundaries"):
             if chunk.about and chunk.about.get(name) != self.about.get(name):
@@ -86,7 +86,7 @@ class Keys:
             )
         return self.first + numbers
 
-    def _check_kind(self, chunk: chunks.Chunk) -> None:
+    def _check_kind(self, chunk: chunks.RowChunk) -> None:
         if chunk.kind != self.kind:
             raise InputError(
                 f"{chunk.place(0)}: the key is a {chunk.kind}, and the table's rows go by "
@@ -120,7 +120,7 @@ class Vocabulary(Keys):
     def _keys(self, rows: np.ndarray) -> pa.Array:
         return pa.array([self._values[row - self.first] for row in rows], pa.string())
 
-    def _find(self, chunk: chunks.Chunk) -> np.ndarray:
+    def _find(self, chunk: chunks.RowChunk) -> np.ndarray:
         if chunk.kind == chunks.HASH:
             return np.array([self._by_hash.get(key, ABSENT) for key in _hashes(chunk).tolist()])
         self._check_kind(chunk)
@@ -148,7 +148,7 @@ class Directory(Keys):
     def _kinds(self, rows: np.ndarray) -> list[str]:
         return [chunks.HASH if key < 0 else chunks.VALUE for key in self.held[rows].tolist()]
 
-    def _find(self, chunk: chunks.Chunk) -> np.ndarray:
+    def _find(self, chunk: chunks.RowChunk) -> np.ndarray:
         if chunk.kind == chunks.HASH:
             given = _hashes(chunk)
         else:
@@ -194,7 +194,7 @@ def _hashed(values: list[str]) -> np.ndarray:
     return ids.keys_of(Texts.of(values))
 
 
-def _hashes(chunk: chunks.Chunk) -> np.ndarray:
+def _hashes(chunk: chunks.RowChunk) -> np.ndarray:
     texts = chunk.keys.to_pylist()
     for at, text in enumerate(texts):
         if not _HASH.fullmatch(text) or int(text) <= NO_KEY:

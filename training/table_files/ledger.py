@@ -24,7 +24,7 @@ class Ledger:
         #: For each file that has keys: its first, or None once any has matched.
         self._strangers: dict[str, str | None] = {}
 
-    def enter(self, chunk: chunks.Chunk, rows: np.ndarray) -> None:
+    def enter(self, chunk: chunks.RowChunk, rows: np.ndarray) -> None:
         path, matched = chunk.path, np.flatnonzero(rows != ABSENT)
         self._units[path] = chunk.unit
         firsts = matched[np.unique(rows[matched], return_index=True)[1]]

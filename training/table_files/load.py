@@ -75,13 +75,13 @@ def _fill(table: naming.Named, groups: Sequence[Sequence[str]]) -> dict[str, Any
     return ledger.summary()
 
 
-def _read(paths: Sequence[str], width: int, keys: Keys) -> Iterator[chunks.Chunk]:
+def _read(paths: Sequence[str], width: int, keys: Keys) -> Iterator[chunks.RowChunk]:
     for path in paths:
         is_parquet = parquet.is_parquet(path)
         yield from parquet.read(path, width) if is_parquet else text.read(path, width, keys)
 
 
-def _checked(chunk: chunks.Chunk, geometry: str) -> np.ndarray:
+def _checked(chunk: chunks.RowChunk, geometry: str) -> np.ndarray:
     with np.errstate(over="ignore"):
         vectors = chunk.vectors.astype(np.float32)
     for at in np.flatnonzero(~np.isfinite(vectors).all(axis=1))[:1]:

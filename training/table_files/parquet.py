@@ -51,7 +51,7 @@ def write(
             writer.write_table(pa.table([keys["key"], lists, keys["kind"]], schema=schema))
 
 
-def read(path: str, width: int) -> Iterator[chunks.Chunk]:
+def read(path: str, width: int) -> Iterator[chunks.RowChunk]:
     with storage.open_binary(path) as stream:
         try:
             # Without a buffer, Arrow loads a whole row group to stream it.
@@ -99,7 +99,7 @@ def _columns(path: str, schema: pa.Schema) -> list[str]:
 
 def _by_kind(
     path: str, batch: pa.RecordBatch, done: int, width: int, about: Mapping[str, Any]
-) -> Iterator[chunks.Chunk]:
+) -> Iterator[chunks.RowChunk]:
     places = np.arange(done, done + len(batch)) + 1
     widths = pc.list_value_length(batch["vector"]).fill_null(0).to_numpy()
     for at in np.flatnonzero(widths != width)[:1]:
@@ -110,7 +110,9 @@ def _by_kind(
     kinds = kinds.cast(pa.string()).fill_null(chunks.VALUE)
     for kind in kinds.unique().to_pylist():
         some = np.flatnonzero(pc.equal(kinds, kind).to_numpy(zero_copy_only=False))
-        chunk = chunks.Chunk(path, "row", places[some], kind, keys.take(some), vectors[some], about)
+        chunk = chunks.RowChunk(
+            path, "row", places[some], kind, keys.take(some), vectors[some], about
+        )
         if kind not in chunks.KINDS:
             raise InputError(
                 f"{chunk.place(0)}: {kind[:40]!r} is no `kind` of key. "

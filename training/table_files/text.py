@@ -19,7 +19,7 @@ _MAX_LINE = 1 << 24
 _Line = tuple[int, bytes]
 
 
-def read(path: str, width: int, wanted: Container[str]) -> Iterator[chunks.Chunk]:
+def read(path: str, width: int, wanted: Container[str]) -> Iterator[chunks.RowChunk]:
     """Reads a file. `wanted` holds the table's keys, which settle where a key with spaces ends."""
     lines = _after_header(path, _lines(path), width)
     while some := list(itertools.islice(lines, chunks.rows_per_chunk(width))):
@@ -28,7 +28,7 @@ def read(path: str, width: int, wanted: Container[str]) -> Iterator[chunks.Chunk
             key, vectors[index] = _parse(line, width, wanted, f"{path}, line {number}")
             keys.append(key)
         places = np.array([number for number, _ in some])
-        yield chunks.Chunk(path, "line", places, chunks.VALUE, pa.array(keys), vectors)
+        yield chunks.RowChunk(path, "line", places, chunks.VALUE, pa.array(keys), vectors)
 
 
 def _lines(path: str) -> Iterator[_Line]:

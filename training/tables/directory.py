@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from models.backend import RowVariable
 from models.layers.tables import Table
 from pipeline.encoders.base import FIRST_KNOWN_ID, NO_KEY
-from training.tables.store import Rows
 from training.trees import Tree
 
 #: The entries of `totals`.
@@ -40,7 +40,7 @@ def initialize(table: Table) -> Tree:
     return state
 
 
-def admit(table: Table, keys: Rows, state: Tree, seen: tf.Tensor, step: tf.Tensor) -> Placed:
+def admit(table: Table, keys: RowVariable, state: Tree, seen: tf.Tensor, step: tf.Tensor) -> Placed:
     """Counts the keys that were `seen` in `step`, which counts from 1, and makes rows for new ones.
 
     A key that has not been seen often enough waits in a second directory, which forgets by age.
@@ -68,9 +68,9 @@ class _Register:
     """For each row: its key, the `count` of that key's sightings, and the `step` of the last."""
 
     table: Table
-    keys: Rows
-    count: Rows
-    step: Rows
+    keys: RowVariable
+    count: RowVariable
+    step: RowVariable
     by_count: bool
 
     def recount(self, keys: tf.Tensor, counts: tf.Tensor, step: tf.Tensor) -> tuple[Any, Any]:

@@ -8,55 +8,57 @@ training loss's gradients, which makes it the empirical Fisher.
 import dataclasses
 import math
 
-import tensorflow as tf
+from keras import ops
 
-from training.tables import slices
+from models.backend import Tensor
+from training.tables import sparse_rows
 from training.tables.config import KFac
+from training.tables.sparse_rows import SparseRows
 from training.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True)
-class Block:
+class KFacBlock:
     """For a table of `rows`, and batches of `examples`."""
 
     settings: KFac
     rows: int
     examples: int
 
-    def for_rows(self, values: tf.Tensor) -> Tree:
+    def for_rows(self, values: Tensor) -> Tree:
         """A row's average is as of the `step` that last touched it, and has only decayed since."""
         column = values[:, :1]
-        return {"uses": tf.zeros_like(column), "step": tf.zeros_like(column, tf.int64)}
+        return {"uses": ops.zeros_like(column), "step": ops.zeros_like(column, "int64")}
 
     def for_table(self, width: int) -> Tree:
-        return {"uses": tf.zeros([]), "covariance": tf.zeros([width, width])}
+        return {"uses": ops.zeros([]), "covariance": ops.zeros([width, width])}
 
     def precondition(
-        self, rows: Tree, table: Tree, gradient: tf.IndexedSlices, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Tree, Tree]:
+        self, rows: Tree, table: Tree, gradient: SparseRows, step: Tensor
+    ) -> tuple[Tensor, Tree, Tree]:
         """The natural gradient in `step`, which counts from 1, and the next `rows` and `table`."""
         decay, each = self.settings.decay, gradient.values * self.examples
         # The padding of a list is looked up too, but is no part of the model.
-        is_used = tf.cast(tf.reduce_any(each != 0, axis=1, keepdims=True), tf.float32)
-        lookups = tf.reduce_sum(is_used)
-        uses = slices.summed(tf.IndexedSlices(is_used, gradient.indices), rows["uses"])
-        faded = rows["uses"] * decay ** tf.cast(step - rows["step"], tf.float32)
+        is_used = ops.cast(ops.any(each != 0, axis=1, keepdims=True), "float32")
+        lookups = ops.sum(is_used)
+        uses = sparse_rows.summed(SparseRows(is_used, gradient.indices), rows["uses"])
+        faded = rows["uses"] * decay ** ops.cast(step - rows["step"], "float32")
         rows = {
             "uses": faded + (1 - decay) * uses / self.examples,
-            "step": tf.zeros_like(rows["step"]) + step,
+            "step": ops.zeros_like(rows["step"]) + step,
         }
         now = {
             "uses": lookups / self.examples,
-            "covariance": tf.matmul(each, each, transpose_a=True) / tf.maximum(lookups, 1.0),
+            "covariance": ops.matmul(ops.transpose(each), each) / ops.maximum(lookups, 1.0),
         }
         table = {key: decay * table[key] + (1 - decay) * now[key] for key in table}
 
-        share = -tf.math.expm1(tf.cast(step, tf.float32) * math.log(decay))  # As Adam corrects.
+        share = -ops.expm1(ops.cast(step, "float32") * math.log(decay))  # As Adam corrects.
         diagonal, covariance = rows["uses"] / share, table["covariance"] / share
         # Section 6.3: the factors divide the damping by the sizes of their eigenvalues.
         width, root = each.shape[1], math.sqrt(self.settings.damping)
-        sizes = table["uses"] / self.rows, tf.linalg.trace(table["covariance"]) / width
-        balance = tf.sqrt(tf.where(tf.minimum(*sizes) > 0, sizes[0] / sizes[1], 1.0))
-        scaled = slices.summed(gradient, diagonal) / (diagonal + root * balance)
-        factor = tf.linalg.cholesky(covariance + root / balance * tf.eye(width))
-        return tf.transpose(tf.linalg.cholesky_solve(factor, tf.transpose(scaled))), rows, table
+        sizes = table["uses"] / self.rows, ops.trace(table["covariance"]) / width
+        balance = ops.sqrt(ops.where(ops.minimum(*sizes) > 0, sizes[0] / sizes[1], 1.0))
+        scaled = sparse_rows.summed(gradient, diagonal) / (diagonal + root * balance)
+        damped = covariance + root / balance * ops.eye(width)
+        return ops.transpose(ops.solve(damped, ops.transpose(scaled))), rows, table

@@ -4,15 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import tensorflow as tf
+from keras import ops
 
+from models.backend import Tensor
 from pipeline.plugins.registry import Registry
 from pipeline.schema import NonNegative
 from training import optimizers
 from training.optimizers.base import Optimizer, Slots
 from training.optimizers.classic import Adagrad
-from training.tables import slices
-from training.tables.kfac import Block
+from training.tables import sparse_rows
+from training.tables.kfac import KFacBlock
 from training.trees import Tree
 
 OPTIMIZERS = Registry(
@@ -32,14 +33,14 @@ BALL = 1 - 1e-5
 class RowwiseAdagrad(Adagrad):
     """One accumulator a row, of its mean squared gradient, so that a table needs no twin."""
 
-    def slots(self, value: tf.Tensor) -> Slots:
+    def slots(self, value: Tensor) -> Slots:
         return super().slots(value[:, :1])
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
-        v = slots["v"] + tf.reduce_mean(tf.square(gradient), axis=1, keepdims=True)
-        return gradient / tf.sqrt(v + self.epsilon), {"v": v}
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
+        v = slots["v"] + ops.mean(ops.square(gradient), axis=1, keepdims=True)
+        return gradient / ops.sqrt(v + self.epsilon), {"v": v}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,9 +50,9 @@ class RiemannianSGD(Optimizer):
     learning_rate: NonNegative = 3.0
 
     def direction(
-        self, value: tf.Tensor, gradient: tf.Tensor, slots: Slots, step: tf.Tensor
-    ) -> tuple[tf.Tensor, Slots]:
-        return tf.square(1 - _squared_norms(value)) / 4 * gradient, slots
+        self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
+    ) -> tuple[Tensor, Slots]:
+        return ops.square(1 - _squared_norms(value)) / 4 * gradient, slots
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,12 +67,12 @@ class TableOptimizer:
     inner: Optimizer
     tables: tuple[str, ...]
     max_norm: float | None = None
-    blocks: Mapping[str, Block] = dataclasses.field(default_factory=dict)
+    blocks: Mapping[str, KFacBlock] = dataclasses.field(default_factory=dict)
 
     def initialize(self, weights: Tree) -> tuple[Tree, Tree]:
         """The first state, and `weights` within `max_norm`. They may be any rows of any tables."""
         own = {name: weights[name] for name in self.tables if name in weights}
-        state = self.inner.initialize(own)
+        state: Any = self.inner.initialize(own)
         if self.blocks:
             state["kfac"] = {}
             for name, values in own.items():
@@ -80,25 +81,25 @@ class TableOptimizer:
         return state, self._constrained(weights)
 
     def apply(
-        self, state: Tree, weights: Tree, gradients: Mapping[str, Any], step: tf.Tensor
+        self, state: Any, weights: Tree, gradients: Mapping[str, Any], step: Tensor
     ) -> tuple[Tree, Tree]:
-        """As `Optimizer.apply`. `gradients` holds slices for each of its tables."""
-        found, factors = {}, dict(state.get("kfac", {}))
+        """As `Optimizer.apply`. `gradients` holds sparse rows for each of its tables."""
+        grads, factors = {}, dict(state.get("kfac", {}))
         for name in self.tables:
             if block := self.blocks.get(name):
-                found[name], factors[name], factors[_shared(name)] = block.precondition(
+                grads[name], factors[name], factors[_shared(name)] = block.precondition(
                     factors[name], factors[_shared(name)], gradients[name], state["step"] + 1
                 )
             else:
-                found[name] = slices.summed(gradients[name], weights[name])
-        state, weights = self.inner.apply(state, weights, found, step)
+                grads[name] = sparse_rows.summed(gradients[name], weights[name])
+        state, weights = self.inner.apply(state, weights, grads, step)
         return state | ({"kfac": factors} if self.blocks else {}), self._constrained(weights)
 
     def _constrained(self, weights: Tree) -> Tree:
         if not (most := self.max_norm):
             return weights
         return weights | {
-            name: x * (most / tf.maximum(tf.sqrt(_squared_norms(x)), most))
+            name: x * (most / ops.maximum(ops.sqrt(_squared_norms(x)), most))
             for name, x in weights.items()
             if name in self.tables
         }
@@ -108,5 +109,5 @@ def _shared(table: str) -> str:
     return f"{table}:all"
 
 
-def _squared_norms(rows: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.square(rows), axis=1, keepdims=True)
+def _squared_norms(rows: Tensor) -> Tensor:
+    return ops.sum(ops.square(rows), axis=1, keepdims=True)

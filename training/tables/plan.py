@@ -13,7 +13,7 @@ from training.optimization.config import StepKeys
 from training.optimizers import Optimizer
 from training.optimizers.adam import LAMB
 from training.tables.config import EmbeddingOptimizer
-from training.tables.kfac import Block
+from training.tables.kfac import KFacBlock
 from training.tables.optimizers import BALL, OPTIMIZERS, RiemannianSGD, TableOptimizer
 
 log = logging.getLogger("fedbeam")
@@ -52,6 +52,12 @@ def make(task: Task, settings: StepKeys, main: Optimizer) -> Plan:
     if mode == "rows" and not task.tables:
         raise InputError("central.tables: the model has no table. Remove this key.")
     own = moved if choice else [n for n in moved if task.tables[n].geometry == "poincare"]
+    tied = sorted(task.behaviour.whole_tables)
+    if tied and (mode == "rows" or set(tied) & {*own, *task.directories}):
+        raise InputError(
+            f"model: it uses {tied[0]} beyond looking up a feature's ids, so a step needs "
+            "all its rows. Do without tables: rows, embedding_optimizer and dynamic."
+        )
     if mode == "whole":
         if own or task.directories:
             cause = "embedding_optimizer" if choice else "riemannian_sgd"
@@ -63,6 +69,7 @@ def make(task: Task, settings: StepKeys, main: Optimizer) -> Plan:
         log.warning("central.optimizer moves nothing, as every weight is a table's. Use %s.", _KEY)
     needed = [n for n in task.tables if mode == "rows" or n in own or n in task.directories]
     wanted = [n for n, x in task.tables.items() if n in needed or x.rows * x.width >= LARGE]
+    wanted = [name for name in wanted if name not in tied]
     lazy = [name for name in wanted if name in moved and name not in own]
     if lazy and (obstacle := _needs_all_rows(main)):
         cause = f"{obstacle} of central.optimizer needs every row of {lazy[0]} in every step"
@@ -83,7 +90,9 @@ def _optimizer(
     inner, most = bound(choice)(), choice.max_norm
     if isinstance(inner, RiemannianSGD):
         most = min(most or BALL, BALL)
-    blocks = {n: Block(choice.kfac, task.tables[n].rows, examples) for n in tables if choice.kfac}
+    blocks = {
+        n: KFacBlock(choice.kfac, task.tables[n].rows, examples) for n in tables if choice.kfac
+    }
     return TableOptimizer(inner, tuple(tables), most, blocks)
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from federated.aggregators.chain import Chain
-from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.base import Algorithm
 from federated.config import FederatedConfig
 from federated.divergence import EXPLOSION
-from federated.engines import Outcome
-from federated.engines.client_work import ClientWork
-from federated.engines.exchange import Simulation
+from federated.engines import RoundResult
 from federated.engines.tff import graph, plan
-from federated.engines.tff.link import Link, Message
+from federated.engines.tff.link import Link, Packet
+from federated.programs.training import TrainingProgram
 from federated.sampling import Cohort
+from federated.simulation import Simulation
 from pipeline.errors import InputError
 from training import trees
 from training.trees import Tree
@@ -46,7 +46,7 @@ class TffEngine:
 
     def __init__(
         self,
-        algorithm: FedAvg,
+        algorithm: Algorithm,
         chain: Chain,
         simulation: Simulation,
         settings: FederatedConfig,
@@ -58,8 +58,7 @@ class TffEngine:
         self._link: Link | None = None
         self._specs = graph.batch_specs(simulation.data.packing, simulation.batches.batch_size)
         self._check(most_examples)
-        work = ClientWork(algorithm, chain, simulation.data.packing, None, algorithm.initialize())
-        self._bytes = {"bytes_down": work.bytes_down, "bytes_up": work.bytes_up}
+        self._bytes = TrainingProgram(algorithm, chain, None, algorithm.initialize()).traffic.of_one
 
     def close(self) -> None:
         if self._link:
@@ -72,32 +71,32 @@ class TffEngine:
         weights = self._algorithm.task.initial_weights()
         return {"round": tf.zeros([], tf.int64), "weights": weights, "tff": self._first}
 
-    def next(self, state: Tree, cohort: Cohort) -> Outcome:
+    def next(self, state: Tree, cohort: Cohort) -> RoundResult:
         assert self._link is not None
         new = {**state, "round": tf.constant(cohort.round, tf.int64)}
         facts: Mapping[str, Any] = {"seconds": 0.0, "metrics": {}}
         trained = 0
-        if cohort.visits or self._settings.privacy:  # Noise is added even if nobody came.
+        if cohort.participants or self._settings.privacy:  # Noise is added even if nobody came.
             given = {"weights": state["weights"], "tff": state["tff"] | self._rates(cohort.round)}
             arrays = trees.flatten(given) | self._batches(cohort)
             trained = int(arrays["batches/0"].sum())
-            steps = [visit.steps for visit in cohort.visits]
-            facts, answer = self._link.ask(Message({"steps": steps}, arrays))
+            steps = [participant.steps for participant in cohort.participants]
+            facts, answer = self._link.ask(Packet({"steps": steps}, arrays))
             like = trees.select(state, ["weights", "tff"])
             new |= trees.map_leaves(tf.constant, trees.unflatten(like, answer))
         moved = trees.subtract(*(self._algorithm.trainable(s["weights"]) for s in (new, state)))
-        found = facts["metrics"]
-        if found.get("finalizer/update_non_finite") and not plan.is_own(self._settings):
+        measured = facts["metrics"]
+        if measured.get("finalizer/update_non_finite") and not plan.is_own(self._settings):
             # TFF has dropped the round. Under privacy, weights that stay put would give that away.
             raise InputError(
                 f"Training diverged in round {cohort.round}: the aggregate is not finite. Lower "
                 "federated.client_optimizer.learning_rate, and start again with --overwrite."
             )
         if self._settings.privacy:
-            found = _under_privacy(found, state["tff"])
-        metrics = self._metrics(len(cohort.visits), found, float(trees.norm(moved)))
-        metrics |= _lost(cohort, found, trained, metrics)
-        return Outcome(new, {**metrics, "tff_seconds": round(facts["seconds"], 6)}, {})
+            measured = _under_privacy(measured, state["tff"])
+        metrics = self._metrics(len(cohort.participants), measured, float(trees.norm(moved)))
+        metrics |= _lost(cohort, measured, trained, metrics)
+        return RoundResult(new, {**metrics, "tff_seconds": round(facts["seconds"], 6)}, {})
 
     def _check(self, most_examples: int) -> None:
         if untrained := self._algorithm.task.untrained:
@@ -105,6 +104,12 @@ class TffEngine:
                 f"model: TFF would never update {untrained[0]}, as it averages only trainable "
                 "weights. Replace batch norm by group norm, freeze the layer, or set "
                 "federated.engine to compiled."
+            )
+        task = self._algorithm.task
+        if changed := [*task.constraints, *task.rewritten]:
+            raise InputError(
+                f"model: TFF would ignore the constraint on {changed[0]}, or what its layer "
+                "assigns to it. Set federated.engine to compiled."
             )
         batches, most = self._simulation.batches, self._settings.max_local_steps or math.inf
         steps = min(batches.epochs * math.ceil(most_examples / batches.batch_size), most)
@@ -132,7 +137,7 @@ class TffEngine:
             "explosion": EXPLOSION,
         }
         arrays = trees.flatten({"weights": task.initial_weights(), "graph": files})
-        reply = link.build(Message(facts, arrays))
+        reply = link.build(Packet(facts, arrays))
         own = {path: leaf for path, leaf in reply.arrays.items() if path.startswith("tff/")}
         return {path.removeprefix("tff/"): tf.constant(leaf) for path, leaf in own.items()}
 
@@ -140,18 +145,18 @@ class TffEngine:
         """Sets the schedules by our round, as TFF does not hear of one to which nobody came."""
         client, server = self._algorithm.client_optimizer, self._algorithm.server_optimizer
         now = tf.constant(round)
-        found: Tree = {}
+        measured: Tree = {}
         if server.rate_varies:
-            found["finalizer/learning_rate"] = np.float32(server.rate({}, now))
+            measured["finalizer/learning_rate"] = np.float32(server.rate({}, now))
         if client.rate_varies and self._plan["algorithm"] == "mimelite":
-            found["client_work/0/learning_rate"] = np.float32(client.rate({}, now))
+            measured["client_work/0/learning_rate"] = np.float32(client.rate({}, now))
         elif client.rate_varies:
-            found["client_work"] = np.int32(round - 1)
-        return found
+            measured["client_work"] = np.int32(round - 1)
+        return measured
 
     def _batches(self, cohort: Cohort) -> dict[str, np.ndarray]:
         """For each input of the graph, all the cohort's steps end to end."""
-        total = sum(visit.steps for visit in cohort.visits)
+        total = sum(participant.steps for participant in cohort.participants)
         columns = [np.empty((total, *s.shape), s.dtype.as_numpy_dtype) for s in self._specs]
         start = 0
         for values in self._runs_of_steps(cohort):
@@ -165,17 +170,21 @@ class TffEngine:
             self._simulation.batches,
             self._simulation.data.windows(cohort.clients),
         )
-        for visit, windows in zip(cohort.visits, all_windows, strict=True):
-            seed, runs = batches.plan(cohort.round, visit.client, windows, visit.steps)
+        for participant, windows in zip(cohort.participants, all_windows, strict=True):
+            seed, runs = batches.plan(cohort.round, participant.client, windows, participant.steps)
             done = 0
             for rows, picks, counts in runs:
-                facts = np.tile(np.array([*seed, done, visit.faulty], np.int32), (len(picks), 1))
+                facts = np.tile(
+                    np.array([*seed, done, participant.faulty], np.int32), (len(picks), 1)
+                )
                 facts[:, 2] += np.arange(len(picks), dtype=np.int32)
                 done += len(picks)
                 yield [counts, facts, *(matrix[picks] for matrix in rows)]
 
-    def _metrics(self, clients: int, found: Mapping[str, float], moved: float) -> dict[str, float]:
-        by_name = {path.rpartition("/")[2]: value for path, value in found.items()}
+    def _metrics(
+        self, clients: int, measured: Mapping[str, float], moved: float
+    ) -> dict[str, float]:
+        by_name = {path.rpartition("/")[2]: value for path, value in measured.items()}
         # A process of the user's own need not report the model's sums.
         kept, loss, examples, *_ = (by_name.get(name, 0) for name in _SUMS)
         metrics = {
@@ -186,7 +195,7 @@ class TffEngine:
             "model_delta_l2_norm": moved,
         }
         if plan.is_own(self._settings):
-            return metrics | {f"tff/{k}": x for k, x in found.items() if not k.endswith(_SUMS)}
+            return metrics | {f"tff/{k}": x for k, x in measured.items() if not k.endswith(_SUMS)}
         for theirs, ours in _COLUMNS.items():
             if theirs in by_name:
                 metrics[ours] = round(by_name[theirs]) if "count" in theirs else by_name[theirs]
@@ -194,22 +203,22 @@ class TffEngine:
 
 
 def _lost(
-    cohort: Cohort, found: Mapping[str, float], trained: int, metrics: Mapping[str, float]
+    cohort: Cohort, measured: Mapping[str, float], trained: int, metrics: Mapping[str, float]
 ) -> dict[str, float]:
     """TFF tells how many updates it zeroed but not whose, so those add no examples."""
-    by_name = {path.rpartition("/")[2]: value for path, value in found.items()}
-    clients, held = len(cohort.visits), sum(client.examples for client in cohort.clients)
+    by_name = {path.rpartition("/")[2]: value for path, value in measured.items()}
+    clients, held = len(cohort.participants), sum(client.examples for client in cohort.clients)
     diverged = clients - round(by_name.get("fedbeam_sound", clients))
     unused = metrics["nonfinite_clients"] + metrics.get("zeroed_clients", 0)
     share = 1 - by_name.get("fedbeam_sound_examples", trained) / trained if trained else 0
     return {"lost_clients": max(diverged, unused), "lost_examples": round(share * held)}
 
 
-def _under_privacy(found: Mapping[str, float], state: Tree) -> dict[str, float]:
+def _under_privacy(measured: Mapping[str, float], state: Tree) -> dict[str, float]:
     """Has the clip be privacy's, whose clients TFF does not count, and hides the child's guard."""
     kept = {
         path: x
-        for path, x in found.items()
+        for path, x in measured.items()
         if not path.endswith(("clipped_count", "clipping_norm"))
     }
     for name in ("zeroed_count", "zeroing_norm"):

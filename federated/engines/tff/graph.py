@@ -7,9 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from federated import faults
-from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.base import Algorithm
 from federated.config import Faults
 from federated.packing import Packing
+from models import backend
+from pipeline.preprocess import Batch
 from training import gradients
 
 #: What a batch holds before its rows: how many are real, then the client's seed, the step's
@@ -22,7 +24,7 @@ def batch_specs(packing: Packing, batch_size: int) -> list[tf.TensorSpec]:
 
 
 def export(
-    algorithm: FedAvg, packing: Packing, batch_size: int, fault: Faults | None
+    algorithm: Algorithm, packing: Packing, batch_size: int, fault: Faults | None
 ) -> dict[str, np.ndarray]:
     """The SavedModel's files by path.
 
@@ -43,9 +45,13 @@ def export(
         if not training:
             total = task.metric_sums(weights, batch)["loss"]
             return total / examples, total
+
+        def of_batch(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+            loss = task.loss(weights, batch, backend.fold_in(facts[:2], facts[2]))
+            return loss.objective(examples, examples), loss.total
+
         batch = faults.on_batch(fault, facts[3], batch, task)
-        loss = task.loss(weights, batch, gradients.step_seed(facts[:2], facts[2]))
-        return loss.total / examples + loss.penalty, loss.total
+        return gradients.on_real_rows(of_batch, batch) if task.mixes_rows else of_batch(batch)
 
     def client_rate(done: tf.Tensor) -> tf.Tensor:
         return tf.convert_to_tensor(optimizer.rate({}, done + 1), tf.float32)

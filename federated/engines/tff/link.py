@@ -25,7 +25,7 @@ _PROGRAM = Path(__file__).with_name("child.py")
 _LINES_SHOWN, _LINE_LENGTH = 15, 400
 
 
-class Message(NamedTuple):
+class Packet(NamedTuple):
     """`facts` that JSON can hold, and `arrays`.
 
     An array crosses as its shape, type and bytes, as the two sides' NumPys share no pickle format.
@@ -40,19 +40,19 @@ class Link:
 
     def __init__(self, max_restarts: int) -> None:
         self._python, self._max_restarts = tff_python(), max_restarts
-        self._setup: Message | None = None
+        self._setup: Packet | None = None
         self._stack = contextlib.ExitStack()
         self._start()
 
     def close(self) -> None:
         self._stack.close()
 
-    def build(self, setup: Message) -> Message:
+    def build(self, setup: Packet) -> Packet:
         self._setup = None
         reply, self._setup = self.ask(setup), setup
         return reply
 
-    def ask(self, request: Message) -> Message:
+    def ask(self, request: Packet) -> Packet:
         restarts = 0
         while True:
             try:
@@ -83,7 +83,7 @@ class Link:
                 )
             )
 
-    def _exchange(self, request: Message) -> Message:
+    def _exchange(self, request: Packet) -> Packet:
         arrays = {key: np.asarray(x, order="C") for key, x in request.arrays.items()}
         packed: dict[str, Any] = {
             key: (x.shape, x.dtype.str, PickleBuffer(x.data)) for key, x in arrays.items()
@@ -95,7 +95,7 @@ class Link:
         facts, arrays = json.loads(text), {key: np.ndarray(*x) for key, x in packed.items()}
         if "refusal" in facts:
             raise InputError(facts["refusal"])
-        return Message(facts, arrays)
+        return Packet(facts, arrays)
 
     def _death(self) -> str:
         try:

@@ -7,8 +7,8 @@ from keras import layers, ops
 
 from federated.algorithms.fedavg import FedAvg
 from federated.algorithms.fedprox import FedProx
-from federated.engines.native.choice import MAX_BATCH, native_network
-from federated.engines.native.network import recognise
+from federated.executors.native.choice import MAX_BATCH, native_network
+from federated.executors.native.network import recognise
 from federated.packing import Packing
 from models.heads import NumberHead
 from models.recipe import Recipe

@@ -1,7 +1,7 @@
 import numba
 import pytest
 
-from federated.engines.native.compiling import compiled
+from federated.executors.native.compiling import compiled
 
 
 @pytest.fixture

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from federated.engines.native import learner
-from federated.engines.native.descent import EXAMPLES, LOSS, NORM, WEIGHT
-from federated.engines.native.learner import Broadcast, Learner
-from federated.engines.native.network import recognise
+from federated.executors.native import learner
+from federated.executors.native.descent import EXAMPLES, LOSS, NORM, WEIGHT
+from federated.executors.native.learner import Broadcast, Learner
+from federated.executors.native.network import recognise
 from federated.local_batches import LocalBatches
-from federated.sampling import Visit
+from federated.sampling import Participant
 from pipeline.prepared.clients import Client
 from tests.federated.native import networks
 from training import trees
@@ -50,16 +50,16 @@ class Case:
     def lesson(self, sizes, steps, key=2**63 + 5, weight=1):
         given = self.task, self.packing, self._specs
         windows = [networks.examples(*given, size, self.rng) for size in sizes]
-        return Visit(Client("a", key, "", 0, 0, sum(sizes)), steps), windows, -1, weight
+        return Participant(Client("a", key, "", 0, 0, sum(sizes)), steps), windows, -1, weight
 
-    def train(self, lessons, summed=False):
+    def train(self, clients, summed=False):
         broadcast = Broadcast(ROUND, self.learner.padded(self.weights), RATE)
-        return self.learner.train(broadcast, lessons, len(lessons), summed=summed)
+        return self.learner.train(broadcast, clients, len(clients), summed=summed)
 
     def expected(self, lesson):
         """The client's weights end to end, its summed loss, its examples and its seed."""
-        (visit, windows, *_), weights = lesson, trees.map_leaves(tf.constant, self.weights)
-        seed, runs = self.batches.plan(ROUND, visit.client, windows, visit.steps)
+        (participant, windows, *_), weights = lesson, trees.map_leaves(tf.constant, self.weights)
+        seed, runs = self.batches.plan(ROUND, participant.client, windows, participant.steps)
         loss = examples = 0
         for rows, all_picks, counts in runs:
             for picks, count in zip(all_picks, counts, strict=True):
@@ -72,14 +72,14 @@ class Case:
                 loss, examples = loss + float(total), examples + count
         return trees.ravel(weights).numpy(), loss, examples, seed
 
-    def check(self, lessons):
-        learnt = self.train(lessons)
-        for number, lesson in enumerate(lessons):
+    def check(self, clients):
+        trained = self.train(clients)
+        for number, lesson in enumerate(clients):
             weights, loss, examples, seed = self.expected(lesson)
             assert np.abs(weights - trees.ravel(self.weights)).max() > 1e-3
-            np.testing.assert_allclose(learnt.weights[number], weights, rtol=2e-6, atol=4e-6)
-            assert learnt.scores[number, [LOSS, EXAMPLES]] == pytest.approx([loss, examples], 1e-5)
-            assert learnt.seeds[number] == seed.view(np.uint64)
+            np.testing.assert_allclose(trained.weights[number], weights, rtol=2e-6, atol=4e-6)
+            assert trained.scores[number, [LOSS, EXAMPLES]] == pytest.approx([loss, examples], 1e-5)
+            assert trained.seeds[number] == seed.view(np.uint64)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
@@ -110,14 +110,14 @@ def test_random_networks_equal_tensorflow_and_stay_within_their_memory(seed):
         blocks = [(some(90) + 3, (some(3), some(3)), *paddings) for _ in range(some(2))]
         network |= {"image": (9 + some(5), 9 + some(5), some(4)), "blocks": blocks}
     case = Case(network, batch_size=some(70), seed=seed)
-    guards = [np.full(room.size + 2048, 77, room.dtype) for room in case.learner._room()]
+    guards = [np.full(room.size + 2048, 77, room.dtype) for room in case.learner._workspace()]
     rooms = [
         guard[1024:-1024].reshape(room.shape)
-        for guard, room in zip(guards, case.learner._room(), strict=True)
+        for guard, room in zip(guards, case.learner._workspace(), strict=True)
     ]
     for room in rooms:
         room[...] = 0
-    case.learner._thread.room = rooms
+    case.learner._thread.workspace = rooms
     case.check([case.lesson([case.batches.batch_size + 1], 2)])
     assert all((guard[:1024] == 77).all() and (guard[-1024:] == 77).all() for guard in guards)
 
@@ -132,19 +132,19 @@ def test_windows_and_epochs_are_dealt_as_for_tensorflow_over_any_calls(seed, shu
 @pytest.mark.parametrize("name", ["mixed", "odd_sizes"])
 def test_the_total_weighs_updates_and_a_client_that_diverges_leaves_no_trace(name):
     case = Case(NETWORKS[name])
-    lessons = [case.lesson([6], 2, weight=weight) for weight in (3, 5)]
+    clients = [case.lesson([6], 2, weight=weight) for weight in (3, 5)]
     start = trees.ravel(case.weights).numpy()
-    updates = case.train(lessons).weights - start
+    updates = case.train(clients).weights - start
 
     broken = Broadcast(ROUND, case.learner.padded(case.weights), np.inf)
-    lost = case.learner.train(broken, lessons, 2, summed=True)
+    lost = case.learner.train(broken, clients, 2, summed=True)
     assert not lost.total.any() and not lost.scores[:, WEIGHT].any()
 
-    learnt = case.train(lessons, summed=True)
-    total = trees.ravel(case.learner.unpadded(learnt.total))
+    trained = case.train(clients, summed=True)
+    total = trees.ravel(case.learner.unpadded(trained.total))
     np.testing.assert_allclose(total, [3, 5] @ updates, rtol=0, atol=1e-6)
-    assert learnt.scores[:, NORM] == pytest.approx(np.linalg.norm(updates, axis=1), 1e-5)
-    assert learnt.scores[:, WEIGHT].tolist() == [3, 5]
+    assert trained.scores[:, NORM] == pytest.approx(np.linalg.norm(updates, axis=1), 1e-5)
+    assert trained.scores[:, WEIGHT].tolist() == [3, 5]
 
 
 @pytest.mark.parametrize("label", ["class", "binary"])
@@ -153,9 +153,9 @@ def test_losses_are_stable_at_any_logit(label):
     case.weights = trees.scale(case.weights, 1e4)
     lesson = case.lesson([20], 1)
     weights, loss, *_ = case.expected(lesson)
-    learnt = case.train([lesson])
-    assert loss > 1000 and learnt.scores[0, LOSS] == pytest.approx(loss, 1e-5)
-    np.testing.assert_allclose(learnt.weights[0], weights, rtol=1e-6)
+    trained = case.train([lesson])
+    assert loss > 1000 and trained.scores[0, LOSS] == pytest.approx(loss, 1e-5)
+    np.testing.assert_allclose(trained.weights[0], weights, rtol=1e-6)
 
 
 @pytest.mark.exhaustive

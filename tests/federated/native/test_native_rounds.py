@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from federated import client_data
-from federated.engines.native import exchange
-from federated.engines.native.learner import Learner
+from federated.executors.native import executor
+from federated.executors.native.learner import Learner
 from federated.run import train
 from tests import oracle
 from tests.federated.trials import config, named, sgd, train_like_the_papers
@@ -34,7 +34,7 @@ def calls(monkeypatch):
     ],
 )
 def test_rounds_equal_the_papers(table, tmp_path, monkeypatch, calls, keys, summed):
-    monkeypatch.setattr(exchange, "CHUNK_BYTES", 700)
+    monkeypatch.setattr(executor, "CHUNK_BYTES", 700)
     monkeypatch.setattr(client_data, "WINDOW_BYTES", 5 * 8 * 16)
     train_like_the_papers(config(xla="auto", **keys), table, tmp_path)
     assert set(calls) == {summed}

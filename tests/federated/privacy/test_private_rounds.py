@@ -44,9 +44,9 @@ class Telling(FedAvg):
     def client_finish(self, message, local):
         return {**super().client_finish(message, local), PLAIN: {"told": tf.ones([])}}
 
-    def server_update(self, server, update, turnout):
+    def server_update(self, server, update, participation):
         told = trees.map_leaves(lambda x: x + update[PLAIN]["told"], update["delta"])
-        return super().server_update(server, {"delta": told}, turnout)
+        return super().server_update(server, {"delta": told}, participation)
 """
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from federated.engines.tff import environment
-from federated.engines.tff.link import Link, Message
+from federated.engines.tff.link import Link, Packet
 from pipeline.errors import InputError
 
 
@@ -83,5 +83,5 @@ def test_a_users_own_python_is_checked(pins, monkeypatch):
     monkeypatch.setenv(environment.VARIABLE, sys.executable)
     link = Link(max_restarts=3)
     with pytest.raises(InputError, match="cannot import TensorFlow Federated"):
-        link.build(Message({}, {"any": np.zeros(1)}))
+        link.build(Packet({}, {"any": np.zeros(1)}))
     link.close()

@@ -13,7 +13,7 @@ import pytest
 
 from federated.engines.tff import engine, environment
 from federated.engines.tff.engine import TffEngine
-from federated.engines.tff.link import Link, Message
+from federated.engines.tff.link import Link, Packet
 from federated.run import train
 from tests.conftest import ROOT
 from tests.federated.trials import assert_same, config, named
@@ -105,7 +105,7 @@ def test_restarts_are_bounded_and_show_the_childs_error(stand_in, tmp_path):
     stand_in(f"echo >>{tmp_path}/starts; echo out of luck >&2; exit 7")
     link = Link(max_restarts=2)
     with pytest.raises(ChildProcessError, match=r"status 7\. It last said:\n  out of luck"):
-        link.build(Message({}, {}))
+        link.build(Packet({}, {}))
     link.close()
     assert (tmp_path / "starts").read_text() == "\n" * 3
 
@@ -113,7 +113,7 @@ def test_restarts_are_bounded_and_show_the_childs_error(stand_in, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_to_us_leaves_no_grandchild(number, stand_in, tmp_path):
     stand_in(f"trap '' INT TERM; sleep 100 & touch {tmp_path}/up; wait")
-    code = "from federated.engines.tff.link import *; Link(0).build(Message({}, {}))"
+    code = "from federated.engines.tff.link import *; Link(0).build(Packet({}, {}))"
     command = [sys.executable, "-c", "import signal; signal.signal(2, signal.SIG_DFL);" + code]
     with subprocess.Popen(command, cwd=ROOT) as parent:
         while not (tmp_path / "up").exists():

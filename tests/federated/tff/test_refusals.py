@@ -5,7 +5,7 @@ import types
 import pytest
 
 from federated.engines.tff import engine
-from federated.engines.tff.link import Message
+from federated.engines.tff.link import Packet
 from federated.run import check, train
 from pipeline.errors import InputError
 from tests.federated.trials import config, named, sgd
@@ -71,8 +71,8 @@ def test_a_client_too_large_for_one_message(table, tmp_path):
 def test_a_round_that_tff_drops_ends_the_run(table, tmp_path, monkeypatch):
     facts = {"seconds": 0, "metrics": {"finalizer/update_non_finite": 1}}
     link = types.SimpleNamespace(
-        build=lambda setup: Message({}, {}),
-        ask=lambda request: Message(facts, request.arrays),
+        build=lambda setup: Packet({}, {}),
+        ask=lambda request: Packet(facts, request.arrays),
         close=lambda: None,
     )
     monkeypatch.setattr(engine, "Link", lambda max_restarts: link)

@@ -8,7 +8,7 @@ from launch.cli import dispatch
 from pipeline import storage
 from pipeline.errors import InputError
 from pipeline.run import prepare
-from training.evaluation import Evaluator
+from training.distribution.evaluation import Evaluator
 from training.runs.checkpoints import Checkpoints
 from training.runs.inputs import Inputs
 from training.runs.run_folder import RunFolder

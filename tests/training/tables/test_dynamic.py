@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from federated.run import train as train_federated
+from models.backend import RowVariable
 from models.layers.dynamic import Sets
 from models.layers.tables import Table
 from pipeline.encoders.base import NO_KEY
@@ -15,16 +16,16 @@ from pipeline.preprocess import Batch
 from pipeline.sections.dynamic import Dynamic
 from tests import oracle
 from training import serving, trees
+from training.distribution.sharded_rows import ShardedRows
 from training.run import train
 from training.runs.checkpoints import Checkpoints
 from training.tables import directory
-from training.tables.store import Rows, ShardedRows
 
 TABLE, KEYS = "embedding_user/embeddings", "embedding_user/keys"
 MLP = {"name": "mlp", "hidden": [4], "embedding_size": 3}
 
 
-def opened(store=lambda x: Rows(tf.Variable(x)), **keys):
+def opened(store=lambda x: RowVariable(tf.Variable(x)), **keys):
     """A directory's keys, and a compiled step that enters some more."""
     table = Table(keys["capacity"] + 2, 1, ["user"], dynamic=Dynamic(**keys))
     table.build()

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from models.backend import RowVariable
 from pipeline.errors import InputError
-from training.tables import plan, slices, stored
+from training.distribution import stored_tables
+from training.distribution.sharded_rows import ShardedRows
+from training.tables import plan, sparse_rows
 from training.tables.config import EmbeddingOptimizer
-from training.tables.store import Rows, ShardedRows
 
 ROWS, WIDTH, LOOKUPS, EXAMPLES, RATE = 9, 3, 8, 4, 0.05
 
@@ -27,7 +29,7 @@ def run(bench, data):
         step = bench(data, model, batch_size=EXAMPLES, embedding_optimizer=own).step
         (name,) = step.plan.tables
         rest, parts = step.split(step.initialize())
-        tables = stored.StoredTables(step, parts, lambda x: Rows(tf.Variable(x)))
+        tables = stored_tables.StoredTables(step, parts, lambda x: RowVariable(tf.Variable(x)))
         dense = {each: tf.zeros_like(x) for each, x in rest["weights"].items()}
         rng, table = np.random.default_rng(0), tables.within(rest)["weights"][name]
         for _ in range(steps):
@@ -35,8 +37,12 @@ def run(bench, data):
             values = (size * rng.normal(size=(LOOKUPS, WIDTH))).astype(np.float32)
             values[-1] = 0  # As for a list's padding.
             before = np.array(table, np.float64)
-            touched = {name: slices.touched(tf.IndexedSlices(*map(tf.constant, (values, ids))))}
-            rest, rows = stored.update(step, rest, tables.gather(touched), dense, touched, {})
+            touched = {
+                name: sparse_rows.touched(sparse_rows.SparseRows(*map(tf.constant, (values, ids))))
+            }
+            rest, rows = stored_tables.update(
+                step, rest, tables.gather(touched), dense, touched, {}
+            )
             tables.write(touched, rows)
             yield before, ids, values.astype(np.float64), np.array(table)
 
@@ -137,7 +143,7 @@ def test_equal_choices_are_recorded_alike():
 
 @pytest.mark.parametrize("shards", [1, 2, 3, 11])
 def test_shards_act_as_one_array(shards, monkeypatch):
-    monkeypatch.setattr("training.tables.store._PART_BYTES", 40)
+    monkeypatch.setattr("training.distribution.sharded_rows._PART_BYTES", 40)
     rng = np.random.default_rng(shards)
     whole = rng.normal(size=(10, 2)).astype(np.float32)
     rows = ShardedRows(whole, ["/CPU:0"] * shards)

@@ -1,0 +1,155 @@
+"""Hands clients to native code, many in a call."""
+
+import ctypes
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from federated.client_data import Rows
+from federated.executors.native import ends, shuffling
+from federated.executors.native.descent import SCORES, TABLES, Facts, Pass, descent
+from federated.executors.native.layout import InputRun, Layer, MemoryLayout, records
+from federated.executors.native.network import Network
+from federated.executors.native.vectors import LANES
+from federated.local_batches import LocalBatches
+from federated.packing import Packing
+from federated.sampling import Participant
+from models.task import Task, Weights
+
+#: A call is made once its windows hold so many bytes, or it has so many passes.
+CALL_BYTES, CALL_PASSES = 16 << 20, 1024
+_MATRICES = np.uint8, np.float32, np.int32
+
+
+class Broadcast(NamedTuple):
+    """What all of a round's clients start from. The `weights` are padded."""
+
+    round: int
+    weights: np.ndarray
+    rate: float
+
+
+#: One client's participant, its windows, and its `mirror` and `weight` as in a `Pass`.
+NativeClient = tuple[Participant, Iterable[Rows], int, int]
+
+
+class TrainedClients(NamedTuple):
+    """A row for each client of `scores`, `seeds` and `weights`, or for those a padded `total`."""
+
+    scores: np.ndarray
+    seeds: np.ndarray
+    weights: np.ndarray
+    total: np.ndarray
+
+
+class Learner:
+    """Each thread that calls it has a memory of its own."""
+
+    def __init__(
+        self, network: Network, task: Task, packing: Packing, batches: LocalBatches
+    ) -> None:
+        self._layout = layout = MemoryLayout(network, task, packing, batches.batch_size)
+        self._descend, self._thread = descent(bool(network.blocks)), threading.local()
+        self._batches, self._row_bytes = batches, packing.row_bytes
+        widths = {spec.dtype.type: spec.shape[0] for spec in packing.specs}
+        self._matrices = [list(widths).index(x) if x in widths else None for x in _MATRICES]
+        pixels, numbers, ids = (widths.get(dtype, 0) for dtype in _MATRICES)
+        facts = Facts(
+            spare=layout.spare,
+            blocks=len(network.blocks),
+            head=ends.HEADS[task.head.label.type],
+            label=packing.place(None)[1],
+            batch_size=batches.batch_size,
+            shuffle=batches.shuffle,
+            pixels=pixels,
+            numbers=numbers,
+            ids=ids,
+        )
+        described = (Facts, [facts]), (Layer, layout.layers), (InputRun, layout.runs)
+        self._fixed = [records(*each) for each in described]
+
+    def padded(self, weights: Weights) -> np.ndarray:
+        padded = _aligned(self._layout.weights)
+        for name, cells in self._layout.cells(padded).items():
+            cells[...] = np.asarray(weights[name]).reshape(cells.shape)
+        return padded
+
+    def unpadded(self, padded: np.ndarray) -> dict[str, np.ndarray]:
+        cells, shapes = self._layout.cells(padded), self._layout.shapes
+        return {name: values.reshape(shapes[name]) for name, values in cells.items()}
+
+    def train(
+        self, broadcast: Broadcast, clients: Iterable[NativeClient], room: int, *, summed: bool
+    ) -> TrainedClients:
+        """Trains up to `room` clients. A client's weights are end to end, as in `trees.ravel`."""
+        places = np.empty(0, np.uint64) if summed else self._places
+        trained = TrainedClients(
+            scores=np.zeros((room, SCORES)),
+            seeds=np.zeros(room, np.uint64),
+            weights=np.empty((0 if summed else room, len(places)), np.float32),
+            total=_aligned(self._layout.weights if summed else 0),
+        )
+        known = map(shuffling.words_of, (self._batches.seed, broadcast.round))
+        words = np.array([*itertools.chain(*known), 0, 0, 0], np.uint64)
+        given = *self._workspace(), *self._fixed, places, broadcast.weights, broadcast.rate, words
+        for passes in self._calls(clients):
+            order = np.empty(passes["examples"].max(), np.intp)
+            self._descend(*given, passes, order, *trained)
+        return trained
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """Twice the weights' size, and a run that only sums has no use for it."""
+        return self._layout.places()
+
+    def _calls(self, clients: Iterable[NativeClient]) -> Iterator[np.ndarray]:
+        """A call's windows stay in memory until the next call is asked for."""
+        passes: list[tuple[int, ...]] = []  # To make each a `Pass` would show in a round's time.
+        held: list[Rows] = []
+        size, most, examples = self._batches.batch_size, CALL_BYTES // self._row_bytes, 0
+        for number, (participant, windows, mirror, weight) in enumerate(clients):
+            left, (high, low) = participant.steps, divmod(participant.client.key, 2**32)
+            while left:
+                for rows in windows:
+                    count = len(rows[0])
+                    steps = min(left, -(-count // size))
+                    a, b, c = [0 if n is None else _address(rows[n]) for n in self._matrices]
+                    first, last = left == participant.steps, left == steps
+                    passes.append(
+                        (a, b, c, count, steps, first, last, number, low, high, mirror, weight)
+                    )
+                    held.append(rows)
+                    left, examples = left - steps, examples + count
+                    if examples >= most or len(passes) == CALL_PASSES:
+                        yield records(Pass, passes)
+                        passes, held, examples = [], [], 0
+                    if last:
+                        break
+        if passes:
+            yield records(Pass, passes)
+
+    def _workspace(self) -> Sequence[np.ndarray]:
+        if not hasattr(self._thread, "workspace"):
+            layout = self._layout
+            self._thread.workspace = (
+                _aligned(layout.size),
+                np.zeros((TABLES, layout.longest), np.intp),
+                np.zeros(layout.winners, np.int32),
+                np.zeros(shuffling.GENERATOR_SIZE, np.uint64),
+            )
+        return self._thread.workspace
+
+
+def _address(array: Any) -> int:
+    """It refuses an array that is not contiguous."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
+def _aligned(size: int) -> np.ndarray:
+    """Zeros that begin at a cache line, so that no vector straddles two."""
+    zeros = np.zeros(size + LANES, np.float32)
+    return zeros[-_address(zeros) // zeros.itemsize % LANES :][:size]

@@ -1,0 +1,61 @@
+"""A Keras model is called inside this scope, which makes it a pure function."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+_SEED_STATE = "seed_generator_state"
+#: The numbers of seed generators that belong to no layer begin here.
+_FIRST_UNTRACKED = 1 << 20
+
+
+class CallScope(keras.StatelessScope):
+    """Gives a model's variables other values for one call, and records what it assigns.
+
+    Keras keeps random state in variables that are no weights: one for each `SeedGenerator`, and a
+    global one for draws without a seed. All are derived from `seed`, which leaves no hidden state
+    for a resume or a retry to lose.
+
+    Attributes:
+        assigned: The last value that was assigned to each weight, by the id of its variable.
+    """
+
+    def __init__(
+        self, model: keras.Model, weights: Iterable[tuple[keras.Variable, Any]], seed: Any
+    ) -> None:
+        # The global generator may be made within the call, and must not get a value from a trace.
+        super().__init__(collect_losses=True, initialize_variables=False)
+        self.assigned: dict[int, Any] = {}
+        self._seed, self._given = seed, {}
+        self._numbers = {id(v): number for number, v in enumerate(model.non_trainable_variables)}
+        self._untracked = _FIRST_UNTRACKED
+        for variable, value in weights:
+            self._given[id(variable)] = ops.convert_to_tensor(value, variable.dtype)
+            super().add_update((variable, self._given[id(variable)]))
+
+    def get_current_value(self, variable: keras.Variable) -> Any:
+        value, number = super().get_current_value(variable), self._numbers.get(id(variable))
+        if value is not None:
+            return value
+        if variable.name != _SEED_STATE:
+            # One of the model's own is the state of a metric, which is not used here.
+            return None if number is None else ops.zeros(variable.shape, variable.dtype)
+        if number is None:
+            number = self._untracked = self._untracked + 1
+        salted = ops.bitwise_xor(self._seed, np.array([number, 0], np.int32))
+        value = ops.cast(salted, variable.dtype)
+        super().add_update((variable, value))
+        return value
+
+    def add_update(self, update: tuple[keras.Variable, Any]) -> None:
+        variable, value = update
+        if (given := self._given.get(id(variable))) is not None:
+            # As under `fit`, no gradient passes an assignment, and a weight's gradient is taken at
+            # the value that it has when it is used.
+            value = self.assigned[id(variable)] = ops.stop_gradient(value)
+            if variable.trainable:
+                value = value + (given - ops.stop_gradient(given))
+        super().add_update((variable, value))

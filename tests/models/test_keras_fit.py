@@ -1,0 +1,322 @@
+"""A user's model trains as under Keras's own `fit`, or is refused before any training."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import federated.run
+import training.run
+from models.task import Task
+from pipeline.config import load_config
+from pipeline.errors import InputError
+from pipeline.reader import Reader
+from tests import oracle
+from tests.models import keras_layers
+from tests.models.keras_layers import FAMILIES, RANDOM, UNUSABLE
+from training import serving
+from training.experiment import Experiment
+from training.runs import served
+
+ROWS, WORDS = 24, ["red", "blue", "green", "tan"]
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(ROWS, 3)).round(3)
+TEXTS = [" ".join(RNG.choice([*WORDS, "new"], RNG.integers(1, 5))) for _ in range(ROWS)]
+TRAINERS = {"central": training.run.train, "federated": federated.run.train}
+OPTIMIZER = {"name": "sgd", "learning_rate": 0.1}
+
+
+@pytest.fixture(scope="module")
+def data(make_dataset):
+    """One client's rows."""
+    columns = {"x": list(map(str, X.tolist())), "words": TEXTS, "y": X @ [1, -1, 0.5]}
+    return make_dataset(
+        columns | {"user": ["u"] * ROWS},
+        features={
+            "x": {"type": "vector", "length": 3, "scale": "none"},
+            "words": {"type": "text", "max_length": 4, "vocabulary": WORDS},
+        },
+        label={"column": "y", "type": "number", "mean": 0, "std": 1},
+        client={"column": "user"},
+        split={"validation": 0, "test": 0},
+    )
+
+
+def config(model, mode, epochs=2, **keys):
+    """Central batches are whole, and the client's last batch has 4 of its 10 rows."""
+    own = {
+        "central": {"steps": 3 * epochs, "batch_size": 8, "shuffle_window": 0},
+        "federated": {"rounds": epochs, "clients_per_round": 1, "shuffle": False},
+    }[mode]
+    own["optimizer" if mode == "central" else "client_optimizer"] = OPTIMIZER
+    return {"model": model, mode: own | {"evaluate_on": "train", **keys}}
+
+
+def of_family(family, **keys):
+    return {"name": f"{keras_layers.__file__}:build", "family": family, **keys}
+
+
+def of_lines(folder, *lines):
+    head = "import keras, numpy as np, tensorflow as tf\nfrom keras import layers, ops\n"
+    start = "x, ids, last = spec.inputs['x'], spec.inputs['words'], layers.Dense(1)"
+    (folder / "mine.py").write_text(head + "\n    ".join(["def build(spec):", start, *lines]))
+    return f"{folder}/mine.py:build"
+
+
+def fitted(model, mode, data):
+    """Returns the task whose Keras model `fit` has trained on the batches of `config`."""
+    task = Experiment.open(load_config({"model": model}), data).task
+    client, size = ("u", 10) if mode == "federated" else (None, 8)
+    batches = Reader(data).batches(client=client, batch_size=size)
+    task.model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=False)
+    task.model.fit(batches.map(lambda x: x[:2]), epochs=2, shuffle=False, verbose=0)
+    return task
+
+
+def assert_has_weights(run, task):
+    _, ours = served.of_run(str(run))
+    for variable in task.model.weights:
+        name = task.name_of(variable)
+        expected = np.asarray(variable, np.float64)
+        np.testing.assert_allclose(ours[name], expected, rtol=1e-4, atol=2e-5, err_msg=name)
+
+
+def assert_serves_like(run, task, data, folder):
+    (batch,) = Reader(data).batches(batch_size=ROWS)
+    expected = task.model(batch.features, training=False)[:, 0]
+    error = np.mean(np.square(expected - batch.label))
+    assert oracle.rows(run)[-1]["train_eval/loss"] == pytest.approx(error, rel=1e-3)
+    serving.export(run, folder)
+    (raw,) = Reader(data).batches(batch_size=ROWS, raw=True)
+    serve = tf.saved_model.load(str(folder)).signatures["serving_default"]
+    predicted = serve(x=raw["x"], words=raw["words"])["prediction"]
+    np.testing.assert_allclose(predicted, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_every_public_layer_has_a_case():
+    names = [
+        n for cases in (*FAMILIES.values(), RANDOM, UNUSABLE) for key in cases for n in key.split()
+    ]
+    covered = {getattr(keras.layers, name, None) for name in names}
+    public = {kind for kind in vars(keras.layers).values() if isinstance(kind, type)}
+    assert not public - covered
+
+
+@pytest.mark.parametrize("mode", TRAINERS)
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.exhaustive(
+    but=["state-federated", "penalties-federated", "state-central", "ids-central"]
+)
+def test_weights_and_scores_are_those_of_fit(data, tmp_path, family, mode):
+    model = of_family(family)
+    # Central steps show that XLA takes each layer. A second compilation would take minutes.
+    keys = {"xla": False} if mode == "federated" else {}
+    for epochs in (1, 2):  # The second resumes the first.
+        TRAINERS[mode](config(model, mode, epochs, **keys), data, tmp_path / "run")
+    task = fitted(model, mode, data)
+    assert_has_weights(tmp_path / "run", task)
+    assert_serves_like(tmp_path / "run", task, data, tmp_path / "export")
+
+
+@pytest.mark.parametrize(
+    ("mode", "keys"),
+    [
+        ("central", {"replicas": 2, "micro_batches": 2}),
+        ("federated", {"micro_batches": 3}),
+        ("federated", {"xla": True}),
+    ],
+    ids=["replicas", "parts", "xla"],
+)
+@pytest.mark.exhaustive(but=["replicas"])
+def test_penalties_do_not_depend_on_how_a_batch_is_cut(data, tmp_path, mode, keys):
+    model = of_family("penalties")
+    TRAINERS[mode](config(model, mode, **keys), data, tmp_path)
+    assert_has_weights(tmp_path, fitted(model, mode, data))
+
+
+def test_weights_that_the_model_never_changes_get_no_noise_and_do_not_travel(data, tmp_path):
+    model = of_family("state", only="Normalization lora")
+    privacy = {"noise_multiplier": 1, "clip": 0.01, "delta": 1e-5}
+    federated.run.train(config(model, "federated", privacy=privacy), data, tmp_path)
+    task, (_, weights) = fitted(model, "federated", data), served.of_run(str(tmp_path))
+    fixed = task.model.non_trainable_weights
+    assert len(fixed) == 4
+    for variable in fixed:
+        np.testing.assert_array_equal(weights[task.name_of(variable)], variable)
+    trained = sum(np.prod(variable.shape) for variable in task.model.trainable_weights)
+    assert oracle.rows(tmp_path)[-1]["bytes_up"] == 4 * trained
+
+
+@pytest.mark.parametrize("name", RANDOM)
+@pytest.mark.exhaustive(but=["Dropout", "RandomFlip", "unseeded"])
+def test_a_random_layer_draws_as_in_keras(name):
+    shape, branch = RANDOM[name]
+    keras.utils.set_random_seed(0)
+    inputs = {"x": keras.Input(shape, name="x")}
+    model = keras.Model(inputs, branch(inputs["x"]))
+    task, features = Task(model, None), {"x": tf.constant(RNG.random((16, *shape), np.float32))}
+
+    theirs = [model(features, training=True) for _ in range(16)]
+    unchanged = np.asarray(model(features, training=False))
+
+    def ours(seed):
+        return np.array(task.apply({}, features, np.array([seed, 7], np.int32), training=True)[0])
+
+    np.testing.assert_array_equal(ours(0), ours(0))
+    sides = [ours(seed) for seed in range(16)], theirs
+    changes = [np.reshape(side - unchanged, (16, -1)) for side in sides]
+    for power in (1, 2):
+        a, b = ((change**power).mean(axis=1) for change in changes)
+        assert abs(a.mean() - b.mean()) <= 5 * np.sqrt((a.var() + b.var()) / 16) + 1e-6
+    # The draws differ from step to step as much as Keras's do.
+    a, b = (change.std(axis=0).mean() for change in changes)
+    assert a == pytest.approx(b, rel=0.5, abs=1e-6)
+
+
+@pytest.mark.parametrize("mode", TRAINERS)
+@pytest.mark.parametrize("only", ["unseeded", ""], ids=["unseeded", "all"])
+@pytest.mark.exhaustive(but=["unseeded-federated"])
+def test_random_layers_resume_exactly_and_serve_as_in_keras(data, tmp_path, only, mode):
+    model, train = of_family("random", only=only), TRAINERS[mode]
+    straight = train(config(model, mode), data, tmp_path / "straight")
+    train(config(model, mode, epochs=1), data, tmp_path / "run")
+    resumed = train(config(model, mode), data, tmp_path / "run")
+    assert resumed["weights_sha256"] == straight["weights_sha256"]
+    task = Experiment.open(load_config({"model": model}), data).task
+    weights = served.of_run(str(tmp_path / "run"))[1]
+    task.model.set_weights([weights[task.name_of(variable)] for variable in task.model.weights])
+    assert_serves_like(tmp_path / "run", task, data, tmp_path / "export")
+
+
+TIED = [
+    "table = spec.table('words', 2, ['words'])",
+    "class Tied(layers.Layer):",
+    "    def call(self, h): return ops.matmul(h, ops.transpose(table.embeddings))",
+    "h = ops.sum(table(ids, feature='words'), axis=1)",
+    "return keras.Model(spec.inputs, last(Tied()(h)))",
+]
+SHIFTED = [
+    "table = spec.table('words', 2, ['words'])",
+    "return keras.Model(spec.inputs, last(ops.sum(table(5 - ids, feature='words'), axis=1)))",
+]
+
+
+@pytest.mark.parametrize("mode", TRAINERS)
+@pytest.mark.parametrize("lines", [TIED, SHIFTED], ids=["tied", "other_ids"])
+@pytest.mark.exhaustive(but=["tied-federated"])
+def test_a_table_that_is_used_beyond_its_lookups_goes_whole(
+    data, tmp_path, monkeypatch, lines, mode
+):
+    monkeypatch.setattr("federated.tables.choice.SMALL", 0)
+    monkeypatch.setattr("training.tables.plan.LARGE", 0)
+    model = of_lines(tmp_path, *lines)
+    with pytest.raises(InputError, match="beyond looking up"):
+        TRAINERS[mode](config(model, mode, tables="rows"), data, tmp_path / "run")
+    TRAINERS[mode](config(model, mode), data, tmp_path / "run")
+    assert_has_weights(tmp_path / "run", fitted(model, mode, data))
+
+
+def test_a_masked_embedding_hides_padding_and_keeps_unknown_words(data, tmp_path):
+    model = of_lines(
+        tmp_path,
+        "start = keras.initializers.Constant(np.arange(6.0)[:, None])",
+        "vectors = spec.embed('words', 1, start, mask=True)",
+        "return keras.Model(spec.inputs, layers.GlobalAveragePooling1D()(vectors))",
+    )
+    task = Experiment.open(load_config({"model": model}), data).task
+    features = {"x": tf.zeros([2, 3]), "words": tf.constant([[4, 0, 1, 1], [4, 5, 1, 1]])}
+    np.testing.assert_allclose(task.outputs(task.initial_weights(), features), [[2], [4.5]])
+
+
+def test_state_that_a_layer_derives_follows_the_weights_that_are_loaded(
+    data, tmp_path, monkeypatch
+):
+    model = of_lines(
+        tmp_path,
+        "norm = layers.Normalization()",
+        "norm.adapt(np.arange(12.0).reshape(4, 3) * float(__import__('os').environ['SPREAD']))",
+        "return keras.Model(spec.inputs, last(norm(x)))",
+    )
+    monkeypatch.setenv("SPREAD", "1")
+    task = fitted(model, "central", data)
+    training.run.train(config(model, "central", epochs=1), data, tmp_path / "run")
+    monkeypatch.setenv("SPREAD", "5")
+    training.run.train(config(model, "central"), data, tmp_path / "run")
+    assert_has_weights(tmp_path / "run", task)
+    assert_serves_like(tmp_path / "run", task, data, tmp_path / "export")
+
+
+def subclass(method):
+    return [
+        "class Mine(keras.Model):",
+        f"    def {method}(self, *a, **k): pass",
+        "return Mine(x, last(x))",
+    ]
+
+
+def with_layer(*lines):
+    body = [f"    {line}" for line in lines]
+    return ["class Mine(layers.Layer):", *body, "return keras.Model(x, last(Mine()(x)))"]
+
+
+def compiled(loss):
+    return ["model = keras.Model(x, last(x))", f"model.compile('sgd', {loss})", "return model"]
+
+
+def embedded(ids):
+    vectors = f"layers.Embedding(7, 2, mask_zero=True)({ids})"
+    return [f"return keras.Model(ids, last(layers.GlobalAveragePooling1D()({vectors})))"]
+
+
+COUNTING = with_layer(
+    "def build(self, _): self.n = self.add_weight((), 'zeros', 'int32', trainable=False)",
+    "def call(self, x): self.n.assign(self.n + 1); return x",
+)
+SPECTRAL = ["return keras.Model(x, layers.SpectralNormalization(last)(x))"]
+SPARSITY = with_layer("def call(self, x): self.add_loss(ops.square(ops.mean(x))); return x")
+REFUSED = {
+    "compute_loss": (subclass("compute_loss"), {}, "its own `compute_loss`"),
+    "train_step": (subclass("train_step"), {}, "its own `train_step`"),
+    "compiled": (compiled("'mae'"), {}, "compiled with another loss"),
+    "mask_zero": (embedded("ids"), {}, r"mask_zero.* mask=True"),
+    "tf_random": (
+        with_layer("def call(self, x): return x + tf.random.normal([3])"),
+        {},
+        "tf.random",
+    ),
+    "company": (with_layer("def call(self, x): return x - ops.mean(x, 0)"), {}, "other rows"),
+    "derived": (
+        with_layer(
+            "def build(self, _): self.w = self.add_weight((3,), 'ones'); self.finalize_state()",
+            "def finalize_state(self): self.norm = float(ops.norm(self.w))",
+            "def call(self, x): return x * self.w / self.norm",
+        ),
+        {},
+        "only when they are loaded",
+    ),
+    "parts": (SPARSITY, {"micro_batches": 2}, "neither a sum nor a mean"),
+    "private_counter": (COUNTING, {"privacy": {"epsilon": 1, "delta": 1e-5}}, "a whole number"),
+    "fedsgd": (SPECTRAL, {"algorithm": "fedsgd"}, "as spectral norm does"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_cannot_be_matched_is_refused_before_training(data, tmp_path, case):
+    lines, keys, reason = REFUSED[case]
+    with pytest.raises(InputError, match=reason):
+        federated.run.train(
+            config(of_lines(tmp_path, *lines), "federated", **keys), data, tmp_path / "run"
+        )
+    assert not (tmp_path / "run" / "metrics.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [compiled("'mse'"), embedded("ops.where(ops.equal(ids, 1), 0, ids + 1)"), SPARSITY],
+    ids=["the_same_loss", "padding_made_zero", "whole_batches"],
+)
+@pytest.mark.exhaustive(but=["padding_made_zero"])
+def test_their_harmless_neighbours_are_not(data, tmp_path, lines):
+    model = of_lines(tmp_path, *lines)
+    federated.run.train(config(model, "federated"), data, tmp_path / "run")
+    assert_has_weights(tmp_path / "run", fitted(model, "federated", data))

@@ -1,0 +1,38 @@
+"""A training is a requested run together with the objects that carry it out."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from models.task import Task
+from pipeline.reader import Reader
+from training import trees
+from training.control.config import CentralControlKeys
+from training.control.trainer import Trainer
+from training.runs.request import Request
+
+
+@dataclasses.dataclass(frozen=True)
+class Training(Request):
+    """The loop needs this much of a run.
+
+    Attributes:
+        evaluate: Scores a state on a split that is not empty.
+    """
+
+    reader: Reader
+    task: Task
+    trainer: Trainer
+    evaluate: Callable[[trees.Tree, str], dict[str, Any]]
+
+    @property
+    def profile_steps(self) -> list[int]:
+        return self.settings.profile_steps if isinstance(self.settings, CentralControlKeys) else []
+
+    def scores(self, state: trees.Tree, splits: Sequence[str]) -> trees.Tree:
+        # `train/loss` is taken by the running loss, so the train split's scores have another name.
+        return {
+            "train_eval" if split == "train" else split: self.evaluate(state, split)
+            for split in splits
+            if self.manifest.splits[split].examples
+        }
