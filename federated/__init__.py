@@ -1,4 +1,4 @@
-"""Federated training: the round loop, algorithms, aggregators and engines."""
+"""This package trains in rounds, with their algorithms, aggregators and engines."""
 
 import fedbeam_guard
 

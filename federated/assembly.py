@@ -121,7 +121,7 @@ def assemble(
 
 
 def _batch_size(settings: FederatedConfig, clients: Clients, mean_examples: float) -> int:
-    """A size meant as "all of them" should not all be padding."""
+    """Caps the batch size, so that one meant as "all the examples" is not mostly padding."""
     size = settings.batch_size
     if not settings.privacy:
         return min(size, clients.most_examples()) if size > mean_examples else size

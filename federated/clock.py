@@ -1,4 +1,4 @@
-"""Who finishes when, among clients that train without waiting for each other."""
+"""Simulates who finishes when, among clients that train without waiting for each other."""
 
 import heapq
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from pipeline.errors import InputError
 
 
 class _Buffer(NamedTuple):
-    """The `staleness` of each client in it, when it filled, and how many came too late for it."""
+    """Holds each buffered client's `staleness`, when the buffer filled, and how many were late."""
 
     staleness: dict[int, int]
     time: float

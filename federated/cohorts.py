@@ -1,4 +1,4 @@
-"""From the clients that are sampled to those that send an update, under real conditions."""
+"""Turns the sampled clients into those that send an update, after dropout and stragglers."""
 
 import dataclasses
 import functools
@@ -30,7 +30,7 @@ class Cohorts:
         participants = []
         for number in numbers:
             client = self._client(number)
-            dropout, lateness, part = self._lots(round, client)
+            dropout, lateness, part = self._draws(round, client)
             if dropout < settings.dropout:
                 counts["dropped"] += 1
                 continue
@@ -57,17 +57,17 @@ class Cohorts:
 
     @functools.cached_property
     def _client(self) -> Callable[[int], Client]:
-        """In a small population, finding the same clients anew would be a tenth of a fast round."""
+        """Caches lookups, which in a small population would take a tenth of a fast round."""
         return functools.lru_cache(_REMEMBERED)(self.clients.__getitem__)
 
-    def _lots(self, round: int, client: Client) -> list[float]:
-        """They are the client's own: under privacy, no client may change another's fate."""
+    def _draws(self, round: int, client: Client) -> list[float]:
+        """Draws for each client alone: under privacy, no client may change another's fate."""
         if not (self.settings.dropout or self.settings.stragglers):
             return [1.0] * 3
         return np.random.default_rng([self.batches.seed, round, client.key, 0]).random(3).tolist()
 
     def is_faulty(self, number: int) -> bool:
-        """The same clients in every round. Numbers follow a hash, so any run of them is random."""
+        """Tells whether a client is faulty. Numbers follow a hash, so a range is a random set."""
         if not self.settings.faults:
             return False
         population = len(self.clients)

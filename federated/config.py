@@ -1,4 +1,4 @@
-"""The `federated` section."""
+"""Defines the `federated` section."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -12,7 +12,7 @@ from training.config import TrainerConfig
 
 
 class ClientOptimizer(Choice):
-    """Plain SGD, which here wants a far larger rate than its own default."""
+    """Chooses the clients' optimizer. Plain SGD needs a far larger rate here than its default."""
 
     sgd_rate: ClassVar[float] = 0.1
 
@@ -26,7 +26,7 @@ class ClientOptimizer(Choice):
 
 
 class ServerOptimizer(ClientOptimizer):
-    """At this rate the server takes the clients' mean as it is."""
+    """Chooses the server's optimizer. At its default rate it takes the clients' mean as it is."""
 
     sgd_rate = 1.0
 
@@ -40,7 +40,7 @@ class AggregatorChoice(Choice):
 
 
 class Personal(schema.Section):
-    """Variables that stay on the client.
+    """Names the variables that stay on the client.
 
     Attributes:
         variables: By name, by layer or with `*`.
@@ -54,7 +54,7 @@ class Personal(schema.Section):
 
 
 class Faults(schema.Section):
-    """A share of the clients, the same in every round, that train on or send the wrong thing.
+    """Makes a share of the clients, the same in every round, train on or send the wrong thing.
 
     Attributes:
         type: What a faulty client does.

@@ -20,7 +20,7 @@ _LOWER_RATE = "Lower federated.client_optimizer.learning_rate"
 
 
 def exploded(loss: Any, examples: Any, first: Any) -> Any:
-    """Whether a summed loss is far above the `first` mean loss, which counts as 1 at least.
+    """Tells whether a summed loss is far above the `first` mean loss, taken as at least 1.
 
     It takes numbers, arrays or tensors. A loss that is NaN is for the caller to check.
     """
@@ -33,7 +33,7 @@ class LostUpdates:
 
     Args:
         population: How many clients there are.
-        is_still: Whether a learning rate of 0 asks for a model that does not move.
+        is_static: Whether a learning rate of 0 asks for a model that does not move.
     """
 
     def __init__(
@@ -42,17 +42,17 @@ class LostUpdates:
         cohort: Callable[[int], Cohort],
         population: int,
         *,
-        is_still: bool,
+        is_static: bool,
     ) -> None:
         self._settings, self._cohort = settings, cohort
-        self._population, self._is_still = population, is_still
+        self._population, self._is_static = population, is_static
         self._window: collections.deque[Row] = collections.deque()
         self._participants: dict[int, Sequence[Participant]] = {}
         #: The last round, and the updates in the window and how many of them were lost.
         self._round = self._updates = self._lost = 0
         self._is_first_window, self._is_trained, self._saw_faults = True, False, False
         #: The round in which a faulty client may have spoilt the model for all the others.
-        self._spoilt: int | None = None
+        self._poisoned_round: int | None = None
 
     def add(self, row: Row) -> None:
         if row["round"] != self._round + 1:  # The rows between were deleted, and may have trained.
@@ -60,11 +60,11 @@ class LostUpdates:
         self._round = int(row["round"])
         if not row["clients"]:
             return
-        is_applied = row["clients"] > _lost(row) and (row["model_delta_l2_norm"] or self._is_still)
+        is_applied = row["clients"] > _lost(row) and (row["model_delta_l2_norm"] or self._is_static)
         self._is_trained |= bool(is_applied)
         self._saw_faults |= bool(row.get("faulty_clients"))
         if self._saw_faults and row["model_delta_l2_norm"]:
-            self._spoilt = self._spoilt or self._round
+            self._poisoned_round = self._poisoned_round or self._round
         self._window.append(row)
         self._count(row, 1)
         while (
@@ -77,17 +77,17 @@ class LostUpdates:
 
     def check(self, *, is_last: bool) -> Divergence | None:
         settings = self._settings
-        if settings.max_loss_growth is not None and self._spoilt in (None, self._round):
+        if settings.max_loss_growth is not None and self._poisoned_round in (None, self._round):
             # Kept while they are at hand: fedbuff's clock goes back only by starting anew.
             if participants := self._cohort(self._round).participants:
                 self._participants[self._round] = participants
             is_full = len(self._window) >= _ROUNDS and self._updates >= _UPDATES
             if (
                 self._lost
-                and (is_full or is_last or self._spoilt)
-                and (found := self._mostly_lost())
+                and (is_full or is_last or self._poisoned_round)
+                and (divergence := self._mostly_lost())
             ):
-                return found
+                return divergence
         is_exempt = self._saw_faults or (settings.privacy and settings.max_loss_growth is None)
         return self._untrained() if is_last and not (self._is_trained or is_exempt) else None
 
@@ -97,10 +97,9 @@ class LostUpdates:
 
     def _mostly_lost(self) -> Divergence | None:
         rows, lost = self._window, self._lost
+        # The rounds from before a resume are sampled again.
         for round in sorted({int(row["round"]) for row in rows} - self._participants.keys()):
-            self._participants[round] = self._cohort(
-                round
-            ).participants  # Those from before a resume.
+            self._participants[round] = self._cohort(round).participants
         participants = [participant for each in self._participants.values() for participant in each]
         examples = sum(row.get("lost_examples", 0) for row in rows)
         cause = f"{lost:,} of the last {len(participants):,} updates"
@@ -122,7 +121,7 @@ class LostUpdates:
     def _is_most(
         self, lost: float, participants: Sequence[Participant], size: Callable[[Participant], int]
     ) -> bool:
-        """Whether as much is `lost` as is left, beyond what faults and one odd client explain."""
+        """Tells whether half or more is `lost`, beyond what faults and one odd client explain."""
         honest: collections.Counter[str] = collections.Counter()
         for participant in participants:
             honest[participant.client.id] += 0 if participant.faulty else size(participant)

@@ -1,4 +1,4 @@
-"""What a faulty client does wrong. Nothing changes unless `faulty` is 1."""
+"""Simulates what a faulty client does wrong. Nothing changes unless `faulty` is 1."""
 
 from keras import ops
 
@@ -11,7 +11,7 @@ from training.trees import Tree
 
 
 def mirror(faults: Faults | None, task: Task) -> int | None:
-    """What a flipped label is taken from. That reverses classes, and a number about its mean."""
+    """Returns m, where a flipped label is m - label. That mirrors a number about its mean."""
     if not faults or faults.type != "flipped_labels":
         return None
     label = task.head.label

@@ -36,9 +36,9 @@ def algorithm_for(task: Task, parts: Parts, settings: FederatedConfig) -> Algori
         )
     # A mean of constrained weights can leave the constraint, so the server applies it again. One
     # that only moves part of the way would then move twice, unless clients take no step.
-    again = task.constraints if issubclass(kind, FedSGD) else _projections(task)
-    client, server = parts.client_optimizer(), parts.server_optimizer()
-    return parts.algorithm(task, client.constrained(task.constraints), server.constrained(again))
+    on_server = task.constraints if issubclass(kind, FedSGD) else _projections(task)
+    client = parts.client_optimizer().constrained(task.constraints)
+    return parts.algorithm(task, client, parts.server_optimizer().constrained(on_server))
 
 
 def xla_for(task: Task, settings: FederatedConfig, batch_size: int, *, on_tpu: bool) -> bool:

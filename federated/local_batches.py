@@ -1,4 +1,4 @@
-"""The batches of a client's local training, which depend on (seed, round, client) alone."""
+"""Plans a client's local batches, which depend on (seed, round, client) alone."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from pipeline.prepared.clients import Client
 
 
 class BatchRun(NamedTuple):
-    """Some batches: for each its `picks` among `rows`, and the `counts` of those that are real."""
+    """Holds each batch's `picks` among `rows`, and the `counts` of those that are real."""
 
     rows: Rows
     picks: np.ndarray

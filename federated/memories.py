@@ -1,4 +1,4 @@
-"""What each client keeps between its rounds: in memory within a budget, and on disk beyond it."""
+"""Stores what each client keeps between rounds: in memory within a budget, on disk beyond it."""
 
 import json
 import os
@@ -24,7 +24,7 @@ class _Slot(NamedTuple):
 
 
 class Memories:
-    """A float32 vector a client. One that has never taken part has `initial`, and costs nothing."""
+    """Maps each client to a float32 vector. One that never took part has `initial`, at no cost."""
 
     def __init__(self, initial: np.ndarray, budget_bytes: int) -> None:
         self.initial, self._budget = initial, budget_bytes
@@ -36,14 +36,14 @@ class Memories:
             self._spill.close()
 
     def __getitem__(self, client_id: str) -> np.ndarray:
-        found = self._held.get(client_id)
-        return self.initial if found is None else np.frombuffer(self._read(found), np.float32)
+        entry = self._held.get(client_id)
+        return self.initial if entry is None else np.frombuffer(self._read(entry), np.float32)
 
     def __setitem__(self, client_id: str, vector: np.ndarray) -> None:
         self._write(client_id, vector.tobytes())
 
     def dump(self) -> Iterator[bytes]:
-        """The lengths of `initial` and of a JSON map from ids to lengths, it, and the vectors."""
+        """Yields the sizes of `initial` and of a JSON map of lengths by id, it, and the vectors."""
         # Sorted, as they came in the order in which the threads happened to finish.
         held = {id: self._held[id] for id in sorted(self._held)}
         lengths = {id: x.length if isinstance(x, _Slot) else len(x) for id, x in held.items()}
@@ -67,12 +67,12 @@ class Memories:
         self._held: dict[str, bytes | _Slot] = {}
         self._free, self._end = self._budget, 0
 
-    def _read(self, found: bytes | _Slot) -> bytes:
-        if isinstance(found, bytes):
-            return found
+    def _read(self, entry: bytes | _Slot) -> bytes:
+        if isinstance(entry, bytes):
+            return entry
         assert self._spill is not None
         # Threads read side by side, so there is no shared position to seek.
-        return os.pread(self._spill.fileno(), found.length, found.offset)
+        return os.pread(self._spill.fileno(), entry.length, entry.offset)
 
     def _write(self, client_id: str, content: bytes) -> None:
         old, length = self._held.get(client_id), len(content)

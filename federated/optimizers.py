@@ -35,7 +35,7 @@ def for_server(settings: FederatedConfig) -> Plugin:
 
 
 def for_tuning(settings: FederatedConfig) -> Plugin | None:
-    """The optimizer of fine-tuning, if that has one of its own."""
+    """Returns the optimizer of fine-tuning, if that has one of its own."""
     tuning = settings.client_eval and settings.client_eval.fine_tune
     if not (tuning and tuning.optimizer):
         return None
@@ -44,7 +44,7 @@ def for_tuning(settings: FederatedConfig) -> Plugin | None:
 
 
 def for_training_alone(settings: FederatedConfig) -> Plugin | None:
-    """The optimizer of clients that train alone, if they have one of their own."""
+    """Returns the optimizer of clients that train alone, if they have one of their own."""
     if not (settings.train_alone and settings.train_alone.optimizer):
         return None
     choice = ClientOptimizer.model_validate(settings.train_alone.optimizer.model_dump())

@@ -1,4 +1,4 @@
-"""The plug-ins that a `federated` section names, found and with their options checked."""
+"""Finds the plug-ins that a `federated` section names, and checks their options."""
 
 from typing import Any, NamedTuple, Self
 
@@ -67,7 +67,7 @@ class Parts(NamedTuple):
         }
 
     def user_files(self) -> dict[str, str]:
-        """The key of each part that comes from a user's own file, by that file's path."""
+        """Returns the key of each part that comes from a user's own file, by that file's path."""
         named = [("algorithm", self.algorithm), *(("aggregator", p) for p in self.aggregator)]
         return {p.name.rpartition(":")[0]: f"federated.{key}" for key, p in named if ":" in p.name}
 

@@ -1,4 +1,4 @@
-"""Variables that stay on the client, around any algorithm.
+"""Wraps any algorithm so that some variables stay on the client.
 
 `keep` is FedPer: Arivazhagan et al. 2019, "Federated Learning with Personalization Layers",
 arXiv:1912.00818. `reconstruct` is Singhal et al. 2021, "Federated Reconstruction: Partially Local
@@ -134,20 +134,20 @@ class Personalized(Algorithm):
         return {**local, _OPTIMIZER: self.client_optimizer.initialize(trained)}
 
     def _step_personal(self, message: Any, local: Any, batch: Batch, seed: Tensor) -> Tree:
-        """A step of the personal variables alone, by an optimizer of their own."""
+        """Takes a step of the personal variables alone, by an optimizer of their own."""
         grads = self.gradients(local["weights"], batch, seed)
-        optimizer, weights = self.client_optimizer.apply(
+        opt_state, weights = self.client_optimizer.apply(
             local[_OPTIMIZER],
             local["weights"] | grads.state,
             trees.select(grads.gradients, self._trained),
             message["round"],
         )
         stepped = self._with_personal(local, {"weights": weights})
-        return {**stepped, _OPTIMIZER: optimizer}
+        return {**stepped, _OPTIMIZER: opt_state}
 
 
 class Kept(Personalized):
-    """The variables train with the rest, and wait on the client for its next round.
+    """Trains the variables with the rest, and keeps them on the client for its next round.
 
     A client keeps how far they lie from the server's, which never move. So every client starts
     from zeros, whichever weights the run began with.
@@ -171,7 +171,7 @@ class Kept(Personalized):
 
 
 class KeptWithOptimizer(Kept):
-    """For an algorithm that steps by the server's statistics, which know nothing of these."""
+    """Gives the variables their own optimizer, as the server's statistics do not cover them."""
 
     def client_start(self, message: Any) -> Any:
         return self._with_optimizer(super().client_start(message))

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class ReadAhead:
-    """Is called with the next cohort as a round begins. `clients` have so many `examples`."""
+    """Prefetches the next cohort as a round begins. All `clients` together have `examples`."""
 
     def __init__(
         self,
@@ -34,17 +34,12 @@ class ReadAhead:
             participants = [
                 Participant(client, min(n, settings.max_local_steps or n)) for client, n in counts
             ]
-            clients = [
-                participant.client
-                for share in self._workers.shares(participants)
-                for participant in share
-            ]
+            clients = [x.client for share in self._workers.shares(participants) for x in share]
         elif self._is_first:
             # Most clients will come anyway, and the first round leaves a core idle as it compiles.
             self._is_first = False
             draws = (settings.rounds - cohort.round) * settings.clients_per_round
-            if draws >= len(self._clients) and simulation.data.read_all(
-                self._clients, self._examples
-            ):
+            are_most_needed = draws >= len(self._clients)
+            if are_most_needed and simulation.data.read_all(self._clients, self._examples):
                 return
         simulation.data.prefetch(clients)

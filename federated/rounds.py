@@ -1,4 +1,4 @@
-"""The round loop: samples a cohort, reads the next one ahead, and retries and profiles rounds."""
+"""The round loop samples a cohort, reads the next one ahead, and retries and profiles rounds."""
 
 import contextlib
 import functools
@@ -51,9 +51,9 @@ class RoundTrainer(Trainer):
         self._client_optimizer = client_optimizer = algorithm.client_optimizer
         self._server_optimizer = server_optimizer = algorithm.server_optimizer
         self._result, self._warned = result, False
-        is_still = not (client_optimizer.learning_rate and server_optimizer.learning_rate)
+        is_static = not (client_optimizer.learning_rate and server_optimizer.learning_rate)
         self.guard = LostUpdates(
-            self._settings, self._cohort, len(cohorts.clients), is_still=is_still
+            self._settings, self._cohort, len(cohorts.clients), is_static=is_static
         )
 
     def initialize(self) -> Tree:
@@ -92,7 +92,7 @@ class RoundTrainer(Trainer):
         return self._result | ({"privacy": self._budget.result()} if self._budget else {})
 
     def _rates(self, state: Tree, round: int) -> dict[str, float]:
-        """Those that vary. Only the server's optimizer has a state that bears on its rate."""
+        """Returns the rates that vary. Only the server optimizer's state bears on its rate."""
         both = {
             "learning_rate": self._server_optimizer,
             "client_learning_rate": self._client_optimizer,

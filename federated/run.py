@@ -106,7 +106,7 @@ def train(
 
 
 def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
-    """The run that `config` asks for on this dataset."""
+    """Returns the run that `config` asks for on this dataset."""
     settings = _settings(config)
     from federated.engines.tff import plan
     from training.control.schedule import Schedule
@@ -129,7 +129,7 @@ def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) 
 
 @contextlib.contextmanager
 def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Controller]":
-    """The run's controller on one device, to ask and not to run.
+    """Yields the run's controller on one device, to be asked and not to be run.
 
     Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
     """
@@ -178,7 +178,7 @@ def _controller(
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
     own = settings if group.is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
-    with contextlib.ExitStack() as stack, _blaming(parts.user_files()):
+    with contextlib.ExitStack() as stack, _user_errors(parts.user_files()):
         assembly = assemble(experiment, own, parts, folder / TENSORBOARD, stack, replicas)
         pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
         yield Controller(
@@ -191,7 +191,7 @@ def _controller(
 
 
 @contextlib.contextmanager
-def _blaming(user_files: Mapping[str, str]) -> Iterator[None]:
+def _user_errors(user_files: Mapping[str, str]) -> Iterator[None]:
     """Restates an error that came through a user's own algorithm or aggregator."""
     try:
         yield

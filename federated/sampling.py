@@ -1,4 +1,4 @@
-"""Who takes part in a round."""
+"""Chooses who takes part in a round."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from pipeline.prepared.clients import Client
 
 
 class Participant(NamedTuple):
-    """One client's part in a round.
+    """Describes one client's part in a round.
 
     Attributes:
         steps: How many steps it trains for, at least one.
@@ -24,7 +24,7 @@ class Participant(NamedTuple):
 
 
 class Cohort(NamedTuple):
-    """The clients that send an update, and `metrics` of how they came to be the ones."""
+    """Holds the clients that send an update, and the `metrics` of their sampling."""
 
     round: int
     participants: Sequence[Participant]
@@ -37,7 +37,7 @@ class Cohort(NamedTuple):
 
 class Sampler:
     def __call__(self, round: int) -> np.ndarray:
-        """The numbers of the round's clients: any count of them, the same at every call."""
+        """Returns the numbers of the round's clients: any count of them, the same at every call."""
         raise NotImplementedError
 
     def staleness(self, round: int, number: int) -> int:

@@ -9,7 +9,7 @@ from federated.local_batches import LocalBatches
 
 @dataclasses.dataclass(frozen=True)
 class Simulation:
-    """It has `population` clients, of which about `cohort_size` work at a time."""
+    """Describes `population` clients, of which about `cohort_size` work at a time."""
 
     data: ClientData
     batches: LocalBatches

@@ -1,4 +1,4 @@
-"""How the clients' updates become one: stages that each update passes, and then a combiner."""
+"""Aggregators make one update of the clients': each passes the stages, and then a combiner."""
 
 from pipeline.plugins.registry import Registry
 

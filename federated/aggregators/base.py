@@ -1,4 +1,4 @@
-"""The three kinds of aggregator. Their methods are pure functions, which an engine compiles."""
+"""Defines the three kinds of aggregator. Their methods are pure, and an engine compiles them."""
 
 from typing import ClassVar, NamedTuple
 
@@ -9,7 +9,7 @@ from training.trees import Tree
 
 
 class Wire(NamedTuple):
-    """How one part of an update, of so many `tensors` and `entries`, goes: `values` of `bits`."""
+    """Describes how one part of an update is sent: its `entries` go as `values` of `bits` each."""
 
     tensors: int
     entries: int
@@ -23,7 +23,7 @@ class Wire(NamedTuple):
 
 
 class Passed(NamedTuple):
-    """An update after a stage, the client's next `memory`, and `tallies` to sum over the cohort."""
+    """Holds an update after a stage, the client's next `memory`, and `tallies` to sum up."""
 
     update: Tree
     memory: Tree
@@ -36,7 +36,7 @@ class Aggregator:
     by_rows: ClassVar[bool] = False
 
     def initialize(self, update: Tree, cohort_size: int) -> Tree:
-        """The server's state between rounds. Raises InputError if the cohort's size cannot work."""
+        """Returns the server's first state. Raises InputError if the cohort's size cannot work."""
         return {}
 
     def wire(self, wire: Wire) -> Wire:
@@ -51,42 +51,42 @@ class Stage(Aggregator):
     """
 
     def initial_memory(self, update: Tree) -> Tree:
-        """What a client keeps for this stage between its rounds, as float32 tensors."""
+        """Returns what a client keeps for this stage between its rounds, as float32 tensors."""
         return {}
 
     def apply(self, state: Tree, memory: Tree, update: Tree, seed: Tensor) -> Passed:
         raise NotImplementedError
 
     def finish(self, state: Tree, tallies: Tree, clients: Tensor) -> tuple[Tree, Tree]:
-        """The next state, and the round's metrics by name."""
+        """Returns the next state, and the round's metrics by name."""
         return state, tallies
 
 
 class Combiner(Aggregator):
-    """Makes one update of many."""
+    """Combines the clients' updates into one."""
 
     #: Whether it gives an aggregate even for a round in which no client sent an update.
     needs_no_clients = False
 
     def weight(self, examples: Tensor) -> Tensor:
-        """How much a client with so many examples counts."""
+        """Returns how much a client with so many examples counts."""
         return ops.ones_like(examples)
 
 
 class StreamingCombiner(Combiner):
-    """Needs only a sum, which an engine takes in any grouping. Memory is flat in the cohort."""
+    """Combines updates by a sum, in any grouping, so memory does not grow with the cohort."""
 
     def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
         raise NotImplementedError
 
     def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
-        """The aggregate, from the sums of the contributions and of the weights."""
+        """Returns the aggregate, from the sums of the contributions and of the weights."""
         raise NotImplementedError
 
 
 class CohortCombiner(Combiner):
-    """Needs all of a round's updates at once."""
+    """Combines all of a round's updates at once."""
 
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
-        """The aggregate of a matrix with a row for each client, of which there is at least one."""
+        """Returns the aggregate of a matrix that has a row for each client, and at least one."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""A limit on a norm, as a config gives it."""
+"""Defines the config's type for a limit on a norm."""
 
 from typing import Annotated, Any, Literal
 

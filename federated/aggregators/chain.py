@@ -1,4 +1,4 @@
-"""Aggregators one after the other, as one."""
+"""Chains the stages and the combiner into one aggregator."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -18,14 +18,14 @@ COMBINER = "combiner"
 
 
 class Chain:
-    """States, memories and tallies are trees with an entry for each stage, by its place."""
+    """Runs stages and a combiner. States, memories and tallies have an entry for each stage."""
 
     def __init__(self, stages: Sequence[Stage], combiner: Combiner) -> None:
         self.stages, self.combiner = stages, combiner
 
     @classmethod
     def of(cls, parts: Sequence[Aggregator]) -> Self:
-        """The chain of `federated.aggregator`. Without a combiner it ends in the mean."""
+        """Builds the chain of `federated.aggregator`. Without a combiner it ends in the mean."""
         *before, last = parts if isinstance(parts[-1], Combiner) else (*parts, Mean())
         stages = [part for part in before if isinstance(part, Stage)]
         if len(stages) < len(before):
@@ -45,7 +45,7 @@ class Chain:
         return {key: stage.initial_memory(update) for key, stage in self._stages.items()}
 
     def draw(self, state: Tree, round: int) -> Tree:
-        """Values from outside the compiled round, which its finish finds in each part's state."""
+        """Returns values from outside the compiled round, which `finish` finds in its state."""
         return {}
 
     @staticmethod
@@ -53,7 +53,7 @@ class Chain:
         return {key: part | drawn.get(key, {}) for key, part in state.items()}
 
     def bytes_up(self, wires: Sequence[Wire]) -> int:
-        """Each part of an update, such as `delta`, is packed by itself."""
+        """Returns an update's size in bytes. Each part, such as `delta`, is packed by itself."""
         for aggregator in self._parts.values():
             wires = [aggregator.wire(wire) for wire in wires]
         return sum(wire.bytes for wire in wires)
@@ -70,7 +70,7 @@ class Chain:
     def finish_stages(
         self, state: Tree, drawn: Tree, tallies: Tree, clients: Tensor
     ) -> tuple[Tree, Tree]:
-        """The next state, and the stages' metrics, each under its stage's place."""
+        """Returns the next state, and the stages' metrics, each under its stage's place."""
         following, given = dict(state), self.with_drawn(state, drawn)
         metrics: Tree = {}
         for key, stage in self._stages.items():

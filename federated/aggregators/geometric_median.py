@@ -1,4 +1,4 @@
-"""The point with the least summed distance to the updates, by the smoothed Weiszfeld algorithm.
+"""Takes the point with the least summed distance to the updates (smoothed Weiszfeld algorithm).
 
 Pillutla et al. 2022, "Robust Aggregation for Federated Learning", arXiv:1912.13445.
 """
@@ -17,7 +17,7 @@ from pipeline.schema import Count, Positive
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GeometricMedian(CohortCombiner):
-    """Starts at each entry's median.
+    """Iterates from each entry's median.
 
     One faulty client can put the mean anywhere. Zero is no better: the iteration is slow to leave
     a point on which an update lies, and zeroed updates lie there.

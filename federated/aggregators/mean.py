@@ -1,4 +1,4 @@
-"""The mean of the updates."""
+"""Takes the mean of the updates."""
 
 import dataclasses
 from typing import Literal

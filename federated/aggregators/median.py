@@ -1,4 +1,4 @@
-"""For each entry, the median over clients.
+"""Takes the median over the clients of each entry.
 
 Yin et al. 2018, "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates",
 arXiv:1803.01498.

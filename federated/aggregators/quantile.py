@@ -1,4 +1,4 @@
-"""A bound on the updates' norms: fixed, or following a quantile of them.
+"""Adapts a bound on the updates' norms, so that it follows a quantile of them.
 
 Andrew et al. 2021, "Differentially Private Learning with Adaptive Clipping", arXiv:1905.03871.
 """
@@ -9,7 +9,7 @@ from models.backend import Tensor
 
 
 def follow(estimate: Tensor, share_below: Tensor, quantile: float, rate: float) -> Tensor:
-    """The next estimate, given the share of the norms that were no larger than this one."""
+    """Returns the next estimate, given the share of the norms that did not exceed this one."""
     # At zero or infinity it would never come back.
     return ops.clip(estimate * ops.exp(-rate * (share_below - quantile)), 1e-12, 1e12)
 

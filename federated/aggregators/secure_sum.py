@@ -1,4 +1,4 @@
-"""The arithmetic of secure aggregation: updates as whole numbers, summed modulo a power of two.
+"""Simulates secure aggregation: updates become whole numbers, summed modulo a power of two.
 
 Bonawitz et al. 2017, "Practical Secure Aggregation for Privacy-Preserving Machine Learning". There
 are no masks and no keys here, so this shows what the rounding costs and hides nothing.
@@ -20,7 +20,7 @@ from training.trees import Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SecureSum(StreamingCombiner):
-    """Each entry is held within `range` of zero, and rounded as finely as the sum has room for.
+    """Clips each entry to within `range` of zero, and rounds it as finely as the sum allows.
 
     Attributes:
         range: Entries are clipped to within this of 0.

@@ -19,7 +19,7 @@ from training.trees import Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TopK(Stage):
-    """Picks within each part of an update, whose scales differ: one would crowd out the others.
+    """Picks entries within each part of an update, as one part's scale would crowd out the rest.
 
     Attributes:
         share: The share of the entries that is sent.

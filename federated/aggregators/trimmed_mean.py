@@ -1,4 +1,4 @@
-"""For each entry, the mean over clients without its largest and its smallest values.
+"""Takes the mean over the clients of each entry, without its largest and smallest values.
 
 Yin et al. 2018, "Byzantine-Robust Distributed Learning: Towards Optimal Statistical Rates",
 arXiv:1803.01498.
@@ -31,7 +31,7 @@ class TrimmedMean(CohortCombiner):
 
 
 def count_of(share: float, updates: Tensor) -> Tensor:
-    """That share of the clients, rounded down. The margin keeps 0.29 of 100 at 29."""
+    """Returns that share of the clients, rounded down. The margin keeps 0.29 of 100 at 29."""
     return ops.cast(ops.cast(ops.shape(updates)[0], "float64") * (share + 1e-12), "int32")
 
 

@@ -59,7 +59,7 @@ class Rates(TypedDict):
 
 
 class Phase(NamedTuple):
-    """Passes over a client's examples before it trains. `step` returns the next local state."""
+    """Describes passes that a client makes before it trains. `step` returns its next state."""
 
     step: Callable[[Any, Any, Batch, Tensor], Any]
     epochs: int = 1

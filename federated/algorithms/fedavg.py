@@ -65,6 +65,6 @@ class FedAvg(Algorithm[S, M, L]):
         # Batch-norm statistics are no parameters, so no optimizer moves them. Noise or a stale
         # update could still take a variance below zero.
         for name in set(self.task.untrained) & set(delta):
-            moved = weights[name] + delta[name]
-            weights[name] = ops.maximum(moved, 0.0) if "moving_variance" in name else moved
+            updated = weights[name] + delta[name]
+            weights[name] = ops.maximum(updated, 0.0) if "moving_variance" in name else updated
         return replaced(server, weights=weights, optimizer=opt_state)

@@ -23,7 +23,7 @@ from training.trees import Tree
 
 
 class BufferServer(ServerState):
-    """`versions` stacks the weights of the latest rounds, the newest first."""
+    """Adds `versions`, the weights of the latest rounds along a first axis, the newest first."""
 
     versions: Weights
 

@@ -16,7 +16,7 @@ from training.trees import Tree
 
 
 class NovaState(LocalState):
-    """`probe` is a model of one number, which the client's optimizer moves beside the weights."""
+    """Adds `probe`, a model of one number that the client's optimizer trains beside the weights."""
 
     probe: LocalState
 

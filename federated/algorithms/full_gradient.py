@@ -17,7 +17,7 @@ class RunningMean(TypedDict):
 
 
 class GradientState(LocalState):
-    """A client's state, with its mean gradient over the examples so far."""
+    """Holds a client's state, with its mean gradient over the examples so far."""
 
     gradient: RunningMean
 

@@ -20,7 +20,7 @@ from training.trees import Tree
 
 
 class MimeServer(ServerState):
-    """`statistics` is the base optimizer's state. Mime also keeps the cohort's `gradient`."""
+    """Adds `statistics`, the base optimizer's state, and for Mime the cohort's `gradient`."""
 
     statistics: OptState
     gradient: NotRequired[Weights]

@@ -21,13 +21,13 @@ class ScaffoldServer(ServerState):
 
 
 class ScaffoldMessage(Message):
-    """`control` is the server's c. The client's own c_i is in its memory."""
+    """Adds `control`, the server's c. The client's own c_i is in its memory."""
 
     control: Weights
 
 
 class ScaffoldState(LocalState):
-    """`total` is the sum of the client's gradients over its `steps`."""
+    """Adds `total`, the sum of the client's gradients over its `steps`."""
 
     total: Weights
     steps: Tensor

@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # TFF's environment is built without importing TensorFlow.
 
 
 class RoundResult(NamedTuple):
-    """The state after a round, its metrics, and the new memory of each client that has one.
+    """Holds the state after a round, its metrics, and each client's new memory, if it has one.
 
     `state` lacks the `writes`, which change rows of its variables once the round has succeeded.
     """

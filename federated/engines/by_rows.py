@@ -29,7 +29,7 @@ from training.trees import Tree
 
 
 class _ClientResult(NamedTuple):
-    """One client's `update` and `memory` by leaf, and its rows' `places` among the cohort's."""
+    """Holds a client's `update` and `memory` by leaf, and its rows' `places` among the cohort's."""
 
     places: Ids
     update: list[np.ndarray]
@@ -38,7 +38,7 @@ class _ClientResult(NamedTuple):
 
 
 class _SizedProgram:
-    """A program for one size of tables, with the layouts of its clients' vectors."""
+    """Holds a program for one size of tables, with the layouts of its clients' vectors."""
 
     def __init__(self, program: TrainingProgram, aggregator: Tree) -> None:
         memory = layout.leaves(program.memory, program.tables)
@@ -47,7 +47,7 @@ class _SizedProgram:
 
 
 class RowRounds:
-    """Compiles for each size of a client's and of a cohort's rows when it first meets it.
+    """Runs rounds by rows, and compiles once for each size of a client's and a cohort's tables.
 
     Args:
         make_program: Takes the `sizes` of a client's tables, and the `extras_like`.
@@ -86,7 +86,7 @@ class RowRounds:
         return RoundResult(state, metrics, memories, writes)
 
     def _lookups(self, cohort: Cohort) -> dict[str, Lookups]:
-        """Returns each client's by its id, in the cohort's order."""
+        """Returns each client's lookups by its id, in the cohort's order."""
         data, batches = self._simulation.data, self._simulation.batches
         inputs = [
             ClientInput(participant, self._program.passes(participant, windows, batches))

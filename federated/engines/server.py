@@ -25,7 +25,7 @@ KeptOutputs = dict[str, dict[str, np.ndarray]]
 
 
 def kept_outputs(output: CohortOutput, participants: Sequence[Participant]) -> KeptOutputs:
-    """Leaves out the clients that diverged. The order is the cohort's, and not that of threads."""
+    """Returns the outputs of the clients that did not diverge, in the cohort's order."""
     if not output.own:
         return {}
     rows = ((each.client.id, output.own[each.client.id][0]) for each in participants)
@@ -33,14 +33,14 @@ def kept_outputs(output: CohortOutput, participants: Sequence[Participant]) -> K
 
 
 class Collected(NamedTuple):
-    """The `partial_sums` to add up, and the result of a combiner that needs the whole cohort."""
+    """Holds the `partial_sums` to add up, and the result of a combiner of whole cohorts."""
 
     partial_sums: list[Tree]
     combined: Tree
 
 
 class Aggregation:
-    """Makes one update like `update` of a cohort's."""
+    """Aggregates a cohort's updates, which have the shapes of `update`."""
 
     def __init__(self, chain: Chain, update: Tree) -> None:
         self._combiner, self._update = chain.combiner, update
@@ -118,8 +118,8 @@ class ServerStep:
         return state, {
             "clients": clients,
             "nonfinite_clients": clients - round(tally.pop("kept")),
-            "lost_clients": clients - round(tally.pop("sound")),
-            "lost_examples": max(held - round(tally.pop("sound_examples")), 0),
+            "lost_clients": clients - round(tally.pop("healthy")),
+            "lost_examples": max(held - round(tally.pop("healthy_examples")), 0),
             "examples": round(examples),
             "train/loss": loss / examples if examples else math.nan,
             **{name: int(x) if _is_count(name, x) else x for name, x in tally.items()},
@@ -146,11 +146,11 @@ class ServerStep:
         aggregator, metrics = chain.finish_stages(
             state["aggregator"], drawn, sums["tallies"], ops.cast(counts.kept, "float32")
         )
-        moved = trees.subtract(*(algorithm.trainable(side["weights"]) for side in (new, state)))
+        delta = trees.subtract(*(algorithm.trainable(side["weights"]) for side in (new, state)))
         tally = {
             **trees.select(sums, ["examples", "loss"]),
-            **trees.select(counts._asdict(), ["kept", "sound", "sound_examples"]),
-            "model_delta_l2_norm": trees.norm(moved),
+            **trees.select(counts._asdict(), ["kept", "healthy", "healthy_examples"]),
+            "model_delta_l2_norm": trees.norm(delta),
             "zero_clients": counts.zero,
             **metrics,
         }

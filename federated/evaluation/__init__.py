@@ -1,1 +1,1 @@
-"""Scores of a federated model: on a split as a whole, and client by client."""
+"""This package scores a federated model, on a split as a whole and client by client."""

@@ -1,4 +1,4 @@
-"""What clients get without federating: each trains the same model on its own examples only.
+"""Scores the baseline in which each client trains the same model on its own examples only.
 
 A fixed length would make this a straw man, too short for large clients and too long for small ones.
 So each is scored at several lengths, and keeps the one with the least validation loss.
@@ -41,7 +41,7 @@ _KEPT = 0.8
 def affordable_steps(
     settings: FederatedConfig, mean_examples: float, weights: int, clients: int
 ) -> int:
-    """A client's part of the steps that the run took; 0 if that is not even one pass."""
+    """Returns a client's part of the steps that the run took; 0 if that is not even one pass."""
     per_epoch = math.ceil(mean_examples / settings.batch_size)
     per_round = min(settings.local_epochs * per_epoch, settings.max_local_steps or math.inf)
     total = min(settings.rounds * settings.clients_per_round * per_round, _MOST_WRITES / weights)
@@ -49,11 +49,11 @@ def affordable_steps(
     return steps if steps >= min(per_epoch, _MOST_STEPS) else 0
 
 
-class _Trial(NamedTuple):
-    """One client at each stop: the summed validation `losses` of `checked` examples, and `sums`."""
+class _Curve(NamedTuple):
+    """Holds one client's `losses`, summed over its validation `examples`, and `sums`, by stop."""
 
     losses: np.ndarray
-    checked: float
+    examples: float
     sums: list[Sums]
 
 
@@ -74,58 +74,60 @@ class SampleScorer:
 
     def alone(self, start: Weights, steps: int) -> dict[str, Any]:
         """Returns the scores, and the `steps` after which each client's model was kept."""
-        stops, trials = sorted({math.ceil(share * steps) for share in _STOPS}), []
+        stops, curves = sorted({math.ceil(share * steps) for share in _STOPS}), []
         inputs = (self._input(each, stops) for each in self.sample.members(self.simulation.data))
         with Progress("training alone", "client", len(self.sample.clients)) as progress:
             for _, sums in self.program.run(self.executors, start, inputs):
-                trials.append(_trial(sums, len(stops)))
-                progress.update(len(trials))
-        best = _best_stops(trials)
-        kept = (trial.sums[place] for trial, place in zip(trials, best, strict=True))
+                curves.append(_curve(sums, len(stops)))
+                progress.update(len(curves))
+        best = _best_stops(curves)
+        kept = (curve.sums[place] for curve, place in zip(curves, best, strict=True))
         lengths = {"most_steps": steps, "steps": [stops[place] for place in best]}
         return sample_scores(self.task, kept) | lengths
 
     def _input(self, member: Member, stops: Sequence[int]) -> ClientInput:
         """Trains to each stop, and there scores the query and any validation examples."""
-        (client, learn, query), size = member, self.simulation.batches.batch_size
-        check: Iterable[Rows] = []
+        (client, train, query), size = member, self.simulation.batches.batch_size
+        validation: Iterable[Rows] = []
         if stops and not self._has_validation(client):
-            learn, check = support.divide(client, learn, _KEPT, self.sample.seed)
-        elif stops and (twin := self.sample.twin(client, "validation")):
-            check = next(self.simulation.data.windows([twin]))
-        scores = [x for part in (query, check) if (x := evaluation.scoring_pass(part, size)).steps]
+            train, validation = support.divide(client, train, _KEPT, self.sample.seed)
+        elif stops and (held_out := self.sample.in_split(client, "validation")):
+            validation = next(self.simulation.data.windows([held_out]))
+        scores = [evaluation.scoring_pass(part, size) for part in (query, validation)]
+        scores = [each for each in scores if each.steps]
         passes = [] if stops else scores
         for stream, (done, stop) in enumerate(itertools.pairwise([0, *stops])):
-            if next(iter(learn), None):  # One with a single example may have none for this.
-                passes.append(evaluation.training_pass(0, learn, stop - done, stream))
+            if next(iter(train), None):  # One with a single example may have none for this.
+                passes.append(evaluation.training_pass(0, train, stop - done, stream))
             passes += scores
         return ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 
     def _has_validation(self, client: Client) -> bool:
-        """Whether the validation split is neither what it is scored on nor only other clients'."""
+        """Tells whether the validation split is neither the scored one nor other clients' only."""
         has_split = self.sample.split == "test" and len(self.sample.reader.clients("validation"))
-        return bool(has_split and self.sample.twin(client, "train"))
+        return bool(has_split and self.sample.in_split(client, "train"))
 
 
-def _trial(sums: list[Sums], stops: int) -> _Trial:
+def _curve(sums: list[Sums], stops: int) -> _Curve:
     if len(sums) == stops:
-        return _Trial(np.zeros(stops), 0, sums)
+        return _Curve(np.zeros(stops), 0, sums)
     losses = np.array([float(each["loss"]) for each in sums[1::2]])
-    return _Trial(losses, float(sums[1]["examples"]), sums[::2])
+    return _Curve(losses, float(sums[1]["examples"]), sums[::2])
 
 
-def _best_stops(trials: Sequence[_Trial]) -> list[int]:
+def _best_stops(curves: Sequence[_Curve]) -> list[int]:
     """A client that diverged has no say in the others' stop, and takes none where it had."""
-    losses, checked = np.array([t.losses for t in trials]), np.array([[t.checked] for t in trials])
-    scored = np.array([[sums["loss"] for sums in trial.sums] for trial in trials])
+    losses = np.array([curve.losses for curve in curves])
+    counts = np.array([[curve.examples] for curve in curves])
+    scored = np.array([[sums["loss"] for sums in curve.sums] for curve in curves])
     is_finite = np.isfinite(losses) & np.isfinite(scored)
-    lowest = np.min(losses / np.maximum(checked, 1), where=is_finite & (checked > 0), initial=1e30)
-    is_sound = is_finite & ~exploded(losses, checked, lowest)
-    together = losses[is_sound.all(axis=1)].sum(axis=0)
-    shared = np.where(is_sound, together, np.inf)
-    return list(map(_least, np.where(checked >= _ENOUGH_TO_CHOOSE, losses, shared)))
+    lowest = np.min(losses / np.maximum(counts, 1), where=is_finite & (counts > 0), initial=1e30)
+    is_healthy = is_finite & ~exploded(losses, counts, lowest)
+    together = losses[is_healthy.all(axis=1)].sum(axis=0)
+    shared = np.where(is_healthy, together, np.inf)
+    return list(map(_least, np.where(counts >= _ENOUGH_TO_CHOOSE, losses, shared)))
 
 
 def _least(losses: np.ndarray) -> int:
-    """The place of the least loss: the last of equal ones, and a diverged one only if all are."""
+    """Returns the last index of the least loss, and that of a NaN only if all diverged."""
     return len(losses) - 1 - int(np.argmin(np.nan_to_num(losses, nan=np.inf)[::-1]))

@@ -1,4 +1,4 @@
-"""Scores a finished run, central or federated, beside what the report holds it against."""
+"""Scores a finished run, central or federated, and the baselines that the report shows."""
 
 import contextlib
 import dataclasses
@@ -45,7 +45,7 @@ _SCORE_BATCH = 32
 
 
 def score_baselines(folder: RunFolder, data: str, alone: TrainAlone | None) -> dict[str, Any]:
-    """The content of `baselines.json`, for a run that was trained on `data`.
+    """Returns the content of `baselines.json`, for a run that was trained on `data`.
 
     Args:
         alone: How clients train alone, which only a federated run's can. None leaves that out.
@@ -151,7 +151,7 @@ def _scorer(
 
 
 def _first_weights(run: Trained, settings: FederatedConfig) -> Weights:
-    """Those that the run started from. Whatever it was given, a client alone is given too."""
+    """Returns the weights that the run started from, so that a client alone has the same start."""
     with unlogged():
         if settings.warm_start:
             warm_start.load(run.task, run.manifest, run.config, "federated", run.folder.path)
@@ -168,7 +168,7 @@ def _personal_scores(
     served: Weights,
     stack: contextlib.ExitStack,
 ) -> dict[str, Any]:
-    """Each client under its own variables, as in the run's own evaluation."""
+    """Scores each client under its own variables, as in the run's own evaluation."""
     # With the sample's seed, a client that has no train examples is divided as for other runs.
     seeded = dataclasses.replace(experiment, seed=sample.seed)
     with unlogged():

@@ -1,4 +1,4 @@
-"""The sections `federated.client_eval` and `federated.train_alone`."""
+"""Defines the sections `federated.client_eval` and `federated.train_alone`."""
 
 from typing import Annotated
 
@@ -13,7 +13,7 @@ class TuningOptimizer(Choice):
 
 
 class FineTune(schema.Section):
-    """Local training of every variable, by default with the clients' own optimizer.
+    """Trains every variable locally, by default with the clients' own optimizer.
 
     Attributes:
         epochs: Passes over a client's examples.
@@ -38,7 +38,7 @@ class ClientEval(schema.Section):
 
 
 class TrainAlone(schema.Section):
-    """The report's baseline of clients that each train on their own data only.
+    """Sets the report's baseline of clients that each train on their own data only.
 
     Attributes:
         steps: For each client. By default, all together take no more than the run took.

@@ -29,7 +29,7 @@ _FIT_STREAM, _TUNE_STREAM = 0, 2
 
 
 class LocalModels:
-    """Only reads what training holds. Its randomness is that of round 0, which training lacks.
+    """Scores clients' own models and changes no state. It draws as round 0, which training lacks.
 
     Args:
         fit: How a client that holds no personal variables comes by them.
@@ -93,32 +93,32 @@ class LocalModels:
             yield from groups.items()
 
     def _inputs(self, clients: Iterator[Client], tuned: Container[str]) -> Iterator[ClientInput]:
-        data, train = self._simulation.data, self._assembly.cohorts.clients
+        data, population = self._simulation.data, self._assembly.cohorts.clients
         while block := list(itertools.islice(clients, _CLIENTS_AT_ONCE)):
             fitting = {c.id for c in block if self._fit and not self._own.are_held(c.id)}
-            learners = [c.id for c in block if c.id in fitting or c.id in tuned]
-            twins = {id: twin for id in learners if (twin := train.get(id))}
-            train_windows = data.windows(list(twins.values()))
+            training_ids = [c.id for c in block if c.id in fitting or c.id in tuned]
+            in_train = {id: client for id in training_ids if (client := population.get(id))}
+            train_windows = data.windows(list(in_train.values()))
             for client, query in zip(block, data.windows(block), strict=True):
                 fits, tunes = client.id in fitting, client.id in tuned
-                learn: Iterable[Rows] = []
-                if client.id in twins:
-                    learn = next(train_windows)
+                train: Iterable[Rows] = []
+                if client.id in in_train:
+                    train = next(train_windows)
                 elif fits or tunes:
                     seed = self._simulation.batches.seed
-                    learn, query = support.divide(client, query, self._support, seed)
-                passes = self._passes(learn, query, fits=fits, tunes=tunes)
+                    train, query = support.divide(client, query, self._support, seed)
+                passes = self._passes(train, query, fits=fits, tunes=tunes)
                 yield ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 
     def _passes(
-        self, learn: Iterable[Rows], query: Iterable[Rows], *, fits: bool, tunes: bool
+        self, train: Iterable[Rows], query: Iterable[Rows], *, fits: bool, tunes: bool
     ) -> list[LocalPass]:
         size, fit, tune = self._simulation.batches.batch_size, self._fit, self._tune
-        score, batches = evaluation.scoring_pass(query, size), evaluation.batches_in(learn, size)
+        score, batches = evaluation.scoring_pass(query, size), evaluation.batches_in(train, size)
         passes = [score]
         if fit and fits:
-            passes.insert(0, evaluation.training_pass(0, learn, fit.epochs * batches, _FIT_STREAM))
+            passes.insert(0, evaluation.training_pass(0, train, fit.epochs * batches, _FIT_STREAM))
         if tune and tunes:
             steps = tune.epochs * batches
-            passes += [evaluation.training_pass(int(bool(fit)), learn, steps, _TUNE_STREAM), score]
+            passes += [evaluation.training_pass(int(bool(fit)), train, steps, _TUNE_STREAM), score]
         return [each for each in passes if each.steps]  # One example leaves none to learn from.

@@ -1,4 +1,4 @@
-"""The values of a client's personal variables, as evaluation loads them."""
+"""Loads the values of a client's personal variables for evaluation."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ from training.tables.layout import Sizes
 
 
 class OwnValues:
-    """Of the variables in `names`, which are sorted.
+    """Reads clients' values of the variables in `names`, which are sorted.
 
     Attributes:
         by_rows: The tables of which a client needs only the rows that its examples name. Scoring
@@ -33,7 +33,7 @@ class OwnValues:
         self._kept = [n for n, leaf in enumerate(leaves) if leaf.path[:2] == ("algorithm", OFFSETS)]
 
     def are_held(self, client_id: str) -> bool:
-        """Whether a client has values of its own yet."""
+        """Tells whether a client has values of its own yet."""
         if not self._memories:
             return False
         _, arrays = self._memories.held(client_id)
@@ -45,7 +45,7 @@ class OwnValues:
     def vector(
         self, origin: Mapping[str, np.ndarray], flat: Flat, client_id: str, ids: Ids
     ) -> np.ndarray:
-        """End to end, with the rows of `ids`. `origin` has the server's values."""
+        """Joins a client's values, with the rows of `ids`. `origin` has the server's values."""
         values = [origin[name][ids[name]] if name in ids else origin[name] for name in self.names]
         if self._memories and self._kept:
             arrays = self._memories.read(client_id, self._whole | ids)

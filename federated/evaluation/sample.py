@@ -1,4 +1,4 @@
-"""A sample of held-out clients that depends on the dataset alone, so that runs can share it."""
+"""Samples held-out clients from the dataset alone, so that runs can share the sample."""
 
 import dataclasses
 import hashlib
@@ -21,10 +21,10 @@ SUPPORT = 0.5
 
 
 class Member(NamedTuple):
-    """A client, the examples that it may `learn` from, and the `query` to score models on."""
+    """Holds a client, the examples that it may `train` on, and the `query` to score models on."""
 
     client: Client
-    learn: Iterable[Rows]
+    train: Iterable[Rows]
     query: Iterable[Rows]
 
 
@@ -43,7 +43,7 @@ class Sample:
         return cls(reader, split, seed, [every[number] for number in sorted(numbers.tolist())])
 
     def describe(self) -> dict[str, Any]:
-        """The digest stands for the ids, which are users' and need not travel with a run."""
+        """Describes the sample. A digest stands for the ids, as users' ids need not be in a run."""
         ids = json.dumps([client.id for client in self.clients])
         return {
             "split": self.split,
@@ -51,25 +51,25 @@ class Sample:
             "sizes": [self._size(client) for client in self.clients],
         }
 
-    def twin(self, client: Client, split: str) -> Client | None:
-        """The same client's examples of another split."""
+    def in_split(self, client: Client, split: str) -> Client | None:
+        """Returns the same client in another split, if it has examples there."""
         return self.reader.clients(split).get(client.id)
 
     def members(self, data: ClientData) -> Iterator[Member]:
         for client, query in zip(self.clients, data.windows(self.clients), strict=True):
-            if twin := self.twin(client, "train"):
-                yield Member(client, next(data.windows([twin])), query)
+            if in_train := self.in_split(client, "train"):
+                yield Member(client, next(data.windows([in_train])), query)
             else:
                 yield Member(client, *support.divide(client, query, SUPPORT, self.seed))
 
     def _size(self, client: Client) -> int:
-        """How many examples it has to learn from."""
-        twin = self.twin(client, "train")
-        return twin.examples if twin else int(SUPPORT * client.examples)
+        """Returns how many examples a client has to train on."""
+        in_train = self.in_split(client, "train")
+        return in_train.examples if in_train else int(SUPPORT * client.examples)
 
 
 def sample_scores(task: Task, by_client: Iterable[Sums]) -> dict[str, Any]:
-    """The metrics of `each` client in order, and of all their examples `pooled`."""
+    """Returns the metrics of `each` client in order, and of all their examples `pooled`."""
     each: list[dict[str, float]] = []
     total: dict[str, Any] = {}
     for sums in by_client:

@@ -81,7 +81,7 @@ class _ClientScorer:
         return naming.apart(scores, groups) | groups
 
     def _choose(self, split: str) -> tuple[dict[str, Client], Seen]:
-        """The clients that are reported on, which are the same in every round."""
+        """Chooses the clients that are reported on, which are the same in every round."""
         clients, section = self._experiment.reader.clients(split), self._settings.client_eval
         count = min(section.max_clients, len(clients)) if section else 0
         rng = np.random.default_rng([self._experiment.seed, 0, 3])
@@ -103,7 +103,7 @@ class _ClientScorer:
 def local_trainings(
     settings: FederatedConfig, assembly: Assembly
 ) -> tuple[LocalTraining | None, LocalTraining | None]:
-    """How a client fits its personal variables, and how it fine-tunes."""
+    """Returns how a client fits its personal variables, and how it fine-tunes."""
     algorithm, fit, tune = assembly.algorithm, None, None
     # A rate that has decayed to nothing by the last round would fit nothing.
     optimizer = dataclasses.replace(algorithm.client_optimizer, schedule=RateSchedule())
@@ -119,7 +119,7 @@ def local_trainings(
 
 
 def usual_size(experiment: Experiment) -> int:
-    """Examples enough that most held-out clients are scored at once, with little padding."""
+    """Returns a batch size that scores most held-out clients at once, with little padding."""
     splits = experiment.reader.manifest.splits
     held_out = [splits[name] for name in ("validation", "test") if splits[name].clients]
     return math.ceil(1.5 * max(s.examples / s.clients for s in held_out or [splits["train"]]))

@@ -1,4 +1,4 @@
-"""Which clients have taken part so far, found by replaying the cohorts."""
+"""Finds which clients have taken part so far, by replaying the cohorts."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,7 +6,7 @@ from federated.sampling import Cohort
 
 
 class Seen:
-    """Watches only `ids`, so its memory does not grow with the population."""
+    """Tracks who has taken part among `ids` only, so memory does not grow with the population."""
 
     def __init__(self, cohorts: Callable[[int], Cohort], ids: Iterable[str]) -> None:
         self._cohorts, self._waiting = cohorts, set(ids)
@@ -14,7 +14,7 @@ class Seen:
         self._replayed = 0
 
     def by(self, round: int) -> set[str]:
-        """Those that sent an update in `round` or before it."""
+        """Returns the ids that sent an update in `round` or before it."""
         while self._waiting and self._replayed < round:
             self._replayed += 1
             came = self._waiting.intersection(c.id for c in self._cohorts(self._replayed).clients)

@@ -1,4 +1,4 @@
-"""How each metric is spread over clients."""
+"""Summarizes how each metric is spread over clients."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _HIGHER_IS_BETTER = {
 
 
 def summarize(clients: Sequence[Metrics]) -> dict[str, Any]:
-    """Every client counts alike, whatever its size."""
+    """Summarizes each metric over clients. Every client counts alike, whatever its size."""
     if not clients:
         return {"clients": 0}
     clients = [naming.apart(client, _COUNTS) for client in clients]
@@ -37,7 +37,7 @@ def summarize(clients: Sequence[Metrics]) -> dict[str, Any]:
 
 
 def _score(client: Metrics, name: str) -> float:
-    """A model that diverged is still right by chance."""
+    """Returns NaN for a model that diverged, which would still be right by chance."""
     return client[name] if math.isfinite(client["loss"]) else math.nan
 
 

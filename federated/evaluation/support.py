@@ -12,7 +12,7 @@ from pipeline.prepared.clients import Client
 def divide(
     client: Client, windows: Iterable[Rows], share: float, seed: int
 ) -> tuple[Iterable[Rows], Iterable[Rows]]:
-    """The support and the query set. `share` is rounded down, so the second is never empty."""
+    """Returns the support and the query set. `share` is rounded down, so the query is not empty."""
     return _Part(client, windows, share, seed, True), _Part(client, windows, share, seed, False)
 
 

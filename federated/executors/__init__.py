@@ -32,7 +32,7 @@ class LocalPass(NamedTuple):
 
 
 class ClientInput(NamedTuple):
-    """One client's work.
+    """Holds one client's work.
 
     Attributes:
         values: The program's `values_like` for this client, end to end.
@@ -46,7 +46,7 @@ class ClientInput(NamedTuple):
 
 
 class CohortInput(NamedTuple):
-    """A cohort's work. An executor calls `load` for any share of it, so none is read twice."""
+    """Holds a cohort's work. An executor calls `load` for each share, so none is read twice."""
 
     round: int
     participants: Sequence[Participant]
@@ -64,7 +64,7 @@ OwnOutputs = dict[str, list[dict[str, np.ndarray]]]
 
 
 class CohortOutput(NamedTuple):
-    """`partial_sums` add up to the sum of the clients' `summed` outputs. `own` is in no order."""
+    """Holds `partial_sums` of the clients' `summed` outputs, and their `own` in no order."""
 
     partial_sums: list[Tree]
     own: OwnOutputs

@@ -27,7 +27,7 @@ Reports = dict[int, str]
 
 
 class Segment(NamedTuple):
-    """Steps `begin` to `end` of a chunk, for a client with `done` steps of its pass behind it."""
+    """Covers steps `begin` to `end` of a chunk, for a client that has `done` steps of its pass."""
 
     begin: Any
     end: Any
@@ -47,7 +47,7 @@ class Segment(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Arrays by step (`rows`, `extras`, `counts`) and by segment, of which so many are `used`."""
+    """Holds arrays by step (`rows`, `extras`, `counts`), and by segment for the first `used`."""
 
     rows: list[Any]
     extras: dict[str, Any]
@@ -107,7 +107,7 @@ class Chunker:
             behind = 0  # The client's steps in earlier segments.
             for phase, windows, total, stream, shuffle, is_reported in passes:
                 seed, runs = self.batches.plan(round, client, windows, total, stream, shuffle)
-                facts, done, begin = (client.examples, staleness, faulty, *seed.tolist()), 0, filled
+                info, done, begin = (client.examples, staleness, faulty, *seed.tolist()), 0, filled
                 for rows, picks, counts in runs:
                     while len(picks):
                         taken = min(len(picks), self.steps - filled)
@@ -123,7 +123,7 @@ class Chunker:
 
                         if ends := is_reported and done + length == total:
                             reports[used] = client.id
-                        chunk.segments[used] = begin, filled, done, phase, not behind, ends, *facts
+                        chunk.segments[used] = begin, filled, done, phase, not behind, ends, *info
                         if self.value_count:
                             chunk.values[used] = values
                         for name, target in chunk.extras.items():

@@ -25,7 +25,7 @@ from training.trees import Tree
 
 
 class Replicas:
-    """There are `count` replicas in all, of which this process runs its share."""
+    """Runs this process's share of the `count` replicas."""
 
     def __init__(
         self, strategy: tf.distribute.Strategy, group: ProcessGroup, *, on_tpu: bool

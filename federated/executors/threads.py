@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Threads:
-    """There are `count` threads: one a core, and no more than a cohort has clients."""
+    """Runs work on `count` threads: one a core, and no more than a cohort has clients."""
 
     def __init__(self, cohort_size: int) -> None:
         self.count = min(_cores(), _MAX_THREADS, cohort_size)

@@ -1,1 +1,1 @@
-"""User-level differential privacy: who is sampled, what noise is added, and what that is worth."""
+"""This package gives user-level differential privacy: sampling, noise and accounting."""

@@ -1,4 +1,4 @@
-"""The end of a private chain: a clip, and a noised sum over a fixed denominator."""
+"""Ends a private chain with a clip, and a noised sum over a fixed denominator."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from training.trees import Tree
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PrivateClipping(Clipping):
-    """An adaptive bound sees only a noised count, as in Andrew et al. 2021, arXiv:1905.03871."""
+    """Adapts its bound by a noised count only, as in Andrew et al. 2021, arXiv:1905.03871."""
 
     denominator: int
 
@@ -34,7 +34,7 @@ class PrivateClipping(Clipping):
 
 @dataclasses.dataclass(frozen=True)
 class NoisedMean(StreamingCombiner):
-    """Clients weigh alike, and one that is absent or diverged counts as zero."""
+    """Takes a noised mean in which clients weigh alike, and an absent or diverged one is zero."""
 
     needs_no_clients = True
 

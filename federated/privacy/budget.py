@@ -1,4 +1,4 @@
-"""A private run's noise, and the epsilon that it has spent."""
+"""Sets a private run's noise, and accounts for the epsilon that it has spent."""
 
 import functools
 import logging
@@ -65,7 +65,7 @@ class Budget:
         self._spent = functools.lru_cache(maxsize=2)(self._epsilons)
 
     def protect(self, chain: Chain) -> Chain:
-        """The config's chain, ending in a clip and a noised mean."""
+        """Returns the config's chain, ending in a clip and a noised mean."""
         if type(chain.combiner) is not Mean:
             raise InputError(
                 f"federated.aggregator: {_KEY} bounds a client's share of a sum, so it works only "
@@ -121,12 +121,12 @@ class Budget:
 
     @property
     def noise_multiplier(self) -> float:
-        """The one that gives our cohort's mean the noise of the stated cohort's."""
+        """Returns the multiplier that gives our cohort's mean the noise of the stated cohort's."""
         return self._stated_noise * self.mechanism.size / self._stated.size
 
     @property
     def count_deviation(self) -> float:
-        """The noise on an adaptive clip's count.
+        """Returns the standard deviation of the noise on an adaptive clip's count.
 
         That of Andrew et al. 2021, a twentieth of the cohort, is too little for a small one.
         """

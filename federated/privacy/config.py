@@ -1,4 +1,4 @@
-"""The `federated.privacy` section."""
+"""Defines the `federated.privacy` section."""
 
 from typing import Annotated, Literal, Self
 

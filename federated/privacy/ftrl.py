@@ -1,4 +1,4 @@
-"""DP-FTRL: noise that a tree correlates over rounds, so that privacy needs no random sampling.
+"""DP-FTRL correlates noise over rounds by a tree, so that privacy needs no random sampling.
 
 Kairouz et al. 2021, "Practical and Private (Deep) Learning without Sampling or Shuffling",
 arXiv:2103.00039, with restarts. An epoch goes through the clients once, with a tree of its own, so
@@ -16,7 +16,7 @@ from federated.privacy.secret import Purpose
 class Ftrl(Mechanism):
     @property
     def epoch(self) -> int:
-        """How many rounds an epoch has. The clients that are left over sit it out."""
+        """Returns how many rounds an epoch has. The clients that are left over sit it out."""
         return self.population // self.size
 
     def __call__(self, round: int) -> np.ndarray:
@@ -25,7 +25,7 @@ class Ftrl(Mechanism):
         return np.sort(order[step * self.size : (step + 1) * self.size])
 
     def noise(self, round: int, entries: int) -> np.ndarray:
-        """The noise on the sum of the epoch's rounds so far, less that on the sum before."""
+        """Returns the noise on the epoch's sum up to this round, less that on the sum before."""
         epoch, before = divmod(round - 1, self.epoch)
 
         def node(level: int, last_leaf: int) -> np.ndarray:

@@ -47,7 +47,7 @@ class Gaussian(Mechanism):
 
 @functools.lru_cache(maxsize=64)
 def _renyi(noise_multiplier: float, rate: float) -> Any:
-    """An accountant that holds one round. Rounds add up at each order."""
+    """Returns an accountant that holds one round. Rounds add up at each order."""
     import dp_accounting as dp
 
     one = dp.GaussianDpEvent(noise_multiplier)
@@ -58,7 +58,7 @@ def _renyi(noise_multiplier: float, rate: float) -> Any:
 
 @functools.lru_cache(maxsize=4)
 def _losses(noise_multiplier: float, rate: float, grid: float) -> Any:
-    """One round's privacy loss distribution, which takes far longer to make than to compose."""
+    """Returns a round's privacy loss distribution, which is far slower to make than to compose."""
     from dp_accounting.pld import privacy_loss_distribution
 
     return privacy_loss_distribution.from_gaussian_mechanism(
@@ -68,7 +68,7 @@ def _losses(noise_multiplier: float, rate: float, grid: float) -> Any:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The accountant warns of each order that it leaves out, though its bound still holds."""
+    """Silences the accountant's warning of each order that it leaves out. Its bound still holds."""
     logger = logging.getLogger("absl")
     level = logger.level
     logger.setLevel(logging.ERROR)

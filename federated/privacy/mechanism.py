@@ -1,4 +1,4 @@
-"""What a private mechanism provides. Its sampling, noise and accounting must agree."""
+"""States what a private mechanism provides. Its sampling, noise and accounting must agree."""
 
 import dataclasses
 import math
@@ -14,33 +14,33 @@ MIN_NOISE, MAX_NOISE = 0.01, 10_000.0
 
 @dataclasses.dataclass(frozen=True)
 class Mechanism(Sampler):
-    """Rounds of about `size` of `population` clients. Calling it samples one."""
+    """Samples about `size` of `population` clients when called, and accounts for its noise."""
 
     population: int
     size: int
     secret: Secret
 
     def noise(self, round: int, entries: int) -> np.ndarray:
-        """What a round adds to the sum of updates, for a clip and a noise multiplier of 1."""
+        """Returns a round's noise on the sum of updates, for a clip and a noise multiplier of 1."""
         raise NotImplementedError
 
     def quick_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
-        """An upper bound by Renyi divergences."""
+        """Returns an upper bound on epsilon by Renyi divergences."""
         raise NotImplementedError
 
     def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
-        """The least upper bound that we can compute."""
+        """Returns the least upper bound on epsilon that we can compute."""
         return self.quick_epsilon(noise_multiplier, rounds, delta)
 
     def calibrate(self, epsilon: float, rounds: int, delta: float) -> float | None:
-        """The least noise multiplier, within 0.1%, that spends at most `epsilon`, if any does."""
+        """Returns the least noise multiplier, within 0.1%, that meets `epsilon`, if any does."""
         # The tight accountant is slow on little noise, so the quick one says where to begin.
         near = _least(lambda z: self.quick_epsilon(z, rounds, delta) / epsilon, 1.0, step=10)
         return _least(lambda z: self.epsilon(z, rounds, delta) / epsilon, near or MAX_NOISE, 1.25)
 
 
 def _least(spent: Callable[[float], float], start: float, step: float) -> float | None:
-    """The least noise that was seen to spend a share of 1 or less. More noise spends less."""
+    """Returns the least noise seen to spend a share of 1 or less. More noise spends less."""
     low, high, noise = (0.0, math.inf), (math.inf, 0.0), start  # Each a noise and what it spends.
     while high[0] > max(low[0] * 1.001, MIN_NOISE):
         if low[0] >= MAX_NOISE:

@@ -1,4 +1,4 @@
-"""Whom a run's guarantee protects, and what lies outside it."""
+"""States whom a run's guarantee protects, and what lies outside it."""
 
 from collections.abc import Sequence
 
@@ -20,43 +20,43 @@ def unit(manifest: Manifest) -> str:
 def not_covered(
     settings: FederatedConfig, manifest: Manifest, crosstalk: Sequence[str] = ()
 ) -> list[str]:
-    """`crosstalk` is the task's."""
+    """Lists what the guarantee leaves out. `crosstalk` is the task's."""
     assert settings.privacy is not None
-    found = []
+    gaps = []
     if settings.privacy.seed is not None:
-        found.append("everything, for anyone who knows the fixed privacy.seed")
+        gaps.append("everything, for anyone who knows the fixed privacy.seed")
     if taken := taken_from_train(manifest):
         named = ", ".join(f"'{name}' ({', '.join(keys)})" for name, keys in taken.items())
-        found.append(f"vocabularies and statistics that come from the train split: {named}")
+        gaps.append(f"vocabularies and statistics that come from the train split: {named}")
     if weight := manifest.example_weight:
-        found.append(f"the mean of '{weight}' in the train split, which scales the example weights")
+        gaps.append(f"the mean of '{weight}' in the train split, which scales the example weights")
     if manifest.config.get("join") or manifest.config.get("transform"):
-        found.append("what a join or a transform carries from one client's rows to another's")
+        gaps.append("what a join or a transform carries from one client's rows to another's")
     if held_out.is_chosen(manifest):
-        found.append("the choice between a split by example and by client, as split.by is absent")
+        gaps.append("the choice between a split by example and by client, as split.by is absent")
     if manifest.splitting and manifest.splitting.clients_overlap:
-        found.append("the split of the rows that several clients' files share")
+        gaps.append("the split of the rows that several clients' files share")
     within = manifest.config["split"].get("within")
     if within not in (None, manifest.config["client"].get("column")):
-        found.append(f"how clients that share a value of '{within}' move each other's split")
-    found += crosstalk
+        gaps.append(f"how clients that share a value of '{within}' move each other's split")
+    gaps += crosstalk
     if settings.engine == "tff":
-        found.append("any lost attempt at a round, as TFF draws new noise when one is run again")
+        gaps.append("any lost attempt at a round, as TFF draws new noise when one is run again")
     if settings.faults:
-        found.append("which clients are faulty, as that goes by their place among all")
+        gaps.append("which clients are faulty, as that goes by their place among all")
     if settings.warm_start:
-        found.append(f"whatever the first weights hold, which come from {settings.warm_start.run}")
+        gaps.append(f"whatever the first weights hold, which come from {settings.warm_start.run}")
     if settings.load_tables:
         named = ", ".join(f"'{name}'" for name in settings.load_tables)
-        found.append(f"whatever the vectors hold that were loaded for {named}")
+        gaps.append(f"whatever the vectors hold that were loaded for {named}")
     if settings.watched:
-        found.append("the choice of the best and the last round, by exact validation scores")
+        gaps.append("the choice of the best and the last round, by exact validation scores")
     if settings.max_loss_growth is not None:
-        found.append("whether and when the run stops because most clients' updates are lost")
+        gaps.append("whether and when the run stops because most clients' updates are lost")
     if settings.loss_growth:
-        found.append("whether and when max_loss_growth stops the run, by the clients' exact losses")
+        gaps.append("whether and when max_loss_growth stops the run, by the clients' exact losses")
     return [
-        *found,
+        *gaps,
         "the number of clients, and which rows went to the train split",
         "metrics and logs, and the description of the data in dataset.json and the report",
         "the tuning of settings, and other runs on the same clients",

@@ -1,4 +1,4 @@
-"""The key from which a private run's noise and sampling derive. Only checkpoints hold it."""
+"""Holds the key from which a private run's noise and sampling derive. Only checkpoints store it."""
 
 import enum
 import hashlib
@@ -22,6 +22,6 @@ class Secret:
         self.key = secrets.token_bytes(KEY_BYTES) if seed is None else fixed
 
     def generator(self, purpose: Purpose, *place: int) -> np.random.Generator:
-        """A stream of its own for each use, which tells nothing of the key or of another stream."""
+        """Returns a stream for one use, which tells nothing of the key or of another stream."""
         digest = hmac.digest(self.key, repr((int(purpose), *place)).encode(), "sha256")
         return np.random.Generator(np.random.Philox(key=int.from_bytes(digest[:16])))

@@ -36,7 +36,7 @@ class ClientOutput(NamedTuple):
 
 
 class ClientProgram(Generic[Context, State]):
-    """Pure functions that start a client, step it on a batch, and finish it.
+    """Consists of pure functions that start a client, step it on a batch, and finish it.
 
     A program knows nothing of padding, devices or threads. For one client an executor computes:
 
@@ -70,7 +70,7 @@ class ClientProgram(Generic[Context, State]):
         return state
 
     def step(self, context: Context, state: State, batch: Batch, seed: Tensor, phase: int) -> State:
-        """The batch may end in rows of weight 0."""
+        """Returns the state after one batch, which may end in rows of weight 0."""
         raise NotImplementedError
 
     def finish(self, context: Context, state: State) -> ClientOutput:

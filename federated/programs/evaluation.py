@@ -34,7 +34,7 @@ class LocalTraining(NamedTuple):
 
 
 class EvaluationState(TypedDict):
-    """A client's `own` copies of the weights that differ by client, and its metric `sums`."""
+    """Holds a client's `own` copies of the weights that differ by client, and its metric `sums`."""
 
     own: Weights
     optimizers: list[OptState]
@@ -117,10 +117,10 @@ class EvaluationProgram(ClientProgram[_Weights, EvaluationState]):
         optimizer = optimizer.with_rate(context.rates[phase - 1]).constrained(task.constraints)
         grads = gradients.compute(task, context.shared | own, batch, seed, ops.sum(batch.weight))
         wanted = {name: x for name, x in grads.gradients.items() if name in names}
-        optimizers[phase - 1], moved = optimizer.apply(
+        optimizers[phase - 1], updated = optimizer.apply(
             optimizers[phase - 1], own | grads.state, wanted
         )
-        return {**state, "own": own | trees.select(moved, names), "optimizers": optimizers}
+        return {**state, "own": own | trees.select(updated, names), "optimizers": optimizers}
 
     def finish(self, context: _Weights, state: EvaluationState) -> ClientOutput:
         return ClientOutput({}, state["sums"])

@@ -37,12 +37,12 @@ class Counts(NamedTuple):
 
     kept: Any
     zero: Any
-    sound: Any
-    sound_examples: Any
+    healthy: Any
+    healthy_examples: Any
 
 
 class TrainingContext(NamedTuple):
-    """`algorithm` has the round's rates, `aggregator` is the chain's state on the server."""
+    """Holds the `algorithm` with the round's rates, and the chain's state as `aggregator`."""
 
     algorithm: Algorithm
     aggregator: Tree
@@ -51,7 +51,7 @@ class TrainingContext(NamedTuple):
 
 
 class TrainingState(TypedDict):
-    """The algorithm's `local` state, with the summed loss so far and the first batch's mean."""
+    """Holds the algorithm's `local` state, the summed loss so far and the first batch's mean."""
 
     local: Any
     loss: Tensor
@@ -117,10 +117,8 @@ class TrainingProgram(ClientProgram[TrainingContext, TrainingState]):
         return TrainingContext(algorithm, server["aggregator"], message, client)
 
     def start(self, context: TrainingContext) -> TrainingState:
-        local, zero = (
-            context.algorithm.client_start(context.message),
-            ops.zeros((), self._loss_type),
-        )
+        local = context.algorithm.client_start(context.message)
+        zero = ops.zeros((), self._loss_type)
         return {"local": local, "loss": zero, "examples": zero, "first_loss": zero}
 
     def step(

@@ -1,1 +1,1 @@
-"""Tables of which a client receives, keeps and returns only the rows that it touches."""
+"""This package lets a client receive, keep and return only the table rows that it touches."""

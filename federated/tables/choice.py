@@ -29,7 +29,7 @@ _MOST_WHOLE_ROWS = 100_000
 
 
 class TableChoice(NamedTuple):
-    """The tables that go by `rows`, and the run's entries of `result.json` about that."""
+    """Holds the tables that go by `rows`, and the run's entries of `result.json` about that."""
 
     rows: RowTables
     result: dict[str, Any]
@@ -38,7 +38,7 @@ class TableChoice(NamedTuple):
 def choose(
     algorithm: Algorithm, settings: FederatedConfig, parts: Parts, manifest: Manifest
 ) -> TableChoice:
-    """Raises InputError if `tables: rows` cannot be had."""
+    """Chooses the tables that go by rows. Raises InputError if `tables: rows` cannot be had."""
     tied = algorithm.task.behaviour.whole_tables
     tables = {name: table for name, table in algorithm.task.tables.items() if name not in tied}
     if tied and settings.tables == "rows":
@@ -64,8 +64,8 @@ def choose(
     whole = [name for name in tables if name not in chosen]
     column = manifest.config["client"].get("column")
     by_client = [name for name, table in chosen.items() if table.features == (column,)]
-    moved = set(chosen).intersection(algorithm.task.trainable)
-    differences = _differences(algorithm, parts, moved, personal)
+    trained = set(chosen).intersection(algorithm.task.trainable)
+    differences = _differences(algorithm, parts, trained, personal)
     report: dict[str, Any] = {"by_rows": list(chosen), "differs_from_whole": differences}
     if chosen:
         named = ", ".join(chosen) if len(chosen) <= 4 else f"{len(chosen)} tables"
@@ -93,7 +93,7 @@ def _check_size(manifest: Manifest, feature: str, causes: str) -> None:
 
 
 def _obstacles(algorithm: Algorithm, settings: FederatedConfig, parts: Parts) -> list[str]:
-    """What needs the rows that a client does not touch."""
+    """Lists the settings that need the rows which a client does not touch."""
     if settings.engine == "tff":
         return ["engine: tff"]
     # What a class inherits says nothing of the methods that it overrides.
@@ -110,11 +110,11 @@ def _obstacles(algorithm: Algorithm, settings: FederatedConfig, parts: Parts) ->
 
 
 def _differences(
-    algorithm: Algorithm, parts: Parts, moved: Collection[str], personal: Collection[str]
+    algorithm: Algorithm, parts: Parts, trained: Collection[str], personal: Collection[str]
 ) -> list[str]:
-    differences, travel = [], any(name not in personal for name in moved)
+    differences, travel = [], any(name not in personal for name in trained)
     steps = parts.algorithm.target is not FedSGD or bool(personal)
-    if moved and steps and _needs_other_rows(algorithm.client_optimizer, has_history=False):
+    if trained and steps and _needs_other_rows(algorithm.client_optimizer, has_history=False):
         differences.append("client_optimizer sees only the rows that its client touches")
     if travel and _needs_other_rows(algorithm.server_optimizer, has_history=True):
         differences.append("server_optimizer is lazy: a row moves only in rounds that touch it")

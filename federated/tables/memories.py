@@ -1,4 +1,4 @@
-"""Memories that hold, of each table, only the rows that their client has ever touched."""
+"""Stores, of each table in a client's memory, only the rows that the client has ever touched."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -31,7 +31,7 @@ class RowMemories(Memories):
         super().__init__(self._encode(none, arrays), budget_bytes)
 
     def held(self, client_id: str) -> tuple[Ids, list[np.ndarray]]:
-        """All that a client holds."""
+        """Returns all that a client holds: the ids of its rows, and its leaves."""
         rest = self[client_id]
 
         def take(*shape: int) -> np.ndarray:
@@ -46,7 +46,7 @@ class RowMemories(Memories):
         ]
 
     def read(self, client_id: str, ids: Ids) -> list[np.ndarray]:
-        """A client's memory, with the rows of `ids`. One that is new to it has its first value."""
+        """Returns a client's memory with the rows of `ids`. A row new to it has its first value."""
         held, arrays = self.held(client_id)
         for number, (_, table, first) in enumerate(self.leaves):
             if table:
@@ -57,7 +57,7 @@ class RowMemories(Memories):
         return arrays
 
     def updated(self, client_id: str, ids: Ids, new: Sequence[np.ndarray]) -> np.ndarray:
-        """The vector to store for a client that was given `ids`. Its other rows stay."""
+        """Returns the vector to store for a client that was given `ids`. Its other rows stay."""
         held, _ = self.held(client_id)
         every = {name: np.union1d(held[name], ids[name]) for name in self._tables}
         arrays = self.read(client_id, every)

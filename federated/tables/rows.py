@@ -18,7 +18,7 @@ _SMALLEST, _GROWTH = 64, 4
 
 @dataclasses.dataclass(frozen=True)
 class RowTables:
-    """The `tables` that go by rows.
+    """Names the `tables` that go by rows.
 
     Attributes:
         personal: Those that stay on the clients, and so never change on the server.
@@ -31,11 +31,11 @@ class RowTables:
 
     @property
     def least(self) -> Sizes:
-        """For trees whose structure matters, and not their rows."""
+        """Returns sizes of one row, for trees of which only the structure matters."""
         return tuple((name, 1) for name in self.tables)
 
     def sizes(self, ids: Ids) -> Sizes:
-        """Room for `ids`. Each result costs a compilation, so the tables grow together."""
+        """Returns padded sizes for `ids`. Each costs a compilation, so the tables grow together."""
         size = _SMALLEST
         while any(len(some) > size for some in ids.values()):
             size *= _GROWTH
@@ -46,7 +46,7 @@ class RowTables:
 
 
 def union(ids: Iterable[np.ndarray]) -> np.ndarray:
-    """The distinct ids in any number of arrays, in rising order."""
+    """Returns the distinct ids in any number of arrays, in rising order."""
     return np.unique(np.concatenate([np.zeros(0, np.int32), *map(np.ravel, ids)], dtype=np.int32))
 
 
@@ -65,7 +65,7 @@ class Flat:
         return [vector[span].reshape(shape) for span, shape in pairs]
 
     def join(self, arrays: Iterable[np.ndarray], places: Ids | None = None) -> np.ndarray:
-        """Each table's rows go to their `places`, or else come first."""
+        """Returns `arrays` as one vector. A table's rows go to their `places`, or else first."""
         vector = np.zeros(self._size, np.float32)
         for table, view, array in zip(self.tables, self.views(vector), arrays, strict=True):
             if table:

@@ -14,7 +14,7 @@ from training.trees import Tree
 
 
 class RowWrite(NamedTuple):
-    """It changes rows of the server's state in place, once their round has succeeded."""
+    """Changes rows of the server's state in place, once their round has succeeded."""
 
     variable: RowVariable
     ids: np.ndarray

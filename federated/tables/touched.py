@@ -21,7 +21,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 class Lookups(NamedTuple):
-    """The `ids` that a client looks up. Its `input` has extras that lead a batch to their rows."""
+    """Holds the `ids` that a client looks up, and its `input`, whose extras index their rows."""
 
     ids: Ids
     input: ClientInput
@@ -79,8 +79,8 @@ class RowFinder:
         segments = Segment(*chunk.segments[: chunk.used].T)
         lengths = segments.end - segments.begin
         steps, seeds = lengths.sum(), np.zeros((self._chunker.steps, 3), np.int32)
-        facts = segments.seed_high, segments.seed_low, segments.done - segments.begin
-        seeds[:steps] = np.repeat(np.stack(facts, axis=1), lengths, axis=0)
+        columns = segments.seed_high, segments.seed_low, segments.done - segments.begin
+        seeds[:steps] = np.repeat(np.stack(columns, axis=1), lengths, axis=0)
         features = self._compiled(chunk, seeds, np.int32(steps))
         return {name: np.asarray(values)[:steps] for name, values in features.items()}
 

@@ -1,4 +1,4 @@
-"""The bytes that a round's clients receive and send."""
+"""Counts the bytes that a round's clients receive and send."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ ID_BYTES = 4
 
 
 class Traffic:
-    """Of the `tables`, only a client's own rows count, and each one's id once in each direction."""
+    """Counts bytes. Of `tables`, only a client's rows count, and their ids once each way."""
 
     def __init__(
         self, down: Tree, up: Tree, plain: Tree, chain: Chain, tables: Collection[str] = ()

@@ -154,7 +154,7 @@ def first_stop(sizes, is_lost, cohort_size, rounds, faulty=(), **keys):
     rng, blank = np.random.default_rng(0), dict.fromkeys(Client._fields)
     clients = [Client(**blank | {"id": n, "examples": size}) for n, size in enumerate(sizes)]
     cohorts = {}
-    guard = LostUpdates(FederatedConfig(**keys), cohorts.get, len(sizes), is_still=False)
+    guard = LostUpdates(FederatedConfig(**keys), cohorts.get, len(sizes), is_static=False)
     for round in range(1, rounds + 1):
         drawn = rng.choice(len(sizes), cohort_size, replace=False).tolist()
         cohorts[round] = Cohort(

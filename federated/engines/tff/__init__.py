@@ -1,1 +1,1 @@
-"""The `tff` engine: rounds on real TensorFlow Federated, in a process of its own."""
+"""The `tff` engine runs rounds on real TensorFlow Federated, in a process of its own."""

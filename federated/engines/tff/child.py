@@ -29,9 +29,9 @@ try:
     import tensorflow_federated as tff
     import tree
 
-    FOUND = f"has tensorflow-federated {tff.__version__}"
+    TFF_STATUS = f"has tensorflow-federated {tff.__version__}"
 except ImportError as error:
-    FOUND = f"cannot import TensorFlow Federated ({error})"
+    TFF_STATUS = f"cannot import TensorFlow Federated ({error})"
 
 Plan = Mapping[str, Any]
 Arrays = dict[str, Any]
@@ -41,11 +41,11 @@ _LARGEST_NORM = 1e19
 
 
 class RefusalError(Exception):
-    """The user can mend this, and a restart would not."""
+    """Reports a fault that the user can mend, and that a restart would not."""
 
 
 def wrap_model(graph: Any, plan: Plan, weights: tuple[tuple[Any, ...], ...]) -> Any:
-    """The task's loss as a `FunctionalModel`.
+    """Wraps the task's loss as a `FunctionalModel`.
 
     TFF counts a batch's examples by the length of the first output. That output is therefore the
     batch's objective, once for each row that is not padding. The second is its summed loss.
@@ -71,8 +71,8 @@ def wrap_model(graph: Any, plan: Plan, weights: tuple[tuple[Any, ...], ...]) -> 
         first = tf.where(examples > 0, first, total / tf.cast(labels, tf.float64))
         kept, loss, examples = (tf.where(failed > 0, tf.zeros_like(x), x) for x in counted)
         bound = plan["explosion"] * examples * tf.maximum(tf.abs(first), 1)
-        sound = kept * tf.cast(loss <= bound, tf.float64)
-        values = kept, loss, examples, failed, first, sound, sound * examples
+        healthy = kept * tf.cast(loss <= bound, tf.float64)
+        values = kept, loss, examples, failed, first, healthy, healthy * examples
         return collections.OrderedDict(zip(sums, values, strict=True))
 
     x = tuple(tf.TensorSpec(shape, dtype) for shape, dtype in plan["batch"])
@@ -90,29 +90,29 @@ def build_optimizer(plan: Plan, **changes: Any) -> Any:
 
 
 def build_aggregator(plan: Plan) -> Any:
-    """From the inside out, as each of TFF's stages wraps what comes after it."""
-    known = tff.aggregators
+    """Builds the aggregator from the inside out, as each of TFF's stages wraps the next."""
+    factories = tff.aggregators
     if private := plan["private"]:
-        builder = getattr(known.DifferentiallyPrivateFactory, private["builder"])
+        builder = getattr(factories.DifferentiallyPrivateFactory, private["builder"])
         # TFF clips an update whose norm overflows to NaN, and then drops the round and its noise.
-        factory = known.zeroing_factory(_LARGEST_NORM, builder(**private["arguments"]), 2.0)
+        factory = factories.zeroing_factory(_LARGEST_NORM, builder(**private["arguments"]), 2.0)
     else:
         total = None
         if plan["bits"]:
-            total = known.EncodedSumFactory.quantize_above_threshold(plan["bits"], threshold=0)
+            total = factories.EncodedSumFactory.quantize_above_threshold(plan["bits"], threshold=0)
         elif plan["range"]:
-            total = known.SecureSumFactory(plan["range"])
-        weighted = functools.partial(known.MeanFactory, no_nan_division=True)
-        factory = (weighted if plan["weighted"] else known.UnweightedMeanFactory)(total)
+            total = factories.SecureSumFactory(plan["range"])
+        weighted = functools.partial(factories.MeanFactory, no_nan_division=True)
+        factory = (weighted if plan["weighted"] else factories.UnweightedMeanFactory)(total)
     for name, norm in reversed(plan["stages"]):
         if isinstance(norm, dict):
-            norm = known.PrivateQuantileEstimationProcess.no_noise(**norm)
-        factory = getattr(known, f"{name}_factory")(norm, factory)
-    return factory if plan["weighted"] else known.as_weighted_aggregator(factory)
+            norm = factories.PrivateQuantileEstimationProcess.no_noise(**norm)
+        factory = getattr(factories, f"{name}_factory")(norm, factory)
+    return factory if plan["weighted"] else factories.as_weighted_aggregator(factory)
 
 
 class Reversed(float):
-    """A strength for TFF 0.87's FedProx, whose term has the wrong sign and pushes clients away."""
+    """Negates the strength of TFF 0.87's FedProx, whose term has the wrong sign."""
 
     def __mul__(self, other: Any) -> Any:
         return -float(self) * other
@@ -191,7 +191,7 @@ def leaves(structure: Any) -> Arrays:
 
 
 class Rounds:
-    """A learning process, whose state comes with each request and leaves with each reply."""
+    """Runs a learning process, whose state comes with each request and leaves with each reply."""
 
     def __init__(self, plan: Plan, arrays: Arrays) -> None:
         self._names = plan["weights"]
@@ -207,7 +207,7 @@ class Rounds:
             self._first = self._process.initialize()
 
     def state(self, state: Any = None) -> Arrays:
-        """The arrays of a state, by default the first. Its strings only name types, so stay."""
+        """Returns a state's arrays, by default the first's. Its strings are only type names."""
         state = self._first if state is None else state
         weights = getattr(state, _WEIGHTS, None) or self._process.get_model_weights(state)
         named = zip(tree.flatten(self._names), tree.flatten(weights), strict=True)
@@ -217,7 +217,7 @@ class Rounds:
                 arrays[f"tff/{path}"] = leaf
         return arrays
 
-    def next(self, facts: Plan, arrays: Arrays) -> tuple[Plan, Arrays]:
+    def next(self, header: Plan, arrays: Arrays) -> tuple[Plan, Arrays]:
         values = [arrays.get(f"tff/{path}", leaf) for path, leaf in leaves(self._first).items()]
         state, weights = tree.unflatten_as(self._first, values), self._weights_in(arrays)
         if hasattr(state, _WEIGHTS):
@@ -225,7 +225,7 @@ class Rounds:
         else:
             state = self._process.set_model_weights(state, weights)
         columns, datasets, start = [arrays[f"batches/{n}"] for n in range(self._inputs)], [], 0
-        for steps in facts["steps"]:
+        for steps in header["steps"]:
             x = tuple(column[start : start + steps] for column in columns)
             datasets.append(tf.data.Dataset.from_tensor_slices((x, x[0])))
             start += steps
@@ -256,9 +256,9 @@ class Rounds:
 @functools.cache
 def start_runtime() -> None:
     """Starts TFF's worker, with which this process ends."""
-    if not FOUND.startswith("has tensorflow-federated 0.87."):
+    if not TFF_STATUS.startswith("has tensorflow-federated 0.87."):
         raise RefusalError(
-            f"federated.engine: {sys.executable} {FOUND}, and version 0.87 is needed. Point "
+            f"federated.engine: {sys.executable} {TFF_STATUS}, and version 0.87 is needed. Point "
             "FEDBEAM_TFF_PYTHON at an environment that has it, or unset that."
         )
     with refusing("federated.engine", "TFF's worker cannot be started on a private socket"):
@@ -270,19 +270,19 @@ def start_runtime() -> None:
 def serve(stream: io.BufferedIOBase) -> None:
     while True:
         text, packed = pickle.load(stream)
-        facts, arrays = json.loads(text), {key: np.ndarray(*x) for key, x in packed.items()}
+        header, arrays = json.loads(text), {key: np.ndarray(*x) for key, x in packed.items()}
         try:
             start_runtime()
-            if "algorithm" in facts:
-                rounds = Rounds(facts, arrays)
-                facts, arrays = {}, rounds.state()
+            if "algorithm" in header:
+                rounds = Rounds(header, arrays)
+                header, arrays = {}, rounds.state()
             else:
-                facts, arrays = rounds.next(facts, arrays)
+                header, arrays = rounds.next(header, arrays)
         except RefusalError as error:
-            facts, arrays = {"refusal": str(error)}, {}
+            header, arrays = {"refusal": str(error)}, {}
         arrays = {key: np.asarray(x, order="C") for key, x in arrays.items()}
         packed = {key: (x.shape, x.dtype.str, PickleBuffer(x.data)) for key, x in arrays.items()}
-        pickle.dump((json.dumps(facts), packed), stream, protocol=5)
+        pickle.dump((json.dumps(header), packed), stream, protocol=5)
         stream.flush()
 
 

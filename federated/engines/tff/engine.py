@@ -1,4 +1,4 @@
-"""The `tff` engine: gives TFF our cohorts' batches and our state, and takes the next state back."""
+"""The `tff` engine gives TFF our cohorts' batches and our state, and takes the next state back."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -40,7 +40,7 @@ _MAX_CLIENT_BYTES = 2_000_000_000
 
 
 class TffEngine:
-    """Its state has TFF's own under `tff`, by path, but for the weights."""
+    """Runs rounds on TFF. Its state holds TFF's own by path under `tff`, but for the weights."""
 
     memories = None
 
@@ -74,18 +74,18 @@ class TffEngine:
     def next(self, state: Tree, cohort: Cohort) -> RoundResult:
         assert self._link is not None
         new = {**state, "round": tf.constant(cohort.round, tf.int64)}
-        facts: Mapping[str, Any] = {"seconds": 0.0, "metrics": {}}
+        header: Mapping[str, Any] = {"seconds": 0.0, "metrics": {}}
         trained = 0
         if cohort.participants or self._settings.privacy:  # Noise is added even if nobody came.
             given = {"weights": state["weights"], "tff": state["tff"] | self._rates(cohort.round)}
             arrays = trees.flatten(given) | self._batches(cohort)
             trained = int(arrays["batches/0"].sum())
             steps = [participant.steps for participant in cohort.participants]
-            facts, answer = self._link.ask(Packet({"steps": steps}, arrays))
+            header, answer = self._link.ask(Packet({"steps": steps}, arrays))
             like = trees.select(state, ["weights", "tff"])
             new |= trees.map_leaves(tf.constant, trees.unflatten(like, answer))
-        moved = trees.subtract(*(self._algorithm.trainable(s["weights"]) for s in (new, state)))
-        measured = facts["metrics"]
+        delta = trees.subtract(*(self._algorithm.trainable(s["weights"]) for s in (new, state)))
+        measured = header["metrics"]
         if measured.get("finalizer/update_non_finite") and not plan.is_own(self._settings):
             # TFF has dropped the round. Under privacy, weights that stay put would give that away.
             raise InputError(
@@ -94,9 +94,9 @@ class TffEngine:
             )
         if self._settings.privacy:
             measured = _under_privacy(measured, state["tff"])
-        metrics = self._metrics(len(cohort.participants), measured, float(trees.norm(moved)))
+        metrics = self._metrics(len(cohort.participants), measured, float(trees.norm(delta)))
         metrics |= _lost(cohort, measured, trained, metrics)
-        return RoundResult(new, {**metrics, "tff_seconds": round(facts["seconds"], 6)}, {})
+        return RoundResult(new, {**metrics, "tff_seconds": round(header["seconds"], 6)}, {})
 
     def _check(self, most_examples: int) -> None:
         if untrained := self._algorithm.task.untrained:
@@ -129,7 +129,7 @@ class TffEngine:
             simulation.batches.batch_size,
             self._settings.faults,
         )
-        facts = {
+        header = {
             **self._plan,
             "weights": [task.trainable, task.frozen],
             "batch": [(spec.shape.as_list(), spec.dtype.name) for spec in self._specs],
@@ -137,7 +137,7 @@ class TffEngine:
             "explosion": EXPLOSION,
         }
         arrays = trees.flatten({"weights": task.initial_weights(), "graph": files})
-        reply = link.build(Packet(facts, arrays))
+        reply = link.build(Packet(header, arrays))
         own = {path: leaf for path, leaf in reply.arrays.items() if path.startswith("tff/")}
         return {path.removeprefix("tff/"): tf.constant(leaf) for path, leaf in own.items()}
 
@@ -145,17 +145,17 @@ class TffEngine:
         """Sets the schedules by our round, as TFF does not hear of one to which nobody came."""
         client, server = self._algorithm.client_optimizer, self._algorithm.server_optimizer
         now = tf.constant(round)
-        measured: Tree = {}
+        rates: Tree = {}
         if server.rate_varies:
-            measured["finalizer/learning_rate"] = np.float32(server.rate({}, now))
+            rates["finalizer/learning_rate"] = np.float32(server.rate({}, now))
         if client.rate_varies and self._plan["algorithm"] == "mimelite":
-            measured["client_work/0/learning_rate"] = np.float32(client.rate({}, now))
+            rates["client_work/0/learning_rate"] = np.float32(client.rate({}, now))
         elif client.rate_varies:
-            measured["client_work"] = np.int32(round - 1)
-        return measured
+            rates["client_work"] = np.int32(round - 1)
+        return rates
 
     def _batches(self, cohort: Cohort) -> dict[str, np.ndarray]:
-        """For each input of the graph, all the cohort's steps end to end."""
+        """Returns all the cohort's steps end to end, for each input of the graph."""
         total = sum(participant.steps for participant in cohort.participants)
         columns = [np.empty((total, *s.shape), s.dtype.as_numpy_dtype) for s in self._specs]
         start = 0
@@ -166,23 +166,21 @@ class TffEngine:
         return {f"batches/{number}": column for number, column in enumerate(columns)}
 
     def _runs_of_steps(self, cohort: Cohort) -> Iterator[list[np.ndarray]]:
-        batches, all_windows = (
-            self._simulation.batches,
-            self._simulation.data.windows(cohort.clients),
-        )
+        batches = self._simulation.batches
+        all_windows = self._simulation.data.windows(cohort.clients)
         for participant, windows in zip(cohort.participants, all_windows, strict=True):
             seed, runs = batches.plan(cohort.round, participant.client, windows, participant.steps)
             done = 0
             for rows, picks, counts in runs:
-                facts = np.tile(
+                info = np.tile(
                     np.array([*seed, done, participant.faulty], np.int32), (len(picks), 1)
                 )
-                facts[:, 2] += np.arange(len(picks), dtype=np.int32)
+                info[:, 2] += np.arange(len(picks), dtype=np.int32)
                 done += len(picks)
-                yield [counts, facts, *(matrix[picks] for matrix in rows)]
+                yield [counts, info, *(matrix[picks] for matrix in rows)]
 
     def _metrics(
-        self, clients: int, measured: Mapping[str, float], moved: float
+        self, clients: int, measured: Mapping[str, float], delta_norm: float
     ) -> dict[str, float]:
         by_name = {path.rpartition("/")[2]: value for path, value in measured.items()}
         # A process of the user's own need not report the model's sums.
@@ -192,7 +190,7 @@ class TffEngine:
             "nonfinite_clients": clients - round(kept) if _SUMS[0] in by_name else 0,
             "examples": round(examples),
             "train/loss": loss / examples if examples else math.nan,
-            "model_delta_l2_norm": moved,
+            "model_delta_l2_norm": delta_norm,
         }
         if plan.is_own(self._settings):
             return metrics | {f"tff/{k}": x for k, x in measured.items() if not k.endswith(_SUMS)}
@@ -205,7 +203,7 @@ class TffEngine:
 def _lost(
     cohort: Cohort, measured: Mapping[str, float], trained: int, metrics: Mapping[str, float]
 ) -> dict[str, float]:
-    """TFF tells how many updates it zeroed but not whose, so those add no examples."""
+    """Counts lost clients. TFF does not tell whose updates it zeroed, so they add no examples."""
     by_name = {path.rpartition("/")[2]: value for path, value in measured.items()}
     clients, held = len(cohort.participants), sum(client.examples for client in cohort.clients)
     diverged = clients - round(by_name.get("fedbeam_sound", clients))
@@ -215,7 +213,7 @@ def _lost(
 
 
 def _under_privacy(measured: Mapping[str, float], state: Tree) -> dict[str, float]:
-    """Has the clip be privacy's, whose clients TFF does not count, and hides the child's guard."""
+    """Reports privacy's clip, whose clients TFF does not count, and hides the child's zeroing."""
     kept = {
         path: x
         for path, x in measured.items()

@@ -29,10 +29,10 @@ class BuildError(OSError):
 
 
 def tff_python() -> Path:
-    """The interpreter that has TFF, which is installed on first use."""
+    """Returns the interpreter that has TFF, which is installed on first use."""
     if own := os.environ.get(VARIABLE):
-        if found := shutil.which(os.path.expanduser(own)):
-            return Path(found)
+        if python := shutil.which(os.path.expanduser(own)):
+            return Path(python)
         raise InputError(
             f"{VARIABLE}: {own} is not a program. Set it to the bin/python of an environment that "
             "has tensorflow-federated 0.87, or unset it."
@@ -53,7 +53,7 @@ def cache_folder() -> Path:
 
 
 def install(pins: Path, cache: Path) -> Path:
-    """The interpreter of an environment that holds exactly `pins`, built on first use."""
+    """Returns the interpreter of an environment that holds exactly `pins`, built on first use."""
     digest = hashlib.sha256(PYTHON_VERSION.encode() + pins.read_bytes()).hexdigest()[:12]
     folder = cache / f"{pins.parent.name}-{digest}"
     python, finished = folder / "bin" / "python", folder / "finished"
@@ -91,7 +91,7 @@ def _build(folder: Path, pins: Path, lock: IO[bytes]) -> None:
 
 
 def _uv(lock: IO[bytes], *arguments: str | Path) -> str | None:
-    """What went wrong, if anything. It shares the lock, so no other build starts beside it."""
+    """Runs uv and returns any error. It shares the lock, so no other build starts beside it."""
     with tempfile.TemporaryFile() as output:
         # Away from the working folder, whose own project may have settings for uv.
         options = {"stdout": output, "stderr": subprocess.STDOUT, "cwd": "/"}

@@ -1,4 +1,4 @@
-"""The task's loss as a SavedModel with no variables, which TFF's older TensorFlow can load."""
+"""Exports the task's loss as a SavedModel with no variables, for TFF's older TensorFlow."""
 
 import tempfile
 from pathlib import Path
@@ -26,7 +26,7 @@ def batch_specs(packing: Packing, batch_size: int) -> list[tf.TensorSpec]:
 def export(
     algorithm: Algorithm, packing: Packing, batch_size: int, fault: Faults | None
 ) -> dict[str, np.ndarray]:
-    """The SavedModel's files by path.
+    """Returns the SavedModel's files by path.
 
     Its `training` and `scoring` take the trainable weights, the frozen ones and a batch, and give
     the batch's objective and its summed loss. `client_rate` takes the number of rounds done.
@@ -37,20 +37,18 @@ def export(
     specs += batch_specs(packing, batch_size)
 
     def objective(training: bool, *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        weights, (count, facts, *rows) = (
-            dict(zip(names, inputs, strict=False)),
-            inputs[len(names) :],
-        )
+        weights = dict(zip(names, inputs, strict=False))
+        count, info, *rows = inputs[len(names) :]
         batch, examples = packing.unpack(rows, count), tf.cast(count, tf.float32)
         if not training:
             total = task.metric_sums(weights, batch)["loss"]
             return total / examples, total
 
         def of_batch(batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-            loss = task.loss(weights, batch, backend.fold_in(facts[:2], facts[2]))
+            loss = task.loss(weights, batch, backend.fold_in(info[:2], info[2]))
             return loss.objective(examples, examples), loss.total
 
-        batch = faults.on_batch(fault, facts[3], batch, task)
+        batch = faults.on_batch(fault, info[3], batch, task)
         return gradients.on_real_rows(of_batch, batch) if task.mixes_rows else of_batch(batch)
 
     def client_rate(done: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Our end of the connection to `child.py`: starts it, asks it, and starts it again if it dies."""
+"""Talks to `child.py`: starts it, sends it requests, and starts it again if it dies."""
 
 import contextlib
 import json
@@ -26,17 +26,17 @@ _LINES_SHOWN, _LINE_LENGTH = 15, 400
 
 
 class Packet(NamedTuple):
-    """`facts` that JSON can hold, and `arrays`.
+    """Holds a `header` that JSON can encode, and `arrays`.
 
     An array crosses as its shape, type and bytes, as the two sides' NumPys share no pickle format.
     """
 
-    facts: Mapping[str, Any]
+    header: Mapping[str, Any]
     arrays: Mapping[str, Any]
 
 
 class Link:
-    """The child keeps only what `build` tells it, so any request can be made again."""
+    """Connects to the child, which keeps only what `build` tells it, so any request can recur."""
 
     def __init__(self, max_restarts: int) -> None:
         self._python, self._max_restarts = tff_python(), max_restarts
@@ -89,13 +89,13 @@ class Link:
             key: (x.shape, x.dtype.str, PickleBuffer(x.data)) for key, x in arrays.items()
         }
         with self._connection.makefile("rwb") as stream:
-            pickle.dump((json.dumps(request.facts), packed), stream, protocol=5)
+            pickle.dump((json.dumps(request.header), packed), stream, protocol=5)
             stream.flush()
             text, packed = pickle.load(stream)
-        facts, arrays = json.loads(text), {key: np.ndarray(*x) for key, x in packed.items()}
-        if "refusal" in facts:
-            raise InputError(facts["refusal"])
-        return Packet(facts, arrays)
+        header, arrays = json.loads(text), {key: np.ndarray(*x) for key, x in packed.items()}
+        if "refusal" in header:
+            raise InputError(header["refusal"])
+        return Packet(header, arrays)
 
     def _death(self) -> str:
         try:

@@ -47,12 +47,12 @@ def refuse(key: str, reason: str, remedy: str = "Remove it") -> NoReturn:
 
 
 def is_own(settings: FederatedConfig) -> bool:
-    """Whether the algorithm is a user's function, which only TFF's environment can import."""
+    """Tells whether the algorithm is a user's function, which only TFF's environment can import."""
     return ":" in settings.algorithm.name
 
 
 def checked_parts(settings: FederatedConfig) -> Parts:
-    """The section's parts, if TFF has them all. `fedavg` stands in for a user's own function."""
+    """Returns the section's parts, if TFF has them all. `fedavg` stands for a user's function."""
     _check_keys(settings)
     stand_in = {"algorithm": AlgorithmChoice()} if is_own(settings) else {}
     parts = Parts.of(settings.model_copy(update=stand_in))
@@ -83,7 +83,7 @@ def translate(settings: FederatedConfig, parts: Parts, budget: Budget | None) ->
 
 
 def _is_set(settings: FederatedConfig, key: str) -> bool:
-    """By its meaning, as the config that a run keeps has every default spelt out."""
+    """Compares with the default by meaning, as a stored config has every default spelt out."""
     given = settings.model_copy(update={"algorithm": AlgorithmChoice()})
     return Parts.of(given).as_config()[key] != Parts.of(FederatedConfig()).as_config()[key]
 
@@ -153,14 +153,14 @@ def _aggregator(settings: FederatedConfig, chain: list[Aggregator], budget: Budg
 def _norm(stage: Zeroing | Clipping) -> float | dict[str, float]:
     if stage.norm != "adaptive":
         return float(stage.norm)
-    found = {
+    arguments = {
         "initial_estimate": stage.start,
         "target_quantile": stage.quantile,
         "learning_rate": stage.rate,
     }
     if isinstance(stage, Zeroing):
-        found |= {"multiplier": stage.multiplier, "increment": stage.increment}
-    return {key: float(value) for key, value in found.items()}
+        arguments |= {"multiplier": stage.multiplier, "increment": stage.increment}
+    return {key: float(value) for key, value in arguments.items()}
 
 
 def _private(settings: FederatedConfig, budget: Budget) -> Plan:

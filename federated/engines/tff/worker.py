@@ -27,7 +27,7 @@ _CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1)]
 
 
 def keep_private() -> None:
-    """Holds for every execution context that is made from now on, a user's own too."""
+    """Makes every later execution context use the private socket, a user's own too."""
     executor_factory.local_cpp_executor_factory = _executors
     tff.framework.local_cpp_executor_factory = _executors
 
@@ -73,7 +73,7 @@ def _connect(concurrent_calls: int) -> grpc.Channel:
 
 
 def _copy_for_unix() -> int:
-    """The descriptor of a changed copy of the worker. It is in memory, so no kill can strand it."""
+    """Returns the descriptor of a patched worker. It is in memory, so no kill leaves it behind."""
     copy = os.memfd_create(_BINARY.name)
     with _BINARY.open("rb") as source, open(copy, "wb", closefd=False) as target:
         shutil.copyfileobj(source, target)
@@ -86,6 +86,6 @@ def _copy_for_unix() -> int:
 
 
 def _end_with(worker: "subprocess.Popen[bytes]") -> None:
-    """TFF would go on calling a dead worker for ever."""
+    """Exits when the worker does, as TFF would go on calling a dead one for ever."""
     print(f"Its worker_binary ended with status {worker.wait()}.", file=sys.stderr)
     os._exit(1)

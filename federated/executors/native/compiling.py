@@ -14,7 +14,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[..., Any], signature: Any, variant: str) -> Callable[..., Any]:
-    """`variant` tells apart the closures of one function."""
+    """Compiles `function` or loads its cached code. `variant` tells its closures apart."""
     # Numba notices a change to the function's own file alone. It also numbers the codes of one
     # name, and a write that fails can leave one under another's number. So no two share a name.
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]

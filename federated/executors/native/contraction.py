@@ -1,4 +1,4 @@
-"""The one product that a convolution's passes are made of.
+"""Implements the one product that a convolution's passes are made of.
 
 For each row i and each column j, `contract` does
 
@@ -81,7 +81,7 @@ _block, _narrow, _row = (_tile(*shape) for shape in (_BLOCK, _NARROW, _ROW))
 def contract(
     operands: tuple[Pointer, Pointer, Pointer], rows: Axis, steps: Axis, columns: Axis
 ) -> None:
-    """`operands` are target, left and right."""
+    """Computes the module's product on `operands`, which are target, left and right."""
     height, depth, width = rows[0], steps[0], columns[0]
     even, most = width - width % _BLOCK[1], max(_CACHED_VECTORS // width, _LEAST_STEPS)
     for begin in range(0, depth, most):
@@ -97,13 +97,13 @@ def contract(
 def contract_row(
     operands: tuple[Pointer, Pointer, Pointer], row: Axis, steps: Axis, columns: Axis
 ) -> None:
-    """As `contract`, for a single row."""
+    """Does what `contract` does, for a single row."""
     for column in range(0, columns[0], _ROW[1]):
         _row(operands, row, steps, columns, 0, column)
 
 
 @native
 def single(table: Pointer) -> Axis:
-    """An axis with one index, at no offset."""
+    """Returns an axis with one index, at no offset."""
     table[0] = 0
     return 1, table, table

@@ -1,4 +1,4 @@
-"""A dense layer's passes over a batch of `count` examples. `above` is the layer that it feeds.
+"""Runs a dense layer on a batch of `count` examples. `above` is the layer that it feeds.
 
 An input that is zero adds nothing to the outputs, asks no change of its weights, and passes no
 gradient back through the ReLU that made it. So both passes skip it, unless the layer is
@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from federated.executors.native import narrow
-from federated.executors.native.pointers import Pointer, Room, at, clear, native, repeat
+from federated.executors.native.pointers import Buffers, Pointer, at, clear, native, repeat
 from federated.executors.native.sparse import BITS, add_rows, count_bits, dot_rows, nonzero
 from federated.executors.native.vectors import LANES
 
 
 @native
-def forward(room: Room, layer: Any, above: Any, count: int, rectified: bool) -> None:
-    memory, size, width = room.memory, layer.size, layer.width
+def forward(buffers: Buffers, layer: Any, above: Any, count: int, rectified: bool) -> None:
+    memory, size, width = buffers.memory, layer.size, layer.width
     inputs, kernel = at(memory, layer.inputs), at(memory, layer.kernel)
     outputs = at(memory, above.inputs)
     repeat(outputs, at(memory, layer.bias), width, count)
     if width == LANES:
-        narrow.forward(room, layer, outputs, count)
+        narrow.forward(buffers, layer, outputs, count)
     else:
         for begin in range(0, size, BITS):  # These rows stay in the cache for all the examples.
             rows = at(kernel, begin * width)
@@ -36,24 +36,24 @@ def forward(room: Room, layer: Any, above: Any, count: int, rectified: bool) -> 
 
 
 @native
-def backward(room: Room, layer: Any, above: Any, count: int, is_first: bool) -> None:
-    """Moves the weights. Unless `is_first`, it finds the deltas of its inputs before that."""
-    memory, width = room.memory, layer.width
-    given, bias = at(memory, above.deltas), at(memory, layer.bias)
+def backward(buffers: Buffers, layer: Any, above: Any, count: int, is_first: bool) -> None:
+    """Updates the weights. Unless `is_first`, it computes the deltas of its inputs before that."""
+    memory, width = buffers.memory, layer.width
+    upstream, bias = at(memory, above.deltas), at(memory, layer.bias)
     for example in range(count):
-        changes = at(given, example * width)
+        changes = at(upstream, example * width)
         for n in range(width):
             bias[n] += changes[n]
     if width == LANES:
-        narrow.backward(room, layer, given, count, is_first)
+        narrow.backward(buffers, layer, upstream, count, is_first)
     else:
-        _by_rows(room, layer, given, count, is_first)
+        _by_rows(buffers, layer, upstream, count, is_first)
 
 
 @native
-def _by_rows(room: Room, layer: Any, given: Pointer, count: int, is_first: bool) -> None:
+def _by_rows(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_first: bool) -> None:
     """Each row of the kernel meets the examples in which its input is not zero."""
-    memory, size, width, masks = room.memory, layer.size, layer.width, room.tables[0]
+    memory, size, width, masks = buffers.memory, layer.size, layer.width, buffers.tables[0]
     inputs, deltas, groups = at(memory, layer.inputs), at(memory, layer.deltas), -(-count // BITS)
     clear(masks, groups * size)
     for example in range(count):
@@ -63,15 +63,15 @@ def _by_rows(room: Room, layer: Any, given: Pointer, count: int, is_first: bool)
             mask[n] |= bit if values[n] != 0 else 0
     if not is_first:
         clear(deltas, count * size)
-    order = room.tables[1]
-    for place in range(_by_bits(masks, size, groups, order, room.tables[2], room.tables[3])):
+    order = buffers.tables[1]
+    for place in range(_by_bits(masks, size, groups, order, buffers.tables[2], buffers.tables[3])):
         n = order[place]
         row = at(memory, layer.kernel + n * width)
         for group in range(0 if is_first else groups):
-            first, rows = group * BITS * size + n, at(given, group * BITS * width)
+            first, rows = group * BITS * size + n, at(upstream, group * BITS * width)
             dot_rows(row, masks[group * size + n], at(deltas, first), size, rows, width)
         for group in range(groups):
-            first, rows = group * BITS * size + n, at(given, group * BITS * width)
+            first, rows = group * BITS * size + n, at(upstream, group * BITS * width)
             add_rows(row, masks[group * size + n], at(inputs, first), size, rows, width)
 
 
@@ -83,17 +83,17 @@ def _by_bits(
 
     Returns how many there are.
     """
-    found = 0
+    live_count = 0
     for n in range(size):
-        live[found] = n
-        found += (masks[n] != 0) | (groups > 1)
+        live[live_count] = n
+        live_count += (masks[n] != 0) | (groups > 1)
     clear(starts, BITS + 2)
-    for place in range(found):
+    for place in range(live_count):
         starts[count_bits(masks[live[place]]) + 1] += 1
     for bits in range(BITS):
         starts[bits + 1] += starts[bits]
-    for place in range(found):
+    for place in range(live_count):
         bits = count_bits(masks[live[place]])
         order[starts[bits]] = live[place]
         starts[bits] += 1
-    return found
+    return live_count

@@ -1,4 +1,4 @@
-"""Many clients' SGD as one native function."""
+"""Compiles many clients' SGD as one native function."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from federated.executors.native import convolution, dense, ends, shuffling
 from federated.executors.native.compiling import compiled
 from federated.executors.native.layout import InputRun, Layer, records
-from federated.executors.native.pointers import Pointer, Room, at, located, native, repeat
+from federated.executors.native.pointers import Buffers, Pointer, at, located, native, repeat
 
 #: How many tables of offsets a pass needs.
 TABLES = 6
@@ -21,8 +21,8 @@ SCORES = 5
 LOSS, EXAMPLES, FIRST_LOSS, NORM, WEIGHT = range(SCORES)
 
 
-class Facts(NamedTuple):
-    """What holds for a whole run. `pixels`, `numbers` and `ids` are those matrices' widths."""
+class Constants(NamedTuple):
+    """Holds a run's constants. `pixels`, `numbers` and `ids` are those matrices' widths."""
 
     spare: int
     blocks: int
@@ -36,7 +36,7 @@ class Facts(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """The first `steps` batches of one shuffle of a window, whose matrices lie at three addresses.
+    """Describes the first `steps` batches of one shuffle of a window, given by three addresses.
 
     Attributes:
         client: Its row of the scores, the seeds and the results.
@@ -60,14 +60,14 @@ class Pass(NamedTuple):
 
 @functools.cache
 def descent(has_blocks: bool) -> Callable[..., None]:
-    """The function `descend`, which holds no interpreter lock. Blocks take long to compile."""
+    """Compiles `descend`, which holds no interpreter lock. Convolutions take long to compile."""
 
     def descend(
         memory: np.ndarray,
         tables: np.ndarray,
         winners: np.ndarray,
         generator: np.ndarray,
-        facts: np.ndarray,
+        constants: np.ndarray,
         layers: np.ndarray,
         runs: np.ndarray,
         places: np.ndarray,
@@ -85,20 +85,20 @@ def descent(has_blocks: bool) -> Callable[..., None]:
 
         Args:
             start: The padded weights that each client begins with.
-            words: The seed's and the round's, and room for three more.
+            words: The seed's and the round's, and space for three more.
             results: Gets each client's weights, unless it is empty.
             total: Otherwise this gains each finite update, padded.
         """
-        fixed, first, last = facts[0], layers[0], len(layers) - 1
+        fixed, first, last = constants[0], layers[0], len(layers) - 1
         top, each, random = layers[last], tables.shape[1], at(generator, 0)
         some = at(tables, 0), at(tables, each), at(tables, 2 * each)
         more = at(tables, 3 * each), at(tables, 4 * each), at(tables, 5 * each)
-        room = Room(at(memory, 0), at(memory, fixed.spare), (*some, *more), at(winners, 0))
+        buffers = Buffers(at(memory, 0), at(memory, fixed.spare), (*some, *more), at(winners, 0))
         for number in range(len(passes)):
             work, picks = passes[number], at(order, 0)
             score = at(scores, work.client * SCORES)
             if work.is_first:
-                repeat(room.memory, at(start, 0), len(start), 1)
+                repeat(buffers.memory, at(start, 0), len(start), 1)
                 seeds[work.client] = _seed(random, at(words, 0), len(words) - 3, work)
             for n in range(work.examples):
                 picks[n] = n
@@ -114,24 +114,24 @@ def descent(has_blocks: bool) -> Callable[..., None]:
                         ends.load(inputs, runs[n], pixels, numbers, ids)
                 for n in range(last):
                     if n >= fixed.blocks:
-                        dense.forward(room, layers[n], layers[n + 1], count, n + 1 < last)
+                        dense.forward(buffers, layers[n], layers[n + 1], count, n + 1 < last)
                     elif has_blocks:
-                        convolution.forward(room, layers[n], layers[n + 1], count)
-                score[LOSS] += _score(room, top, fixed, work, rows, count, rate)
+                        convolution.forward(buffers, layers[n], layers[n + 1], count)
+                score[LOSS] += _score(buffers, top, fixed, work, rows, count, rate)
                 if not score[EXAMPLES]:
                     score[FIRST_LOSS] = score[LOSS] / count
                 score[EXAMPLES] += count
                 for n in range(last - 1, -1, -1):
                     if n >= fixed.blocks:
-                        dense.backward(room, layers[n], layers[n + 1], count, n == 0)
+                        dense.backward(buffers, layers[n], layers[n + 1], count, n == 0)
                     elif has_blocks:
-                        convolution.backward(room, layers[n], layers[n + 1], count, n == 0)
+                        convolution.backward(buffers, layers[n], layers[n + 1], count, n == 0)
             if work.is_last and len(results):
                 result = at(results, work.client * len(places))
                 for n in range(len(places)):
                     result[n] = memory[places[n]]
             elif work.is_last:
-                _add(at(total, 0), room.memory, at(start, 0), len(start), work.weight, score)
+                _add(at(total, 0), buffers.memory, at(start, 0), len(start), work.weight, score)
 
     return compiled(descend, _signature(), f"blocks={has_blocks}")
 
@@ -157,16 +157,16 @@ def _row(fixed: Any, work: Any, row: int) -> tuple[Pointer, Pointer, Pointer]:
 
 @native
 def _score(
-    room: Room, top: Any, fixed: Any, work: Any, rows: Pointer, count: int, rate: float
+    buffers: Buffers, top: Any, fixed: Any, work: Any, rows: Pointer, count: int, rate: float
 ) -> float:
-    """A batch's summed loss. It leaves the deltas of the mean at the model's outputs."""
+    """Returns a batch's summed loss, and leaves the deltas of the mean at the model's outputs."""
     loss = 0.0
     for example in range(count):
         _, numbers, ids = _row(fixed, work, rows[example])
         label = float(ids[fixed.label]) if fixed.head == ends.CLASS else float(numbers[fixed.label])
         label = label if work.mirror < 0 else work.mirror - label
-        outputs = at(room.memory, top.inputs + example * top.size)
-        deltas = at(room.memory, top.deltas + example * top.size)
+        outputs = at(buffers.memory, top.inputs + example * top.size)
+        deltas = at(buffers.memory, top.deltas + example * top.size)
         loss += ends.score(outputs, deltas, top.units, fixed.head, label, -rate / count)
     return loss
 
@@ -196,10 +196,10 @@ def _signature() -> Any:
     def array(dtype: Any, rank: int = 1) -> Any:
         return numba.types.Array(numba.from_dtype(np.dtype(dtype)), rank, "C")
 
-    facts, layers, runs, passes = (
-        array(records(x, []).dtype) for x in (Facts, Layer, InputRun, Pass)
+    constants, layers, runs, passes = (
+        array(records(x, []).dtype) for x in (Constants, Layer, InputRun, Pass)
     )
     numbers, bits = array(np.float32), array(np.uint64)
-    room = numbers, array(np.intp, 2), array(np.int32), bits
-    given = facts, layers, runs, bits, numbers, numba.float64, bits, passes, array(np.intp)
-    return numba.void(*room, *given, array(np.float64, 2), bits, array(np.float32, 2), numbers)
+    buffers = numbers, array(np.intp, 2), array(np.int32), bits
+    given = constants, layers, runs, bits, numbers, numba.float64, bits, passes, array(np.intp)
+    return numba.void(*buffers, *given, array(np.float64, 2), bits, array(np.float32, 2), numbers)

@@ -1,4 +1,4 @@
-"""The ends of a step: from packed rows to inputs, and from outputs to the loss and its deltas."""
+"""Implements a step's two ends: from packed rows to inputs, and from outputs to loss and deltas."""
 
 import math
 from typing import Any
@@ -34,7 +34,7 @@ def load(inputs: Pointer, run: Any, pixels: Pointer, numbers: Pointer, ids: Poin
 def score(
     outputs: Pointer, deltas: Pointer, width: int, head: int, label: float, factor: float
 ) -> float:
-    """One example's loss, as in `models.heads`. `deltas` get its gradient times `factor`."""
+    """Returns an example's loss, as in `models.heads`. `deltas` get its gradient times `factor`."""
     if head == CLASS:
         loss = _softmax(outputs, deltas, width, int(label))
     elif head == BINARY:

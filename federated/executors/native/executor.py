@@ -15,8 +15,8 @@ from federated.divergence import exploded
 from federated.executors import ClientInput, CohortInput, CohortOutput
 from federated.executors.chunks import CHUNK_BYTES, Reports, Segment
 from federated.executors.native.descent import EXAMPLES, FIRST_LOSS, LOSS, NORM, SCORES, WEIGHT
-from federated.executors.native.learner import Broadcast, Learner, NativeClient
 from federated.executors.native.network import Network
+from federated.executors.native.trainer import Broadcast, NativeClient, NativeTrainer
 from federated.executors.tensorflow import Carry, ChunkLoop, zeros_of
 from federated.programs.training import Counts, TrainingProgram, TrainingState
 from federated.sampling import Participant
@@ -35,31 +35,27 @@ def compile(
     return _Finishing(network, program, simulation, shared)
 
 
-class _NativeTraining:
+class _NativeRun:
     def __init__(self, network: Network, program: TrainingProgram, simulation: Simulation) -> None:
         self._program, self._threads, task = program, simulation.threads, program.algorithm.task
-        self._learner = Learner(network, task, simulation.data.packing, simulation.batches)
+        self._trainer = NativeTrainer(network, task, simulation.data.packing, simulation.batches)
         self._mirror = faults.mirror(program.faults, task)
 
     def _broadcast(self, shared: Tree, round: int) -> Broadcast:
         factor = self._program.algorithm.client_optimizer.schedule.factor(round)
         rate = float(shared["rates"]["client"]) * float(factor)
-        return Broadcast(round, self._learner.padded(shared["server"]["weights"]), rate)
+        return Broadcast(round, self._trainer.padded(shared["server"]["weights"]), rate)
 
     def _clients(
         self, inputs: Iterable[ClientInput], by_examples: bool = False
     ) -> Iterator[NativeClient]:
         for participant, (only,), _, _ in inputs:
             mirror = self._mirror if participant.faulty and self._mirror is not None else -1
-            yield (
-                participant,
-                only.windows,
-                mirror,
-                participant.client.examples if by_examples else 1,
-            )
+            weight = participant.client.examples if by_examples else 1
+            yield participant, only.windows, mirror, weight
 
 
-class _Averaging(_NativeTraining):
+class _Averaging(_NativeRun):
     """Native code also sums a plain mean, while each update is still in the cache."""
 
     def __call__(self, shared: Tree, cohort: CohortInput) -> CohortOutput:
@@ -68,7 +64,7 @@ class _Averaging(_NativeTraining):
 
         def run_share(share: Sequence[Participant]) -> tuple[np.ndarray, np.ndarray, list[int]]:
             clients = self._clients(cohort.load(share), by_examples=mean.weighting == "examples")
-            trained = self._learner.train(broadcast, clients, len(share), summed=True)
+            trained = self._trainer.train(broadcast, clients, len(share), summed=True)
             return trained.scores, trained.total, [each.client.examples for each in share]
 
         shares = self._threads.map(run_share, cohort.participants)
@@ -77,11 +73,13 @@ class _Averaging(_NativeTraining):
             total += other
         every = np.concatenate(scores)
         is_kept = every[:, WEIGHT] > 0
-        is_sound = is_kept & ~exploded(every[:, LOSS], every[:, EXAMPLES], every[:, FIRST_LOSS])
-        kept, sound = every[is_kept], np.concatenate(sizes)[is_sound]
-        counts = Counts(len(kept), np.count_nonzero(kept[:, NORM] == 0), len(sound), sound.sum())
+        is_healthy = is_kept & ~exploded(every[:, LOSS], every[:, EXAMPLES], every[:, FIRST_LOSS])
+        kept, healthy = every[is_kept], np.concatenate(sizes)[is_healthy]
+        counts = Counts(
+            len(kept), np.count_nonzero(kept[:, NORM] == 0), len(healthy), healthy.sum()
+        )
         summed = {
-            "total": {"delta": self._learner.unpadded(total)},
+            "total": {"delta": self._trainer.unpadded(total)},
             "weight": np.float32(kept[:, WEIGHT].sum()),
             "counts": np.array(counts, np.float64),
             "examples": kept[:, EXAMPLES].sum(),
@@ -93,7 +91,7 @@ class _Averaging(_NativeTraining):
 
 
 class _TrainedChunk(NamedTuple):
-    """Arrays by client, of which so many are `used`."""
+    """Holds arrays by client, of which so many are `used`."""
 
     weights: Any
     scores: Any
@@ -102,7 +100,7 @@ class _TrainedChunk(NamedTuple):
     used: Any
 
 
-class _Finishing(_NativeTraining):
+class _Finishing(_NativeRun):
     """For any other chain, the program's own `finish` takes each client from its last weights."""
 
     def __init__(
@@ -110,9 +108,8 @@ class _Finishing(_NativeTraining):
     ) -> None:
         super().__init__(network, program, simulation)
         summed, self._own = zeros_of(program, shared)[1]
-        size, self._value_count = map(
-            trees.size, (shared["server"]["weights"], program.values_like)
-        )
+        size = trees.size(shared["server"]["weights"])
+        self._value_count = trees.size(program.values_like)
         usual = math.ceil(simulation.cohort_size / simulation.threads.count)
         self._size = max(1, min(usual, CHUNK_BYTES // (4 * (size + self._value_count))))
         like = self._chunk(np.empty((self._size, size), np.float32), np.empty((self._size, SCORES)))
@@ -137,12 +134,12 @@ class _Finishing(_NativeTraining):
             return each
 
         clients = self._clients(map(noted, inputs))
-        trained = self._learner.train(broadcast, clients, self._size, summed=False)
+        trained = self._trainer.train(broadcast, clients, self._size, summed=False)
         chunk = self._chunk(trained.weights, trained.scores)
         seeds = trained.seeds.view(np.int32).reshape(self._size, 2).tolist()
         for number, ((client, steps, staleness, faulty), _, values, _) in enumerate(seen):
-            facts = client.examples, staleness, faulty, *seeds[number]
-            chunk.segments[number] = Segment(0, steps, 0, 0, True, True, *facts)
+            info = client.examples, staleness, faulty, *seeds[number]
+            chunk.segments[number] = Segment(0, steps, 0, 0, True, True, *info)
             if self._value_count:
                 chunk.values[number] = values
         reports = {number: each.participant.client.id for number, each in enumerate(seen)}

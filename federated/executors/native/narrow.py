@@ -1,4 +1,4 @@
-"""The products of a dense layer whose few units would leave most of a vector idle.
+"""Computes the products of a dense layer whose few units would leave most of a vector idle.
 
 Its kernel is kept by unit, so that vectors run along the inputs. The arguments are as in `dense`.
 """
@@ -7,35 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from federated.executors.native.pointers import Pointer, Room, at, clear, native
+from federated.executors.native.pointers import Buffers, Pointer, at, clear, native
 from federated.executors.native.sparse import BITS, add_rows, dot_rows, lowest
 
 
 @native
-def forward(room: Room, layer: Any, outputs: Pointer, count: int) -> None:
+def forward(buffers: Buffers, layer: Any, outputs: Pointer, count: int) -> None:
     size, width = layer.size, layer.width
     for first in range(0, count, BITS):
         examples, results = lowest(count - first), at(outputs, first * width)
-        rows = at(room.memory, layer.inputs + first * size)
+        rows = at(buffers.memory, layer.inputs + first * size)
         for unit in range(layer.units):
-            weights = at(room.memory, layer.kernel + unit * size)
+            weights = at(buffers.memory, layer.kernel + unit * size)
             dot_rows(weights, examples, at(results, unit), width, rows, size)
 
 
 @native
-def backward(room: Room, layer: Any, given: Pointer, count: int, is_first: bool) -> None:
-    memory, size, width = room.memory, layer.size, layer.width
+def backward(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_first: bool) -> None:
+    memory, size, width = buffers.memory, layer.size, layer.width
     kernel, inputs = at(memory, layer.kernel), at(memory, layer.inputs)
     if not is_first:
         deltas, units, adjacent = at(memory, layer.deltas), lowest(layer.units), np.intp(1)
         clear(deltas, count * size)
         for n in range(count):
-            add_rows(at(deltas, n * size), units, at(given, n * width), adjacent, kernel, size)
+            add_rows(at(deltas, n * size), units, at(upstream, n * width), adjacent, kernel, size)
         for n in range(count * size):
             delta = deltas[n]  # Read either way, or the loop keeps a branch.
             deltas[n] = delta if inputs[n] > 0 else np.float32(0)
     for first in range(0, count, BITS):
-        examples, factors = lowest(count - first), at(given, first * width)
+        examples, factors = lowest(count - first), at(upstream, first * width)
         rows = at(inputs, first * size)
         for unit in range(layer.units):
             add_rows(at(kernel, unit * size), examples, at(factors, unit), width, rows, size)

@@ -1,6 +1,6 @@
-"""The bare pointers that native code works on, which Numba compiles faster than arrays.
+"""Provides bare pointers for native code, which Numba compiles faster than arrays.
 
-Nothing checks their bounds: `layout` makes room for all that a pass touches.
+Nothing checks their bounds: `layout` allocates all that a pass touches.
 """
 
 import functools
@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 Pointer = Any
 
 
-class Room(NamedTuple):
-    """The `memory` that `layout` describes, and what else a pass works in."""
+class Buffers(NamedTuple):
+    """Points to the `memory` that `layout` describes, and to a pass's scratch space."""
 
     memory: Pointer
     spare: Pointer
@@ -30,7 +30,7 @@ native = functools.partial(
 
 @intrinsic
 def at(_: Any, start: Any, offset: Any) -> Any:
-    """A pointer to the element at `offset` from a pointer, or in a contiguous array."""
+    """Returns a pointer to the element at `offset` from a pointer, or in a contiguous array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first, places = arguments
@@ -43,7 +43,7 @@ def at(_: Any, start: Any, offset: Any) -> Any:
 
 @intrinsic
 def located(_: Any, address: Any, kind: Any) -> Any:
-    """A pointer to numbers of a NumPy type."""
+    """Returns a pointer to the numbers of a NumPy type at an address."""
     pointer = numba.types.CPointer(kind.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -77,7 +77,7 @@ def spaced(table: Pointer, count: int, stride: int) -> Pointer:
 
 @native
 def grid(table: Pointer, outer: int, leap: int, inner: int, stride: int) -> Pointer:
-    """As `spaced`, for `outer` runs of `inner` offsets, whose starts lie `leap` apart."""
+    """Fills `table` like `spaced`, with `outer` runs of `inner` offsets that start `leap` apart."""
     for run in range(outer):
         for n in range(inner):
             table[run * inner + n] = run * leap + n * stride

@@ -1,4 +1,4 @@
-"""The order in which `LocalBatches` deals a client's examples, without the interpreter.
+"""Shuffles a client's examples as `LocalBatches` does, without the interpreter.
 
 It yields what `np.random.default_rng(words)` does: PCG64, seeded through a SeedSequence. Making
 that object for each client would take longer than training a small one.
@@ -27,13 +27,13 @@ _OF_OLD, _OF_NEW = map(np.uint64, (0xCA01F9DD, 0x4973F715))
 
 
 def words_of(number: int) -> list[int]:
-    """As a SeedSequence splits one of its numbers."""
+    """Splits a number into words of 32 bits, as a SeedSequence does."""
     return [number >> shift & 2**32 - 1 for shift in range(0, number.bit_length() or 1, 32)]
 
 
 @native
 def seed(generator: Pointer, words: Pointer, count: int) -> None:
-    """From `count` words of 32 bits, at least four."""
+    """Seeds a generator from `count` words of 32 bits, at least four."""
     salt = _SALT_IN
     for n in range(4):
         generator[_POOL + n], salt = _hash(words[n], salt, _GROWTH_IN)
@@ -58,7 +58,7 @@ def seed(generator: Pointer, words: Pointer, count: int) -> None:
 
 @native
 def draw(generator: Pointer) -> Any:
-    """The next 64 bits."""
+    """Returns the next 64 bits."""
     high, low = generator[_HIGH], generator[_LOW]
     generator[_HIGH] = high * _FACTOR_LOW + low * _FACTOR_HIGH + _overflow(low, _FACTOR_LOW)
     generator[_LOW] = low * _FACTOR_LOW
@@ -69,7 +69,7 @@ def draw(generator: Pointer) -> Any:
 
 @native
 def shuffle(generator: Pointer, order: Pointer, count: int) -> None:
-    """Fisher and Yates's. A draw is masked to the bits that it needs, and repeated if too high."""
+    """Runs Fisher-Yates. A draw is masked to the bits that it needs, and repeated if too high."""
     mask = _WORD
     for last in range(count - 1, 0, -1):
         while mask >> _ONE >= np.uint64(last):
@@ -92,7 +92,7 @@ def _half_draw(generator: Pointer) -> Any:
 
 @native
 def _hash(word: Any, salt: Any, growth: Any) -> tuple[Any, Any]:
-    """The hashed word, and the next salt."""
+    """Returns the hashed word, and the next salt."""
     following = salt * growth & _WORD
     hashed = (word ^ salt) * following & _WORD
     return hashed ^ hashed >> _16, following
@@ -106,7 +106,7 @@ def _increase(generator: Pointer) -> None:
 
 @intrinsic
 def _overflow(_: Any, a: Any, b: Any) -> Any:
-    """The upper 64 bits of a product."""
+    """Returns the upper 64 bits of a product."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)

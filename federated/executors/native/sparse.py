@@ -1,4 +1,4 @@
-"""Products with the rows of a matrix that the set bits of a number pick.
+"""Multiplies by those rows of a matrix that the set bits of a number pick.
 
 Half of what ReLU gives is zero, as are most pixels of a drawing and nearly all of a one-hot id.
 """
@@ -41,7 +41,7 @@ def dot_rows(
 
 @native
 def nonzero(numbers: Pointer, count: int) -> int:
-    """A bit for each of up to `BITS` numbers, which fill whole vectors. A NaN is not zero."""
+    """Returns a bit for each of up to `BITS` numbers, in whole vectors. A NaN is not zero."""
     bits = 0
     for begin in range(0, count, LANES):
         bits |= _nonzero(at(numbers, begin)) << begin
@@ -50,7 +50,7 @@ def nonzero(numbers: Pointer, count: int) -> int:
 
 @native
 def lowest(count: int) -> int:
-    """So many set bits, or all that there are."""
+    """Returns a mask of the lowest `count` bits, or of all that there are."""
     return -1 if count >= BITS else (1 << count) - 1
 
 
@@ -95,7 +95,7 @@ def _for_any_length(emit: Callable[..., None]) -> Any:
 
 @contextlib.contextmanager
 def _each_bit(builder: ir.IRBuilder, bits: Any) -> Iterator[Any]:
-    """A loop over the places of the set bits, lowest first."""
+    """Emits a loop over the places of the set bits, lowest first."""
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
     builder.cbranch(cgutils.is_null(builder, bits), after, body)
     builder.position_at_end(body)

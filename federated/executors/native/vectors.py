@@ -16,7 +16,7 @@ VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
 def address(builder: ir.IRBuilder, start: Any, offset: Any) -> Any:
-    """Of the vector that begins `offset` floats after `start`."""
+    """Returns the address of the vector that begins `offset` floats after `start`."""
     offset = ir.IntType(64)(offset) if isinstance(offset, int) else offset
     return builder.bitcast(builder.gep(start, [offset]), VECTOR.as_pointer())
 
@@ -26,7 +26,7 @@ def load(builder: ir.IRBuilder, start: Any, offset: Any) -> Any:
 
 
 def spread(builder: ir.IRBuilder, start: Any, offset: Any) -> Any:
-    """The float at `offset`, in every lane."""
+    """Returns the float at `offset`, in every lane."""
     number = builder.load(builder.gep(start, [offset]))
     single = builder.insert_element(VECTOR(None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
@@ -43,7 +43,7 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Any, **f
 
 
 class Sum:
-    """The vector at an address, kept in a register while it grows."""
+    """Keeps the vector at an address in a register while sums are added to it."""
 
     def __init__(self, builder: ir.IRBuilder, start: Any, offset: Any) -> None:
         self._builder, self._home = builder, address(builder, start, offset)

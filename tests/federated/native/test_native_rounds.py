@@ -5,7 +5,7 @@ import pytest
 
 from federated import client_data
 from federated.executors.native import executor
-from federated.executors.native.learner import Learner
+from federated.executors.native.trainer import NativeTrainer
 from federated.run import train
 from tests import oracle
 from tests.federated.trials import config, named, sgd, train_like_the_papers
@@ -14,13 +14,13 @@ from tests.federated.trials import config, named, sgd, train_like_the_papers
 @pytest.fixture
 def calls(monkeypatch):
     """For each call to native code, whether it summed the updates too."""
-    found, learn = [], Learner.train
+    found, learn = [], NativeTrainer.train
 
     def heard(*arguments, summed):
         found.append(summed)
         return learn(*arguments, summed=summed)
 
-    monkeypatch.setattr(Learner, "train", heard)
+    monkeypatch.setattr(NativeTrainer, "train", heard)
     return found
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from federated.client_data import Rows
 from federated.executors.native import ends, shuffling
-from federated.executors.native.descent import SCORES, TABLES, Facts, Pass, descent
+from federated.executors.native.descent import SCORES, TABLES, Constants, Pass, descent
 from federated.executors.native.layout import InputRun, Layer, MemoryLayout, records
 from federated.executors.native.network import Network
 from federated.executors.native.vectors import LANES
@@ -26,7 +26,7 @@ _MATRICES = np.uint8, np.float32, np.int32
 
 
 class Broadcast(NamedTuple):
-    """What all of a round's clients start from. The `weights` are padded."""
+    """Holds what all of a round's clients start from. The `weights` are padded."""
 
     round: int
     weights: np.ndarray
@@ -38,7 +38,7 @@ NativeClient = tuple[Participant, Iterable[Rows], int, int]
 
 
 class TrainedClients(NamedTuple):
-    """A row for each client of `scores`, `seeds` and `weights`, or for those a padded `total`."""
+    """Holds each client's `scores`, `seeds` and `weights`, or in their place a padded `total`."""
 
     scores: np.ndarray
     seeds: np.ndarray
@@ -46,8 +46,8 @@ class TrainedClients(NamedTuple):
     total: np.ndarray
 
 
-class Learner:
-    """Each thread that calls it has a memory of its own."""
+class NativeTrainer:
+    """Trains clients in native code. Each thread that calls it has a memory of its own."""
 
     def __init__(
         self, network: Network, task: Task, packing: Packing, batches: LocalBatches
@@ -58,7 +58,7 @@ class Learner:
         widths = {spec.dtype.type: spec.shape[0] for spec in packing.specs}
         self._matrices = [list(widths).index(x) if x in widths else None for x in _MATRICES]
         pixels, numbers, ids = (widths.get(dtype, 0) for dtype in _MATRICES)
-        facts = Facts(
+        constants = Constants(
             spare=layout.spare,
             blocks=len(network.blocks),
             head=ends.HEADS[task.head.label.type],
@@ -69,7 +69,7 @@ class Learner:
             numbers=numbers,
             ids=ids,
         )
-        described = (Facts, [facts]), (Layer, layout.layers), (InputRun, layout.runs)
+        described = (Constants, [constants]), (Layer, layout.layers), (InputRun, layout.runs)
         self._fixed = [records(*each) for each in described]
 
     def padded(self, weights: Weights) -> np.ndarray:
@@ -83,31 +83,31 @@ class Learner:
         return {name: values.reshape(shapes[name]) for name, values in cells.items()}
 
     def train(
-        self, broadcast: Broadcast, clients: Iterable[NativeClient], room: int, *, summed: bool
+        self, broadcast: Broadcast, clients: Iterable[NativeClient], capacity: int, *, summed: bool
     ) -> TrainedClients:
-        """Trains up to `room` clients. A client's weights are end to end, as in `trees.ravel`."""
+        """Trains up to `capacity` clients, whose weights come back flat, as from `trees.ravel`."""
         places = np.empty(0, np.uint64) if summed else self._places
         trained = TrainedClients(
-            scores=np.zeros((room, SCORES)),
-            seeds=np.zeros(room, np.uint64),
-            weights=np.empty((0 if summed else room, len(places)), np.float32),
+            scores=np.zeros((capacity, SCORES)),
+            seeds=np.zeros(capacity, np.uint64),
+            weights=np.empty((0 if summed else capacity, len(places)), np.float32),
             total=_aligned(self._layout.weights if summed else 0),
         )
-        known = map(shuffling.words_of, (self._batches.seed, broadcast.round))
-        words = np.array([*itertools.chain(*known), 0, 0, 0], np.uint64)
-        given = *self._workspace(), *self._fixed, places, broadcast.weights, broadcast.rate, words
+        prefix = map(shuffling.words_of, (self._batches.seed, broadcast.round))
+        words = np.array([*itertools.chain(*prefix), 0, 0, 0], np.uint64)
+        shared = *self._workspace(), *self._fixed, places, broadcast.weights, broadcast.rate, words
         for passes in self._calls(clients):
             order = np.empty(passes["examples"].max(), np.intp)
-            self._descend(*given, passes, order, *trained)
+            self._descend(*shared, passes, order, *trained)
         return trained
 
     @functools.cached_property
     def _places(self) -> np.ndarray:
-        """Twice the weights' size, and a run that only sums has no use for it."""
+        """This is lazy, as it has twice the weights' size and a run that only sums needs none."""
         return self._layout.places()
 
     def _calls(self, clients: Iterable[NativeClient]) -> Iterator[np.ndarray]:
-        """A call's windows stay in memory until the next call is asked for."""
+        """Yields each call's passes, whose windows stay in memory until the next is asked for."""
         passes: list[tuple[int, ...]] = []  # To make each a `Pass` would show in a round's time.
         held: list[Rows] = []
         size, most, examples = self._batches.batch_size, CALL_BYTES // self._row_bytes, 0
@@ -145,11 +145,11 @@ class Learner:
 
 
 def _address(array: Any) -> int:
-    """It refuses an array that is not contiguous."""
+    """Returns an array's address, and refuses one that is not contiguous."""
     return ctypes.addressof(ctypes.c_char.from_buffer(array))
 
 
 def _aligned(size: int) -> np.ndarray:
-    """Zeros that begin at a cache line, so that no vector straddles two."""
+    """Returns zeros that begin at a cache line, so that no vector straddles two."""
     zeros = np.zeros(size + LANES, np.float32)
     return zeros[-_address(zeros) // zeros.itemsize % LANES :][:size]

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from federated.executors.native import learner
+from federated.executors.native import trainer
 from federated.executors.native.descent import EXAMPLES, LOSS, NORM, WEIGHT
-from federated.executors.native.learner import Broadcast, Learner
 from federated.executors.native.network import recognise
+from federated.executors.native.trainer import Broadcast, NativeTrainer
 from federated.local_batches import LocalBatches
 from federated.sampling import Participant
 from pipeline.prepared.clients import Client
@@ -41,7 +41,7 @@ class Case:
         self.rng = np.random.default_rng(seed)
         self.task, self.packing, self._specs = networks.build(**network)
         self.batches = LocalBatches(seed, batch_size, 1, shuffle)
-        self.learner = Learner(recognise(self.task), self.task, self.packing, self.batches)
+        self.trainer = NativeTrainer(recognise(self.task), self.task, self.packing, self.batches)
         self.weights = {
             name: self.rng.normal(0, np.prod(x.shape[:-1], initial=4) ** -0.5, x.shape).astype("f")
             for name, x in self.task.initial_weights().items()
@@ -53,8 +53,8 @@ class Case:
         return Participant(Client("a", key, "", 0, 0, sum(sizes)), steps), windows, -1, weight
 
     def train(self, clients, summed=False):
-        broadcast = Broadcast(ROUND, self.learner.padded(self.weights), RATE)
-        return self.learner.train(broadcast, clients, len(clients), summed=summed)
+        broadcast = Broadcast(ROUND, self.trainer.padded(self.weights), RATE)
+        return self.trainer.train(broadcast, clients, len(clients), summed=summed)
 
     def expected(self, lesson):
         """The client's weights end to end, its summed loss, its examples and its seed."""
@@ -110,21 +110,21 @@ def test_random_networks_equal_tensorflow_and_stay_within_their_memory(seed):
         blocks = [(some(90) + 3, (some(3), some(3)), *paddings) for _ in range(some(2))]
         network |= {"image": (9 + some(5), 9 + some(5), some(4)), "blocks": blocks}
     case = Case(network, batch_size=some(70), seed=seed)
-    guards = [np.full(room.size + 2048, 77, room.dtype) for room in case.learner._workspace()]
-    rooms = [
-        guard[1024:-1024].reshape(room.shape)
-        for guard, room in zip(guards, case.learner._workspace(), strict=True)
+    guards = [np.full(array.size + 2048, 77, array.dtype) for array in case.trainer._workspace()]
+    workspace = [
+        guard[1024:-1024].reshape(array.shape)
+        for guard, array in zip(guards, case.trainer._workspace(), strict=True)
     ]
-    for room in rooms:
-        room[...] = 0
-    case.learner._thread.workspace = rooms
+    for array in workspace:
+        array[...] = 0
+    case.trainer._thread.workspace = workspace
     case.check([case.lesson([case.batches.batch_size + 1], 2)])
     assert all((guard[:1024] == 77).all() and (guard[-1024:] == 77).all() for guard in guards)
 
 
 @pytest.mark.parametrize(("seed", "shuffle"), [(0, True), (2**70 + 9, True), (1, False)])
 def test_windows_and_epochs_are_dealt_as_for_tensorflow_over_any_calls(seed, shuffle, monkeypatch):
-    monkeypatch.setattr(learner, "CALL_PASSES", 2)
+    monkeypatch.setattr(trainer, "CALL_PASSES", 2)
     case = Case(NETWORKS["one_input"], batch_size=64, seed=seed, shuffle=shuffle)
     case.check([case.lesson([128, 67], 7, key) for key in (0, 2**32 - 1, 2**32, 2**64 - 1)])
 
@@ -136,12 +136,12 @@ def test_the_total_weighs_updates_and_a_client_that_diverges_leaves_no_trace(nam
     start = trees.ravel(case.weights).numpy()
     updates = case.train(clients).weights - start
 
-    broken = Broadcast(ROUND, case.learner.padded(case.weights), np.inf)
-    lost = case.learner.train(broken, clients, 2, summed=True)
+    broken = Broadcast(ROUND, case.trainer.padded(case.weights), np.inf)
+    lost = case.trainer.train(broken, clients, 2, summed=True)
     assert not lost.total.any() and not lost.scores[:, WEIGHT].any()
 
     trained = case.train(clients, summed=True)
-    total = trees.ravel(case.learner.unpadded(trained.total))
+    total = trees.ravel(case.trainer.unpadded(trained.total))
     np.testing.assert_allclose(total, [3, 5] @ updates, rtol=0, atol=1e-6)
     assert trained.scores[:, NORM] == pytest.approx(np.linalg.norm(updates, axis=1), 1e-5)
     assert trained.scores[:, WEIGHT].tolist() == [3, 5]
