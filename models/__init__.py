@@ -1,4 +1,4 @@
-"""Keras models, and the tasks through which trainers see them."""
+"""This package holds keras models, and the tasks through which trainers see them."""
 
 import fedbeam_guard
 

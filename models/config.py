@@ -1,4 +1,4 @@
-"""The `model` section. A model's own keys are the keyword parameters of its function."""
+"""Defines the `model` section. A model's own keys are the keyword parameters of its function."""
 
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
@@ -43,7 +43,7 @@ class ModelChoice(Choice):
 
     @pydantic.model_validator(mode="after")
     def _resolve_backbone(self, info: pydantic.ValidationInfo) -> Self:
-        """One with a slash and no scheme is a folder, whose path starts at the config file."""
+        """Takes a backbone with a slash and no scheme for a folder, relative to the config file."""
         keys = self.model_extra or {}
         if self.name in MODELS.entries and "/" in str(backbone := keys.get("backbone")):
             keys["backbone"] = schema.resolve_path(str(backbone), info)
@@ -64,7 +64,7 @@ def when_federated(**defaults: Any) -> Callable[[_Build], _Build]:
 
 
 def model_config(config: Config, *, federated: bool = False) -> Plugin:
-    """The function that builds the config's model, with its checked options."""
+    """Returns the function that builds the config's model, with its checked options."""
     choice = config.section("model", ModelChoice)
     build = MODELS.find(choice.name, "model.name")
     defaults = getattr(build, "federated_defaults", {}) if federated else {}

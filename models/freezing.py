@@ -9,15 +9,15 @@ from pipeline.errors import InputError, suggest
 
 
 def matching(patterns: Iterable[str], names: Collection[str], key: str) -> set[str]:
-    """The `names` that the config's `key` gives in full, by their layer or with `*`."""
+    """Returns the `names` that the config's `key` gives in full, by their layer or with `*`."""
     chosen: set[str] = set()
     for pattern in patterns:
-        found = [n for n in names if fnmatch.fnmatchcase(n, pattern) or n.startswith(f"{pattern}/")]
-        if not found:
+        hits = [n for n in names if fnmatch.fnmatchcase(n, pattern) or n.startswith(f"{pattern}/")]
+        if not hits:
             raise InputError(
                 f"{key}: the model has no variable '{pattern}'. {suggest(pattern, names)}"
             )
-        chosen.update(found)
+        chosen.update(hits)
     return chosen
 
 
@@ -34,7 +34,7 @@ def freeze(model: keras.Model, ids: Collection[int]) -> None:
 
 
 def in_frozen_layers(model: keras.Model) -> set[int]:
-    """The ids of the weights of all layers that are untrainable through and through."""
+    """Returns the ids of the weights of all layers that are untrainable through and through."""
     return {
         id(weight)
         for layer in layers_of(model)
@@ -45,5 +45,5 @@ def in_frozen_layers(model: keras.Model) -> set[int]:
 
 
 def layers_of(layer: keras.Layer) -> list[keras.Layer]:
-    """The layer and all within it. Keras has no public way to reach those in a custom layer."""
+    """Lists a layer and all within it. Keras has no public way to reach a custom layer's."""
     return layer._flatten_layers()

@@ -1,4 +1,4 @@
-"""What follows from the label: a model's outputs, its loss, its metrics and its predictions."""
+"""A head holds what follows from the label: a model's outputs, loss, metrics and predictions."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -30,37 +30,37 @@ class Head:
         self.label = label
 
     def loss(self, labels: Any, outputs: Any) -> Any:
-        """One loss an example."""
+        """Returns each example's loss."""
         raise NotImplementedError
 
     def uniform_loss(self, outputs: Any) -> Any:
-        """The mean of `loss` over all classes, which label smoothing mixes in."""
+        """Returns the mean of `loss` over all classes, which label smoothing mixes in."""
         raise NotImplementedError
 
     def sums(self, labels: Any, outputs: Any, weights: Any) -> dict[str, Any]:
-        """A batch's metric states, which add up over batches and replicas."""
+        """Returns a batch's metric states, which add up over batches and replicas."""
         raise NotImplementedError
 
     def metrics(self, sums: Sums, examples: float) -> dict[str, float]:
         raise NotImplementedError
 
     def detail_sums(self, labels: Any, outputs: Any, weights: Any) -> dict[str, Any]:
-        """As `sums`, for the metrics that would crowd a run's rows, and only `evaluate` gives."""
+        """Returns the states of metrics that only `evaluate` gives, as they would crowd a row."""
         return {}
 
     def details(self, sums: Sums) -> dict[str, Any]:
         return {}
 
     def interpret(self, outputs: Any) -> dict[str, Any]:
-        """The answers as tensors, for a graph. With `classes`, `prediction` is a place there."""
+        """Returns the predictions as tensors. With `classes`, `prediction` is an index there."""
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
-        """What `interpret` does, for a program that has only the outputs."""
+        """Describes what `interpret` does, for a program that has only the outputs."""
         return {}
 
     def decode(self, outputs: Any) -> dict[str, np.ndarray]:
-        """`prediction`, as the user spelt the label, and for classes its `probability`."""
+        """Returns `prediction` as the user spelt the label, and for classes its `probability`."""
         answers = {name: np.asarray(value) for name, value in self.interpret(outputs).items()}
         if self.classes:
             answers["prediction"] = np.array(self.classes, object)[answers["prediction"]]
@@ -68,14 +68,14 @@ class Head:
 
 
 class Classifier(Head):
-    """A head that gives each example one of its `classes`."""
+    """Gives each example one of its `classes`."""
 
     def __init__(self, label: LabelInfo, classes: Sequence[str]) -> None:
         super().__init__(label)
         self.classes, self._confusion = classes, Confusion(classes, label.counts)
 
     def logits(self, outputs: Any) -> Any:
-        """One a class."""
+        """Returns one logit for each class."""
         return outputs
 
     def metrics(self, sums: Sums, examples: float) -> dict[str, float]:
@@ -104,7 +104,7 @@ class Classifier(Head):
 
 
 class ClassHead(Classifier):
-    """One logit a class."""
+    """Takes one logit for each class."""
 
     def __init__(self, label: LabelInfo) -> None:
         super().__init__(label, label.vocabulary or [])
@@ -126,7 +126,7 @@ class ClassHead(Classifier):
 
 
 class BinaryHead(Classifier):
-    """One logit, for the positive class."""
+    """Takes one logit, for the positive class."""
 
     def __init__(self, label: LabelInfo) -> None:
         seen, positive = label.vocabulary or [], label.positive or []
@@ -152,7 +152,7 @@ class BinaryHead(Classifier):
 
 
 class NumberHead(Head):
-    """The standardized label, under a squared error. Metrics are in the label's own units."""
+    """Predicts the standardized label under a squared error. Metrics are in the label's units."""
 
     def __init__(self, label: LabelInfo) -> None:
         super().__init__(label)

@@ -1,4 +1,4 @@
-"""Per-example losses, from logits."""
+"""Computes per-example losses, from logits."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from keras import ops
 
 
 def sigmoid_cross_entropy(labels: Any, logits: Any) -> Any:
-    """-log p(label) for labels of 0 or 1.
+    """Returns -log p(label) for labels of 0 or 1.
 
     The usual max(x, 0) - x y + log(1 + exp(-|x|)) has kinks at x = 0, where automatic
     differentiation then misses the true gradient of +-0.5. Softplus is as stable, and smooth.
@@ -15,7 +15,7 @@ def sigmoid_cross_entropy(labels: Any, logits: Any) -> Any:
 
 
 def softmax_cross_entropy(labels: Any, logits: Any) -> Any:
-    """-log p(label). A label of -1, which train never saw, scores as the least likely class."""
+    """Returns -log p(label). A label of -1, unseen in train, scores as the least likely class."""
     log_probabilities = ops.log_softmax(logits)
     chosen = ops.expand_dims(labels, -1) == ops.arange(logits.shape[-1], dtype="int32")
     known = ops.sum(ops.where(chosen, log_probabilities, 0.0), axis=-1)

@@ -1,4 +1,4 @@
-"""What a task can show beside its metrics: in TensorBoard, and in a finished run's folder."""
+"""Defines what a task can show beside its metrics, in TensorBoard and in a run's folder."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Image(NamedTuple):
-    """`pixels` are [height, width, channels]: uint8, or else numbers from 0 to 1."""
+    """Holds `pixels` as [height, width, channels]: uint8, or else numbers from 0 to 1."""
 
     pixels: np.ndarray
 
@@ -24,7 +24,7 @@ class Image(NamedTuple):
 
 
 class Text(NamedTuple):
-    """Shown as it is, and not as Markdown."""
+    """Holds text that is shown as it is, and not as Markdown."""
 
     content: str
 
@@ -38,7 +38,7 @@ Media = Mapping[str, Image | Text | Histogram]
 
 
 class Findings(NamedTuple):
-    """What a task adds to a finished run.
+    """Holds what a task adds to a finished run.
 
     Attributes:
         entries: Of `result.json`. Those under a split's name join that split's metrics.

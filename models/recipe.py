@@ -1,4 +1,4 @@
-"""How a task is trained, where that is more than the head's loss in float32."""
+"""Says how a task is trained, where that is more than the head's loss in float32."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from pipeline.prepared.manifest import LabelInfo
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The trainers' keys of the same names.
+    """Holds the trainers' keys of the same names.
 
     Attributes:
         class_weights: One a class, in the order of the label's ids.
@@ -26,7 +26,7 @@ class Recipe:
     label_smoothing: float = 0.0
 
     def losses(self, head: Head, labels: Any, outputs: Any) -> Any:
-        """Each example's training loss."""
+        """Returns each example's training loss."""
         losses = head.loss(labels, outputs)
         if share := self.label_smoothing:
             losses = (1 - share) * losses + share * head.uniform_loss(outputs)
@@ -40,7 +40,7 @@ class Recipe:
 def class_weights(
     given: Mapping[str, float] | str, label: LabelInfo, key: str
 ) -> tuple[float, ...]:
-    """A weight for each class: by name and else 1, or `balanced`, so that all weigh the same."""
+    """Returns each class's weight: by name and else 1, or `balanced` so all weigh the same."""
     if isinstance(given, str):
         counts = label.counts or []
         even = sum(counts) / sum(count > 0 for count in counts)

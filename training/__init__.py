@@ -1,4 +1,4 @@
-"""The central trainer, and all that it shares with the federated one."""
+"""This package holds the central trainer, and all that it shares with the federated one."""
 
 import fedbeam_guard
 

@@ -1,4 +1,4 @@
-"""The command line that both trainers share."""
+"""Defines the command line that both trainers share."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The `central` section, and the keys that the `federated` section shares with it."""
+"""Defines the `central` section, and the keys that the `federated` section shares with it."""
 
 from typing import Literal, Self
 
@@ -10,7 +10,7 @@ from training.optimization.config import StepKeys, TaskKeys
 
 
 class TrainerConfig(ControlKeys, TaskKeys):
-    """Keys that mean the same to both trainers."""
+    """Holds the keys that mean the same to both trainers."""
 
 
 class CentralConfig(CentralControlKeys, StepKeys, TrainerConfig):

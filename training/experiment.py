@@ -1,4 +1,4 @@
-"""What both trainers start from: a config checked against a dataset, and the task built for it."""
+"""Opens what both trainers start from: a config checked against a dataset, and its task."""
 
 import dataclasses
 import os
@@ -15,7 +15,7 @@ from training.config import CentralConfig, TrainerConfig
 from training.control import rescaling
 from training.distribution.process_group import ProcessGroup
 from training.optimization import fitting
-from training.robustness.arming import arm
+from training.robustness.setup import add_attacks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Experiment:
         resumed: str | os.PathLike[str] = "",
         group: ProcessGroup | None = None,
     ) -> "Experiment":
-        """Without `settings`, the task is the plain model in float32.
+        """Builds the experiment. Without `settings`, the task is the plain model in float32.
 
         Args:
             resumed: The folder of the run that it goes on with, if that has begun.
@@ -59,5 +59,5 @@ class Experiment:
             probe(task, model, reader.preprocessor)
             fitting.freeze(settings, task)  # It now knows which weights never change.
             fitting.check_optimizer(settings, task, reader)
-            arm(task, reader, seed, settings, "federated" if federated else "central")
+            add_attacks(task, reader, seed, settings, "federated" if federated else "central")
         return cls(seed, model, reader, task)

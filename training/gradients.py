@@ -25,7 +25,7 @@ _FIRST_SCALE, _BACK_OFF = 2.0**12, 16.0
 
 
 class Gradients(NamedTuple):
-    """The result of a forward and a backward pass.
+    """Holds the result of a forward and a backward pass.
 
     Attributes:
         gradients: One for each trainable weight.
@@ -90,7 +90,7 @@ def needs_scale(task: Task) -> bool:
 
 
 def use_xla(task: Task, setting: bool | Literal["auto"], *, is_padded: bool = False) -> bool:
-    """`auto` takes XLA unless that is slow: for convolutions on a CPU, and for `on_real_rows`."""
+    """Decides on XLA. `auto` avoids it where it is slow: CPU convolutions, and `on_real_rows`."""
     if setting != "auto":
         return setting
     layers = layers_of(task.model)

@@ -47,7 +47,7 @@ def check(config: ConfigLike) -> None:
 
 
 def _settings(config: Config) -> tuple[CentralConfig, str]:
-    """The section, and the strategy that it means here. TensorFlow is imported once both pass."""
+    """Returns the section and the strategy that it means here, and then imports TensorFlow."""
     settings = config.section("central", CentralConfig)
     name: str = settings.strategy
     if name == "auto" and (implied := cluster.implied_strategy()):
@@ -100,7 +100,7 @@ def train(
 
 
 def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
-    """The run that `config` asks for on this dataset."""
+    """Returns the run that `config` asks for on this dataset."""
     settings, _ = _settings(config)
     from training.runs.request import Request, spell_out
     from training.runs.run_folder import RunFolder
@@ -117,7 +117,7 @@ def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) 
 
 @contextlib.contextmanager
 def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Controller]":
-    """The run's controller on one device, to ask and not to run.
+    """Yields the run's controller on one device, to be asked and not to be run.
 
     Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
     """

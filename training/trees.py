@@ -25,7 +25,7 @@ def as_tensors(tree: Any) -> Any:
 
 
 def zeros_like(tree: Any) -> Any:
-    """Its argument's leaves need only a `shape` and a `dtype`."""
+    """Returns zeros like a tree, whose leaves need only a `shape` and a `dtype`."""
     return map_leaves(lambda x: ops.zeros(x.shape, x.dtype), tree)
 
 

@@ -1,4 +1,4 @@
-"""Adversarial training: a step minimizes the loss at the worst nearby point that it can find."""
+"""Adversarial training minimizes the loss at the worst nearby point that a step can find."""
 
 import dataclasses
 from collections.abc import Callable
@@ -20,20 +20,20 @@ class Adversary:
     coordinates: Coordinates
 
     def __call__(self, batch: Batch, seed: Any, losses: Callable[[Batch], Any]) -> Batch:
-        """The batch to train on. No gradient flows back through the search."""
+        """Returns the batch to train on. No gradient flows back through the search."""
         attack, clean = self.attack, self.coordinates.join(batch.features)
 
         def at(points: Any) -> Batch:
             return batch._replace(features=batch.features | self.coordinates.split(points))
 
-        def harm(points: Any) -> tuple[Any, Any]:
-            found = losses(at(points))
-            return found, found
+        def objective(points: Any) -> tuple[Any, Any]:
+            values = losses(at(points))
+            return values, values
 
         if attack.name == "semantic":
             points = 1 - clean
         else:
-            points = ascend(attack, Ball(attack, self.coordinates, batch.features), harm, seed)
+            points = ascend(attack, Ball(attack, self.coordinates, batch.features), objective, seed)
         if attack.share < 1:
             draws = backend.uniform(salted(seed, 0), (ops.shape(clean)[0], 1))
             points = ops.where(draws < attack.share, points, clean)

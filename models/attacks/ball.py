@@ -1,4 +1,4 @@
-"""Where an attack may take each example of a batch."""
+"""Bounds where an attack may take each example of a batch."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ _NEWTON_STEPS = 3
 
 
 def movable(attack: Attack | Adversarial, manifest: Manifest, key: str) -> Coordinates:
-    """The features that the attack under `key` perturbs."""
+    """Returns the features that the attack under `key` perturbs."""
     fit = {name: info for name, info in manifest.features.items() if is_continuous(info)}
     kinds = "images, vectors and numbers that are not in buckets"
     if attack.name == "semantic":
@@ -32,17 +32,17 @@ def movable(attack: Attack | Adversarial, manifest: Manifest, key: str) -> Coord
         raise InputError(
             f"{key}: {attack.name} moves only {kinds}, and the data has none. Remove it."
         )
-    found = Coordinates({name: fit[name] for name in attack.features or fit})
-    if attack.norm == "linf" and found.is_pixel.all() and (epsilon := attack.epsilon or 0) > 1:
+    chosen = Coordinates({name: fit[name] for name in attack.features or fit})
+    if attack.norm == "linf" and chosen.is_pixel.all() and (epsilon := attack.epsilon or 0) > 1:
         raise InputError(
             f"{key}.epsilon: pixels go from 0 to 1, so {epsilon:g} is more than any can move. "
             f"For {epsilon:g} levels of 255, write {epsilon / 255:.4g}."
         )
-    return found
+    return chosen
 
 
 class Ball:
-    """The points within the attack's epsilon of `centre` whose pixels lie from 0 to 1.
+    """Holds the points within the attack's epsilon of `centre` whose pixels lie from 0 to 1.
 
     A missing number and its flag stay as they are.
     """
@@ -58,7 +58,7 @@ class Ball:
         self._high = np.where(coordinates.is_pixel, 1, np.inf).astype(np.float32)
 
     def place(self, offsets: Any) -> Any:
-        """The point inside that is nearest to the centre plus `offsets`."""
+        """Returns the point inside that is nearest to the centre plus `offsets`."""
         offsets *= self._free
         if self._is_cube:
             offsets = ops.clip(offsets, -self.radius, self.radius)
@@ -67,7 +67,7 @@ class Ball:
         return _clip(self.centre + offsets, self._low, self._high)
 
     def draw(self, seed: Any) -> Any:
-        """Uniform in the ball, and then brought within the range of pixels."""
+        """Draws a point uniformly in the ball, and brings it within the range of pixels."""
         shape = ops.shape(self.centre)
         if self._is_cube:
             return self.place(backend.uniform(seed, shape, -self.radius, self.radius))
@@ -77,7 +77,7 @@ class Ball:
         return self.place(self.radius * offsets / lengths(ops.hstack([offsets, spare])))
 
     def steepest(self, points: Any, gradients: Any) -> Any:
-        """The step that climbs fastest. Its part that the range of pixels allows has norm 1."""
+        """Returns the steepest step. Its part that the range of pixels allows has norm 1."""
         gradients *= self._free
         if self._is_cube:
             return ops.sign(gradients)
@@ -86,7 +86,7 @@ class Ball:
         return gradients / ops.maximum(lengths(ops.where(is_blocked, 0.0, gradients)), 1e-3)
 
     def _shrinkage(self, offsets: Any) -> Any:
-        """The largest factor up to 1 that leaves `offsets`, once clipped, an L2 norm of 1 at most.
+        """Returns the largest factor up to 1 that keeps clipped `offsets` within L2 norm 1.
 
         Scaling to norm 1 and then clipping would waste part of the radius. The squared norm is
         concave in the squared factor, so Newton's steps from below never leave the ball.
@@ -97,13 +97,13 @@ class Ball:
             scaled = ops.sqrt(squared) * offsets
             clipped = _clip(scaled, low, high)
             gradient = _squares(ops.where(clipped == scaled, offsets, 0.0))
-            room = ops.relu(1 - _squares(clipped))
-            squared = ops.minimum(squared + ops.divide_no_nan(room, gradient), 1.0)
+            slack = ops.relu(1 - _squares(clipped))
+            squared = ops.minimum(squared + ops.divide_no_nan(slack, gradient), 1.0)
         return ops.sqrt(squared)
 
 
 def normalized(vectors: Any) -> Any:
-    """Each row over its L1 norm. A row of zeros stays so."""
+    """Divides each row by its L1 norm. A row of zeros stays so."""
     vectors = _over_largest(vectors)
     return ops.divide_no_nan(vectors, ops.sum(ops.abs(vectors), axis=1, keepdims=True))
 

@@ -1,4 +1,4 @@
-"""The keys `adversarial` and `robustness` of both trainers."""
+"""Defines the keys `adversarial` and `robustness` of both trainers."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -20,7 +20,7 @@ _LOSS = {"loss": "cross_entropy"}
 
 
 class _Perturbation(schema.Section):
-    """Which of the keys apply depends on `name`. The others are None.
+    """Describes a perturbation. Which keys apply depends on `name`, and the others are None.
 
     Attributes:
         name: The kind of attack.
@@ -62,7 +62,7 @@ class _Perturbation(schema.Section):
 
 
 class Adversarial(_Perturbation):
-    """What training does to each batch.
+    """Describes how training perturbs each batch.
 
     Attributes:
         share: The chance that an example is perturbed.
@@ -86,7 +86,7 @@ class Adversarial(_Perturbation):
 
 
 class Attack(_Perturbation):
-    """What a trained model is scored under.
+    """Describes an attack that a trained model is scored under.
 
     Attributes:
         loss: What the attack climbs. `cross_entropy` if absent.

@@ -1,4 +1,4 @@
-"""A network that learns to perturb: one pass an example, and no gradient once it is trained.
+"""Trains a network to perturb: it takes one pass an example, and then needs no gradient.
 
 After Baluja and Fischer 2017, "Adversarial Transformation Networks", arXiv:1703.09387, with the
 bounded output of Poursaeed et al. 2018, "Generative Adversarial Perturbations", arXiv:1712.02328.
@@ -16,7 +16,7 @@ from models.task import Weights
 
 
 class Generator:
-    """Two hidden layers, from an example and its class to a point of its ball."""
+    """Maps an example and its class to a point of its ball, through two hidden layers."""
 
     def __init__(self, attack: Attack, size: int, classes: int, seed: int) -> None:
         self._attack, self._size = attack, size
@@ -40,5 +40,5 @@ class Generator:
         return ball.place(ball.radius * ops.tanh(outputs))
 
     def losses(self, weights: Weights, target: Target) -> Any:
-        """-log(1 - p(label)), which leaves alone an example that is already misread."""
+        """Returns -log(1 - p(label)), which leaves alone an example that is already misread."""
         return ops.softplus(-target.log_odds(self.perturb(weights, target))[0])

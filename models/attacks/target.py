@@ -1,4 +1,4 @@
-"""A trained classifier and one batch, as an attack sees them."""
+"""Holds a trained classifier and one batch, as an attack sees them."""
 
 import dataclasses
 from typing import Any
@@ -15,7 +15,7 @@ _NEVER = -1e30
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """Each method takes points that stand in for the batch's features among `coordinates`."""
+    """Evaluates the model at points that replace the batch's features among `coordinates`."""
 
     task: Task
     weights: Weights
@@ -24,7 +24,7 @@ class Target:
 
     @property
     def labels(self) -> Any:
-        """One-hot. A class that train lacks is all zeros."""
+        """Returns one-hot labels. A class that train lacks is all zeros."""
         classes = ops.arange(len(self.task.head.classes), dtype="int32")
         return ops.equal(ops.cast(self.batch.label, "int32")[:, None], classes)
 
@@ -32,7 +32,7 @@ class Target:
         return ops.cast(ops.argmax(self._logits(points), axis=1), "int32")
 
     def log_odds(self, points: Any) -> tuple[Any, Any]:
-        """Those against the label: of all other classes together, and of the likeliest alone.
+        """Returns the log odds against the label: of all other classes, and of the likeliest.
 
         Cross-entropy is the softplus of the first, so has its gradient's direction. But that
         gradient rounds to zero where a model is sure, which would pass for robustness.

@@ -138,7 +138,7 @@ def scan(
 
     Args:
         like: A tree with the shapes of one output.
-        length: The static length of the stacks. Their entries from `count` on mean nothing.
+        length: The static length of the stacked outputs. Entries from `count` on mean nothing.
     """
 
     def write(number: tf.Tensor, both: tuple[T, Any]) -> tuple[T, Any]:
@@ -176,7 +176,7 @@ def unique_inverse(ids: Any) -> Any:
 
 
 class RowVariable:
-    """An array that stays on its device, is read and written by rows, and is never copied.
+    """Keeps an array on its device, where it is read and written by rows and never copied.
 
     It takes a tensor's place in a trainer's state, but changes with every step. `np.asarray`
     copies it, for a checkpoint or an evaluation.
@@ -194,7 +194,7 @@ class RowVariable:
         return tf.ensure_shape(rows, [*ids.shape, *self.shape[1:]])
 
     def write(self, ids: Any, rows: Any) -> None:
-        """A repeated id must come with the same row each time."""
+        """Overwrites rows. A repeated id must come with the same row each time."""
         tf.raw_ops.ResourceScatterUpdate(resource=self._variable.handle, indices=ids, updates=rows)
 
     def add(self, ids: Any, rows: Any) -> None:

@@ -30,7 +30,7 @@ def _gradient(op: tf.Operation, upstream: tf.Tensor) -> Any:
 
 
 def _product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    """The transpose of `left`, times `right`."""
+    """Returns the transpose of `left`, times `right`."""
     rows = left.shape[0]
     if not rows or rows > MAX_ROWS or left.dtype != tf.float32:
         return tf.matmul(left, right, transpose_a=True)

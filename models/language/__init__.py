@@ -1,1 +1,1 @@
-"""What language models share: all but the network between token vectors and logits."""
+"""Language models share this package: all but the network between token vectors and logits."""

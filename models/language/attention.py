@@ -1,10 +1,11 @@
-"""The transformer's blocks (Vaswani et al. 2017), each normalized first (Xiong et al. 2020)."""
+"""Builds transformer blocks (Vaswani et al. 2017), each normalized first (Xiong et al. 2020)."""
 
 from typing import Any
 
 import numpy as np
 from keras import layers, ops
 
+from models.layers.towers import dropped
 from pipeline.errors import InputError
 from pipeline.features.cuts import is_sized_by_data
 from pipeline.prepared.manifest import Manifest
@@ -81,13 +82,11 @@ def transform(
     def normalized(x: Any, name: str) -> Any:
         return layers.LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
 
-    def dropped(x: Any) -> Any:
-        return layers.Dropout(dropout)(x) if dropout else x
-
-    x = dropped(_Positions(name=f"{name}_positions")(vectors))
+    x = dropped(_Positions(name=f"{name}_positions")(vectors), dropout)
     for block in (f"{name}_{number}" for number in range(blocks)):
         attention = _SelfAttention(heads, width, f"{block}_attention")
-        x += dropped(attention(normalized(x, attention.name), present))
+        x += dropped(attention(normalized(x, attention.name), present), dropout)
         inner = layers.Dense(hidden or 4 * width, "relu", name=f"{block}_hidden")
-        x += dropped(layers.Dense(width, name=f"{block}_output")(inner(normalized(x, inner.name))))
+        output = layers.Dense(width, name=f"{block}_output")
+        x += dropped(output(inner(normalized(x, inner.name))), dropout)
     return normalized(x, name)

@@ -1,4 +1,4 @@
-"""`model.backbone`: a pretrained text encoder from keras-hub, in place of one that starts anew."""
+"""Loads `model.backbone`, a pretrained text encoder from keras-hub, in place of a new one."""
 
 import contextlib
 import inspect
@@ -21,7 +21,7 @@ _KEY = "model.backbone"
 
 
 class Backbone:
-    """A preset that reads the ids of a feature, which must be those of its own tokenizer.
+    """Wraps a preset that reads the ids of a feature, which must be those of its own tokenizer.
 
     Args:
         added: How many tokens the model adds to the feature's.
@@ -50,19 +50,19 @@ class Backbone:
             )
 
     def encode(self, ids: Any, segments: Any) -> Any:
-        """A vector for each of `ids`, which are as `own_ids` gives them, with [CLS] and [SEP]."""
+        """Returns a vector for each of `ids`, which are from `own_ids`, with [CLS] and [SEP]."""
         present = ops.cast(ops.not_equal(ids, self._pieces.index(PAD)), "int32")
         inputs = {"token_ids": ids, "padding_mask": present, "segment_ids": segments}
         outputs = self._model({name: inputs[name] for name in self._model.input})
         return outputs["sequence_output"] if isinstance(outputs, dict) else outputs
 
     def own_ids(self, ids: Any) -> Any:
-        """The backbone's ids for a feature's, which keep two apart: unknown, and padding."""
+        """Maps a feature's ids to the backbone's, with the two reserved for unknown and padding."""
         reserved = [self._pieces.index(UNKNOWN), self._pieces.index(PAD)]
         return ops.take(np.array([*reserved, *range(len(self._pieces))], np.int32), ids)
 
     def summarize(self, ids: Any) -> Any:
-        """One vector for a feature's text: that of [CLS], once it stands between that and [SEP]."""
+        """Returns one vector for a text: that of [CLS], with the text between it and [SEP]."""
         cls, sep = (np.int32(self._pieces.index(token)) for token in (CLS, SEP))
         ids = ops.pad(ids, [[0, 0], [1, 1]], constant_values=MISSING_ID)
         places = np.arange(ids.shape[1], dtype=np.int32)
@@ -72,7 +72,7 @@ class Backbone:
         return self.encode(ids, ops.zeros_like(ids))[:, 0]
 
     def span_weights(self) -> list[np.ndarray] | None:
-        """The kernel and bias that give a start and an end, if it was tuned to answer questions.
+        """Returns the kernel and bias for an answer's start and end, if it was tuned for that.
 
         Only Hugging Face's checkpoints have them, and keras-hub leaves them out.
         """

@@ -1,4 +1,4 @@
-"""The baseline of a language model: bigrams under interpolated, modified Kneser-Ney smoothing.
+"""A language model's baseline is bigrams under interpolated, modified Kneser-Ney smoothing.
 
 Chen and Goodman 1998, "An Empirical Study of Smoothing Techniques for Language Modeling".
 """
@@ -16,12 +16,12 @@ _USUAL_DISCOUNTS = np.array([0.5, 1.0, 1.5])
 
 
 class Bigram:
-    """p(b | a) = own(a, b) + spare(a) lower(b), counted from batches of ids below `size`."""
+    """Models p(b | a) = own(a, b) + backoff(a) lower(b), from batches of ids below `size`."""
 
     def __init__(self, batches: Iterable[Any], size: int) -> None:
         pairs, counts = _count(batches, size)
         firsts, seconds = np.divmod(pairs, size)
-        own, spare = _discounted(counts, firsts, size)
+        own, backoff = _discounted(counts, firsts, size)
         # A token is likely in a new context if it has followed many different ones.
         followers, contexts = np.unique(seconds, return_counts=True)
         kept, (rest,) = _discounted(contexts, np.zeros_like(followers), 1)
@@ -32,12 +32,12 @@ class Bigram:
         self._starts, self._seconds = (
             ops.convert_to_tensor(x, "int32") for x in (starts, np.append(seconds, -1))
         )
-        self._own, self._spare, self._lower = (
-            ops.convert_to_tensor(x, "float32") for x in (np.append(own, 0), spare, lower)
+        self._own, self._backoff, self._lower = (
+            ops.convert_to_tensor(x, "float32") for x in (np.append(own, 0), backoff, lower)
         )
 
-    def surprise(self, ids: Any) -> Any:
-        """-log p of each of the ids, [batch, length], given the one before it."""
+    def cross_entropy(self, ids: Any) -> Any:
+        """Returns -log p of each of the ids, [batch, length], given the one before it."""
         before = _before(ids)
         low, end = (ops.take(self._starts, before + step) for step in (0, 1))
         high = end
@@ -47,7 +47,7 @@ class Bigram:
             low, high = ops.where(is_later, middle + 1, low), ops.where(is_later, high, middle)
         is_seen = ops.logical_and(low < end, ops.equal(ops.take(self._seconds, low), ids))
         own = ops.where(is_seen, ops.take(self._own, low), 0.0)
-        return -ops.log(own + ops.take(self._spare, before) * ops.take(self._lower, ids))
+        return -ops.log(own + ops.take(self._backoff, before) * ops.take(self._lower, ids))
 
 
 def _before(ids: Any) -> Any:
@@ -55,7 +55,7 @@ def _before(ids: Any) -> Any:
 
 
 def _count(batches: Iterable[Any], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The different pairs, each as first * size + second and in order, and their counts."""
+    """Returns the distinct pairs in order, each as first * size + second, and their counts."""
     parts: list[tuple[np.ndarray, np.ndarray]] = [(np.zeros(0, np.int64), np.zeros(0))]
 
     def total() -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +72,7 @@ def _count(batches: Iterable[Any], size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _discounted(counts: np.ndarray, groups: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each count's share of its group after the discount, and the share that each group spares."""
+    """Returns each count's discounted share of its group, and each group's backoff weight."""
     ranks = np.arange(1, 4)
     often = np.array([np.sum(counts == count) for count in (1, 2, 3, 4)])
     discounts = _USUAL_DISCOUNTS
@@ -83,5 +83,5 @@ def _discounted(counts: np.ndarray, groups: np.ndarray, size: int) -> tuple[np.n
         discounts = estimates if (estimates > 0).all() else discounts
     taken = discounts[np.minimum(counts, 3).astype(int) - 1]
     totals = np.bincount(groups, counts, size)
-    spare = np.where(totals > 0, np.bincount(groups, taken, size) / np.maximum(totals, 1), 1.0)
-    return (counts - taken) / totals[groups], spare
+    backoff = np.where(totals > 0, np.bincount(groups, taken, size) / np.maximum(totals, 1), 1.0)
+    return (counts - taken) / totals[groups], backoff

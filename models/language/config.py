@@ -1,4 +1,4 @@
-"""The key `samples` of a language model."""
+"""Defines the key `samples` of a language model."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pipeline import schema
 
 
 class Samples(schema.Section):
-    """The texts that a run writes, to show what it has learnt.
+    """Describes the texts that a run writes, to show what it has learnt.
 
     Attributes:
         prompts: Beginnings to continue.

@@ -1,4 +1,4 @@
-"""A recurrent language model, as in Zaremba et al. 2014 and McMahan et al. 2017.
+"""Builds a recurrent language model, as in Zaremba et al. 2014 and McMahan et al. 2017.
 
 "Recurrent Neural Network Regularization", arXiv:1409.2329.
 """
@@ -10,6 +10,7 @@ from keras import layers
 
 from models.language.config import Samples
 from models.language.task import language_task
+from models.layers.towers import dropped
 from models.spec import Spec
 from models.task import Task
 from pipeline.schema import Count, OneOrMore, ShareBelowOne, Text
@@ -37,15 +38,12 @@ def build(
         bigram: Whether to score a bigram model too.
     """
 
-    def dropped(x: Any) -> Any:
-        return layers.Dropout(dropout)(x) if dropout else x
-
     def network(x: Any) -> Any:
         for number, units in enumerate(hidden):
             # cuDNN's op would keep a model from XLA, and its export from any machine without a GPU.
             lstm = layers.LSTM(units, return_sequences=True, use_cudnn=False, name=f"lstm_{number}")
-            x = lstm(dropped(x))
-        return dropped(x)
+            x = lstm(dropped(x, dropout))
+        return dropped(x, dropout)
 
     return language_task(
         spec,

@@ -1,4 +1,4 @@
-"""A model that looks up a text's tokens, and has its family's network predict each next one."""
+"""Looks up a text's tokens, and has a model family's network predict each next one."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from models.language import tokens
-from models.language.softmax import NEVER, Softmax, surprise
+from models.language.softmax import NEVER, Softmax, cross_entropy
 from models.layers.tables import Table
 from models.spec import Spec, table_name
 
@@ -53,7 +53,7 @@ class LanguageModel(keras.Model):
 
 
 def scores(logits_at: Callable[[Any], Any], ids: Any) -> Any:
-    """Each text's loss under the full softmax, and how many of its tokens were the likeliest.
+    """Returns each text's full softmax loss, and how many of its tokens were the likeliest.
 
     It goes place by place, as all the logits of a large batch would not fit in memory.
     """
@@ -62,8 +62,8 @@ def scores(logits_at: Callable[[Any], Any], ids: Any) -> Any:
     def add(place: Any, totals: Any) -> Any:
         logits, targets = logits_at(place), ops.take(ids, place, axis=1)
         right = ops.cast(ops.equal(tokens.likeliest(logits), targets), "float32")
-        found = ops.stack([surprise(logits, targets), right], axis=1)
-        return totals + ops.where(ops.take(counted, place, axis=1)[:, None], found, 0.0)
+        scored = ops.stack([cross_entropy(logits, targets), right], axis=1)
+        return totals + ops.where(ops.take(counted, place, axis=1)[:, None], scored, 0.0)
 
     zeros = ops.zeros_like(ids[:, 0], "float32")
     return ops.fori_loop(0, ids.shape[1], add, ops.stack([zeros, zeros], axis=1))

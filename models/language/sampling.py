@@ -12,7 +12,7 @@ from pipeline.encoders.base import UNKNOWN_ID
 def continued(
     logits_after: Callable[[np.ndarray], np.ndarray], prompts: np.ndarray, keys: Samples
 ) -> np.ndarray:
-    """Each row of ids, with its padding filled until the model ends it.
+    """Fills the padding of each row of ids with drawn tokens, until the model ends it.
 
     The draws are the same at every call, so that texts differ only where the model has changed.
     """

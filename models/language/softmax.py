@@ -1,4 +1,4 @@
-"""From a network's states to the next token's probabilities: over all tokens, or a sample."""
+"""Turns a network's states into the next token's probabilities, over all tokens or a sample."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ NEVER = -1e4
 
 
 class Softmax(layers.Layer):
-    """A vector and a bias for each token. Any step may need any of them, so they are no `Table`."""
+    """Holds a vector and a bias for each token. A step may need any, so they are no `Table`."""
 
     def __init__(self, tokens: int, width: int, samples: int | None) -> None:
         super().__init__(name="output")
@@ -22,12 +22,12 @@ class Softmax(layers.Layer):
         self.built = True
 
     def call(self, states: Any, targets: Any = None) -> Any:
-        """The logits; or, given `targets`, the training loss of each."""
+        """Returns the logits or, given `targets`, the training loss of each."""
         if targets is None:
             return _logits(states, self.kernel, self.bias)
         if self._samples:
             return self._sampled_loss(states, targets, self._samples)
-        return surprise(_logits(states, self.kernel, self.bias), targets)
+        return cross_entropy(_logits(states, self.kernel, self.bias), targets)
 
     def _sampled_loss(self, states: Any, targets: Any, count: int) -> Any:
         """Jean et al. 2015: each drawn token stands for as many as it is unlikely to be drawn.
@@ -50,8 +50,8 @@ class Softmax(layers.Layer):
         return ops.take(self.kernel, ids, axis=0), ops.take(self.bias, ids, axis=0)
 
 
-def surprise(logits: Any, targets: Any) -> Any:
-    """-log p(target)."""
+def cross_entropy(logits: Any, targets: Any) -> Any:
+    """Returns -log p(target)."""
     return ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
 
 

@@ -1,4 +1,4 @@
-"""The task of predicting each token of a text from those before it."""
+"""Defines the task of predicting each token of a text from those before it."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -42,7 +42,7 @@ def language_task(
     samples: Samples | None,
     bigram: bool,
 ) -> Task:
-    """The keywords are the keys that all families have."""
+    """Builds a language model's task. The keywords are the keys that all families have."""
     text = text_of(spec, text)
     if sampled_softmax and sampled_softmax >= spec.sizes[text]:
         raise InputError(
@@ -57,7 +57,7 @@ def language_task(
 
 
 class LanguageTask(Task):
-    """An example's loss is the sum over its tokens, so that every token weighs the same."""
+    """Sums an example's loss over its tokens, so that every token weighs the same."""
 
     head: tokens.TokenHead
 
@@ -98,7 +98,7 @@ class LanguageTask(Task):
         return self._sums(self.outputs(weights, batch.features | {SCORING: batch.weight}), batch)
 
     def sums_by(self, model: Callable[[dict[str, Any]], Any], batch: Batch) -> dict[str, Any]:
-        """Such a model gives only the next token, so it gets each beginning of a text in turn."""
+        """Scores a model that gives only the next token, on each prefix of a text in turn."""
         ids = batch.features[self._text]
 
         def logits_at(place: Any) -> Any:
@@ -123,7 +123,7 @@ class LanguageTask(Task):
         counted = ops.cast(tokens.counted(ids), "float32")
         each = {"loss": scores[:, 0], "correct": scores[:, 1], "tokens": ops.sum(counted, axis=1)}
         if self._bigram:
-            each["bigram_loss"] = ops.sum(counted * self._bigram.surprise(ids), axis=1)
+            each["bigram_loss"] = ops.sum(counted * self._bigram.cross_entropy(ids), axis=1)
         sums = {name: ops.sum(batch.weight * values) for name, values in each.items()}
         return {"examples": ops.sum(batch.weight), **sums}
 

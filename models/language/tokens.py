@@ -1,4 +1,4 @@
-"""A text as a language model takes it: padding's id also marks the start and the end."""
+"""Handles a text as a language model takes it: padding's id also marks the start and the end."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,18 +16,18 @@ _NAMES = (wordpiece.UNKNOWN, "[END]")
 
 
 def counted(ids: Any) -> Any:
-    """Which places are predicted: a text's tokens, and its end unless it fills `max_length`."""
+    """Marks what is predicted: a text's tokens, and its end unless it fills `max_length`."""
     ends = ops.cast(ops.equal(ids, BOUNDARY), "int32")
     return ops.equal(ops.cumsum(ends, axis=1), ends)
 
 
 def likeliest(logits: Any) -> Any:
-    """Never the unknown token, whose id is 0, as it is of no use to anyone."""
+    """Returns the likeliest token but for the unknown one (id 0), which is of no use to anyone."""
     return 1 + ops.argmax(logits[..., 1:], axis=-1)
 
 
 class TokenHead(Head):
-    """A logit for each token that may follow the text."""
+    """Takes a logit for each token that may follow the text."""
 
     def __init__(self, info: FeatureInfo) -> None:
         self.classes: Sequence[str] = [*_NAMES, *(info.vocabulary or ())]
@@ -37,10 +37,10 @@ class TokenHead(Head):
         tokens = float(sums["tokens"])
         losses = {"perplexity": "loss", "bigram_perplexity": "bigram_loss"}
         with np.errstate(over="ignore"):
-            found = {
+            metrics = {
                 n: float(np.exp(sums[key] / tokens)) for n, key in losses.items() if key in sums
             }
-        return found | {"accuracy": float(sums["correct"]) / tokens}
+        return metrics | {"accuracy": float(sums["correct"]) / tokens}
 
     def interpret(self, outputs: Any) -> dict[str, Any]:
         probabilities = ops.softmax(outputs)

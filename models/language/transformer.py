@@ -1,4 +1,4 @@
-"""A transformer encoder that predicts a label from the mean of a text's token vectors.
+"""Builds a transformer encoder that predicts a label from the mean of a text's token vectors.
 
 Vaswani et al. 2017, "Attention Is All You Need", arXiv:1706.03762.
 """

@@ -1,4 +1,4 @@
-"""A language model of transformer blocks that see only earlier tokens, as in Radford et al. 2019.
+"""Builds a language model of causal transformer blocks, as in Radford et al. 2019.
 
 "Language Models are Unsupervised Multitask Learners".
 """

@@ -1,4 +1,4 @@
-"""Where the ids of a dynamic table have their rows.
+"""Decides where the ids of a dynamic table have their rows.
 
 The table's directory holds the key of each row. A key may only take a row of one set, which follows
 from its hash, so a lookup reads just that set, as in a processor's cache. The directory is an
@@ -24,7 +24,7 @@ Read = Callable[[Tensor], Tensor]
 
 @dataclasses.dataclass(frozen=True)
 class Sets:
-    """The rows of a table of `capacity`, in `count` sets of `ways` each."""
+    """Divides the rows of a table of `capacity` into `count` sets of `ways` each."""
 
     capacity: int
 
@@ -37,16 +37,16 @@ class Sets:
         return self.capacity // self.count
 
     def first(self, keys: Tensor) -> Tensor:
-        """The first row of each key's set."""
+        """Returns the first row of each key's set."""
         number = ops.cast(scrambled(keys) % self.count, "int32")
         return FIRST_KNOWN_ID + number * self.ways
 
     def candidates(self, keys: Tensor) -> Tensor:
-        """Along a new last axis, the rows that each key may take."""
+        """Returns the rows that each key may take, along a new last axis."""
         return self.first(keys)[..., None] + ops.arange(self.ways, dtype="int32")
 
     def find(self, keys: Tensor, read: Read) -> Tensor:
-        """Each key's id: its row, or else that of the unknown or the missing."""
+        """Returns each key's id: its row, or else that of the unknown or the missing."""
         flat = ops.reshape(keys, (-1,))  # TFLite's converter mixes up two axes of unknown size.
         rows = self.candidates(flat)
         ids = ops.max(ops.where(read(rows) == flat[:, None], rows, UNKNOWN_ID), axis=-1)
@@ -54,6 +54,6 @@ class Sets:
 
 
 def scrambled(keys: Tensor, salt: int | Tensor = 0) -> Tensor:
-    """A hash below 2**31. It is quadratic, so that evenly spaced ids do not crowd into few sets."""
+    """Hashes keys to below 2**31. It is quadratic, so evenly spaced ids spread over the sets."""
     mixed = (keys % _PRIME * 1_327_217_885 + keys % _OTHER_PRIME * 889_516_851 + salt) % _PRIME
     return mixed * mixed % _PRIME

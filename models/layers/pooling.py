@@ -12,9 +12,10 @@ _POWERS = {"sum": 0.0, "mean": 1.0, "sqrtn": 0.5}
 
 
 class Pooling(layers.Layer):
-    """Their sum, over 1, their count or its square root, padding aside; zeros for an empty list.
+    """Divides a list's sum by 1, its length or the root of that. Padding counts for nothing.
 
-    A sum grows with the list and a mean fades, while `sqrtn` keeps the size of a single vector.
+    An empty list gives zeros. A sum grows with the list and a mean fades, while `sqrtn` keeps the
+    size of a single vector.
     """
 
     def __init__(self, combiner: Combiner = "sqrtn", **options: Any) -> None:
@@ -33,7 +34,7 @@ class Bag(Pooling):
 
 
 def takes_any_length(model: keras.Model, feature: str) -> bool:
-    """Whether a list reaches the model's outputs only through a `Bag`, if at all.
+    """Tells whether a list reaches the model's outputs only through a `Bag`, if at all.
 
     A subclass has no graph that would show this, so it may name such lists in `any_length_inputs`.
     """

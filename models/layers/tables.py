@@ -1,4 +1,4 @@
-"""Tables of vectors by id, of which a step needs only the rows that its batch touches.
+"""Defines embedding tables, of which a step needs only the rows that its batch touches.
 
 A trainer may hand a task just those rows in place of a table's weights. The batch then says where
 each id's row is among them, under `places_key`. The gradient of the rows is that of the table, with
@@ -23,7 +23,7 @@ _places: contextvars.ContextVar[Mapping[tuple[int, str], Any]] = contextvars.Con
 
 
 class Table(layers.Layer):
-    """`rows` vectors of `width` numbers, for the ids of one or more `features` of a batch.
+    """Holds `rows` vectors of `width` numbers, for the ids of one or more `features` of a batch.
 
     Attributes:
         geometry: The space that the vectors lie in, which an optimizer may heed.
@@ -65,7 +65,7 @@ class Table(layers.Layer):
         return Sets(self.dynamic.capacity)
 
     def first_vectors(self, keys: Any) -> Any:
-        """What new ids start from: for each column, one of the initializer's draws, by key."""
+        """Returns new ids' first vectors: for each column, a draw of the initializer, by key."""
         draws = scrambled(scrambled(keys)[:, None], np.arange(self.width) * 1_572_066_141)
         columns = np.arange(self.width)
         return backend.gather(
@@ -73,7 +73,7 @@ class Table(layers.Layer):
         )
 
     def call(self, ids: Any, feature: str) -> Any:
-        """`ids` must be the batch's `feature` as it stands: reshape or slice only the vectors."""
+        """Looks up `ids`, the batch's `feature` unchanged: reshape or slice only the vectors."""
         if feature not in self.features:
             raise ValueError(f"{self.name} is a table for {self.features}, not for {feature!r}")
         known = _places.get({})
@@ -90,7 +90,7 @@ class Table(layers.Layer):
 
 
 def located(table: Table, directory: Any, features: Mapping[str, Any]) -> dict[str, Any]:
-    """The ids for those features of a dynamic table that are still keys."""
+    """Returns the ids for those features of a dynamic table that are still keys."""
     return {
         name: table.sets.find(features[name], lambda rows: backend.gather(directory, rows))
         for name in table.features
@@ -99,7 +99,7 @@ def located(table: Table, directory: Any, features: Mapping[str, Any]) -> dict[s
 
 
 def places_key(table: str, feature: str) -> str:
-    """The entry of a batch's features that is shaped like `feature`, and holds its rows' places."""
+    """Names the entry of a batch that is shaped like `feature`, and holds its rows' places."""
     return f"\0{table}\0{feature}"
 
 

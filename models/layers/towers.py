@@ -1,4 +1,4 @@
-"""The dense parts that several families are made of."""
+"""Builds the dense parts that several families are made of."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +9,14 @@ from keras import layers
 def tower(
     x: Any, hidden: Sequence[int], name: str, dropout: float = 0.0, activation: str = "relu"
 ) -> Any:
-    """Dense layers, called `name`_1, `name`_2 and so on."""
+    """Applies dense layers, called `name`_1, `name`_2 and so on."""
     for number, units in enumerate(hidden, 1):
-        x = layers.Dense(units, activation, name=f"{name}_{number}")(x)
-        if dropout:
-            x = layers.Dropout(dropout)(x)
+        x = dropped(layers.Dense(units, activation, name=f"{name}_{number}")(x), dropout)
     return x
+
+
+def dropped(x: Any, rate: float) -> Any:
+    return layers.Dropout(rate)(x) if rate else x
 
 
 def joined(parts: Sequence[Any]) -> Any:

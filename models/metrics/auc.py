@@ -1,4 +1,4 @@
-"""The area under the ROC curve, from counts that can be summed over batches, replicas and clients.
+"""Computes the area under the ROC curve from counts that add up over batches and clients.
 
 Any fixed bins tie the scores that lie close together. So a score's 32 bits are a path in a tree
 whose leaves are single floats. The first level is counted exactly, and each further one in a
@@ -28,7 +28,7 @@ _CELLS = int(_SIZES.sum())
 
 
 def histogram(positive: Any, scores: Any, weights: Any) -> Any:
-    """The weight in each cell of the tables: first for the negatives, then for the positives."""
+    """Returns the weight in each cell of the tables: the negatives', and then the positives'."""
     shifts, sizes, starts = (each.astype(np.int32) for each in (_SHIFTS, _SIZES, _STARTS))
     cells = starts + ops.right_shift(_keys(scores)[:, None], shifts) % sizes
     cells += _CELLS * ops.cast(positive, "int32")[:, None]
@@ -36,14 +36,14 @@ def histogram(positive: Any, scores: Any, weights: Any) -> Any:
 
 
 def area(counts: np.ndarray) -> float | None:
-    """The chance that a positive outscores a negative; None unless there are both."""
+    """Returns the chance that a positive outscores a negative, or None unless there are both."""
     rows = np.reshape(counts, (2, -1, _CHILDREN))
     nodes = np.arange(-_TOP // 2, _TOP // 2)
     masses = np.roll(rows.reshape(2, -1)[:, :_TOP], _TOP // 2, axis=1).astype(np.float64)
     pairs = masses.sum(axis=1).prod()
     if not pairs:
         return None
-    lead = _lead(masses)
+    concordance = _concordance(masses)
     for first_rows in _STARTS[1:].reshape(_LEVELS, -1, 1) // _CHILDREN:
         (mixed,) = np.nonzero(masses[0] * masses[1] > _NEGLIGIBLE * pairs)
         if not len(mixed):
@@ -51,28 +51,28 @@ def area(counts: np.ndarray) -> float | None:
         nodes = nodes[mixed, None]
         most = rows[:, first_rows + nodes.T % _ROWS[:, None]].min(axis=1)
         children = _projected(most, masses[:, mixed, None])
-        lead += _lead(children)
+        concordance += _concordance(children)
         nodes, masses = (_CHILDREN * nodes + np.arange(_CHILDREN)).ravel(), children.reshape(2, -1)
-    return float(np.clip((1 + lead / pairs) / 2, 0, 1))
+    return float(np.clip((1 + concordance / pairs) / 2, 0, 1))
 
 
 def _keys(scores: Any) -> Any:
-    """Whole numbers in the order of the scores. Both zeros get 0, and NaN that of -inf."""
+    """Maps scores to integers of the same order. Both zeros get 0, and NaN that of -inf."""
     scores = ops.cast(scores, "float32")
     bits = ops.view(ops.where(ops.isnan(scores), -np.inf, scores), "int32")
     magnitudes = ops.bitwise_and(bits, 0x7FFFFFFF)
     return ops.where(bits < 0, -magnitudes, magnitudes)
 
 
-def _lead(masses: np.ndarray) -> float:
-    """Between siblings, along the last axis: the pairs in the right order, less the others."""
+def _concordance(masses: np.ndarray) -> float:
+    """Counts the concordant less the discordant pairs between siblings, along the last axis."""
     negatives, positives = masses
     below = np.cumsum(negatives, axis=-1)
     return float(np.sum(positives * (2 * below - negatives - below[..., -1:])))
 
 
 def _projected(most: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """The nearest counts that are not negative and add up to `totals` along the last axis.
+    """Returns the nearest non-negative counts that add up to `totals` along the last axis.
 
     Other nodes in a row add about as much to each of its cells. To take the same amount off each
     keeps a cluster's shape, which scaling would flatten.

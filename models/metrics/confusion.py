@@ -1,4 +1,4 @@
-"""Precision, recall, top-k accuracy and the confusion matrix, from states that can be summed.
+"""Computes precision, recall, top-k accuracy and the confusion matrix from summable states.
 
 No state grows faster than the number of classes.
 """
@@ -15,7 +15,7 @@ TOP_K = (3, 5, 10)
 
 
 class Confusion:
-    """`counts` has train's examples of each class, and decides which ones the matrix names."""
+    """Counts confusions. `counts` of train's examples decide which classes the matrix names."""
 
     def __init__(self, classes: Sequence[str], counts: Sequence[int] | None) -> None:
         self._classes = classes
@@ -26,7 +26,7 @@ class Confusion:
         self._rows[self._named] = np.arange(len(self._named))
 
     def sums(self, labels: Any, logits: Any, weights: Any) -> dict[str, Any]:
-        """`labels` are places among the classes, or -1; `logits` has a column a class."""
+        """Returns a batch's states. `labels` index the columns of `logits`, or are -1."""
         count, side = len(self._classes), len(self._named) + 1
         actual = ops.where(labels < 0, count, labels)
         predicted = ops.cast(ops.argmax(logits, axis=-1), "int32")
@@ -71,7 +71,7 @@ class Confusion:
 
 
 def _ranks(actual: Any, logits: Any) -> Any:
-    """How many classes come before the actual one. As for `argmax`, the first wins a tie."""
+    """Counts the classes ranked above the actual one. As for `argmax`, the first wins a tie."""
     places, actual = ops.arange(logits.shape[-1], dtype="int32"), ops.expand_dims(actual, -1)
     # For a label that train lacks, every class does.
     own = ops.max(ops.where(places == actual, logits, -np.inf), axis=-1, keepdims=True)

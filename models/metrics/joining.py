@@ -1,4 +1,4 @@
-"""The head of a model whose prediction for one row takes several examples."""
+"""Defines the head of a model whose prediction for one row takes several examples."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,9 +17,9 @@ class JoiningHead(Head):
     """
 
     def join(self, records: Iterable[bytes], answers: Answers) -> dict[str, np.ndarray]:
-        """The columns of the predictions, with one value a row."""
+        """Returns the columns of the predictions, with one value a row."""
         raise NotImplementedError
 
     def joined_sums(self, records: Iterable[bytes], answers: Answers) -> dict[str, np.ndarray]:
-        """The metric states that no batch can give. They replace the zeros among its `sums`."""
+        """Returns the metric states that no batch can give, which replace zeros in `sums`."""
         raise NotImplementedError

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def apart(own: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
-    """The user's `own` entries, with `own_` before each name that is `taken`."""
+    """Returns the user's `own` entries, with `own_` before each name that is `taken`."""
 
     def free(name: str) -> str:
         name = f"own_{name}"

@@ -1,4 +1,4 @@
-"""Layers that never move two inputs further apart in L2, whatever their weights are."""
+"""These layers never move two inputs further apart in L2, whatever their weights are."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ _ITERATIONS = 5
 
 
 def orthogonalized(kernel: Any) -> Any:
-    """A matrix with no singular value above 1, and all near 1 unless `kernel` is ill-conditioned.
+    """Bounds a kernel's singular values by 1, and brings them near 1 unless ill-conditioned.
 
     The bound is that of Prach and Lampert 2022 (arXiv:2208.03160), which unlike power iteration is
     exact and keeps no state. Each of Björck's iterations then takes a singular value s to
@@ -32,7 +32,7 @@ def orthogonalized(kernel: Any) -> Any:
 
 
 def sort_pairs(x: Any) -> Any:
-    """GroupSort (Anil et al. 2019, arXiv:1811.05381). Unlike ReLU, it keeps a gradient's norm."""
+    """Applies GroupSort (Anil et al. 2019, arXiv:1811.05381), which keeps a gradient's norm."""
     first, second = ops.split(x, 2, axis=-1)
     return ops.concatenate([ops.maximum(first, second), ops.minimum(first, second)], axis=-1)
 
@@ -50,22 +50,22 @@ class OrthogonalDense(layers.Layer):
         return self.function()(x)
 
     def function(self) -> Callable[[Any], Any]:
-        """The layer at its present weights, orthogonalized once for any number of calls."""
+        """Returns the layer at its present weights, orthogonalized once for many calls."""
         kernel, bias = orthogonalized(self.kernel.value), self.bias.value
         return lambda x: ops.matmul(x, kernel) + bias
 
 
 def stack(inputs: int, hidden: Sequence[int]) -> list[OrthogonalDense]:
-    """Built layers of these widths, and then one with a single output."""
-    found = [OrthogonalDense(units, name=f"hidden_{n}") for n, units in enumerate(hidden, 1)]
-    found.append(OrthogonalDense(1, name="output"))
-    for layer, width in zip(found, [inputs, *hidden], strict=True):
+    """Builds layers of these widths, and then one with a single output."""
+    dense = [OrthogonalDense(units, name=f"hidden_{n}") for n, units in enumerate(hidden, 1)]
+    dense.append(OrthogonalDense(1, name="output"))
+    for layer, width in zip(dense, [inputs, *hidden], strict=True):
         layer.build((None, width))
-    return found
+    return dense
 
 
 def network(dense: Sequence[OrthogonalDense]) -> Callable[[Any], Any]:
-    """The layers in turn, with `sort_pairs` between them."""
+    """Returns a function of the layers in turn, with `sort_pairs` between them."""
     *hidden, last = (layer.function() for layer in dense)
 
     def apply(x: Any) -> Any:

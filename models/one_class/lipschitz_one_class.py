@@ -1,5 +1,5 @@
-"""Béthune et al. 2023, "Robust One-Class Classification with Signed Distance Function using
-1-Lipschitz Neural Networks", arXiv:2303.01978.
+"""Follows Béthune et al. 2023, "Robust One-Class Classification with Signed Distance Function
+using 1-Lipschitz Neural Networks", arXiv:2303.01978.
 
 A 1-Lipschitz network learns the signed distance to the edge of the normal examples, positive
 inside. It tells them from negatives of its own making: random points, stepped towards that edge.
@@ -75,7 +75,7 @@ def build(
 
 
 def _box(manifest: Manifest, coordinates: Coordinates, extent: float) -> np.ndarray:
-    """The least and the greatest value of each coordinate of a negative.
+    """Returns the least and the greatest value of each coordinate of a negative.
 
     Nothing beyond them learns to look odd, so they take in all that train's statistics show. Public
     statistics leave nothing to the data.
@@ -88,9 +88,8 @@ def _box(manifest: Manifest, coordinates: Coordinates, extent: float) -> np.ndar
             # What stands in for an outlier lies about 2 beyond every other value. A thin rim would
             # hold too few negatives, so the box goes twice as far as values that reach its edge.
             reach = np.abs([bounds.low, bounds.high]) - 2
-            side[:, : len(bounds.low)] *= np.where(reach + 1 > extent, 2 * reach / extent, 1).clip(
-                1
-            )
+            stretch = np.where(reach + 1 > extent, 2 * reach / extent, 1)
+            side[:, : len(bounds.low)] *= stretch.clip(1)
         if overall := manifest.features[name].overall:
             start = len(manifest.features[name].means or [0])
             side[:, start : start + len(overall.components)] = [[-overall.limit], [overall.limit]]
@@ -161,7 +160,7 @@ class _Distance(keras.Model):
         return scores, score(negatives)
 
     def negatives(self, score: Callable[[Any], Any], count: int, seed: Any) -> Any:
-        """Damped Newton steps from uniform points of the box towards the level -margin."""
+        """Takes damped Newton steps from uniform points of the box towards the level -margin."""
         draws = keras.random.uniform((count, 1 + self.coordinates.size), seed=seed)
         rates, points = draws[:, :1], self.low + (self.high - self.low) * draws[:, 1:]
 
@@ -195,7 +194,7 @@ class _DistanceHead(Head):
         return ops.any(ops.equal(ops.cast(labels, "int32")[:, None], self._normal), axis=1)
 
     def hkr(self, signed: Any) -> Any:
-        """The paper's loss over lambda, of scores that were negated if they should be low."""
+        """Returns the paper's loss over lambda. Scores that should be low come negated."""
         return ops.relu(self._margin - signed) - signed / self._hinge
 
     def loss(self, labels: Any, outputs: Any) -> Any:
@@ -287,7 +286,7 @@ class _OneClass(Task):
         return self._examples(split, min(most, _MOST_SAMPLED))
 
     def _examples(self, split: str, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The split's first examples as points, and which of them are normal."""
+        """Returns the split's first examples as points, and which of them are normal."""
         batch = next(self._reader.numpy_batches(split, batch_size=max(most, 1)))
         points = self.model.coordinates.join(batch.features)
         return np.asarray(points), np.asarray(self.head.is_normal(batch.label))

@@ -1,4 +1,4 @@
-"""The figures of a one-class model. Matplotlib is imported only once one is drawn."""
+"""Draws the figures of a one-class model. Matplotlib is imported only once one is drawn."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -18,28 +18,28 @@ class Points(NamedTuple):
 
 
 #: By kind: a split's `normal` examples and its `other` ones, and the model's own `negatives`.
-Survey = Mapping[str, Points]
+PointsByKind = Mapping[str, Points]
 
 
-def scores(scored: Survey, split: str) -> Image:
+def scores(scored: PointsByKind, split: str) -> Image:
     values = {name: each.scores for name, each in scored.items()}
     return _histograms(values, 0.0, "Score, positive inside the normal", f"Scores on {split}")
 
 
-def gradient_norms(scored: Survey, split: str) -> Image:
+def gradient_norms(scored: PointsByKind, split: str) -> Image:
     values = {name: each.gradient_norms for name, each in scored.items()}
     title = f"Gradient norms on {split}: at most {max(x.max() for x in values.values()):.4f}"
     return _histograms(values, 1.0, "L2 norm of the score's gradient", title)
 
 
 def level_sets(
-    scored: Survey, split: str, score: Callable[[np.ndarray], Any], names: Sequence[str]
+    scored: PointsByKind, split: str, score: Callable[[np.ndarray], Any], names: Sequence[str]
 ) -> Image:
-    """`names` are those of the features that the two coordinates come from."""
+    """Draws the score's level sets. `names` are the features behind the two coordinates."""
     places = np.concatenate([each.places for name, each in scored.items() if name != "negatives"])
     low, high = np.quantile(places, [0.002, 0.998], axis=0)
-    room = max(0.3 * (high - low).max(), 0.1)
-    x, y = np.meshgrid(*np.linspace(low - room, high + room, _GRID, dtype=np.float32).T)
+    margin = max(0.3 * (high - low).max(), 0.1)
+    x, y = np.meshgrid(*np.linspace(low - margin, high + margin, _GRID, dtype=np.float32).T)
     heights = np.asarray(score(np.stack([x.ravel(), y.ravel()], axis=1))).reshape(x.shape)
     axes = _axes(f"Level sets on {split}, with 0 in black", (7, 6))
     axes.figure.colorbar(axes.contourf(x, y, heights, 16, cmap="YlGn", alpha=0.4), label="Score")

@@ -1,1 +1,1 @@
-"""Answers that are spans of a context: their loss, their decoding, and SQuAD's scores."""
+"""This package finds answers as spans of a context: their loss, decoding and SQuAD's scores."""

@@ -1,4 +1,4 @@
-"""From logits to each window's best spans, and from those of all windows back to the text."""
+"""Decodes logits into each window's best spans, and those of all windows back into text."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ EXCLUDED = -1e4
 
 
 class Candidate(NamedTuple):
-    """An answer, at `start` in the context. No answer has no text and no start."""
+    """Holds an answer, at `start` in the context. No answer has no text and no start."""
 
     text: str
     start: int | None
@@ -22,7 +22,7 @@ class Candidate(NamedTuple):
 
 
 def best_spans(logits: Any, count: int, longest: int) -> dict[str, Any]:
-    """Of all spans of up to `longest` tokens, the `count` with the highest sum of two logits.
+    """Returns the `count` spans of up to `longest` tokens with the highest sum of two logits.
 
     Args:
         logits: [windows, length, 2], for the start and the end. Place 0 stands for no answer.
@@ -44,23 +44,23 @@ def best_spans(logits: Any, count: int, longest: int) -> dict[str, Any]:
 def n_best(
     context: str, windows: Sequence[Window], spans: Answers, null_threshold: float | None
 ) -> list[Candidate]:
-    """A question's different answers, best first, with a softmax over their scores.
+    """Returns a question's distinct answers, best first, with a softmax over their scores.
 
     No answer is among them if there is a `null_threshold`. It scores that much less than [CLS] does
     in the window that is surest of having an answer, since every other window may rightly lack one.
     """
     scores = spans["scores"]
-    found: dict[str, tuple[int | None, float]] = {}
+    by_text: dict[str, tuple[int | None, float]] = {}
     for place in np.argsort(-scores, axis=None, kind="stable"):
         window, rank = divmod(int(place), scores.shape[1])
-        if len(found) == scores.shape[1] or not scores[window, rank] > EXCLUDED / 2:
+        if len(by_text) == scores.shape[1] or not scores[window, rank] > EXCLUDED / 2:
             break
         tokens = spans["first_tokens"][window, rank], spans["last_tokens"][window, rank]
         part = windows[window].characters(*tokens)
-        found.setdefault(context[part], (part.start, float(scores[window, rank])))
-    if null_threshold is not None or not found:
-        found[""] = None, float(spans["null_score"].min()) - (null_threshold or 0)
-    ranked = sorted(found.items(), key=lambda item: -item[1][1])
+        by_text.setdefault(context[part], (part.start, float(scores[window, rank])))
+    if null_threshold is not None or not by_text:
+        by_text[""] = None, float(spans["null_score"].min()) - (null_threshold or 0)
+    ranked = sorted(by_text.items(), key=lambda item: -item[1][1])
     weights = np.exp([score - ranked[0][1][1] for _, (_, score) in ranked])
     return [
         Candidate(text, start, float(probability))

@@ -1,4 +1,4 @@
-"""The head of a model that gives two logits a token: that the answer starts, and ends, there."""
+"""Defines the head for two logits a token: that the answer starts, and that it ends, there."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ _JOINED = ("questions", "exact_match", "f1")
 
 
 class SpanHead(JoiningHead):
-    """For the windows of `feature`. Without a `null_threshold`, it always gives an answer."""
+    """Finds spans in the windows of `feature`. Without a `null_threshold`, it always answers."""
 
     def __init__(
         self,
@@ -34,8 +34,8 @@ class SpanHead(JoiningHead):
 
     def loss(self, labels: Any, outputs: Any) -> Any:
         wanted = ops.one_hot(labels, outputs.shape[1])
-        found = ops.log_softmax(ops.transpose(outputs, (0, 2, 1)))
-        return -ops.sum(wanted * found, axis=(1, 2)) / 2
+        log_probs = ops.log_softmax(ops.transpose(outputs, (0, 2, 1)))
+        return -ops.sum(wanted * log_probs, axis=(1, 2)) / 2
 
     def sums(self, labels: Any, outputs: Any, weights: Any) -> dict[str, Any]:
         right = ops.all(ops.equal(ops.argmax(outputs, axis=1), labels), axis=-1)
@@ -43,15 +43,15 @@ class SpanHead(JoiningHead):
         return {"correct": correct, **dict.fromkeys(_JOINED, ops.zeros(2))}
 
     def metrics(self, sums: Sums, examples: float) -> dict[str, float]:
-        found, questions = {}, sums["questions"]
+        metrics, questions = {}, sums["questions"]
         if total := float(questions.sum()):
-            found = {name: float(sums[name].sum()) / total for name in ("f1", "exact_match")}
-            found["questions"] = round(total)
+            metrics = {name: float(sums[name].sum()) / total for name in ("f1", "exact_match")}
+            metrics["questions"] = round(total)
         if questions.all():
             for name in ("f1", "exact_match"):
-                found[f"{name}_answerable"] = float(sums[name][0] / questions[0])
-            found["exact_match_unanswerable"] = float(sums["exact_match"][1] / questions[1])
-        return {**found, "window_accuracy": float(sums["correct"]) / examples}
+                metrics[f"{name}_answerable"] = float(sums[name][0] / questions[0])
+            metrics["exact_match_unanswerable"] = float(sums["exact_match"][1] / questions[1])
+        return {**metrics, "window_accuracy": float(sums["correct"]) / examples}
 
     def interpret(self, outputs: Any) -> dict[str, Any]:
         return decoding.best_spans(outputs, self._n_best, self._longest)
@@ -64,19 +64,19 @@ class SpanHead(JoiningHead):
         }
 
     def decode(self, outputs: Any) -> dict[str, np.ndarray]:
-        """A window alone has no text to give, only the first and last token of its best span."""
+        """Returns the first and last token of a window's best span, as it has no text to give."""
         spans = self.interpret(outputs)
         ends = (np.asarray(spans[name])[:, 0] for name in ("first_tokens", "last_tokens"))
         return {"prediction": np.array(list(map("{}-{}".format, *ends)), object)}
 
     def join(self, records: Iterable[bytes], answers: Answers) -> dict[str, np.ndarray]:
-        found = list(self._candidates(records, answers))
-        listed = ([{"text": c.text, "probability": c.probability} for c in n] for _, n in found)
+        ranked = list(self._candidates(records, answers))
+        listed = ([{"text": c.text, "probability": c.probability} for c in n] for _, n in ranked)
         return {
-            "id": np.array([question.id for question, _ in found], object),
-            "prediction": np.array([best.text for _, (best, *_) in found], object),
-            "probability": np.array([best.probability for _, (best, *_) in found], np.float32),
-            "answer_start": np.array([best.start for _, (best, *_) in found], object),
+            "id": np.array([question.id for question, _ in ranked], object),
+            "prediction": np.array([best.text for _, (best, *_) in ranked], object),
+            "probability": np.array([best.probability for _, (best, *_) in ranked], np.float32),
+            "answer_start": np.array([best.start for _, (best, *_) in ranked], object),
             "n_best": np.array([json.dumps(each, ensure_ascii=False) for each in listed], object),
         }
 

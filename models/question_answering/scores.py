@@ -1,4 +1,4 @@
-"""Exact match and F1, as SQuAD 2.0 defines them (Rajpurkar et al. 2016, 2018)."""
+"""Computes exact match and F1, as SQuAD 2.0 defines them (Rajpurkar et al. 2016, 2018)."""
 
 import re
 import string
@@ -10,7 +10,7 @@ _ARTICLE = re.compile(r"\b(?:an?|the)\b")
 
 
 def score(answer: str, gold: Iterable[str]) -> tuple[bool, float]:
-    """Each the best over the `gold` answers. Where none has a word, only no answer is right."""
+    """Returns the best exact match and F1 over `gold`. If that has no word, only "" is right."""
     given, wanted = _words(answer), list(filter(None, map(_words, gold)))
     if not (given and wanted):
         return (is_right := not (given or wanted)), float(is_right)

@@ -1,4 +1,4 @@
-"""Extractive question answering: an encoder, then a start and an end logit for each token.
+"""Builds extractive question answering: an encoder, then a start and an end logit a token.
 
 Devlin et al. 2019, "BERT: Pre-training of Deep Bidirectional Transformers for Language
 Understanding", arXiv:1810.04805, sections 4.2 and 4.3.
@@ -100,7 +100,7 @@ def build(
 
 
 def _roles(ids: Any, segments: Any, seps: Any, width: int) -> Any:
-    """A vector for each token's segment, and for whether the question has the same token.
+    """Embeds each token's segment, and whether the question has the same token.
 
     An encoder that starts anew needs much data to learn the second (Chen et al. 2017).
     """

@@ -1,4 +1,4 @@
-"""Koren, Bell and Volinsky 2009, "Matrix Factorization Techniques for Recommender Systems".
+"""Follows Koren et al. 2009, "Matrix Factorization Techniques for Recommender Systems".
 
 A pair's score is a common bias, the user's and the item's, and the dot product of their vectors.
 It predicts a label, under that label's loss and metrics. Without one it ranks.

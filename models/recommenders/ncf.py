@@ -1,4 +1,4 @@
-"""NeuMF of He et al. 2017, "Neural Collaborative Filtering", arXiv:1708.05031.
+"""Builds NeuMF of He et al. 2017, "Neural Collaborative Filtering", arXiv:1708.05031.
 
 A user and an item each have two vectors, which are the halves of one row. The first two are
 multiplied, and the others go through a tower. It ranks, or predicts a label if the data has one.
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import pydantic
 from keras import layers, ops
 
-from models.layers.towers import joined, tower
+from models.layers.towers import dropped, joined, tower
 from models.recommenders.pairs.config import Ranking
 from models.recommenders.pairs.roles import Roles
 from models.recommenders.pairs.tasks import pair_task
@@ -48,7 +48,7 @@ def build(
         of_user = layers.Dense(hidden[0], name="user")(p[:, :, size:])
         of_item = layers.Dense(hidden[0], use_bias=False, name="item")(q[:, :, size:])
         x = ops.relu(of_user + of_item)
-        x = tower(layers.Dropout(dropout)(x) if dropout else x, hidden[1:], "hidden", dropout)
+        x = tower(dropped(x, dropout), hidden[1:], "hidden", dropout)
         return layers.Dense(1, name="output")(joined([p[:, :, :size] * q[:, :, :size], x]))
 
     roles = Roles.of(spec, user, item).alone("ncf")

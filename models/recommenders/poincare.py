@@ -1,4 +1,4 @@
-"""Nickel and Kiela 2017, "Poincaré Embeddings for Learning Hierarchical Representations".
+"""Builds "Poincaré Embeddings for Learning Hierarchical Representations", Nickel and Kiela 2017.
 
 arXiv:1705.08039. A row names a node and one of its ancestors, which are points in one ball. It
 ranks the ancestor among other nodes, by minus their distances.

@@ -1,4 +1,4 @@
-"""Retrieval by two towers, as in Covington et al. 2016 and Yi et al. 2019 for YouTube.
+"""Retrieves by two towers, as in Covington et al. 2016 and Yi et al. 2019 for YouTube.
 
 One tower takes the item and its `item_features`, the other all the rest. A pair's score is the dot
 product of what they give. It ranks, or predicts a label if the data has one.

@@ -1,4 +1,4 @@
-"""Random resizing, cropping and flipping of images in training."""
+"""Resizes, crops and flips images at random in training."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -15,7 +15,7 @@ _Flip = Literal["none", "horizontal", "vertical", "both"]
 
 
 class Augment(schema.Section):
-    """The key `augment` of a model.
+    """Defines the key `augment` of a model.
 
     Attributes:
         resize: The least and the greatest factor by which an image is scaled.
@@ -77,7 +77,7 @@ class Augmentation(keras.layers.Layer):
         return ops.einsum("bxw,bywc->byxc", columns, ops.einsum("byh,bhwc->bywc", rows, images))
 
     def _axis(self, size: int, factor: Any, shift: Any, coin: Any, flip: str) -> Any:
-        """[batch, size, size]: the weight of each old pixel in each new one."""
+        """Returns the weight of each old pixel in each new one, as [batch, size, size]."""
         length, margin = ops.maximum(ops.round(factor * size), 1.0), self._keys.crop
         first = ops.minimum(length - size, 0.0) - margin
         start = first + ops.floor(shift * (ops.abs(length - size) + 2 * margin + 1))

@@ -1,4 +1,4 @@
-"""An autoencoder, dense or convolutional, whose reconstruction error is an anomaly score."""
+"""Builds an autoencoder, dense or convolutional, whose reconstruction error scores anomalies."""
 
 import functools
 import math
@@ -86,7 +86,7 @@ def _grow(x: Any, filters: Sequence[int], shape: tuple[int, ...]) -> Any:
 
 
 class _MeanSquare(layers.Layer):
-    """[batch, 1]: the mean of the squared differences of all of an example's numbers."""
+    """Takes the mean squared difference over all of an example's numbers, as [batch, 1]."""
 
     def __init__(self) -> None:
         super().__init__(dtype="float32")
@@ -155,7 +155,7 @@ class _Reconstruction(Task):
         return next(self._reader.numpy_batches(split, batch_size=count)).features
 
     def _reconstruct(self, weights: Weights) -> tuple[np.ndarray, dict[str, Image]]:
-        """The sample's errors, and for each image feature a row of them above their copies."""
+        """Returns the sample's errors, and for each image feature a row above their copies."""
         errors, *copies = map(
             np.asarray, keras.tree.flatten(super().outputs(weights, self._sample))
         )

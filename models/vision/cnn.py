@@ -1,4 +1,4 @@
-"""The convolutional network of McMahan et al. 2017: 5x5x32, pool, 5x5x64, pool, 512.
+"""Builds the convolutional network of McMahan et al. 2017: 5x5x32, pool, 5x5x64, pool, 512.
 
 "Communication-Efficient Learning of Deep Networks from Decentralized Data", arXiv:1602.05629.
 """
@@ -6,6 +6,7 @@
 import keras
 from keras import layers
 
+from models.layers.towers import dropped
 from models.spec import Spec
 from models.vision.augmentation import Augment, augmented
 from pipeline.errors import InputError
@@ -39,7 +40,5 @@ def build(
             x = layers.Conv2D(count, kernel_size, padding="same", activation="relu")(x)
             x = layers.MaxPooling2D(padding="same")(x)
         parts[name] = x
-    x = layers.Dense(hidden, "relu", name="hidden")(spec.vector(parts))
-    if dropout:
-        x = layers.Dropout(dropout)(x)
+    x = dropped(layers.Dense(hidden, "relu", name="hidden")(spec.vector(parts)), dropout)
     return keras.Model(spec.inputs, layers.Dense(spec.outputs, name="output")(x))

@@ -1,4 +1,4 @@
-"""He et al. 2016, "Deep Residual Learning for Image Recognition", arXiv:1512.03385.
+"""Follows He et al. 2016, "Deep Residual Learning for Image Recognition", arXiv:1512.03385.
 
 A bottleneck strides in its 3x3 convolution, and each block starts as its shortcut alone (Goyal et
 al. 2017, arXiv:1706.02677). Group norm (Wu and He 2018, arXiv:1803.08494) keeps no statistics,
@@ -56,10 +56,8 @@ def build(
         x = trunk.stem(augmented(x, augment), width, is_large=is_large)
         for stage, count in enumerate(blocks or _BLOCKS[depth]):
             for block in range(count):
-                place, stride = (
-                    f"stage{stage + 1}_block{block + 1}",
-                    2 if stage and not block else 1,
-                )
+                place = f"stage{stage + 1}_block{block + 1}"
+                stride = 2 if stage and not block else 1
                 x = trunk.block(x, place, width << stage, stride, is_bottleneck=depth == 50)
         parts[name] = layers.GlobalAveragePooling2D()(x)
     return keras.Model(spec.inputs, layers.Dense(spec.outputs, name="output")(spec.vector(parts)))

@@ -189,7 +189,7 @@ def test_the_bigram_is_kneser_neys():
     bigram = Bigram((padded(texts[n : n + 70]) for n in range(0, 500, 70)), size)
     oracle = kneser_ney([[1, *text, 1][:6] for text in texts], size)
     pairs = list(itertools.product([0, 1, 2, 3, 4, 17, 191, 199], range(size)))
-    found = np.exp(-bigram.surprise(tf.constant(pairs))[:, 1])
+    found = np.exp(-bigram.cross_entropy(tf.constant(pairs))[:, 1])
     np.testing.assert_allclose(found, [oracle(*pair) for pair in pairs], rtol=1e-4)
     np.testing.assert_allclose(found.reshape(-1, size).sum(axis=1), 1, rtol=1e-4)
 
@@ -197,7 +197,7 @@ def test_the_bigram_is_kneser_neys():
 def test_the_bigram_is_scored_on_the_models_tokens(case):
     task, weights, batch = case
     ids = batch.features["text"]
-    losses = Bigram([ids], 5).surprise(ids).numpy()
+    losses = Bigram([ids], 5).cross_entropy(ids).numpy()
     counted = [
         x for row, text in zip(losses, ids.numpy(), strict=True) for x in row[: sum(text != 1) + 1]
     ]

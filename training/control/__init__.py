@@ -1,1 +1,1 @@
-"""What steers a run from outside its steps: when it stops, what it keeps, where it starts."""
+"""This package steers a run from outside its steps: its start, its stop and what it keeps."""

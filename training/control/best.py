@@ -18,7 +18,7 @@ _KEY = "_best"
 
 
 class Best:
-    """A folder of checkpoints, each better than the one before. So the latest is the best.
+    """Keeps a folder of checkpoints, each better than the one before, so the latest is the best.
 
     Each holds its own score, and the folder is all the state that there is. A few beaten ones stay,
     as they are the best again once a run goes back to an earlier checkpoint.
@@ -59,12 +59,12 @@ class Best:
                 self._checkpoints.remove(step)
 
     def restore(self, like: Tree) -> Checkpoint | None:
-        """Also puts its attachment in the trainer, so it comes after all training."""
-        found = self._checkpoints.restore(_with_score(like, 0, False))
+        """Restores the best, and its attachment in the trainer, so call it after all training."""
+        best = self._checkpoints.restore(_with_score(like, 0, False))
         for step in self._checkpoints.steps():
-            if found is None or step > found.step:  # Damaged, and so must not be served.
+            if best is None or step > best.step:  # Damaged, and so must not be served.
                 self._checkpoints.remove(step)
-        return found and Checkpoint(found.step, {name: found.state[name] for name in like})
+        return best and Checkpoint(best.step, {name: best.state[name] for name in like})
 
 
 def _with_score(state: Tree, cost: float, on_schedule: bool) -> Tree:

@@ -29,7 +29,7 @@ _PART_BYTES = 4 << 20
 
 
 def run_on(group: ProcessGroup, controller: Controller, *, overwrite: bool) -> dict[str, Any]:
-    """As `Controller.run`. Every process calls it, and gets the chief's result."""
+    """Runs `controller` on the group. Every process calls this, and gets the chief's result."""
     if group.size == 1:
         return controller.run(overwrite=overwrite)
     _check_same(group, controller)
@@ -53,9 +53,9 @@ def _check_same(group: ProcessGroup, controller: Controller) -> None:
     own = {**controller.config, "data": dataset.content_of(controller.manifest)}
     chief, *others = map(json.loads, group.gather("the config", json.dumps(own).encode()))
     for rank, other in enumerate(others, 1):
-        if found := differences(chief, other):
+        if diffs := differences(chief, other):
             raise InputError(
-                f"From the chief to worker {rank}, settings change: {describe_differences(found)}. "
+                f"From the chief to worker {rank}, settings change: {describe_differences(diffs)}. "
                 "Give every worker the same config and the same prepared data."
             )
 
@@ -119,7 +119,7 @@ def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm)
 
 
 def _send(group: ProcessGroup, attachment: Attachment) -> None:
-    """In parts, as the whole may not fit in memory."""
+    """Sends an attachment in parts, as the whole may not fit in memory."""
     part = bytearray()
     for piece in attachment.dump():
         if len(part) >= _PART_BYTES and piece:

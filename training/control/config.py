@@ -1,4 +1,4 @@
-"""The keys, of both trainers, that the controller acts on."""
+"""Defines the keys of both trainers that the controller acts on."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -21,7 +21,7 @@ _Files = Annotated[schema.OneOrMore[schema.Path], pydantic.Field(min_length=1)]
 
 
 class Watched(schema.Section):
-    """A metric of the validation split, and which way is better.
+    """Names a metric of the validation split, and says which way is better.
 
     Attributes:
         metric: A metric of the validation split.
@@ -47,13 +47,13 @@ class Watched(schema.Section):
 
     @property
     def sign(self) -> int | None:
-        """The factor after which lower is better. None if the metric's name does not tell."""
+        """Returns 1 if lower is better, -1 if higher is, and None if the name does not tell."""
         if self.mode != "auto":
             return 1 if self.mode == "min" else -1
         return 1 if self.metric in _FALLING else -1 if self.metric.startswith(_RISING) else None
 
     def check(self, key: str, metrics: Collection[str]) -> None:
-        """Refuses it, as the config's `key`, unless it can rank by one of these `metrics`."""
+        """Refuses the config's `key` unless its metric is among `metrics` and has a direction."""
         if self.metric not in metrics:
             raise InputError(
                 f"{key}.metric: the validation split has no '{self.metric}'. "
@@ -63,7 +63,7 @@ class Watched(schema.Section):
             raise InputError(f"{key}.mode: say which '{self.metric}' is best, min or max.")
 
     def cost(self, row: Mapping[str, float]) -> float:
-        """Lower is better. NaN, which beats nothing, if the row lacks the metric."""
+        """Returns the metric such that lower is better, or NaN, which beats nothing, if absent."""
         return (self.sign or 1) * row.get(self.column, math.nan)
 
 
@@ -145,13 +145,13 @@ class ControlKeys(schema.Section):
 
     @property
     def watched(self) -> dict[str, Watched]:
-        """By key. The first chooses the best checkpoint."""
+        """Returns the watched metrics by key. The first chooses the best checkpoint."""
         sections = {"keep_best": self.keep_best, "early_stopping": self.early_stopping}
         return {key: section for key, section in sections.items() if section}
 
     @property
     def loss_growth(self) -> float | None:
-        """`max_loss_growth`, with `auto` settled."""
+        """Returns `max_loss_growth`, with `auto` resolved."""
         if self.max_loss_growth != "auto":
             return self.max_loss_growth
         # A private run must not go by its clients' exact losses, and faults are meant to do harm.

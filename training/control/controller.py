@@ -1,4 +1,4 @@
-"""The outer loop of both trainers: restore, train, evaluate, write, checkpoint, and finish.
+"""Runs both trainers' outer loop: restore, train, evaluate, write, checkpoint, and finish.
 
 A trainer only advances its state from one absolute step or round to another, and everything
 random follows from that number. A resume therefore needs nothing but the last checkpoint.
@@ -35,7 +35,7 @@ _RESERVED = ("format_version", "figures", "privacy", "best", "stopped_early")
 
 
 class _Start(NamedTuple):
-    """`sources` holds the files that say where its weights came from, by name."""
+    """Holds a first `state`, and the files that say where its weights came from, by name."""
 
     state: trees.Tree
     sources: dict[str, dict[str, Any]]
@@ -76,7 +76,7 @@ class Controller(Training):
             self._start() if load else self._first_state()
 
     def metric_names(self) -> Iterator[str]:
-        """Those that a result will have for validation, first the ones that cost less to find."""
+        """Yields the names of a result's validation metrics, the cheapest to compute first."""
         with input_errors():
             state = self.trainer.initialize()
             yield from trees.flatten(self.evaluate(state, "validation"))

@@ -1,4 +1,4 @@
-"""Whether weights trained on one dataset mean the same on another, and moves the rows that can."""
+"""Checks that weights trained on one dataset mean the same on another, and remaps table rows."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -17,7 +17,7 @@ _MEANING = (
 
 
 def vocabulary(manifest: Manifest, table: str, features: Collection[str]) -> list[str] | None:
-    """The values that the rows of the variable `table` stand for, if a vocabulary alone says.
+    """Returns the values that the rows of `table` stand for, if a vocabulary alone says.
 
     It is that of the feature after which the table is named, or else the one that `features` share.
     """
@@ -28,12 +28,12 @@ def vocabulary(manifest: Manifest, table: str, features: Collection[str]) -> lis
     return infos[0].vocabulary
 
 
-def move_rows(
+def remap_rows(
     source: np.ndarray, old: list[str], fresh: np.ndarray, new: list[str]
 ) -> tuple[np.ndarray, int] | None:
-    """`fresh` with the source's row for each value in both vocabularies, and how many those are.
+    """Returns `fresh` with the source's row for each value in both vocabularies, and their count.
 
-    None unless the two are tables of one width with a row for each id.
+    It returns None unless the two are tables of one width with a row for each id.
     """
     wanted = [(FIRST_KNOWN_ID + len(values), *fresh.shape[1:]) for values in (old, new)]
     if [source.shape, fresh.shape] != wanted:
@@ -47,7 +47,7 @@ def move_rows(
 
 
 def changes(old: Manifest, new: Manifest) -> Iterator[tuple[str, str]]:
-    """Each feature or label whose numbers stand for something else, and the key that differs."""
+    """Yields each feature or label whose numbers mean something else, and the key that differs."""
     for name, before, after in _pairs(old, new):
         if before is None or after is None:
             yield name, "presence"
@@ -58,16 +58,16 @@ def changes(old: Manifest, new: Manifest) -> Iterator[tuple[str, str]]:
 
 
 def rescaled(old: Manifest, new: Manifest) -> list[str]:
-    """The features and label that the two standardize differently, where `old` saw them vary."""
-    found = []
+    """Lists the columns that the two standardize differently, where `old` saw them vary."""
+    names = []
     for name, before, after in _pairs(old, new):
         a, b = (np.array(scaling(info) if info else ()) for info in (before, after))
         if not (a.size and b.size):
             continue
         is_same = getattr(before, "overall", None) == getattr(after, "overall", None)
         if not is_same or a.shape != b.shape or (a != b)[:, a[1] > 0].any():
-            found.append(name)
-    return found
+            names.append(name)
+    return names
 
 
 def _pairs(old: Manifest, new: Manifest) -> Iterator[tuple[str, Any, Any]]:
@@ -78,14 +78,14 @@ def _pairs(old: Manifest, new: Manifest) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _meaning(info: FeatureInfo | LabelInfo) -> dict[str, Any]:
-    found = {key: getattr(info, key, None) for key in _MEANING}
-    if info.type not in ("numeric", "integer", "vector", "date") or found["boundaries"]:
-        found["has_flag"] = None  # A gap has an id of its own there, whether train had one or not.
-    return {"type": "numeric" if info.type == "integer" else info.type, **found}
+    keys = {key: getattr(info, key, None) for key in _MEANING}
+    if info.type not in ("numeric", "integer", "vector", "date") or keys["boundaries"]:
+        keys["has_flag"] = None  # A gap has an id of its own there, whether train had one or not.
+    return {"type": "numeric" if info.type == "integer" else info.type, **keys}
 
 
 def scaling(info: FeatureInfo | LabelInfo) -> tuple[list[float], ...]:
-    """The means and the standard deviations that it is standardized by, or nothing."""
+    """Returns the means and standard deviations that a column is standardized by, if any."""
     if isinstance(info, LabelInfo):
         return ([info.statistics.mean], [info.statistics.std]) if info.statistics else ()
     if (

@@ -12,7 +12,7 @@ from training.trees import Tree
 
 
 class Divergence(NamedTuple):
-    """Why a run must stop.
+    """Says why a run must stop.
 
     Attributes:
         was_bad: Whether the state before the row was bad already.
@@ -26,14 +26,14 @@ class Divergence(NamedTuple):
 
 
 class RowGuard(Protocol):
-    """A trainer's own guard. It is given every row in order, on a resume the earlier ones first."""
+    """Guards a trainer. It is given every row in order, on a resume the earlier ones first."""
 
     def add(self, row: Row) -> None: ...
 
     def check(self, *, is_last: bool) -> Divergence | None: ...
 
     def good_until(self, done: int) -> int | None:
-        """The last step whose checkpoints should stay after a stop at `done`, if not all."""
+        """Returns the last step to keep checkpoints of after a stop at `done`, or None for all."""
 
 
 class Guard:

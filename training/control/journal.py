@@ -1,4 +1,4 @@
-"""Where a row of metrics goes: `metrics.csv`, TensorBoard and the progress line."""
+"""Writes each row of metrics to `metrics.csv`, TensorBoard and the progress line."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

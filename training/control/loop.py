@@ -61,7 +61,7 @@ class Loop:
         return True
 
     def train(self, sigterm: Sigterm) -> None:
-        """Ends with a checkpoint of `state`."""
+        """Trains until the run is over, and ends with a checkpoint of `state`."""
         run, schedule = self._run, self._schedule
         rows = [row for row in run.folder.read_metrics() if row.get(schedule.unit, 0) <= self.done]
         self.seconds = sum(row.get("seconds", 0) for row in rows)

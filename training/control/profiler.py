@@ -34,7 +34,7 @@ class Profiler:
         self._trace: contextlib.ExitStack | None = None
 
     def cut(self, start: int, stop: int) -> int:
-        """Where a row must end so as to lie wholly inside the window or outside it."""
+        """Returns where a row must end so as to lie wholly inside the window or outside it."""
         return min([stop, *(edge for edge in (self._after, self._last) if edge > start)])
 
     def reach(self, done: int) -> None:

@@ -28,25 +28,25 @@ _MOST_APART = 100
 def for_run(
     manifest: Manifest, start: WarmStart | None, resumed: str, group: ProcessGroup
 ) -> Manifest:
-    """The dataset's manifest, encoding as the run `resumed` does, or else as that of `start`.
+    """Returns the manifest with the encoding of the run `resumed`, or else of that of `start`.
 
     Only the chief opens runs. A fault in either is told later, by whoever needs its weights.
     """
-    found = manifest
+    used = manifest
     with contextlib.suppress(InputError):
         run = RunFolder(resumed)
         if group.is_chief and resumed and Checkpoints(run / CHECKPOINTS).steps():
-            found = run.read_manifest()
+            used = run.read_manifest()
         elif group.is_chief and start:
-            found = _rescaled(manifest, RunFolder(start.run).read_manifest(), start.allow_changed)
+            used = _rescaled(manifest, RunFolder(start.run).read_manifest(), start.allow_changed)
     if group.size > 1:
-        content = b"" if found == manifest else found.to_json().encode()
+        content = b"" if used == manifest else used.to_json().encode()
         content = group.announce("the statistics", content)
-        found = Manifest.from_json(content, MANIFEST) if content else manifest
-    if dataset.compare(found, manifest):
+        used = Manifest.from_json(content, MANIFEST) if content else manifest
+    if dataset.compare(used, manifest):
         return manifest
     keys = ("features", "label", "as_prepared")
-    return manifest.model_copy(update={key: getattr(found, key) for key in keys})
+    return manifest.model_copy(update={key: getattr(used, key) for key in keys})
 
 
 def _rescaled(own: Manifest, source: Manifest, left_alone: list[str]) -> Manifest:

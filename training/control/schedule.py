@@ -1,11 +1,11 @@
-"""When rows end, and which of them are evaluated and checkpointed."""
+"""Decides when rows end, and which of them are evaluated and checkpointed."""
 
 import dataclasses
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """When things happen, in steps or rounds.
+    """Says when things happen, in steps or rounds.
 
     Attributes:
         unit: `step` or `round`.
@@ -24,7 +24,7 @@ class Schedule:
         return min(self.total, *((start // cut + 1) * cut for cut in self._cuts))
 
     def evaluates(self, stop: int) -> bool:
-        """Whether a run of any length is evaluated here. Only such an evaluation may steer it.
+        """Tells whether a run of any length is evaluated here. Only such evaluations steer it.
 
         That goes by the rows of an endless run, so not by where this one ended or was profiled.
         """
@@ -34,7 +34,7 @@ class Schedule:
 
     @property
     def evaluation_keys(self) -> list[str]:
-        """The keys of the config that move the evaluations."""
+        """Returns the keys of the config that move the evaluations."""
         names = ["eval"] if self.exact_eval else ["eval", "loop", "checkpoint"]
         return [f"{self.unit}s_per_{name}" for name in names]
 

@@ -1,4 +1,4 @@
-"""Early stopping."""
+"""Implements early stopping."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What the controller asks of a trainer."""
+"""States what the controller asks of a trainer."""
 
 from typing import Any
 
@@ -17,28 +17,28 @@ class Trainer:
     guard: RowGuard | None = None
 
     def initialize(self) -> trees.Tree:
-        """The first state, with the weights that the task's model has at this moment."""
+        """Returns the first state, with the weights that the task's model has at this moment."""
         raise NotImplementedError
 
     def restored(self, state: trees.Tree) -> None:
         """Hears of the state that a run resumes from. Raises InputError if it must not go on."""
 
     def advance(self, state: trees.Tree, start: int, stop: int) -> tuple[trees.Tree, writers.Row]:
-        """The state after steps or rounds `start` + 1 to `stop`, and their metrics."""
+        """Returns the state after steps or rounds `start` + 1 to `stop`, and their metrics."""
         raise NotImplementedError
 
     def evaluated(self, state: trees.Tree, row: writers.Row) -> trees.Tree:
-        """The state to go on from, once it has been scored in `row`."""
+        """Returns the state to go on from, once it has been scored in `row`."""
         return state
 
     def is_terminated(self) -> bool:
-        """Whether another of its processes has had a SIGTERM. Asked after every row."""
+        """Tells whether another of its processes has had a SIGTERM. It is asked after every row."""
         return False
 
     def scores(self, done: int) -> writers.Row:
-        """Metrics that cost too much for every row, and so come with the evaluations."""
+        """Returns the metrics that cost too much for every row, and so come with evaluations."""
         return {}
 
     def result(self) -> dict[str, Any]:
-        """Its own entries of `result.json`."""
+        """Returns the trainer's own entries of `result.json`."""
         return {}

@@ -59,10 +59,10 @@ def load(
         after = encodings.vocabulary(manifest, name, features)
         if before is None or after is None:
             continue
-        if moved := encodings.move_rows(values[name], before, fresh[name], after):
+        if remapped := encodings.remap_rows(values[name], before, fresh[name], after):
             by_value.add(name)
             if before != after:
-                values[name], rows[name] = moved[0], {"shared": moved[1], "of": len(after)}
+                values[name], rows[name] = remapped[0], {"shared": remapped[1], "of": len(after)}
     changed = _changes(old, manifest, settings, key)
     _check_meanings(task, manifest, changed, by_value, left.keys() & source.keys(), settings, key)
     for name, value in values.items():
@@ -88,7 +88,7 @@ def load(
         "unused": [name for name in source if name not in loaded.values()],
         "rescaled": encodings.rescaled(old, manifest),
     }
-    _tell(mode, report)
+    _log_report(mode, report)
     return report
 
 
@@ -106,7 +106,7 @@ def check_scaling(report: Mapping[str, Any], settings: WarmStart, mode: str) -> 
 def _origins(
     rename: Mapping[str, str], source: Collection[str], model: Collection[str], key: str
 ) -> dict[str, str]:
-    """For each of the model's variables that has one, its name in the source."""
+    """Maps each of the model's variables to its name in the source, if it has one."""
     renamed: dict[str, str] = {}
     for old, new in rename.items():
         if not (names := [name for name in source if f"{name}/".startswith(f"{old}/")]):
@@ -122,7 +122,7 @@ def _origins(
 
 
 def _changes(old: Manifest, new: Manifest, settings: WarmStart, key: str) -> dict[str, str]:
-    """The columns that are encoded otherwise without leave, and what differs."""
+    """Maps each column whose encoding changed, and is not in `allow_changed`, to what differs."""
     columns = [*old.features, *new.features, *(m.label.column for m in (old, new) if m.label)]
     for name in settings.allow_changed:
         if name not in columns:
@@ -142,7 +142,7 @@ def _check_meanings(
     settings: WarmStart,
     key: str,
 ) -> None:
-    """Shapes can agree while ids do not.
+    """Refuses weights whose shapes agree while their ids mean something else.
 
     A changed feature is safe only if it feeds tables alone, and each of those was `left_out` or
     had its rows matched `by_value`.
@@ -160,7 +160,7 @@ def _check_meanings(
             )
 
 
-def _tell(mode: str, report: Mapping[str, Any]) -> None:
+def _log_report(mode: str, report: Mapping[str, Any]) -> None:
     loaded, left = report["loaded"], report["not_loaded"]
     names = [
         name if name == origin else f"{name} (was {origin})" for name, origin in loaded.items()

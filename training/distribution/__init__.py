@@ -1,1 +1,1 @@
-"""How the central trainer's steps reach the devices of a strategy."""
+"""This package runs the central trainer's steps on the devices of a strategy."""

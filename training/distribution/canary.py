@@ -19,11 +19,11 @@ _TOLERANCE, _MIXED_TOLERANCE = 0.01, 0.1
 
 
 class DeviceError(OSError):
-    """A device computes wrongly."""
+    """Signals that a device computes wrongly."""
 
 
 def check(step: Step, engine: Engine, group: ProcessGroup, batch: Batch) -> None:
-    """Every process of the group calls this with the same state and `batch`."""
+    """Compares the devices' gradients. Every process calls it with the same state and `batch`."""
 
     def fingerprint(state: Tree, batch: Batch) -> Tensor:
         grads = step.gradients(state, batch, ops.convert_to_tensor(0)).gradients
@@ -48,7 +48,7 @@ def check(step: Step, engine: Engine, group: ProcessGroup, batch: Batch) -> None
 
 
 def outliers(fingerprints: dict[str, np.ndarray], tolerance: float) -> list[str]:
-    """The devices that do not agree with more than half of all."""
+    """Returns the devices that do not agree with more than half of all."""
     values = np.stack(list(fingerprints.values())).astype(np.float64)
     # An overflow that all share is the loss scale's affair, or the guard's.
     finite = np.isfinite(values)
@@ -65,9 +65,8 @@ def outliers(fingerprints: dict[str, np.ndarray], tolerance: float) -> list[str]
 
 
 def _summary(leaf: Tensor) -> Tensor:
-    """Its norm, and its sum under scattered signs, which also tells where its values are."""
+    """Returns a leaf's norm, and its sum under scattered signs, which tells where values lie."""
     values = ops.cast(ops.reshape(leaf, [-1]), "float32")
-    flipped = (
-        ops.arange(values.shape[0], dtype="int32") * 1640531527 < 0
-    )  # 2**32 over the golden ratio squared.
+    # The factor is 2**32 over the golden ratio squared.
+    flipped = ops.arange(values.shape[0], dtype="int32") * 1640531527 < 0
     return ops.stack([trees.norm(values), ops.sum(ops.where(flipped, -values, values))])

@@ -1,4 +1,4 @@
-"""The cluster that the environment variable `TF_CONFIG` describes."""
+"""Reads the cluster that the environment variable `TF_CONFIG` describes."""
 
 import ipaddress
 import json
@@ -19,7 +19,7 @@ _SERVERS_EXAMPLE = (
 
 
 class Cluster(NamedTuple):
-    """The addresses of each of its `jobs`, and which of them this process is."""
+    """Holds the addresses of each of its `jobs`, and which of them this process is."""
 
     jobs: dict[str, list[str]]
     job: str
@@ -27,7 +27,7 @@ class Cluster(NamedTuple):
 
     @property
     def addresses(self) -> list[str]:
-        """By rank. The first is the chief's."""
+        """Returns the addresses by rank. The first is the chief's."""
         return [address for job in _JOBS for address in self.jobs.get(job, [])]
 
     @property
@@ -35,14 +35,14 @@ class Cluster(NamedTuple):
         return self.addresses.index(self.jobs[self.job][self.task])
 
     def loopback_host(self) -> loopback.Host | None:
-        """Where this process is called, if the whole cluster is on loopback."""
+        """Returns this process's host, if the whole cluster is on loopback."""
         if all(map(_loopback_host, self.addresses)):
             return _loopback_host(self.addresses[self.rank])
         return None
 
 
 def implied_strategy() -> str | None:
-    """The strategy that the environment has been set up for, if any."""
+    """Returns the strategy that the environment has been set up for, if any."""
     if text := os.environ.get("TF_CONFIG", "").strip():
         try:
             jobs = json.loads(text).get("cluster", {})
@@ -56,7 +56,7 @@ def implied_strategy() -> str | None:
 
 
 def read_cluster(key: str, strategy: str = "multi_worker") -> Cluster:
-    """Raises InputError for what TensorFlow would train alone on, wait for ever on, or crash on."""
+    """Reads `TF_CONFIG`, and refuses what TensorFlow would train alone, hang or crash on."""
     try:
         if not (text := os.environ.get("TF_CONFIG", "").strip()):
             raise ValueError("it is not set")
@@ -99,10 +99,10 @@ def _parse(config: Any, *, with_servers: bool) -> Cluster:
 
 def _loopback_host(address: str) -> loopback.Host | None:
     try:
-        found = socket.getaddrinfo(address.rpartition(":")[0].strip("[]"), None)
+        entries = socket.getaddrinfo(address.rpartition(":")[0].strip("[]"), None)
     except (OSError, UnicodeError):  # Such as the name of a machine that is yet to start.
         return None
-    hosts = [ipaddress.ip_address(entry[4][0]) for entry in found]
+    hosts = [ipaddress.ip_address(entry[4][0]) for entry in entries]
     hosts = [getattr(host, "ipv4_mapped", None) or host for host in hosts]
     if not all(host.is_loopback or host.is_unspecified for host in hosts):
         return None
@@ -113,5 +113,5 @@ def _loopback_host(address: str) -> loopback.Host | None:
 
 
 def _is_address(value: object) -> bool:
-    found = re.fullmatch(r"[^\s/]+:([0-9]{1,5})", value) if isinstance(value, str) else None
-    return found is not None and 0 < int(found[1]) < 2**16
+    match = re.fullmatch(r"[^\s/]+:([0-9]{1,5})", value) if isinstance(value, str) else None
+    return match is not None and 0 < int(match[1]) < 2**16

@@ -24,7 +24,7 @@ def all_gather(tree: Any) -> Any:
 
 
 def of_all_replicas(gradients: dict[str, SparseRows], precision: str) -> dict[str, SparseRows]:
-    """Within a replica: the sum of the replicas' gradients, which is all their sparse_rows."""
+    """Sums sparse gradients by joining all the replicas' rows. It is called within a replica."""
     in_float16 = precision == "float16"
     sent = {
         # A GPU keeps int32s on its host, where NCCL cannot reach them.
@@ -38,7 +38,7 @@ def of_all_replicas(gradients: dict[str, SparseRows], precision: str) -> dict[st
 
 
 def _halved(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Scaled to float16's range first: a mean loss's gradient can lie far below it."""
+    """Casts to float16 after scaling: a mean loss's gradient can lie far below that range."""
     unit = ops.max(ops.abs(values)) / 2**15
     return ops.cast(ops.divide_no_nan(values, unit), "float16"), unit[None]
 

@@ -1,4 +1,4 @@
-"""What the central trainer needs of a way to run its steps, and what all of those share."""
+"""States the interface of an engine that runs central steps, and holds what engines share."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
@@ -22,7 +22,7 @@ class Engine(Protocol):
     devices: int
 
     def superbatch_steps(self, most: int) -> int:
-        """How many batches it wants in a superbatch."""
+        """Returns how many batches it wants in a superbatch."""
 
     def iterate(self, build: Build) -> Iterator[Any]: ...
 
@@ -34,7 +34,7 @@ class Engine(Protocol):
         """Takes a step on every batch. Returns the summed loss of each."""
 
     def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
-        """What `function` of the state and `batch` gives, by device that this process drives."""
+        """Returns `function` of the state and `batch` on each device that this process drives."""
 
 
 def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
@@ -42,14 +42,14 @@ def compiled(function: Callable[..., Any], *, xla: bool) -> Callable[..., Any]:
 
 
 def sampler(step: Step, *, xla: bool) -> Callable[[Tree, Batch, Any], Batch]:
-    """Draws a step's samples ahead of its gradients, if they may bear on the rows that it needs."""
+    """Returns what draws a step's samples before its gradients, if they decide its table rows."""
     if step.plan.tables and step.task.sampled:
         return compiled(step.with_samples, xla=xla)
     return lambda state, batch, replica: batch
 
 
 def xla_for(step: Step) -> tuple[bool, bool]:
-    """Whether XLA takes the gradients, and the update, which it fuses whatever the model is."""
+    """Tells whether XLA compiles the gradients, and the update, which suits it for any model."""
     return gradients.use_xla(step.task, step.settings.xla), step.settings.xla is not False
 
 

@@ -28,11 +28,11 @@ class Evaluator:
         self._answer_batch = tf.function(self._answer, autograph=False)
 
     def __call__(self, state: trees.Tree, split: str) -> dict[str, float]:
-        """The metrics of a trainer's state, on a split that is not empty."""
+        """Returns the metrics of a trainer's state, on a split that is not empty."""
         return self._task.metrics(self.sums(served.of_state(state), split))
 
     def sums(self, weights: Weights, split: str) -> dict[str, np.ndarray]:
-        """The task's metric states, summed over a split that is not empty."""
+        """Returns the task's metric states, summed over a split that is not empty."""
         self._weights.assign(weights)
         if split not in self._inputs:
             self._inputs[split] = self._input(split)
@@ -43,7 +43,7 @@ class Evaluator:
         return {name: value.numpy() for name, value in sums.items()}
 
     def _joined_sums(self, head: JoiningHead, split: str, count: int) -> dict[str, np.ndarray]:
-        """For a head that scores each row by what several records give, which only the host can."""
+        """Sums for a head that scores each row by several records, which only the host can do."""
         batches = (self._answer_batch(self._inputs[split]) for _ in range(count))
         each_sums, each_answers = zip(
             *(trees.map_leaves(np.array, b) for b in batches), strict=True
@@ -58,7 +58,7 @@ class Evaluator:
         return sums | head.joined_sums(records, answers)
 
     def _answer(self, batches: Iterator[Batch]) -> tuple[trees.Tree, trees.Tree]:
-        """The next batch's sums, and the head's answers in the order of its records."""
+        """Returns the next batch's sums, and the head's answers in the order of its records."""
         task, strategy = self._task, self._strategy
 
         def score(batch: Batch) -> tuple[trees.Tree, trees.Tree]:
@@ -72,7 +72,7 @@ class Evaluator:
         )
 
     def _input(self, split: str) -> Iterator[Batch]:
-        """The split's batches over and over, as a new iterator can cost more than a pass."""
+        """Repeats the split's batches for ever, as a new iterator can cost more than a pass."""
         size = (
             self._reader.manifest.splits[split].examples * self._reader.preprocessor.example_bytes
         )

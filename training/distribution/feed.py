@@ -9,7 +9,7 @@ from training.distribution.process_group import ProcessGroup
 
 
 class Piece(NamedTuple):
-    """Batches `first` up to `last` of a `superbatch`, whose batch 0 is global batch `origin`."""
+    """Covers batches `first` up to `last` of a `superbatch` that starts at batch `origin`."""
 
     superbatch: Any
     origin: int

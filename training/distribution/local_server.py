@@ -31,7 +31,7 @@ _DYN, _RELA, _SYM = struct.Struct("qQ"), struct.Struct("QQq"), struct.Struct("I2
 
 @contextlib.contextmanager
 def listening_on(host: loopback.Host, key: str) -> Iterator[None]:
-    """A server that TensorFlow starts in this block listens only on `host`."""
+    """Has a server that TensorFlow starts in this block listen only on `host`."""
     refusal = InputError(
         f"{key}.strategy: the cluster in TF_CONFIG is on this machine alone, but TensorFlow would "
         "listen on every interface. fedbeam can prevent that only on Linux, with TensorFlow from "
@@ -53,8 +53,8 @@ def listening_on(host: loopback.Host, key: str) -> Iterator[None]:
         # Ctrl-C can cut `bind` short, and an unbound socket would listen on every interface.
         return libc.listen(descriptor, backlog) if descriptor in bound else -1
 
-    with _redirecting({b"bind": bind, b"listen": listen}) as found:
-        if not found:
+    with _redirecting({b"bind": bind, b"listen": listen}) as is_redirected:
+        if not is_redirected:
             raise refusal
         yield
 
@@ -76,7 +76,7 @@ def _redirecting(functions: Mapping[bytes, Any]) -> Iterator[bool]:
 
 
 def _imports(path: str) -> Iterator[tuple[bytes, int]]:
-    """Each symbol that a loaded library refers to, and where it keeps that symbol's address."""
+    """Yields each symbol that a loaded library refers to, and where it keeps its address."""
     link_map = ctypes.POINTER(c_size_t)()
     handle = c_void_p(ctypes.CDLL(path, os.RTLD_NOLOAD)._handle)
     ctypes.CDLL(None).dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link_map))

@@ -1,4 +1,4 @@
-"""Synchronous training: every replica takes its slice of a batch, and all apply the same sum."""
+"""Trains synchronously: every replica takes its slice of a batch, and all apply the same sum."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ from training.trees import Tree
 
 
 class Lockstep:
-    """The engine of `one_device`, `mirrored`, `multi_worker` and `tpu`."""
+    """This is the engine of `one_device`, `mirrored`, `multi_worker` and `tpu`."""
 
     def __init__(
         self, step: Step, strategy: tf.distribute.Strategy, group: ProcessGroup, *, on_tpu: bool

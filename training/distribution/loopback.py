@@ -16,7 +16,7 @@ def port_of(sockaddr: bytes) -> int | None:
 
 
 def narrow(sockaddr: bytes, host: Host = LOCALHOST) -> bytes:
-    """`sockaddr` with `host` in place of 0.0.0.0 or ::. Any other address stays as it is."""
+    """Returns `sockaddr` with `host` in place of 0.0.0.0 or ::, and any other address as it is."""
     place = _HOST.get(_family(sockaddr))
     if place is None or any(sockaddr[place]):
         return sockaddr

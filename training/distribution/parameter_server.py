@@ -1,4 +1,4 @@
-"""Asynchronous training: servers hold the state, and each worker takes whole steps on its own.
+"""Trains asynchronously: servers hold the state, and each worker takes whole steps on its own.
 
 The chief reads the input and sends each piece of it along with the call that trains on it. So a
 worker holds nothing that its loss could lose: `ClusterCoordinator` gives its call to another.
@@ -29,7 +29,7 @@ _CALLS = 4
 
 
 class ParameterServers:
-    """The engine of `parameter_server`, in the chief's process."""
+    """This is the engine of `parameter_server`, in the chief's process."""
 
     def __init__(self, step: Step, strategy: tf.distribute.Strategy, steps_per_loop: int) -> None:
         self._step, self._strategy, self._steps_per_loop = step, strategy, steps_per_loop

@@ -1,4 +1,4 @@
-"""The processes of one run, and how they tell each other things and end together.
+"""Lets the processes of one run tell each other things and end together.
 
 They speak in one way only: all meet, and each hears what every one brought. So a process that
 leaves, for whatever reason, can say so at the others' next meeting, whichever that is, and none is
@@ -22,7 +22,7 @@ _GO_ON = "Start all the workers again to go on from the last checkpoint."
 
 
 class ProcessGroupError(ConnectionError):
-    """The run cannot go on with these processes, so a retry is of no use."""
+    """Signals that the run cannot go on with these processes, so a retry is of no use."""
 
 
 class ProcessGroup:
@@ -41,13 +41,11 @@ class ProcessGroup:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if not self._ended:
-            with contextlib.suppress(
-                ProcessGroupError
-            ):  # Its own result or error is what matters now.
+            with contextlib.suppress(ProcessGroupError):  # Its own result or error matters more.
                 self._meet(_LEAVING, b"", error)
 
     def gather(self, topic: str, content: bytes = b"") -> list[bytes]:
-        """Every process's `content`, by rank. All must come with the same `topic`."""
+        """Returns every process's `content`, by rank. All must come with the same `topic`."""
         if self.size == 1:
             return [content]
         notes, contents = self._meet(topic, content)
@@ -61,7 +59,7 @@ class ProcessGroup:
         return contents
 
     def announce(self, topic: str, content: bytes = b"") -> bytes:
-        """The chief's `content`."""
+        """Returns the chief's `content`."""
         return self.gather(topic, content if self.is_chief else b"")[0]
 
     @contextlib.contextmanager
@@ -96,16 +94,16 @@ class ProcessGroup:
         failure = error and [type(error).__name__, getattr(error, "message", None) or str(error)]
         note = json.dumps({"rank": self.rank, "topic": topic, "error": failure}).encode()
         with self.connected():
-            heard = [
+            received = [
                 each.partition(b"\n") for each in _all_gather(note + b"\n" + content, self.size)
             ]
-        found = sorted(((json.loads(n), c) for n, _, c in heard), key=lambda x: x[0]["rank"])
-        self._ended = topic == _LEAVING or any(note["topic"] != topic for note, _ in found)
-        return [note for note, _ in found], [content for _, content in found]
+        by_rank = sorted(((json.loads(n), c) for n, _, c in received), key=lambda x: x[0]["rank"])
+        self._ended = topic == _LEAVING or any(note["topic"] != topic for note, _ in by_rank)
+        return [note for note, _ in by_rank], [content for _, content in by_rank]
 
 
 def _restated(rank: int, kind: str, message: str, *, is_final: bool) -> Exception:
-    """Another process's error as this one's, so that all end with the same status."""
+    """Restates another process's error as this one's, so that all end with the same status."""
     if kind == InputError.__name__:
         return InputError(f"worker {rank}: {message}")
     if not is_final:
@@ -142,7 +140,7 @@ def _gather_block(content: bytes, width: int, size: int) -> np.ndarray:
 
 
 def pack(arrays: dict[str, Any]) -> bytes:
-    """Arrays by name as bytes. Nothing is pickled, so nothing that arrives is run."""
+    """Serializes arrays by name. Nothing is pickled, so nothing that arrives is run."""
     plain = {name: np.asarray(array) for name, array in arrays.items()}
     header = [[name, array.dtype.str, array.shape] for name, array in plain.items()]
     return b"".join([json.dumps(header).encode(), b"\n", *(a.tobytes() for a in plain.values())])

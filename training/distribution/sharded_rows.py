@@ -15,7 +15,7 @@ _PART_BYTES = 64 << 20
 
 
 class ShardedRows(RowVariable):
-    """Dealt to `devices` in turn, so that each gets its share of a vocabulary's commonest ids.
+    """Deals rows to `devices` in turn, so that each gets its share of the commonest ids.
 
     Args:
         reaching: Surrounds what this process does on the devices outside a step.
@@ -72,7 +72,7 @@ class ShardedRows(RowVariable):
     def _dealt(
         self, ids: tf.Tensor, values: Any
     ) -> Iterator[tuple[RowVariable, tf.Tensor, tf.Tensor]]:
-        """Each shard, its own numbers for the ids that it holds, and their `values`."""
+        """Returns each shard, its own numbers for the ids that it holds, and their `values`."""
         count = len(self.shards)
         parts = (tf.dynamic_partition(x, ids % count, count) for x in (ids // count, values))
         return zip(self.shards, *parts, strict=True)

@@ -1,4 +1,4 @@
-"""The tables of a running engine: it takes a step's rows out of them, and puts those back.
+"""Stores a running engine's tables, takes a step's rows out of them, and puts those back.
 
 Between the two, a step sees only a small state, in which those rows stand in for the tables. XLA
 may compile that. It never gets a table, as it might copy one to change it.
@@ -33,7 +33,7 @@ class StoredTables:
         trees.map_leaves(lambda rows, value: rows.assign(value), self._parts, parts)
 
     def within(self, rest: Tree) -> Tree:
-        """The whole state, whose tables go on changing."""
+        """Returns the whole state, whose tables go on changing."""
         return layout.joined(rest, *self._parts.values())
 
     def admit(self, batch: Batch, step: tf.Tensor, everyone: Callable[[Any], Any]) -> None:
@@ -47,11 +47,10 @@ class StoredTables:
                 table, own["weights"][keys], own[DIRECTORIES][keys], seen[name], step
             )
             first = self._step.first_rows(name, table.first_vectors(new.keys))
-            for rows, values in zip(*map(tf.nest.flatten, (self._parts[name], first)), strict=True):
-                rows.write(new.rows, values)
+            _write(self._parts[name], new.rows, first)
 
     def look_up(self, rest: Tree, batch: Batch) -> tuple[Tree, Batch, dict[str, tf.Tensor]]:
-        """A state with a row for each lookup, a batch that leads to them, and their ids."""
+        """Returns a state with a row for each lookup, a batch that indexes them, and their ids."""
         features, weights, ids = dict(batch.features), {}, {}
         for name, table in self._tables.items():
             lookups, start = self._lookups(name, batch), 0
@@ -67,18 +66,15 @@ class StoredTables:
         return layout.joined(rest, {"weights": weights}), batch._replace(features=features), ids
 
     def gather(self, touched: dict[str, Touched]) -> dict[str, Tree]:
-        """The touched rows of each table and of its optimizer's slots."""
+        """Returns the touched rows of each table and of its optimizer's slots."""
         return {name: _gathered(self._parts[name], each.ids) for name, each in touched.items()}
 
     def write(self, touched: dict[str, Touched], new: dict[str, Tree]) -> None:
         for name, each in touched.items():
-            for rows, values in zip(
-                *map(tf.nest.flatten, (self._parts[name], new[name])), strict=True
-            ):
-                rows.write(each.ids, values)
+            _write(self._parts[name], each.ids, new[name])
 
     def push(self, touched: dict[str, Touched], old: dict[str, Tree], new: dict[str, Tree]) -> None:
-        """As `write`, but adds the change to the weights, so that no other worker's is lost.
+        """Writes like `write`, but adds the change to the weights, so no other worker's is lost.
 
         A sum of changes could leave `max_norm`, so under that the last writer's row stands.
         """
@@ -97,7 +93,7 @@ class StoredTables:
 
 
 def as_sparse(grads: Tree, ids: dict[str, tf.Tensor]) -> tuple[Tree, dict[str, SparseRows]]:
-    """The gradients of a state that `look_up` gave: the dense ones, and the tables'."""
+    """Splits the gradients of a state from `look_up` into the dense ones and the tables'."""
     dense = {name: x for name, x in grads.items() if name not in ids}
     return dense, {name: SparseRows(x, ids[name]) for name, x in grads.items() if name in ids}
 
@@ -110,7 +106,7 @@ def update(
     touched: dict[str, Touched],
     assigned: Tree,
 ) -> tuple[Tree, dict[str, Tree]]:
-    """`Step.update` for a state in parts. Whatever repeats an id gets that id's own new row."""
+    """Runs `Step.update` on a state in parts. Each repeat of an id gets that id's new row."""
     grads = grads | {name: each.gradient for name, each in touched.items()}
     state = step.update(layout.joined(rest, *rows.values()), grads, assigned)
     rest, rows = layout.split(state, touched)
@@ -123,6 +119,11 @@ def _repeated(part: Tree, touched: Touched) -> Tree:
 
 def _gathered(part: Tree, ids: tf.Tensor) -> Tree:
     return trees.map_leaves(lambda rows: rows.gather(ids), part)
+
+
+def _write(part: Tree, ids: tf.Tensor, new: Tree) -> None:
+    for rows, values in zip(tf.nest.flatten(part), tf.nest.flatten(new), strict=True):
+        rows.write(ids, values)
 
 
 def _end_to_end(lookups: dict[str, tf.Tensor]) -> tf.Tensor:

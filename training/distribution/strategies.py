@@ -20,7 +20,7 @@ MIRRORED = (tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStr
 
 
 def reserve_devices(name: str, replicas: int | None, key: str) -> list[str]:
-    """The devices to train on. With no GPU, splits the CPU into as many as are asked for.
+    """Returns the devices to train on. With no GPU, splits the CPU into as many as are needed.
 
     TensorFlow allows that only before its first operation, so this comes before all else.
     """
@@ -53,7 +53,7 @@ def create(name: str, devices: list[str]) -> tf.distribute.Strategy:
 
 
 def start(name: str, replicas: int | None, key: str) -> tuple[tf.distribute.Strategy, ProcessGroup]:
-    """Any strategy, and the processes that share it. It comes before any TensorFlow operation.
+    """Starts a strategy and its process group. Call it before any TensorFlow operation.
 
     In a worker or a server of `parameter_server`, it never returns.
     """
@@ -71,7 +71,7 @@ def is_one_device(strategy: tf.distribute.Strategy) -> bool:
 
 
 def own_device() -> tf.distribute.Strategy:
-    """One device of this process, whatever cluster it is part of."""
+    """Returns a strategy on one device of this process, whatever cluster it is part of."""
     with tf.device(None):
         host = tf.DeviceSpec.from_string(tf.identity(0.0).device)  # A GPU, if it has one.
     return tf.distribute.OneDeviceStrategy(host.to_string())
@@ -128,7 +128,7 @@ def iterate(
     build: Callable[[tf.distribute.InputContext], tf.data.Dataset],
     group: ProcessGroup | None = None,
 ) -> Iterator[Any]:
-    """An iterator whose elements `strategy.run` takes, in one process of `group`."""
+    """Returns an iterator whose elements `strategy.run` takes, in one process of `group`."""
     group, devices = group or ProcessGroup(), strategy.extended.worker_devices
     if "TPU" in devices[0]:  # Each host of a pod reads for its own cores.
         return iter(strategy.distribute_datasets_from_function(build))
@@ -166,7 +166,7 @@ def on_each_replica(strategy: tf.distribute.Strategy, value: tf.Tensor) -> tf.Va
 
 
 class Replicated:
-    """A tree of tensors that stays on the devices between steps.
+    """Keeps a tree of tensors on the devices between steps.
 
     Inside `strategy.run` each replica reads and assigns its own copy, with no traffic between
     them; they stay equal because all apply the same reduced gradient. Outside, `read` gives the

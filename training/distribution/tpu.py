@@ -10,7 +10,7 @@ _UNFIT = (tf.float64, tf.complex128, tf.string)
 
 
 def connect(key: str) -> tf.distribute.Strategy:
-    """On the TPU that `TPU_NAME` names, or else on this machine's own."""
+    """Connects to the TPU that `TPU_NAME` names, or else to this machine's own."""
     # With no name at all, the resolver would ask the metadata server for one.
     name = os.environ.get("TPU_NAME") or "local"
     try:

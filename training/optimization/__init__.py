@@ -1,1 +1,1 @@
-"""What turns a batch into the next weights."""
+"""This package turns a batch into the next weights."""

@@ -1,4 +1,4 @@
-"""The keys that say what is minimized, and how."""
+"""Defines the keys that say what is minimized, and how."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -16,7 +16,7 @@ _CLASS_WEIGHTS = pydantic.TypeAdapter(
 
 
 class TaskKeys(schema.Section):
-    """Keys that mean the same to both trainers.
+    """Holds the keys that mean the same to both trainers.
 
     Attributes:
         xla: Whether to compile with XLA. `auto` does, but not for convolutions on a CPU, and
@@ -60,7 +60,7 @@ class CentralOptimizer(Choice):
 
 
 class StepKeys(TableKeys, TaskKeys):
-    """The keys of a central step.
+    """Holds the keys of a central step.
 
     Attributes:
         batch_size: Examples in a step, over all replicas.

@@ -1,4 +1,4 @@
-"""Dynamic loss scaling: Micikevicius et al. 2018, "Mixed Precision Training", arXiv:1710.03740.
+"""Scales the loss: Micikevicius et al. 2018, "Mixed Precision Training", arXiv:1710.03740.
 
 Small gradients vanish in float16 unless the loss is scaled up, and large ones overflow if it is
 scaled too far. So the scale halves at each overflow, and doubles after a long run without one.
@@ -26,7 +26,7 @@ def initialize() -> Tree:
 
 
 def overflowed(gradients: Tree, scale: Tensor) -> Tensor:
-    """Whether `gradients` are of no use, while a lower scale might give ones that are."""
+    """Tells whether `gradients` are not finite, while a lower scale might give ones that are."""
     return ~trees.all_finite(gradients) & (scale > LEAST)
 
 

@@ -1,4 +1,4 @@
-"""One central step, as two pure halves. Between them, a trainer sums over its replicas."""
+"""Defines a central step as two pure halves. Between them, a trainer sums over its replicas."""
 
 import dataclasses
 import math
@@ -29,7 +29,7 @@ _SCALE, _EMBEDDING = "loss_scale", "embedding_optimizer"
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """Its state holds `weights`, the count of `step`s taken, and whatever else it needs.
+    """Steps a state that holds `weights`, the count of `step`s taken, and whatever else it needs.
 
     Some of its rows may stand in for each table of the `plan`.
     """
@@ -65,18 +65,18 @@ class Step:
         return state
 
     def split(self, state: Tree) -> tuple[Tree, dict[str, Tree]]:
-        """What a step takes whole, and by the name of a weight what it takes by rows."""
+        """Splits a state into what a step takes whole, and by weight what it takes by rows."""
         return layout.split(state, [*self.plan.tables, *self.task.directories.values()])
 
     def first_rows(self, table: str, vectors: Tensor) -> Tree:
-        """A table's part of the state for new rows, with slots that have seen nothing."""
+        """Returns a table's part of the state for new rows, with fresh optimizer slots."""
         return self.split(self._started({table: vectors}))[1][table]
 
     def with_samples(self, state: Tree, batch: Batch, replica: Tensor) -> Batch:
         return self.task.with_samples(batch, self._seed(state, replica))
 
     def gradients(self, state: Tree, batch: Batch, replica: Tensor) -> gradients.Gradients:
-        """One replica's part of the gradient of the global batch. In float16 it may overflow."""
+        """Returns one replica's part of the global batch's gradient, which float16 may overflow."""
         seed, examples = self._seed(state, replica), float(self.settings.batch_size)
         scale = state[_SCALE]["scale"] if _SCALE in state else None
         return gradients.compute(
@@ -92,30 +92,30 @@ class Step:
         grads, rates = self._multiplied(grads), state[RATES]
         optimizer = self.optimizer.with_rate(rates["optimizer"]).constrained(self.task.constraints)
         summed = {name: sparse_rows.summed(x, weights[name]) for name, x in grads.items()}
-        moved: Tree = {}
+        new: Tree = {}
         if own := self.plan.optimizer:
             rated = dataclasses.replace(own, inner=own.inner.with_rate(rates[_EMBEDDING]))
-            moved[_EMBEDDING], weights = rated.apply(state[_EMBEDDING], weights, grads, step)
-        moved["optimizer"], weights = optimizer.apply(
+            new[_EMBEDDING], weights = rated.apply(state[_EMBEDDING], weights, grads, step)
+        new["optimizer"], weights = optimizer.apply(
             state["optimizer"], weights, self._main(summed), step
         )
         untrained = trees.select(weights, self.task.untrained)
-        moved["optimizer"] = optimizer.average(moved["optimizer"], untrained)
-        moved["weights"] = weights
+        new["optimizer"] = optimizer.average(new["optimizer"], untrained)
+        new["weights"] = weights
         if _SCALE in state:
             # One replica's overflow is in the sum, so all of them skip the same steps.
             skip = loss_scale.overflowed(summed, state[_SCALE]["scale"])
-            moved = trees.where(skip, trees.select(state, list(moved)), moved)
-            moved[_SCALE] = loss_scale.advance(state[_SCALE], skip)
-        return {**state, **moved, "step": step}
+            new = trees.where(skip, trees.select(state, list(new)), new)
+            new[_SCALE] = loss_scale.advance(state[_SCALE], skip)
+        return {**state, **new, "step": step}
 
     def evaluated(self, state: Tree, row: Row) -> Tree:
-        """The state after an evaluation: the very same object, unless that changes it."""
+        """Returns the state after an evaluation, which is the same object if nothing changed."""
         after = {key: each.evaluated(state[key], row) for key, each in self._optimizers.items()}
         return state if all(after[key] is state[key] for key in after) else state | after
 
     def metrics(self, state: Tree) -> Row:
-        """Columns for the row that ends with `state`."""
+        """Returns the columns for the row of metrics that ends with `state`."""
         row: dict[str, float] = {}
         for key, optimizer in self._optimizers.items():
             if optimizer.rate_varies:
@@ -136,14 +136,14 @@ class Step:
 
     def _started(self, weights: Weights) -> Tree:
         untrained = {name: weights[name] for name in self.task.untrained if name in weights}
-        optimizer = self.optimizer.initialize(self._main(weights), untrained)
-        state: Tree = {"weights": weights, "optimizer": optimizer}
+        opt_state = self.optimizer.initialize(self._main(weights), untrained)
+        state: Tree = {"weights": weights, "optimizer": opt_state}
         if own := self.plan.optimizer:
             state[_EMBEDDING], state["weights"] = own.initialize(weights)
         return state
 
     def _main(self, tree: Weights) -> Weights:
-        """The entries for what the main optimizer moves."""
+        """Selects the entries that the main optimizer updates."""
         others = self.plan.optimizer.tables if self.plan.optimizer else ()
         return {n: tree[n] for n in self.task.trainable if n in tree and n not in others}
 

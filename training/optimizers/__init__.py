@@ -1,4 +1,4 @@
-"""Optimizers as pure functions, for the central trainer, for clients and for the server.
+"""These optimizers are pure functions, for the central trainer, for clients and for the server.
 
 Keras's own keep their state in variables, which a compiled loop over many clients cannot reset.
 Where Keras has the same optimizer, ours has its keys and arithmetic, or says what differs.

@@ -1,4 +1,4 @@
-"""Adam and its descendants."""
+"""Implements Adam and its descendants."""
 
 import dataclasses
 
@@ -12,7 +12,7 @@ from training.optimizers.base import Optimizer, Slots
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Adam(Optimizer):
-    """Kingma and Ba 2015, arXiv:1412.6980, with both bias corrections folded into one factor.
+    """Follows Kingma and Ba 2015, arXiv:1412.6980, with both bias corrections in one factor.
 
     Attributes:
         beta_1: The decay of the mean gradient.
@@ -44,7 +44,7 @@ class Adam(Optimizer):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdamW(Adam):
-    """Loshchilov and Hutter 2019, arXiv:1711.05101. Vectors, so biases and norms, do not decay.
+    """Follows Loshchilov and Hutter 2019, arXiv:1711.05101. Biases and norms do not decay.
 
     Attributes:
         weight_decay: The decay of all weights but vectors, such as biases.
@@ -61,7 +61,7 @@ class AdamW(Adam):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Yogi(Adam):
-    """Zaheer et al. 2018: Adam, with a second moment that moves by at most a share of g squared.
+    """Limits the change of Adam's second moment to a share of g squared (Zaheer et al. 2018).
 
     Attributes:
         initial_accumulator_value: Where the accumulator of squared gradients begins.
@@ -81,7 +81,7 @@ class Yogi(Adam):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Nadam(Adam):
-    """Dozat 2016: Adam with Nesterov momentum. Unlike in Keras, `beta_1` has no warm-up."""
+    """Adds Nesterov momentum to Adam (Dozat 2016). Unlike in Keras, `beta_1` has no warm-up."""
 
     def direction(
         self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
@@ -94,7 +94,7 @@ class Nadam(Adam):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LAMB(Adam):
-    """You et al. 2020, arXiv:1904.00962: each matrix moves by the rate times its own norm.
+    """Moves each matrix by the rate times its own norm (You et al. 2020, arXiv:1904.00962).
 
     Unlike in Keras, the decay is part of that move, and vectors take Adam's plain step: a bias that
     starts at zero could hardly grow otherwise.

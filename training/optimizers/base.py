@@ -1,4 +1,4 @@
-"""What all optimizers share: clipping, the rate, Lookahead and a moving average of the weights."""
+"""Holds what all optimizers share: clipping, the rate, Lookahead and a moving average."""
 
 import copy
 import dataclasses
@@ -22,7 +22,7 @@ _CONSTANT = RateSchedule()
 
 
 class OptState(TypedDict):
-    """An optimizer's state. An option that is not set adds nothing to it.
+    """Holds an optimizer's state. An option that is not set adds nothing to it.
 
     Attributes:
         step: The number of steps taken.
@@ -41,7 +41,7 @@ class OptState(TypedDict):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    """A subclass gives the slots of one variable, and the direction to move it against.
+    """Updates weights. A subclass gives one variable's slots, and the direction of its update.
 
     Attributes:
         learning_rate: The size of a step.
@@ -120,20 +120,20 @@ class Optimizer:
         """
         step = state["step"] + 1
         rate = self.rate(state, step if round is None else round)
-        moved, slots = {}, {}
+        updated, slots = {}, {}
         for name, gradient in self._clipped(gradients).items():
             direction, slots[name] = self.direction(
                 weights[name], gradient, state["slots"][name], ops.cast(step, "float32")
             )
-            moved[name] = weights[name] - rate * direction
+            updated[name] = weights[name] - rate * direction
             if name in self.constraints:
-                moved[name] = self.constraints[name](moved[name])
+                updated[name] = self.constraints[name](updated[name])
         state = {**state, "step": step, "slots": slots}
         if self.lookahead:
-            state["slow"], moved = self.lookahead.apply(state["slow"], moved, step)
+            state["slow"], updated = self.lookahead.apply(state["slow"], updated, step)
         if self.moving_average:
-            state = self.average(state, moved)
-        return state, weights | moved
+            state = self.average(state, updated)
+        return state, weights | updated
 
     def average(self, state: OptState, latest: Tree) -> OptState:
         """Adds the `latest` values to their moving averages, if the state keeps any.
@@ -168,6 +168,6 @@ def _within(tree: Tree, most: float) -> Tree:
 
 
 def _averaged(average: Tree, weights: Tree, decay: float, step: Tensor) -> Tree:
-    """Corrected for bias as Adam's moments are, so that the random start has no part in it."""
+    """Corrects for bias as Adam does, so that the random start has no part in the average."""
     share = (1 - decay) / -ops.expm1(ops.cast(step, "float32") * math.log(decay))
     return trees.add(average, trees.scale(trees.subtract(weights, average), share))

@@ -1,4 +1,4 @@
-"""Gradient descent: plain, with momentum, and with a rate for each entry."""
+"""Implements gradient descent: plain, with momentum, and with a rate for each entry."""
 
 import dataclasses
 

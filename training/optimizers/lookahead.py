@@ -1,4 +1,4 @@
-"""Zhang et al. 2019, "Lookahead Optimizer: k steps forward, 1 step back", arXiv:1907.08610."""
+"""Implements Lookahead: Zhang et al. 2019, "k steps forward, 1 step back", arXiv:1907.08610."""
 
 from typing import Annotated
 
@@ -23,7 +23,7 @@ class Lookahead(schema.Section):
     share: Annotated[schema.Positive, pydantic.Field(le=1)] = 0.5
 
     def apply(self, slow: Tree, fast: Tree, step: Tensor) -> tuple[Tree, Tree]:
-        """The slow and the fast weights at the end of `step`, which counts from 1."""
+        """Returns the slow and the fast weights at the end of `step`, which counts from 1."""
         met = trees.add(slow, trees.scale(trees.subtract(fast, slow), self.share))
         is_due = ops.equal(step % self.every, 0)
         return trees.where(is_due, met, slow), trees.where(is_due, met, fast)

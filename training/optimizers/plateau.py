@@ -15,7 +15,7 @@ from training.trees import Tree
 
 
 class Plateau(Watched):
-    """Counts in evaluations.
+    """Lowers the rate after so many evaluations without a gain.
 
     Attributes:
         factor: Multiplies the rate, after `patience` evaluations with no gain of `min_delta`.

@@ -1,4 +1,4 @@
-"""How a learning rate changes with the steps of central training, or with federated rounds."""
+"""Schedules the learning rate over the steps of central training, or over federated rounds."""
 
 import itertools
 import math
@@ -21,7 +21,7 @@ _KEYS = {
 
 
 class RateSchedule(schema.Section):
-    """A factor on the learning rate. Its length is its own, so that a run can be made longer.
+    """Scales the learning rate. Its length is its own, so that a run can be made longer.
 
     Attributes:
         name: The shape of the decay.
@@ -57,7 +57,7 @@ class RateSchedule(schema.Section):
         return self
 
     def factor(self, now: Tensor) -> Tensor | float:
-        """The factor in step or round `now`, which counts from 1."""
+        """Returns the factor in step or round `now`, which counts from 1."""
         if self.name == "constant" and not self.warmup:
             return 1.0
         now = ops.cast(now, "float32")

@@ -1,4 +1,4 @@
-"""The adaptive optimizers that were made for a federated server."""
+"""Implements the adaptive optimizers that were made for a federated server."""
 
 import dataclasses
 
@@ -11,7 +11,7 @@ from training.optimizers.base import Optimizer, Slots
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _ServerAdaptive(Optimizer):
-    """Reddi et al. 2021, "Adaptive Federated Optimization", arXiv:2003.00295, algorithm 2.
+    """Follows reddi et al. 2021, "Adaptive Federated Optimization", arXiv:2003.00295, algorithm 2.
 
     Unlike their namesakes, these correct no bias, and their second moment starts at `tau` squared.
 

@@ -30,7 +30,7 @@ _GENERATOR_BATCH, _SHUFFLE_WINDOW = 64, 16384
 
 
 class AttackResult(NamedTuple):
-    """For each example: the perturbed `features`, and the class that the model then answers.
+    """Holds each example's perturbed `features`, and the class that the model then predicts.
 
     Attributes:
         is_flat: Whether the attack follows a gradient, and found none there.
@@ -51,7 +51,7 @@ class Attacker:
         self._train_step = backend.jit(self._step)
 
     def against(self, weights: Weights) -> Callable[[Batch, Tensor], AttackResult]:
-        """A function of a batch and a seed."""
+        """Returns a function that attacks a batch, given a seed."""
         own = self._train_generator(weights) if self.attack.name == "generator" else {}
         return functools.partial(self._outcome, weights, own)
 
@@ -61,7 +61,7 @@ class Attacker:
         attack, target = self.attack, Target(self._task, weights, batch, self.coordinates)
         is_flat = ops.zeros_like(batch.weight, "bool")
 
-        def harm(points: Tensor) -> tuple[Tensor, Tensor]:
+        def objective(points: Tensor) -> tuple[Tensor, Tensor]:
             odds, margin = target.log_odds(points)
             return margin if attack.loss == "margin" else odds, margin
 
@@ -70,8 +70,8 @@ class Attacker:
         elif attack.name == "generator":
             points = self._generator.perturb(own, target)
         else:
-            points = ascend(attack, Ball(attack, self.coordinates, batch.features), harm, seed)
-            is_flat = ops.all(with_gradients(harm, points)[1] == 0, axis=1)
+            points = ascend(attack, Ball(attack, self.coordinates, batch.features), objective, seed)
+            is_flat = ops.all(with_gradients(objective, points)[1] == 0, axis=1)
         return AttackResult(self.coordinates.split(points), target.predictions(points), is_flat)
 
     @functools.cached_property
@@ -80,7 +80,7 @@ class Attacker:
         return Generator(self.attack, self.coordinates.size, len(self._task.head.classes), seed)
 
     def _train_generator(self, weights: Weights) -> Weights:
-        """On the train split alone, so that held-out examples are new to it too."""
+        """Trains on the train split alone, so that held-out examples are new to it too."""
         log.info("robustness: training the generator for %s steps.", f"{self.attack.steps:,}")
         own = self._generator.initial_weights()
         state = Adam().initialize(own)

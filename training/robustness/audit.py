@@ -1,4 +1,4 @@
-"""A classifier's accuracy under each attack of `robustness`, beside its accuracy under none."""
+"""Scores a classifier under each attack of `robustness`, and under none."""
 
 import collections
 import functools
@@ -28,7 +28,7 @@ _FLAT_SHARE = 0.1
 
 
 class Audit:
-    """Raises InputError, naming `key`, unless the attacks suit the task and the data."""
+    """Runs the attacks. Raises InputError, naming `key`, unless they suit the task and the data."""
 
     def __init__(
         self, section: Robustness, task: Task, reader: Reader, seed: int, key: str
@@ -44,7 +44,7 @@ class Audit:
     def __call__(
         self, weights: Weights, splits: Sequence[str] = ("validation", "test")
     ) -> Findings:
-        """The scores of each split that is not empty, and a figure of the last one's images."""
+        """Returns the scores of each non-empty split, and a figure of the last one's images."""
         entries: dict[str, Any] = {}
         figures: dict[str, Image] = {}
         splits = [split for split in splits if self._reader.manifest.splits[split].examples]
@@ -58,7 +58,7 @@ class Audit:
     def _score(
         self, weights: Weights, attacks: Mapping[str, Any], split: str
     ) -> tuple[dict[str, float], tuple[Batch, dict[str, AttackResult]]]:
-        """The split's scores, and its first batch with what became of it."""
+        """Returns the split's scores, and its first batch with what became of it."""
         count = self._reader.manifest.splits[split].examples
         count = min(count, self._most or count)
         size = max(min(_BATCH_ROWS, _BATCH_BYTES // self._reader.preprocessor.example_bytes), 1)
@@ -88,7 +88,7 @@ class Audit:
         return {"attacked_examples": count, **scores}, first
 
     def _held(self, batch: Batch, outcomes: Mapping[str, AttackResult]) -> dict[str, np.ndarray]:
-        """Which examples are still classed rightly: under each attack, and under all in a ball."""
+        """Marks the examples that stay correct under each attack, and under all in one ball."""
         is_real, labels = batch.weight.numpy() > 0, batch.label.numpy()
         held = {name: is_real & (x.prediction.numpy() == labels) for name, x in outcomes.items()}
         balls = collections.defaultdict(list)

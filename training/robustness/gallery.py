@@ -14,7 +14,7 @@ _COLUMNS, _LETTERS = 8, 12
 def draw(
     batch: Batch, outcomes: Mapping[str, AttackResult], classes: Sequence[str]
 ) -> Image | None:
-    """A row an attack, with the model's answer over each image. None if no image was perturbed."""
+    """Draws a row for each attack, with each image's predicted class. None if there is no image."""
     from matplotlib.figure import Figure
 
     _, *attacked = outcomes.values()

@@ -1,4 +1,4 @@
-"""Atomic checkpoints of a tree of tensors.
+"""Writes and reads atomic checkpoints of a tree of tensors.
 
 A checkpoint is a folder named after its step. `arrays.npz` holds the leaves by path, and
 `checkpoint.json`, written last, commits it and holds its checksum. State that may not fit in memory
@@ -40,7 +40,7 @@ class Checkpoint(NamedTuple):
 
 
 class Attachment(Protocol):
-    """State outside the tree, which is written and read a piece at a time."""
+    """Holds state outside the tree, which is written and read a piece at a time."""
 
     def dump(self) -> Iterator[bytes]: ...
 
@@ -59,13 +59,13 @@ class _Folder(outputs.Output):
 
 
 class Checkpoints:
-    """The checkpoints in one folder, of which the last `keep` stay."""
+    """Manages the checkpoints in one folder, of which the last `keep` stay."""
 
     def __init__(self, folder: str, keep: int = 3, attachment: Attachment | None = None) -> None:
         self._folder, self._keep, self._attachment = _Folder(folder), keep, attachment
 
     def steps(self) -> list[int]:
-        """The steps of the committed checkpoints, oldest first."""
+        """Returns the steps of the committed checkpoints, oldest first."""
         return [step for step in self._begun() if storage.exists(self.path(step, _MARKER))]
 
     def save(self, step: int, state: trees.Tree) -> None:
@@ -98,7 +98,7 @@ class Checkpoints:
         return None
 
     def load(self, step: int) -> dict[str, np.ndarray]:
-        """The leaves of one checkpoint, by path."""
+        """Returns the leaves of one checkpoint, by path."""
         marker = self._marker(step)
         arrays = storage.read_if_present(self.path(step, _ARRAYS))
         if arrays is None or (step, _checksum(arrays)) != (marker["step"], marker["crc32c"]):

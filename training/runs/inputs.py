@@ -1,4 +1,4 @@
-"""`inputs.json`: what a run was trained from beside its dataset, so that a change is noticed."""
+"""`inputs.json` records what a run was trained from beside its dataset, to notice a change."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -35,8 +35,8 @@ class Inputs(pydantic.BaseModel):
     @classmethod
     def of(cls, config: dict[str, Any]) -> Self:
         code = {key: UserCode.read(path, key).texts() for key, path in _user_files(config).items()}
-        found = _weight_files(config).items()
-        files = {key: list(map(fingerprint, paths)) for key, paths in found}
+        weights = _weight_files(config).items()
+        files = {key: list(map(fingerprint, paths)) for key, paths in weights}
         return cls(config=config, code=code, files=files)
 
     @classmethod
@@ -52,7 +52,7 @@ class Inputs(pydantic.BaseModel):
         return checked_json.dumps(self.model_dump())
 
     def changes(self, config: Mapping[str, Any]) -> Iterator[str]:
-        """The files that the same settings would now read otherwise, of those that are here."""
+        """Yields the files, of those that are here, that the same settings would read otherwise."""
         for path, code in self.code_in(config).items():
             yield from code.differences(UserCode.read(path, "code"))
         for key, paths in _weight_files(config).items():
@@ -62,17 +62,17 @@ class Inputs(pydantic.BaseModel):
             yield from (p for f, p in zip(before, paths, strict=False) if has_changed(f, p))
 
     def code_in(self, config: Mapping[str, Any]) -> dict[str, UserCode]:
-        """The users' files that `config` names as the run was trained with them, by path."""
+        """Returns the users' files that `config` names, as they were in training, by path."""
         named = ((key, path) for key, path in _user_files(config).items() if key in self.code)
         return {path: UserCode.from_texts(path, self.code[key]) for key, path in named}
 
 
-def moved(value: Any, other: Any, within: str = "") -> Any:
-    """A config, with each path where `other` has a file of that name. Only names with `within`."""
+def relocated(value: Any, other: Any, within: str = "") -> Any:
+    """Gives a config the paths that `other` has for files of the same name, if it has `within`."""
     if isinstance(value, dict) and isinstance(other, dict):
-        return {key: moved(each, other.get(key), within) for key, each in value.items()}
+        return {key: relocated(each, other.get(key), within) for key, each in value.items()}
     if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
-        return [moved(*pair, within) for pair in zip(value, other, strict=True)]
+        return [relocated(*pair, within) for pair in zip(value, other, strict=True)]
     if not (isinstance(value, str) and isinstance(other, str) and os.path.isabs(value)):
         return value
     name = os.path.basename(value)
@@ -80,24 +80,24 @@ def moved(value: Any, other: Any, within: str = "") -> Any:
 
 
 def _user_files(values: Any, key: str = "") -> dict[str, str]:
-    """The path in each `name: file.py:name` outside the `data` section, by its key."""
-    found: dict[str, str] = {}
+    """Returns the path in each `name: file.py:name` outside the `data` section, by its key."""
+    paths: dict[str, str] = {}
     if isinstance(values, Mapping) and isinstance(name := values.get("name"), str):
         path = name.rpartition(":")[0]
-        found |= {key: path} if os.path.isabs(path) else {}
+        paths |= {key: path} if os.path.isabs(path) else {}
     inner = enumerate(values) if isinstance(values, list) else ()
     for name, value in values.items() if isinstance(values, Mapping) else inner:
         if key != "model" and (key or name != "data"):  # A model's options are the user's own.
-            found |= _user_files(value, f"{key}.{name}".lstrip("."))
-    return found
+            paths |= _user_files(value, f"{key}.{name}".lstrip("."))
+    return paths
 
 
 def _weight_files(config: Mapping[str, Any]) -> dict[str, list[str]]:
-    found, backbone = {}, config["model"].get("backbone")
+    files, backbone = {}, config["model"].get("backbone")
     if isinstance(backbone, str) and os.path.isabs(backbone):
-        found["model.backbone"] = [backbone] * os.path.exists(backbone)
+        files["model.backbone"] = [backbone] * os.path.exists(backbone)
     for mode in ("central", "federated"):
         for table, patterns in (config.get(mode, {}).get("load_tables") or {}).items():
             matches = (storage.match(each) or [each] * storage.is_folder(each) for each in patterns)
-            found[f"{mode}.load_tables.{table}"] = [path for some in matches for path in some]
-    return found
+            files[f"{mode}.load_tables.{table}"] = [path for some in matches for path in some]
+    return files

@@ -1,4 +1,4 @@
-"""A run as its config asks for it, held against what the output holds. It takes no model."""
+"""Holds a run as its config asks for it against what the output holds. It needs no model."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -46,7 +46,7 @@ class Request:
         return None
 
     def can_load(self, others: Iterable["Request"], *, overwrite: bool) -> bool:
-        """Whether it will load first weights that need not wait for one of the `others`."""
+        """Tells whether it will load first weights that need not wait for one of the `others`."""
         if not overwrite and Checkpoints(self.folder / CHECKPOINTS).steps():
             return False
         return not any(map(self._starts_from, others))
@@ -110,7 +110,7 @@ def spell_out(
     settings: TrainerConfig,
     plugins: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """The config that repeats a run, with the defaults of its `plugins` too."""
+    """Returns the config that repeats a run, with the defaults of its `plugins` too."""
     model = model_config(config, federated=mode == "federated").as_config()
     section = {**settings.model_dump(mode="json"), **plugins}
     return {"seed": config.seed, "data": manifest.config, "model": model, mode: section}

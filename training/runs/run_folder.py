@@ -1,4 +1,4 @@
-"""A run's folder: its files, and whether a config may go on with it."""
+"""Manages the files in a run's folder, and checks that a config may go on with it."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from pipeline.prepared import dataset
 from pipeline.prepared.manifest import Manifest, is_manifest, load_versioned
 from pipeline.storage import outputs
 from training.runs import checkpoints, summaries, writers
-from training.runs.inputs import Inputs, moved
+from training.runs.inputs import Inputs, relocated
 
 FORMAT_VERSION = 1
 
@@ -39,7 +39,7 @@ class RunFolder(outputs.Output):
     what, marks, shared = "a run", (DATASET,), (_FIGURE,)
 
     def files(self) -> Mapping[str, outputs.Proof]:
-        """A half-cleared run must look neither finished nor foreign, so the result goes first."""
+        """Lists the result first, as a half-cleared run must look neither finished nor foreign."""
         named: list[str] = []
         with contextlib.suppress(InputError):
             named += (self.read_result() or {}).get("figures", [])
@@ -61,19 +61,19 @@ class RunFolder(outputs.Output):
         }
 
     def read_config(self) -> dict[str, Any]:
-        """The settings that it was trained with, even if `config.yaml` has been edited since."""
+        """Returns the settings that it was trained with, even if `config.yaml` was edited since."""
         values = config_yaml.parse(self._require(CONFIG).decode(errors="replace"), self / CONFIG)
         if not isinstance(values, dict):
             raise InputError(f"{self / CONFIG} is damaged. Start again with --overwrite.")
-        return moved(inputs.config, values) if (inputs := self.read_inputs()) else values
+        return relocated(inputs.config, values) if (inputs := self.read_inputs()) else values
 
     def read_inputs(self) -> Inputs | None:
-        """None for a run from before they were recorded."""
+        """Returns the run's inputs, or None for a run from before they were recorded."""
         content = storage.read_if_present(self / INPUTS)
         return None if content is None else Inputs.from_json(content, self / INPUTS)
 
     def read_code(self, config: Mapping[str, Any]) -> dict[str, user_code.UserCode]:
-        """The users' files that `config` names as they were in training, by path."""
+        """Returns the users' files that `config` names, as they were in training, by path."""
         return inputs.code_in(config) if (inputs := self.read_inputs()) else {}
 
     def read_manifest(self) -> Manifest:
@@ -83,7 +83,7 @@ class RunFolder(outputs.Output):
         return writers.read_csv(self / METRICS)
 
     def read_result(self) -> dict[str, Any] | None:
-        """The result, or None while the run is unfinished."""
+        """Returns the result, or None while the run is unfinished."""
         return self.read_versioned(RESULT)
 
     def write_result(self, result: dict[str, Any]) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class RunFolder(outputs.Output):
         return load_versioned(content, FORMAT_VERSION, path, damaged)
 
     def write_versioned(self, name: str, content: dict[str, Any]) -> dict[str, Any]:
-        """Returns what a reader will find."""
+        """Writes a JSON file, and returns its content as a reader will find it."""
         content, text = versioned(content)
         self.write(name, text)
         return content
@@ -109,7 +109,7 @@ class RunFolder(outputs.Output):
         self.write(CONFIG, config_yaml.dump(inputs.config).encode())
 
     def write_figure(self, name: str, png: bytes) -> str:
-        """Returns its path in the run. Its name shows too late to refuse, so it gives way."""
+        """Writes a figure and returns its path. Too late to refuse a taken name, it alters it."""
         path = f"{FIGURES}/{name}.png"
         while storage.kind(self / path):
             path = f"{path.removesuffix('.png')}_.png"
@@ -122,7 +122,7 @@ class RunFolder(outputs.Output):
             self.check()
 
     def is_live(self) -> bool | None:
-        """Whether a trainer holds the folder. None where there are no locks to tell by."""
+        """Tells whether a trainer holds the folder. It is None where there are no locks."""
         return outputs.is_locked(self.path)
 
     def check_same(self, config: dict[str, Any], manifest: Manifest, free: Collection[str]) -> None:
@@ -131,20 +131,20 @@ class RunFolder(outputs.Output):
             return  # It was stopped as it began.
         old, inputs = self.read_config(), self.read_inputs()
         if inputs:  # Code is known by its text, so its file may move.
-            old = moved(old, config, within=".py:")
+            old = relocated(old, config, within=".py:")
         if other := sorted(old.keys() - config.keys()):
             raise InputError(f"{self.path} holds a {other[0]} run. {REMEDY}")
         within = tuple(f"{key}." for key in free)  # A free section's own keys are free too.
-        found = dataset.compare(self.read_manifest(), manifest) | {
+        changed = dataset.compare(self.read_manifest(), manifest) | {
             key: pair
             for key, pair in differences({**old, "data": None}, {**config, "data": None}).items()
             if not f"{key}.".startswith(within)
         }
-        if found.keys() == {"data.checksums"}:
+        if changed.keys() == {"data.checksums"}:
             raise InputError(f"{self.path} was trained on other source files. {REMEDY}")
-        found.pop("data.checksums", None)
-        if found:
-            changes = describe_differences(found)
+        changed.pop("data.checksums", None)
+        if changed:
+            changes = describe_differences(changed)
             raise InputError(f"{self.path} holds a run with other settings: {changes}. {REMEDY}")
         for file in inputs.changes(config) if inputs else ():
             raise InputError(f"{self.path} was trained before {file} changed. {REMEDY}")
@@ -156,7 +156,7 @@ class RunFolder(outputs.Output):
 
 
 def versioned(content: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
-    """A JSON file as it is read, and its bytes. JSON has no NaN or infinity; they become null."""
+    """Returns a JSON file as it will be read, and its bytes. NaN and infinity become null."""
     text = json.dumps({"format_version": FORMAT_VERSION, **content})
-    found = json.loads(text, parse_constant=lambda _: None)
-    return found, (json.dumps(found, indent=2) + "\n").encode()
+    parsed = json.loads(text, parse_constant=lambda _: None)
+    return parsed, (json.dumps(parsed, indent=2) + "\n").encode()

@@ -1,4 +1,4 @@
-"""The weights that a state or a run stands for in evaluation, export and a warm start."""
+"""Selects the weights that a state or a run stands for in evaluation, export and a warm start."""
 
 import posixpath
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def of_state(state: Tree) -> Weights:
 
 
 def of_leaves(leaves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """As `of_state`, for a checkpoint's leaves."""
+    """Does what `of_state` does, for a checkpoint's leaves."""
     return {
         path.removeprefix(prefix): leaf
         for prefix in ("weights/", f"optimizer/{AVERAGE}/")
@@ -32,12 +32,12 @@ def of_leaves(leaves: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def personal(config: Mapping[str, Any]) -> list[str]:
-    """Patterns of the variables that stay on a run's clients. The server's copies never train."""
+    """Returns the patterns of a run's personal variables. The server's copies never train."""
     return (config.get("federated", {}).get("personal") or {}).get("variables", [])
 
 
 def of_run(run: str) -> tuple[int, dict[str, np.ndarray]]:
-    """The step and the weights that a run's result names; until it has one, its best or last."""
+    """Returns the step and weights of a run's result; until it has one, its best or last."""
     folder = RunFolder(run)
     if result := folder.read_result():
         try:

@@ -1,4 +1,4 @@
-"""Metric writers. Each starts from the rows that a resume keeps, and forgets any others."""
+"""Writes metrics. Each writer starts from the rows that a resume keeps, and forgets any others."""
 
 import contextlib
 import csv
@@ -71,7 +71,7 @@ class CsvWriter:
 
 
 def read_csv(path: str) -> list[dict[str, float]]:
-    """The rows of a metrics file, without their empty cells."""
+    """Returns the rows of a metrics file, without their empty cells."""
     text = (storage.read_if_present(path) or b"").decode("utf-8-sig", errors="replace")
     whole = text[: text.rfind("\n") + 1]  # What follows the last newline is torn.
     reader = csv.DictReader(io.StringIO(whole, newline=""))
@@ -130,8 +130,8 @@ def _records(events: Sequence[event_pb2.Event]) -> bytes:
 
 
 def _media_in(paths: Sequence[str]) -> dict[int, dict[str, event_pb2.Event]]:
-    """The events that are not scalars, by step and tag."""
-    found: dict[int, dict[str, event_pb2.Event]] = {}
+    """Returns the events that are not scalars, by step and tag."""
+    media: dict[int, dict[str, event_pb2.Event]] = {}
     for path in paths:
         # A kill can tear the last record.
         with storage.open_binary(path) as file, contextlib.suppress(tfrecord.CorruptRecordError):
@@ -139,5 +139,5 @@ def _media_in(paths: Sequence[str]) -> dict[int, dict[str, event_pb2.Event]]:
                 event = event_pb2.Event.FromString(record)
                 for value in event.summary.value[:1]:
                     if not value.HasField("simple_value"):
-                        found.setdefault(event.step, {})[value.tag] = event
-    return found
+                        media.setdefault(event.step, {})[value.tag] = event
+    return media

@@ -1,1 +1,1 @@
-"""Tables as files of keys and vectors: `dump` writes a run's, and `load` fills a new run's."""
+"""This package keeps tables as files of keys and vectors: `dump` writes them, `load` reads them."""

@@ -18,7 +18,7 @@ _NUMBERS, _KEY_NUMBERS = 1 << 20, 16
 
 @dataclasses.dataclass(frozen=True)
 class RowChunk:
-    """Rows of one file, whose keys are of one kind.
+    """Holds rows of one file, whose keys are of one kind.
 
     Attributes:
         unit: What the file's `places` count, from 1: `line` or `row`.

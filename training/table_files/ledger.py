@@ -14,7 +14,7 @@ log = logging.getLogger("fedbeam")
 
 
 class Ledger:
-    """Takes 12 bytes a row of the table, however many keys the files hold."""
+    """Records each row's source, in 12 bytes a row, however many keys the files hold."""
 
     def __init__(self, paths: Sequence[str], rows: int) -> None:
         self._paths, self._numbers = paths, {path: number for number, path in enumerate(paths)}
@@ -22,7 +22,7 @@ class Ledger:
         self._read, self._matched = dict.fromkeys(paths, 0), dict.fromkeys(paths, 0)
         self._units: dict[str, str] = {}
         #: For each file that has keys: its first, or None once any has matched.
-        self._strangers: dict[str, str | None] = {}
+        self._unmatched: dict[str, str | None] = {}
 
     def enter(self, chunk: chunks.RowChunk, rows: np.ndarray) -> None:
         path, matched = chunk.path, np.flatnonzero(rows != ABSENT)
@@ -39,26 +39,26 @@ class Ledger:
         self._read[path] += len(rows)
         self._matched[path] += len(matched)
         if chunk.kind not in (chunks.UNKNOWN, chunks.MISSING):
-            first = self._strangers.get(path, f"{chunk.name(0)} on {chunk.unit} {chunk.places[0]}")
-            self._strangers[path] = None if len(matched) else first
+            first = self._unmatched.get(path, f"{chunk.name(0)} on {chunk.unit} {chunk.places[0]}")
+            self._unmatched[path] = None if len(matched) else first
 
     def check_matches(self, shards: Sequence[str], keys: Keys) -> None:
         """Refuses files with no match. One shard of several may have none, as the rarest words."""
-        keyed = {path: self._strangers[path] for path in shards if path in self._strangers}
-        strangers = {path: first for path, first in keyed.items() if first}
+        keyed = {path: self._unmatched[path] for path in shards if path in self._unmatched}
+        unmatched = {path: first for path, first in keyed.items() if first}
         if not keyed:
             raise InputError(f"{shards[0]} holds no keys. Check the file.")
-        if len(strangers) == len(keyed):
-            path, first = next(iter(strangers.items()))
+        if len(unmatched) == len(keyed):
+            path, first = next(iter(unmatched.items()))
             ours = keys.of(keys.live()[keys.first :][:3])["key"].to_pylist()
             raise InputError(
                 f"{path}: no key is among the table's. The file has {first}, and the table has "
                 f"{', '.join(repr(key[:60]) for key in ours) or 'none'}. Spell the keys as the "
                 "data does, or choose the file of this feature."
             )
-        if strangers:
-            more = f" and {len(strangers) - 1:,} more files" if len(strangers) > 1 else ""
-            log.warning("No key of %s%s is among the table's.", min(strangers), more)
+        if unmatched:
+            more = f" and {len(unmatched) - 1:,} more files" if len(unmatched) > 1 else ""
+            log.warning("No key of %s%s is among the table's.", min(unmatched), more)
 
     def summary(self) -> dict[str, Any]:
         read, matched = self._read, self._matched

@@ -1,1 +1,1 @@
-"""Central training of large tables, at a cost that follows the rows that a batch touches."""
+"""This package trains large tables centrally, at a cost that follows the rows a batch touches."""

@@ -1,4 +1,4 @@
-"""The keys of `central` that are about tables."""
+"""Defines the keys of `central` that are about tables."""
 
 from typing import Annotated, Literal
 
@@ -20,7 +20,7 @@ class KFac(schema.Section):
 
 
 class EmbeddingOptimizer(Choice):
-    """Beside the keys of the optimizer that it names.
+    """Takes these keys beside those of the optimizer that it names.
 
     Attributes:
         max_norm: A row that is longer is scaled back to this.

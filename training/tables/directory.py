@@ -20,7 +20,7 @@ _FREE, _IN_USE = -1, tf.int64.max
 
 
 class Placed(NamedTuple):
-    """The `keys` that got `rows`, and how many others those were taken from."""
+    """Holds the `keys` that got `rows`, and how many others those were taken from."""
 
     keys: tf.Tensor
     rows: tf.Tensor
@@ -28,7 +28,7 @@ class Placed(NamedTuple):
 
 
 def initialize(table: Table) -> Tree:
-    """What training keeps beside the directory: each row's sightings, and the last one's step."""
+    """Returns what training keeps beside the directory: each row's count of uses, and last step."""
     assert table.dynamic is not None
 
     def usage() -> Tree:
@@ -65,7 +65,7 @@ def admit(table: Table, keys: RowVariable, state: Tree, seen: tf.Tensor, step: t
 
 @dataclasses.dataclass(frozen=True)
 class _Register:
-    """For each row: its key, the `count` of that key's sightings, and the `step` of the last."""
+    """Holds each row's key, the `count` of that key's occurrences, and the `step` of the last."""
 
     table: Table
     keys: RowVariable
@@ -74,7 +74,7 @@ class _Register:
     by_count: bool
 
     def recount(self, keys: tf.Tensor, counts: tf.Tensor, step: tf.Tensor) -> tuple[Any, Any]:
-        """Adds sightings to the keys that it has. Gives each key's id, and its count so far."""
+        """Adds `counts` to the keys that it has. Returns each key's id, and its count so far."""
         rows = self.table.sets.find(keys, self.keys.gather)
         is_held = rows >= FIRST_KNOWN_ID
         counts += tf.where(is_held, self.count.gather(rows), tf.zeros_like(counts))

@@ -1,4 +1,4 @@
-"""K-FAC's block for a table: Martens and Grosse 2015, arXiv:1503.05671.
+"""Implements K-FAC's block for a table: Martens and Grosse 2015, arXiv:1503.05671.
 
 A lookup is a dense layer on a one-hot input, so the block is the Kronecker product of a diagonal,
 each row's lookups an example, and the covariance of the gradients of the vectors. Those are the
@@ -19,14 +19,14 @@ from training.trees import Tree
 
 @dataclasses.dataclass(frozen=True)
 class KFacBlock:
-    """For a table of `rows`, and batches of `examples`."""
+    """Preconditions the gradient of a table of `rows`, on batches of `examples`."""
 
     settings: KFac
     rows: int
     examples: int
 
     def for_rows(self, values: Tensor) -> Tree:
-        """A row's average is as of the `step` that last touched it, and has only decayed since."""
+        """Returns rows' first state. An average is as of its `step`, and has only decayed since."""
         column = values[:, :1]
         return {"uses": ops.zeros_like(column), "step": ops.zeros_like(column, "int64")}
 
@@ -36,7 +36,7 @@ class KFacBlock:
     def precondition(
         self, rows: Tree, table: Tree, gradient: SparseRows, step: Tensor
     ) -> tuple[Tensor, Tree, Tree]:
-        """The natural gradient in `step`, which counts from 1, and the next `rows` and `table`."""
+        """Returns the natural gradient in `step` (from 1), and the next `rows` and `table`."""
         decay, each = self.settings.decay, gradient.values * self.examples
         # The padding of a list is looked up too, but is no part of the model.
         is_used = ops.cast(ops.any(each != 0, axis=1, keepdims=True), "float32")

@@ -1,4 +1,4 @@
-"""`central.embedding_optimizer`: any optimizer, on the rows of a step, with what only rows have."""
+"""Implements `central.embedding_optimizer`, which runs any optimizer on the rows of a step."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ BALL = 1 - 1e-5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RowwiseAdagrad(Adagrad):
-    """One accumulator a row, of its mean squared gradient, so that a table needs no twin."""
+    """Keeps one accumulator a row, of its mean squared gradient, and so needs no second table."""
 
     def slots(self, value: Tensor) -> Slots:
         return super().slots(value[:, :1])
@@ -45,7 +45,7 @@ class RowwiseAdagrad(Adagrad):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RiemannianSGD(Optimizer):
-    """Nickel and Kiela 2017, arXiv:1705.08039, equation 5, on the Poincaré ball."""
+    """Follows Nickel and Kiela 2017, arXiv:1705.08039, equation 5, on the Poincaré ball."""
 
     learning_rate: NonNegative = 3.0
 
@@ -57,7 +57,7 @@ class RiemannianSGD(Optimizer):
 
 @dataclasses.dataclass(frozen=True)
 class TableOptimizer:
-    """Whatever its state has for each row lies under the table's name, and nothing else does.
+    """Updates tables. Its state for each row lies under the table's name, and nothing else does.
 
     Attributes:
         tables: The names of those that it moves.
@@ -70,7 +70,7 @@ class TableOptimizer:
     blocks: Mapping[str, KFacBlock] = dataclasses.field(default_factory=dict)
 
     def initialize(self, weights: Tree) -> tuple[Tree, Tree]:
-        """The first state, and `weights` within `max_norm`. They may be any rows of any tables."""
+        """Returns the first state, and `weights` within `max_norm`, for any rows of any tables."""
         own = {name: weights[name] for name in self.tables if name in weights}
         state: Any = self.inner.initialize(own)
         if self.blocks:
@@ -83,7 +83,7 @@ class TableOptimizer:
     def apply(
         self, state: Any, weights: Tree, gradients: Mapping[str, Any], step: Tensor
     ) -> tuple[Tree, Tree]:
-        """As `Optimizer.apply`. `gradients` holds sparse rows for each of its tables."""
+        """Works like `Optimizer.apply`. `gradients` holds sparse rows for each of its tables."""
         grads, factors = {}, dict(state.get("kfac", {}))
         for name in self.tables:
             if block := self.blocks.get(name):

@@ -25,14 +25,14 @@ _KEY = "central.embedding_optimizer"
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """The `tables` that go by rows. Those that `optimizer` does not move are the main one's."""
+    """Names the `tables` that go by rows. The main optimizer has those that `optimizer` lacks."""
 
     tables: Mapping[str, Table] = dataclasses.field(default_factory=dict)
     optimizer: TableOptimizer | None = None
 
 
 def bound(choice: EmbeddingOptimizer) -> Plugin:
-    """The optimizer that the key names, if it can work on rows."""
+    """Returns the optimizer that the key names, if it can work on rows."""
     plugin = OPTIMIZERS.bind(choice, _KEY)
     if obstacle := _needs_all_rows(plugin()):
         raise InputError(f"{_KEY}: {obstacle} needs every row in every step. Do without it.")
@@ -44,14 +44,14 @@ def as_config(choice: EmbeddingOptimizer | None) -> dict[str, Any] | None:
 
 
 def make(task: Task, settings: StepKeys, main: Optimizer) -> Plan:
-    """Raises InputError if the keys ask for what cannot be had."""
+    """Makes the plan. Raises InputError if the keys ask for what cannot be had."""
     choice, mode = settings.embedding_optimizer, settings.tables
-    moved = [name for name in task.tables if name in task.trainable]
-    if choice and not moved:
+    trained = [name for name in task.tables if name in task.trainable]
+    if choice and not trained:
         raise InputError(f"{_KEY}: the model trains no table. Remove this key.")
     if mode == "rows" and not task.tables:
         raise InputError("central.tables: the model has no table. Remove this key.")
-    own = moved if choice else [n for n in moved if task.tables[n].geometry == "poincare"]
+    own = trained if choice else [n for n in trained if task.tables[n].geometry == "poincare"]
     tied = sorted(task.behaviour.whole_tables)
     if tied and (mode == "rows" or set(tied) & {*own, *task.directories}):
         raise InputError(
@@ -70,7 +70,7 @@ def make(task: Task, settings: StepKeys, main: Optimizer) -> Plan:
     needed = [n for n in task.tables if mode == "rows" or n in own or n in task.directories]
     wanted = [n for n, x in task.tables.items() if n in needed or x.rows * x.width >= LARGE]
     wanted = [name for name in wanted if name not in tied]
-    lazy = [name for name in wanted if name in moved and name not in own]
+    lazy = [name for name in wanted if name in trained and name not in own]
     if lazy and (obstacle := _needs_all_rows(main)):
         cause = f"{obstacle} of central.optimizer needs every row of {lazy[0]} in every step"
         if set(lazy) & set(needed):

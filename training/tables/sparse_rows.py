@@ -9,14 +9,14 @@ from models.backend import Tensor
 
 
 class SparseRows(NamedTuple):
-    """A matrix that is zero but for the `values` at the rows of `indices`. Repeats add up."""
+    """Holds a matrix that is zero but for `values` at the rows of `indices`. Repeats add up."""
 
     values: Tensor
     indices: Tensor
 
 
 class Touched(NamedTuple):
-    """The rows that some lookups touch, as many as there are lookups.
+    """Holds the rows that some lookups touch, as many as there are lookups.
 
     Attributes:
         ids: Each row once, and then the first one again for each repeated lookup.

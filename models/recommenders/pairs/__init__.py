@@ -1,1 +1,1 @@
-"""What the models that score a user and an item share: ratings with a label, ranking without."""
+"""Models that score a user and an item share this package. They predict a label, or else rank."""

@@ -1,4 +1,4 @@
-"""Who has which items, and how to draw from the others in static shapes."""
+"""Records who has which items, and draws negatives from the others in static shapes."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ from pipeline.errors import InputError
 
 
 class Catalog:
-    """What some batches show of users and items. Users outside the vocabulary have no items.
+    """Indexes the users and items of some batches. Users outside the vocabulary have no items.
 
     Args:
         nodes: Whether users and items are the same things, so that none is its own negative.
@@ -27,16 +27,16 @@ class Catalog:
     ) -> None:
         self._roles, users, size = roles, spec.sizes[roles.user], spec.sizes[roles.item]
         self._items, self.counts = size - FIRST_KNOWN_ID, np.zeros(size, np.int64)
-        traits: dict[str, np.ndarray] = {}
+        item_tables: dict[str, np.ndarray] = {}
         pairs = [np.arange(FIRST_KNOWN_ID, size if nodes else 0) * (size + 1)]
         for features in batches:
             user, item = (np.asarray(features[n], np.int64) for n in (roles.user, roles.item))
             for name in roles.item_side[1:]:
                 values = np.asarray(features[name])
-                if name not in traits:
+                if name not in item_tables:
                     blank = MISSING_ID if name in spec.sizes else 0
-                    traits[name] = np.full((size, *values.shape[1:]), blank, values.dtype)
-                self._note(spec, name, traits[name], item, values)
+                    item_tables[name] = np.full((size, *values.shape[1:]), blank, values.dtype)
+                self._note(spec, name, item_tables[name], item, values)
             np.add.at(self.counts, item, 1)
             pairs.append(np.unique((user * size + item)[np.minimum(user, item) >= FIRST_KNOWN_ID]))
         owners, known = np.divmod(np.unique(np.concatenate(pairs)), size)
@@ -47,30 +47,32 @@ class Catalog:
         # A finished search still looks at the place after its range.
         self._gaps = ops.convert_to_tensor(np.append(gaps, 0), "int32")
         self._starts = ops.convert_to_tensor(starts, "int32")
-        self._traits = {name: ops.convert_to_tensor(x) for name, x in traits.items()}
+        self._item_tables = {name: ops.convert_to_tensor(x) for name, x in item_tables.items()}
 
     def choices(self, features: Mapping[str, Any]) -> Any:
-        """How many items each example's negatives are drawn from."""
-        return self._survey(features)[-1]
+        """Returns how many items each example's negatives are drawn from."""
+        return self._ranges(features)[-1]
 
     def negatives(self, features: Mapping[str, Any], draws: Any) -> dict[str, Any]:
-        """For each of the `draws` [batch, n] of 31 bits, an item's features.
+        """Returns an item's features for each of the `draws` [batch, n] of 31 bits.
 
         It is uniform among the items that are neither the user's nor the example's own, and takes
         no retries: a bisection finds the r-th such item. With no choice, it is the example's own.
         """
-        start, end, own, choices = (ops.expand_dims(x, 1) for x in self._survey(features))
+        start, end, own, choices = (ops.expand_dims(x, 1) for x in self._ranges(features))
         place = ops.mod(draws, ops.maximum(choices, 1))
         place += ops.cast(place >= own, "int32")
         skipped = self._count(start, end, lambda gap, _: gap <= place)
         item = ops.expand_dims(features[self._roles.item], 1)
         ids = ops.where(choices > 0, FIRST_KNOWN_ID + place + skipped, item)
-        found = {negative(name): ops.take(x, ids, axis=0) for name, x in self._traits.items()}
-        return {negative(self._roles.item): ids, **found}
+        others = {negative(name): ops.take(x, ids, axis=0) for name, x in self._item_tables.items()}
+        return {negative(self._roles.item): ids, **others}
 
-    def _survey(self, features: Mapping[str, Any]) -> tuple[Any, ...]:
-        """Each user's range of `_gaps`, the place of the example's item among those that the user
-        lacks (past the end if it is not one), and the number of choices."""
+    def _ranges(self, features: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Returns each user's range of `_gaps`, the item's place, and the number of choices.
+
+        The place is among the items that the user lacks, or past their end if it is not one.
+        """
         user, item = features[self._roles.user], features[self._roles.item] - FIRST_KNOWN_ID
         start, end = ops.take(self._starts, user), ops.take(self._starts, user + 1)
         below = self._count(start, end, lambda gap, number: gap + number < item)
@@ -82,7 +84,7 @@ class Catalog:
         return start, end, ops.where(is_new, item - below, self._items), choices
 
     def _count(self, start: Any, end: Any, holds: Any) -> Any:
-        """For how many of a user's first items `holds(gap, number)` is true, bit by bit."""
+        """Counts a user's first items for which `holds(gap, number)` is true, bit by bit."""
         count = ops.zeros_like(start)
         for bit in reversed(range(self._depth)):
             number = count + ((1 << bit) - 1)
@@ -107,7 +109,7 @@ class Catalog:
 
 
 def draws(count: int, *words: Any) -> Any:
-    """`count` numbers of 31 bits for each example, from int32 words of which some are its own.
+    """Draws `count` numbers of 31 bits an example, from int32 words of which some are its own.
 
     A generator's stream would tie an example's draws to its batch, and to the device's algorithm.
     """
@@ -120,5 +122,5 @@ def draws(count: int, *words: Any) -> Any:
 
 
 def _fold(x: Any, bits: int) -> Any:
-    """x ^ x >> bits, as if unsigned."""
+    """Returns x ^ x >> bits, as if unsigned."""
     return ops.bitwise_xor(x, ops.bitwise_and(ops.right_shift(x, bits), (1 << 32 - bits) - 1))

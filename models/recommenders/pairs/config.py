@@ -1,4 +1,4 @@
-"""The key `ranking` of a model."""
+"""Defines the key `ranking` of a model."""
 
 from typing import Annotated, Literal
 
@@ -14,7 +14,7 @@ _Cutoff = Annotated[schema.Count, pydantic.Field(le=SCORED_NEGATIVES)]
 
 
 class Ranking(schema.Section):
-    """What is left out is as the model's family has it.
+    """Sets how items are ranked. What is left out is as the model's family has it.
 
     Attributes:
         loss: How an item is set against the drawn ones. Each model has its own default.

@@ -1,4 +1,4 @@
-"""Losses of an item's score against those of `count` negatives, drawn evenly from `choices` items.
+"""Scores an item against `count` negatives, drawn evenly from `choices` items, as a loss.
 
 Each takes a mean over the negatives that it is given, so that evaluation can estimate the training
 loss from another number of them.
@@ -13,7 +13,7 @@ from models.recommenders.pairs.config import LossName
 
 
 def ranking_loss(name: LossName, scores: Any, count: int, choices: Any, items: int) -> Any:
-    """`scores` [batch, 1 + n] begin with that of the example's own item, one of all `items`."""
+    """Returns the loss of `scores` [batch, 1 + n], whose first is the example's own of `items`."""
     choices = ops.expand_dims(ops.cast(ops.maximum(choices, 1), "float32"), 1)
     match name:
         case "logistic":

@@ -1,4 +1,4 @@
-"""A model that looks up a user's and an item's vectors, and has its family match them."""
+"""Looks up a user's and an item's vectors, and has a model family match them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -49,7 +49,7 @@ class PairModel(keras.Model):
     def _side(
         self, names: Sequence[str], features: Mapping[str, Any], negatives: int = 0
     ) -> tuple[Any, Any]:
-        """The features' vectors end to end, and the sum of the squares of those from tables."""
+        """Returns the features' vectors end to end, and the sum of squares of those from tables."""
         parts, squares = [], ops.zeros(())
         for name in names:
             x = self._slots.vector(name, features, negative(name) if negatives else None)

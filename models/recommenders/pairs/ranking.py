@@ -1,4 +1,4 @@
-"""The task of ranking each example's item above those that its user does not have."""
+"""Defines the task of ranking each example's item above those that its user does not have."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ from keras import ops
 from models.heads import Head, Sums
 from models.recommenders.pairs.catalog import Catalog, draws
 from models.recommenders.pairs.config import SCORED_NEGATIVES, LossName
-from models.recommenders.pairs.giveaways import giveaways
+from models.recommenders.pairs.leakage import leaking
 from models.recommenders.pairs.losses import ranking_loss
 from models.recommenders.pairs.model import PairModel
 from models.recommenders.pairs.roles import Roles, negative
@@ -28,7 +28,7 @@ _STUDY_BYTES = 2 << 20
 
 
 class ScoreHead(Head):
-    """A pair's score, which means something only beside the same user's other scores."""
+    """Interprets a pair's score, which means something only beside the user's other scores."""
 
     def __init__(self) -> None:
         """There is no label."""
@@ -45,8 +45,9 @@ class ScoreHead(Head):
 
 
 class RankingTask(Task):
-    """Training knows the train split alone, so it may draw an item that is held out. Scoring skips
-    a user's items of every split, and draws by the user and the item alone.
+    """Ranks items. Training knows the train split alone, so it may draw one that is held out.
+
+    Scoring skips a user's items of every split, and draws by the user and the item alone.
     """
 
     def __init__(
@@ -80,7 +81,7 @@ class RankingTask(Task):
     def check_start(self, reader: Reader) -> None:
         roles = self._roles
         names = [name for name in roles.user_side[1:] if name not in roles.declared]
-        for name in giveaways(names, roles, self._sizes, _features(reader, ["train"])):
+        for name in leaking(names, roles, self._sizes, _features(reader, ["train"])):
             raise InputError(
                 f"model.item_features: '{name}' has the same value in all or nearly all rows of "
                 f"each '{roles.item}', so it would show the user's tower which item to find. List "
@@ -93,12 +94,12 @@ class RankingTask(Task):
         return self._train.negatives(batch.features, draws(self._count, seed[0], seed[1], rows))
 
     def metric_sums(self, weights: Weights, batch: Batch) -> dict[str, Any]:
-        features = self._with_rivals(batch.features)
+        features = self._with_negatives(batch.features)
         return self._sums(features, self.outputs(weights, features), batch.weight)
 
     def sums_by(self, model: Callable[[dict[str, Any]], Any], batch: Batch) -> dict[str, Any]:
-        """Such a model takes one pair a row."""
-        features, count = self._with_rivals(batch.features), 1 + SCORED_NEGATIVES
+        """Scores a model that takes one pair a row."""
+        features, count = self._with_negatives(batch.features), 1 + SCORED_NEGATIVES
         pairs = {name: ops.repeat(features[name], count, axis=0) for name in self._roles.user_side}
         for name in self._roles.item_side:
             pairs[name] = ops.reshape(_candidates(features, name), (-1, *features[name].shape[1:]))
@@ -115,7 +116,7 @@ class RankingTask(Task):
         losses = ranking_loss(self._loss, scores, self._count, choices, self._items)
         return ops.where(counts, losses, 0.0)
 
-    def _with_rivals(self, features: dict[str, Any]) -> dict[str, Any]:
+    def _with_negatives(self, features: dict[str, Any]) -> dict[str, Any]:
         drawn = draws(SCORED_NEGATIVES, features[self._roles.user], features[self._roles.item])
         return features | self._whole.negatives(features, drawn)
 
@@ -137,7 +138,7 @@ class RankingTask(Task):
 
 
 def _candidates(features: Mapping[str, Any], name: str) -> Any:
-    """A feature of each example's own item, and then of its negatives."""
+    """Returns a feature of each example's own item, and then of its negatives."""
     return ops.concatenate([ops.expand_dims(features[name], 1), features[negative(name)]], axis=1)
 
 

@@ -1,4 +1,4 @@
-"""Which features describe the user, and which the item."""
+"""Decides which features describe the user, and which the item."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from pipeline.errors import InputError, suggest
 
 @dataclasses.dataclass(frozen=True)
 class Roles:
-    """`user` and `item` are categorical features. Each comes first in the list of its side.
+    """Lists each side's features, beginning with the categorical `user` and `item`.
 
     Attributes:
         declared: The features that the config itself puts on the user's side.
@@ -38,7 +38,7 @@ class Roles:
         keys: tuple[str, str] = ("user", "item"),
         user_features: Sequence[str] = (),
     ) -> Self:
-        """By default the user is the client, and the item the only other categorical feature."""
+        """Assigns roles. By default the user is the client, and the item the other categorical."""
         infos = spec.manifest.features
         ids = sorted(name for name, info in infos.items() if info.type == "categorical")
         if len(ids) < 2:
@@ -80,7 +80,7 @@ class Roles:
         )
 
     def alone(self, model: str) -> Self:
-        """For a model that would ignore any other feature."""
+        """Refuses any feature but the user and the item, for a model that would ignore it."""
         if others := self.user_side[1:]:
             raise InputError(
                 f"model: `{model}` takes only '{self.user}' and '{self.item}', and would ignore "
@@ -94,5 +94,5 @@ def client_column(spec: Spec) -> str | None:
 
 
 def negative(feature: str) -> str:
-    """The entry of a batch that holds an item's `feature` for each of an example's negatives."""
+    """Names the entry of a batch that holds an item's `feature` for each of the negatives."""
     return f"\0negative\0{feature}"

@@ -35,7 +35,7 @@ def pair_task(
     loss: LossName,
     nodes: bool = False,
 ) -> Task:
-    """`slots` makes the tables, given any `aliases`. `loss` is the family's own for ranking."""
+    """Builds the task. `slots` makes the tables, given any `aliases`. `loss` is the default."""
     if label := spec.manifest.label:
         if ranking:
             raise InputError(
@@ -82,12 +82,12 @@ def _check_items(spec: Spec, roles: Roles) -> None:
 
 
 def _crosstalk(spec: Spec, roles: Roles) -> list[str]:
-    found = []
+    gaps = []
     if roles.user != client_column(spec) or spec.manifest.features[roles.user].hash_buckets:
-        found.append(
+        gaps.append(
             f"which negatives are skipped, as several clients can share an id of '{roles.user}'"
         )
-    if traits := roles.item_side[1:]:
-        named = ", ".join(f"'{name}'" for name in traits)
-        found.append(f"the items' {named}, which negatives take from any client's rows")
-    return found
+    if features := roles.item_side[1:]:
+        named = ", ".join(f"'{name}'" for name in features)
+        gaps.append(f"the items' {named}, which negatives take from any client's rows")
+    return gaps

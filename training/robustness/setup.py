@@ -10,7 +10,9 @@ from training.robustness.audit import Audit
 from training.robustness.checks import check_classifier, check_gradient
 
 
-def arm(task: Task, reader: Reader, seed: int, settings: TrainerConfig, section: str) -> None:
+def add_attacks(
+    task: Task, reader: Reader, seed: int, settings: TrainerConfig, section: str
+) -> None:
     if attack := settings.adversarial:
         key = f"{section}.adversarial"
         check_classifier(task, key)

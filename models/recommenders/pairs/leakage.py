@@ -1,4 +1,4 @@
-"""Finds features on the user's side that tell which item is the example's own."""
+"""Finds target leakage: features on the user's side that tell which item is the example's own."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,28 +14,28 @@ _STRAY_SHARE = 0.05
 _LEAST_EXPECTED = 10
 
 
-def giveaways(
+def leaking(
     names: Sequence[str],
     roles: Roles,
     sizes: Mapping[str, int],
     batches: Iterable[Mapping[str, Any]],
 ) -> list[str]:
-    """Those of `names` that change among a user's rows, and hardly ever among an item's."""
+    """Returns the `names` that change among a user's rows, and hardly ever among an item's."""
     changes = {(n, key): _Changes(sizes[key]) for n in names for key in (roles.user, roles.item)}
     for features in batches if names else ():
         for (name, key), each in changes.items():
             each.add(np.asarray(features[key]), np.asarray(features[name]))
-    found = []
+    leaks = []
     for name in names:
         by_user, by_item = changes[name, roles.user], changes[name, roles.item]
         expected = by_item.repeats * by_user.count / max(by_user.repeats, 1)
         if expected >= _LEAST_EXPECTED and by_item.count <= _STRAY_SHARE * expected:
-            found.append(name)
-    return found
+            leaks.append(name)
+    return leaks
 
 
 class _Changes:
-    """Of the rows that repeat an id, the `count` whose value is not that of the id's first row."""
+    """Counts the rows that repeat an id, and those whose value differs from the id's first."""
 
     def __init__(self, ids: int) -> None:
         self._firsts = np.full(ids, np.nan)
@@ -44,9 +44,9 @@ class _Changes:
     def add(self, ids: np.ndarray, values: np.ndarray) -> None:
         values = values.reshape(len(ids), -1)[ids >= FIRST_KNOWN_ID]
         ids = ids[ids >= FIRST_KNOWN_ID]
-        prints = (values * np.random.default_rng(0).random(values.shape[1])).sum(axis=1)
+        hashes = (values * np.random.default_rng(0).random(values.shape[1])).sum(axis=1)
         distinct, places = np.unique(ids, return_index=True)
         is_new = np.isnan(self._firsts[distinct])
-        self._firsts[distinct[is_new]] = prints[places[is_new]]
+        self._firsts[distinct[is_new]] = hashes[places[is_new]]
         self.repeats += len(ids) - int(is_new.sum())
-        self.count += int((prints != self._firsts[ids]).sum())
+        self.count += int((hashes != self._firsts[ids]).sum())
