@@ -8,7 +8,7 @@ from federated.evaluation.config import ClientEval, TrainAlone
 from federated.privacy.config import Privacy
 from pipeline import schema
 from pipeline.plugins.registry import Choice
-from training.config import TrainerConfig
+from training.config import TrainerConfig, check_replicas
 
 
 class ClientOptimizer(Choice):
@@ -146,10 +146,5 @@ class FederatedConfig(TrainerConfig):
 
     @pydantic.model_validator(mode="after")
     def _check_replicas(self) -> Self:
-        if self.strategy == "one_device" and (self.replicas or 1) > 1:
-            raise schema.key_error("replicas", "one_device has one replica. Use strategy: mirrored")
-        if self.strategy in ("multi_worker", "tpu") and self.replicas:
-            raise schema.key_error(
-                "replicas", f"{self.strategy} uses every device. Remove this key"
-            )
+        check_replicas(self.strategy, self.replicas)
         return self

@@ -37,14 +37,16 @@ class CentralConfig(CentralControlKeys, StepKeys, TrainerConfig):
     def _check_together(self) -> Self:
         if self.epochs is not None and self.steps is not None:
             raise schema.key_error("steps", "give either epochs or steps. Set the other to null")
-        if self.strategy == "one_device" and (self.replicas or 1) > 1:
-            raise schema.key_error("replicas", "one_device has one replica. Use strategy: mirrored")
-        if self.replicas and self.strategy in ("multi_worker", "parameter_server", "tpu"):
-            raise schema.key_error(
-                "replicas", f"{self.strategy} uses every device. Remove this key"
-            )
+        check_replicas(self.strategy, self.replicas)
         if self.strategy == "tpu" and self.xla is False:
             raise schema.key_error("xla", "a TPU runs nothing but XLA. Remove this key")
         if self.strategy == "tpu" and self.precision == "mixed_float16":
             raise schema.key_error("precision", "a TPU has no float16. Use mixed_bfloat16")
         return self
+
+
+def check_replicas(strategy: str, replicas: int | None) -> None:
+    if strategy == "one_device" and (replicas or 1) > 1:
+        raise schema.key_error("replicas", "one_device has one replica. Use strategy: mirrored")
+    if replicas and strategy in ("multi_worker", "parameter_server", "tpu"):
+        raise schema.key_error("replicas", f"{strategy} uses every device. Remove this key")
