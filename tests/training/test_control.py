@@ -28,7 +28,9 @@ from tests import oracle
 from tests.training.test_process_group import on_three  # noqa: F401 - a fixture
 from training.config import CentralConfig
 from training.control import chief, termination
-from training.control.controller import Controller, Schedule, Trainer
+from training.control.controller import Controller
+from training.control.schedule import Schedule
+from training.control.trainer import Trainer
 from training.distribution.process_group import ProcessGroup
 from training.runs import served
 from training.runs.checkpoints import Checkpoints
