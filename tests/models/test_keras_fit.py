@@ -178,9 +178,10 @@ def test_a_random_layer_draws_as_in_keras(name):
 @pytest.mark.exhaustive(but=["unseeded-federated"])
 def test_random_layers_resume_exactly_and_serve_as_in_keras(data, tmp_path, only, mode):
     model, train = of_family("random", only=only), TRAINERS[mode]
-    straight = train(config(model, mode), data, tmp_path / "straight")
-    train(config(model, mode, epochs=1), data, tmp_path / "run")
-    resumed = train(config(model, mode), data, tmp_path / "run")
+    keys = {} if only else {"xla": False}  # XLA takes many minutes over all of them together.
+    straight = train(config(model, mode, **keys), data, tmp_path / "straight")
+    train(config(model, mode, epochs=1, **keys), data, tmp_path / "run")
+    resumed = train(config(model, mode, **keys), data, tmp_path / "run")
     assert resumed["weights_sha256"] == straight["weights_sha256"]
     task = Experiment.open(load_config({"model": model}), data).task
     weights = served.of_run(str(tmp_path / "run"))[1]
