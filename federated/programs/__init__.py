@@ -1,5 +1,6 @@
 """A client program is all that one client computes. An executor runs it for each of a cohort."""
 
+from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from models.backend import Tensor
@@ -57,7 +58,7 @@ class ClientProgram(Generic[Context, State]):
     phases: int = 1
     epochs: int = 1
     values_like: Any = ()
-    extras_like: Tree
+    extras_like: Mapping[str, Any] = {}
 
     def receive(self, shared: Tree, client: ClientInfo) -> Context:
         """Returns what stays fixed through a client's work. `shared` is the same for all."""

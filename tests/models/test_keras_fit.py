@@ -23,6 +23,8 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(ROWS, 3)).round(3)
 TEXTS = [" ".join(RNG.choice([*WORDS, "new"], RNG.integers(1, 5))) for _ in range(ROWS)]
 TRAINERS = {"central": training.run.train, "federated": federated.run.train}
+#: The other two only chain these, and take minutes to trace.
+SINGLE_DRAWS = " ".join(name for name in RANDOM if name not in ("AugMix", "RandAugment"))
 OPTIMIZER = {"name": "sgd", "learning_rate": 0.1}
 
 
@@ -174,11 +176,13 @@ def test_a_random_layer_draws_as_in_keras(name):
 
 
 @pytest.mark.parametrize("mode", TRAINERS)
-@pytest.mark.parametrize("only", ["unseeded", ""], ids=["unseeded", "all"])
+@pytest.mark.parametrize("only", ["unseeded", SINGLE_DRAWS], ids=["unseeded", "all"])
 @pytest.mark.exhaustive(but=["unseeded-federated"])
 def test_random_layers_resume_exactly_and_serve_as_in_keras(data, tmp_path, only, mode):
     model, train = of_family("random", only=only), TRAINERS[mode]
-    keys = {} if only else {"xla": False}  # XLA takes many minutes over all of them together.
+    keys = (
+        {} if only == "unseeded" else {"xla": False}
+    )  # XLA takes many minutes over all of them together.
     straight = train(config(model, mode, **keys), data, tmp_path / "straight")
     train(config(model, mode, epochs=1, **keys), data, tmp_path / "run")
     resumed = train(config(model, mode, **keys), data, tmp_path / "run")
