@@ -3,6 +3,8 @@
 What people often type, and YAML would read as something else, is refused with the remedy.
 """
 
+import copy
+import functools
 import re
 from typing import Any, ClassVar
 
@@ -224,7 +226,7 @@ for _name, _pattern in _SCALARS.items():
 def parse(text: str, origin: str) -> Any:
     """Returns the value that `text` holds. `origin` names it in messages."""
     try:
-        return yaml.load(text, _Loader)
+        return copy.deepcopy(_load(text))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = error.problem or "not valid YAML"
@@ -236,6 +238,12 @@ def parse(text: str, origin: str) -> Any:
         raise InputError(f"{origin}{line}: {problem}.{remedy}") from None
     except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+@functools.lru_cache(maxsize=4)
+def _load(text: str) -> Any:
+    """Remembers its last results, as a run's config is read often and a wide one takes seconds."""
+    return yaml.load(text, _Loader)
 
 
 def typed_items(listed: str) -> list[str]:

@@ -54,7 +54,7 @@ class ColumnSpread:
         """Measures `rows`. `rounded` holds what float32 makes of them, if that differs."""
         columns = np.ascontiguousarray(rows.T)
         whole = Moments.of(columns.T)
-        inliers = Moments(**dataclasses.asdict(whole))
+        inliers = Moments(**{key: each.copy() for key, each in vars(whole).items()})
         errors = np.zeros((len(columns), 0)) if rounded is None else np.square(rows - rounded).T
         rounding = errors.sum(axis=1)
         for column, kept in _with_outliers(columns, whole.centre_and_spread()[1]):
@@ -178,6 +178,8 @@ def _float32_will_do(rows: np.ndarray) -> bool:
     first = ColumnSpread.of(head, head.astype(np.float32))
     is_settled = first.rounding < tolerance**2 * first.inliers.squares
     is_settled &= first.inliers.min < first.inliers.max
+    if is_settled.all():
+        return True
     rest = ColumnSpread.of(rows[:, ~is_settled], rows[:, ~is_settled].astype(np.float32))
     varies = is_settled.any() or (rest.inliers.min < rest.inliers.max).any()
     return bool(varies) and not rest.needs_float64(tolerance)

@@ -23,15 +23,19 @@ def concatenated(tables: Iterable[pa.Table]) -> pa.Table:
     A field of `example` is plain if any table has it so, or it has many values.
     """
     tables = list(tables)
-    types = {table["example"].type for table in tables}
+    first = tables[0]["example"].type
+    types = [first, *(x["example"].type for x in tables if x["example"].type != first)]
     plain = {each.name for own in types for each in own if not pa.types.is_dictionary(each.type)}
-    table = pa.concat_tables(_decoded(each, plain) for each in tables).combine_chunks()
+    alike = (_decoded(each, plain) for each in tables) if types[1:] else tables
+    table = pa.concat_tables(alike).combine_chunks()
     examples = table["example"].combine_chunks()
     coded = (name for name in examples.type.names if name not in plain)
     return _decoded(table, {n for n in coded if len(examples.field(n).dictionary) > _MOST_VALUES})
 
 
 def _decoded(table: pa.Table, names: set[str]) -> pa.Table:
+    if not names:
+        return table
     examples = table["example"]
     fields = [
         field.with_type(field.type.value_type)
@@ -39,7 +43,5 @@ def _decoded(table: pa.Table, names: set[str]) -> pa.Table:
         else field
         for field in examples.type
     ]
-    if pa.struct(fields) == examples.type:
-        return table
     place = table.schema.get_field_index("example")
     return table.set_column(place, "example", examples.cast(pa.struct(fields)))

@@ -130,7 +130,9 @@ def _entries(name: str, column: pa.Array) -> pa.LargeBinaryArray:
     """Serializes each value as an entry of the map of features, or as no bytes if it is missing."""
     if column.type == pa.float32() and len(column) > 1:
         # Floats seldom repeat, but their entries differ only in the last four bytes.
-        start = pc.binary_slice(_entries(name, pa.array([0], pa.float32())), 0, -4)[0]
+        entry = {"key": name, "value": {"float_list": {"value": [0]}}}
+        zero = example_proto.message("OneFeature")(feature=entry).SerializeToString()
+        start = pa.scalar(zero[:-4], _BYTES)
         ends, nothing = column.view(pa.binary(4)).cast(_BYTES), pa.scalar(b"", _BYTES)
         return pc.binary_join_element_wise(start, ends, nothing).fill_null(nothing)
     if _is_list(column):

@@ -72,7 +72,8 @@ def _of_bytes(column: pa.Array) -> np.ndarray:
     word_at = np.ndarray(len(data) + 1, "<u8", b"".join([data, bytes(_WORD)]), strides=(1,))
     rows = np.flatnonzero(~is_long)
     for done in range(0, _SHORT_BYTES, _WORD):
-        rows = rows[sizes[rows] > done]
+        if not len(rows := rows[sizes[rows] > done]):
+            break
         words = word_at[bounds[rows] + done] & _LOW_BYTES[np.minimum(sizes[rows] - done, _WORD)]
         hashes[rows] = draws.mix(hashes[rows], words)
     return hashes

@@ -10,7 +10,10 @@ Rows never pass through a shuffle: they wait in spills, and only references to t
 import contextlib
 import dataclasses
 import errno
+import functools
 import json
+import pickle
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -63,6 +66,9 @@ class _Failure:
 def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
     """Adds the job to `pipeline`. It ends by writing a draft of the manifest, or its failure."""
 
+    # Beam pickles each stage several times, which is slow for the config of a wide table.
+    packed = zlib.compress(pickle.dumps(job), 1)
+
     def stage(name: JobStage, task: Task, *senders: beam.PCollection) -> beam.PCollection:
         title = name.name.title()
         return (
@@ -70,7 +76,7 @@ def build(pipeline: beam.Pipeline, job: Job, inputs: Sequence[Input]) -> None:
             | f"{title}/Collect" >> beam.Flatten()
             | f"{title}/Address" >> beam.FlatMap(_address, name).with_output_types(tuple[str, Any])
             | f"{title}/Shuffle" >> beam.GroupByKey()
-            | f"{title}/Run" >> beam.ParDo(_RunTask(job, name, task))
+            | f"{title}/Run" >> beam.ParDo(_RunTask(packed, name, task))
         )
 
     ids = client_ids.of_inputs(inputs) if isinstance(job.config.client, ClientByFile) else {}
@@ -117,9 +123,13 @@ def _address(envelope: Any, stage: JobStage) -> Iterator[Any]:
 
 
 class _RunTask(beam.DoFn):
-    def __init__(self, job: Job, stage: JobStage, task: Task) -> None:
+    def __init__(self, packed_job: bytes, stage: JobStage, task: Task) -> None:
         super().__init__()
-        self._job, self._stage, self._task = job, stage, task
+        self._packed_job, self._stage, self._task = packed_job, stage, task
+
+    @functools.cached_property
+    def _job(self) -> Job:
+        return pickle.loads(zlib.decompress(self._packed_job))
 
     def process(self, element: Any) -> Iterator[Any]:
         envelopes = sorted(element[1], key=lambda envelope: envelope.sender)
