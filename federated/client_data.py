@@ -33,7 +33,7 @@ class ClientData:
 
     def __init__(self, preprocessor: Preprocessor, batch_size: int, budget_bytes: int) -> None:
         self._preprocessor = preprocessor
-        self.packing = Packing(preprocessor.example_spec)
+        self.packing = Packing(preprocessor.example_spec, preprocessor.layout)
         self._window = max(1, WINDOW_BYTES // self.packing.row_bytes // batch_size) * batch_size
         self._free_bytes = budget_bytes
         self._cache: dict[Client, list[Rows]] = {}

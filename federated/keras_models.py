@@ -12,6 +12,7 @@ from federated.algorithms.fedsgd import FedSGD
 from federated.config import FederatedConfig
 from federated.parts import Parts
 from models.task import Task
+from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.errors import InputError
 from training.gradients import use_xla
 
@@ -39,6 +40,13 @@ def algorithm_for(task: Task, parts: Parts, settings: FederatedConfig) -> Algori
     on_server = task.constraints if issubclass(kind, FedSGD) else _projections(task)
     client = parts.client_optimizer().constrained(task.constraints)
     return parts.algorithm(task, client, parts.server_optimizer().constrained(on_server))
+
+
+def layout_for(task: Task, parts: Parts) -> BlockLayout:
+    """Returns the task's layout, unless a user's algorithm could look for a feature by its name."""
+    given_batches = (getattr(parts.algorithm.target, name) for name in ("client_step", "gradients"))
+    is_ours = all(method.__module__.startswith("federated.") for method in given_batches)
+    return task.layout if is_ours else BY_NAME
 
 
 def xla_for(task: Task, settings: FederatedConfig, batch_size: int, *, on_tpu: bool) -> bool:

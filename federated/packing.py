@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from pipeline.encoders.base import ArraySpec
+from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.preprocess import Batch
 
 
@@ -15,12 +16,14 @@ class Packing:
     """Packs the features and the label. The weight is left out: a count stands for it.
 
     Attributes:
-        example: The specs of one example's features and label.
+        example: The specs of one example's features and label, also of those within blocks.
         specs: The type and the width of each matrix.
     """
 
-    def __init__(self, example: Batch) -> None:
-        self.example = example.features, example.label
+    def __init__(self, example: Batch, layout: BlockLayout = BY_NAME) -> None:
+        within = {name: spec for block in layout.blocks.values() for name, spec in block.items()}
+        self.example = example.features | within, example.label
+        self._entries, self._layout = list(example.features), layout
         # Here and below, None names the label.
         self._leaves = dict(sorted(example.features.items())) | {None: example.label}
         self._groups: dict[np.dtype, list[str | None]] = collections.defaultdict(list)
@@ -35,6 +38,9 @@ class Packing:
 
     def place(self, feature: str | None) -> tuple[type, int]:
         """Returns the type of a feature's matrix, and its first column there."""
+        if feature in self._layout.places:
+            block, columns = self._layout.places[feature]
+            return self._leaves[block].dtype.type, self._starts[block] + columns.start
         return self._leaves[feature].dtype.type, self._starts[feature]
 
     def pack(self, batch: Batch) -> list[np.ndarray]:
@@ -48,7 +54,7 @@ class Packing:
     def unpack(self, matrices: Sequence[Any], count: Any) -> Batch:
         """Returns the batch in `matrices`, whose rows after the first `count` are padding."""
         rows = matrices[0].shape[0]
-        arrays: dict[Any, Any] = dict.fromkeys(self.example[0])
+        arrays: dict[Any, Any] = dict.fromkeys(self._entries)
         for matrix, group in zip(matrices, self._groups.values(), strict=True):
             cuts = [self._starts[name] for name in group[1:]]
             parts = ops.split(matrix, cuts, axis=1) if cuts else [matrix]

@@ -10,10 +10,12 @@ import keras
 import numpy as np
 
 from models import probing
+from models.functional import BlockModel
 from models.recipe import Recipe
-from models.spec import Spec
+from models.spec import Spec, table_name
 from models.task import Behaviour, Task
 from pipeline.encoders.base import IdEncoder
+from pipeline.encoders.layout import BlockLayout
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Plugin, user_code_error
 from pipeline.prepared.manifest import Manifest
@@ -44,6 +46,10 @@ def build_task(
     keras.random.uniform(())  # Makes the global seed generator now, and not within a trace.
     _check_dynamic(task, manifest)
     task.recipe, task.example_weight = recipe, manifest.example_weight
+    if task.takes_blocks:
+        looked_up = {name for table in task.tables.values() for name in table.features}
+        features = {n: each for n, each in preprocessor.features.items() if n not in looked_up}
+        task.layout = BlockLayout.for_model(features)
     return task
 
 
@@ -71,7 +77,7 @@ def _check_dynamic(task: Task, manifest: Manifest) -> None:
 
 
 def _built(model: Plugin, spec: Spec) -> Task:
-    with _blaming(model), warnings.catch_warnings():
+    with _blaming(model), _explaining_repeats(spec), warnings.catch_warnings():
         # A column's name may be a layer's too, or hold a slash, so inputs do not bear it.
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
         built = model(spec)
@@ -89,6 +95,22 @@ def _blaming(model: Plugin) -> Iterator[None]:
         if not (path := model.name.rpartition(":")[0]) or isinstance(error, InputError):
             raise
         raise user_code_error(error, path, "model") from error
+
+
+@contextlib.contextmanager
+def _explaining_repeats(spec: Spec) -> Iterator[None]:
+    """Restates Keras's error for a model that has two tables of one feature, and so of one name."""
+    try:
+        yield
+    except ValueError as error:
+        for name, count in spec.tables_made.items():
+            if count > 1 and f'"{table_name(name)}"' in str(error):
+                raise InputError(
+                    f"model: it has {count} tables for '{name}', as each call of spec.embed, "
+                    "spec.pool or spec.vector makes one. Make one call and use its vectors again, "
+                    "and give spec.vector a dict of only the other inputs."
+                ) from error
+        raise
 
 
 def _ignored(model: keras.Model, task: Task) -> str | None:
@@ -118,7 +140,9 @@ def _checked(model: Any, spec: Spec) -> keras.Model:
     if not isinstance(model, keras.Model):
         raise InputError(f"model: the function returned {type(model).__name__}, not a keras.Model.")
     model = _taking_all_features(model, spec)
-    shape = getattr(model(spec.inputs), "shape", "several outputs")  # Also builds a subclass.
+    # The call also builds a subclass.
+    output = model.graph.output if isinstance(model, BlockModel) else model(spec.inputs)
+    shape = getattr(output, "shape", "several outputs")
     if shape != (None, spec.outputs):
         raise InputError(
             f"model: the model gives {shape}, but the label needs {(None, spec.outputs)}. "
@@ -133,7 +157,7 @@ def _checked(model: Any, spec: Spec) -> keras.Model:
 
 
 def _taking_all_features(model: keras.Model, spec: Spec) -> keras.Model:
-    """The same model, to be called with a dict of every feature, whichever inputs it lists."""
+    """Returns the same model on a dict of every feature, whichever inputs it lists."""
     if isinstance(model, keras.Sequential):
         raise InputError(
             "model: a Sequential does not say which features it takes. "
@@ -153,7 +177,7 @@ def _taking_all_features(model: keras.Model, spec: Spec) -> keras.Model:
 
 
 def _last_activation(step: Any) -> str:
-    """The name of the activation, or else of the layer or operation, that gives the outputs."""
+    """Names the activation, or else the layer or operation, that gives the outputs."""
     while isinstance(step, keras.Model) and step.layers:
         step = step.operations[-1] if isinstance(step, keras.Function) else step.layers[-1]
     return getattr(getattr(step, "activation", None), "__name__", type(step).__name__).lower()

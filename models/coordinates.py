@@ -1,4 +1,4 @@
-"""An example as a point: its pixels and numbers in one vector, and a function's gradient there."""
+"""Takes an example's pixels and numbers as one point, and finds a function's gradient there."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,11 +9,13 @@ import numpy as np
 from keras import ops
 
 from models import backend
+from models.layers.columns import KERAS
+from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.prepared.manifest import FeatureInfo
 
 
 def is_continuous(info: FeatureInfo) -> bool:
-    """Whether a model gets the feature as amounts, and not as ids or a calendar's flags."""
+    """Says whether a model gets the feature as amounts, and not as ids or a calendar's flags."""
     return info.type in ("image", "vector", "numeric", "integer") and info.boundaries is None
 
 
@@ -21,8 +23,8 @@ class Coordinates:
     """Lays continuous features end to end, in the units in which a model gets them.
 
     Attributes:
-        shapes: Of one example of each feature, with any missing flag.
-        is_pixel, is_flag: For each of the `size` coordinates.
+        shapes: The shape of one example of each feature, with any missing flag.
+        is_pixel, is_flag: What each of the `size` coordinates is.
     """
 
     def __init__(self, features: Mapping[str, FeatureInfo]) -> None:
@@ -38,13 +40,14 @@ class Coordinates:
         self.is_pixel, self.is_flag = np.concatenate(pixels), np.concatenate(flags)
         self.size = len(self.is_pixel)
 
-    def join(self, features: Mapping[str, Any]) -> Any:
-        """A row an example, with pixels from 0 to 1."""
-        parts = []
-        for name, shape in self.shapes.items():
-            x = ops.reshape(features[name], (-1, math.prod(shape)))
-            parts.append(ops.cast(x, "float32") * (1 / 255) if x.dtype == "uint8" else x)
-        return ops.concatenate(parts, axis=1)
+    def join(self, features: Mapping[str, Any], layout: BlockLayout = BY_NAME) -> Any:
+        """Returns a row for each example, with pixels from 0 to 1."""
+        pixels = {
+            name: ops.cast(x, "float32") * (1 / 255)
+            for name, x in features.items()
+            if name in self.shapes and x.dtype == "uint8"
+        }
+        return ops.convert_to_tensor(layout.matrix({**features, **pixels}, self.shapes, KERAS))
 
     def split(self, points: Any) -> dict[str, Any]:
         features, start = {}, 0
@@ -54,7 +57,7 @@ class Coordinates:
         return features
 
     def is_amount(self, points: Any) -> Any:
-        """False for a missing flag, and for the zeros that stand in for what it says is missing."""
+        """Marks all but missing flags, and the zeros that stand in for what they say is missing."""
         if not self._flagged:
             return np.ones((1, self.size), bool)
         present = {
@@ -80,5 +83,5 @@ def with_gradients(function: Callable[[Any], Any], points: Any) -> tuple[Any, An
 
 
 def lengths(vectors: Any) -> Any:
-    """The L2 norm of each row, as a column."""
+    """Returns the L2 norm of each row, as a column."""
     return ops.sqrt(ops.sum(ops.square(vectors), axis=1, keepdims=True))

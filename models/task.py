@@ -1,4 +1,4 @@
-"""A task: all that a trainer knows of a model. Its methods are pure functions of the weights."""
+"""A task is all that a trainer knows of a model. Its methods are pure functions of the weights."""
 
 import collections
 import dataclasses
@@ -10,14 +10,16 @@ import keras
 import numpy as np
 from keras import ops
 
-from models import freezing
+from models import freezing, functional
 from models.heads import Head, Sums
 from models.layers import tables
+from models.layers.columns import KERAS
 from models.media import Findings, Media
 from models.metrics import naming
 from models.recipe import Recipe
 from models.scope import CallScope
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
@@ -34,10 +36,15 @@ _REFUSALS: Mapping[Use, tuple[str, str]] = {
     "saved_model": ("be exported", "Use fedbeam predict or fedbeam evaluate"),
     "predict": ("predict from files", "Prepare them as a dataset, and use fedbeam evaluate"),
 }
+#: The methods of a task that are given a batch's features.
+_GIVEN_FEATURES = (
+    *("sample", "with_samples", "loss", "_losses", "_perturbed"),
+    *("outputs", "apply", "metric_sums", "sums_by"),
+)
 
 
 class Loss(NamedTuple):
-    """What one batch costs in training.
+    """Holds what one batch costs in training.
 
     Attributes:
         total: The sum of each example's loss times its weight.
@@ -59,7 +66,7 @@ class Loss(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Behaviour:
-    """What a model does beyond mapping each row to outputs, as `models.probing` finds it.
+    """Says what a model does beyond mapping each row to outputs, as `models.probing` finds it.
 
     Attributes:
         assigned: The weights that it assigns to in training, or None if it was not probed.
@@ -79,9 +86,10 @@ class Behaviour:
 
 
 class Task:
-    """A numeric Keras model with the head that scores its outputs.
+    """Pairs a numeric Keras model with the head that scores its outputs.
 
     Attributes:
+        block_model: The model as it is called, unless it is a subclass that needs each feature.
         trainable: The names of the weights that an optimizer moves.
         frozen: The names of those that nothing changes.
         untrained: The names of the others, which the model itself updates.
@@ -90,11 +98,13 @@ class Task:
         tables: The model's tables, by the name of their weights.
         directories: For each of those that is dynamic, the name of the weight with its keys.
         example_weight: The entry of a batch's features that weighs the loss, and is no input.
+        layout: The blocks in which a trainer hands it features. It also takes them all by name.
     """
 
     recipe: Recipe = Recipe()
     behaviour: Behaviour = Behaviour()
     example_weight: str | None = None
+    layout: BlockLayout = BY_NAME
     #: The names of the features that `sample` gives.
     sampled: tuple[str, ...] = ()
     #: The ways in which one client's rows shape another's training, which privacy cannot bound.
@@ -117,13 +127,19 @@ class Task:
         self.directories = {
             n: self.name_of(t.directory) for n, t in self.tables.items() if t.dynamic
         }
+        self.block_model = functional.on_blocks(model)
         self.freeze(())
+
+    @property
+    def takes_blocks(self) -> bool:
+        """Says whether no method of a subclass could look for a feature by its name."""
+        return all(getattr(type(self), name) is getattr(Task, name) for name in _GIVEN_FEATURES)
 
     def study(self, reader: Reader) -> None:
         """Learns what training or scoring must know of a dataset. Prediction does without."""
 
     def serving_encoders(self) -> dict[str, Encoder]:
-        """Those that `predict` and an export use in place of the dataset's, by feature."""
+        """Returns, by feature, those that `predict` and an export use in place of the dataset's."""
         return {}
 
     def check_start(self, reader: Reader) -> None:
@@ -151,19 +167,19 @@ class Task:
             raise InputError(f"{key}: this model cannot {what}, as {reason}. {remedy}.")
 
     def media(self, weights: Weights) -> Media:
-        """What TensorBoard shows at each evaluation. It runs eagerly, after `study`."""
+        """Returns what TensorBoard shows at each evaluation. It runs eagerly, after `study`."""
         return {}
 
     def findings(self, weights: Weights) -> Findings:
-        """What a run reports once, of its final weights. It runs eagerly, after `study`."""
+        """Returns what a run reports of its final weights. It runs eagerly, after `study`."""
         return Findings()
 
     def sample(self, batch: Batch, seed: Any) -> dict[str, Any]:
-        """Features that training draws for each example, such as negatives, from no weights."""
+        """Draws features for each example in training, such as negatives, from no weights."""
         return {}
 
     def with_samples(self, batch: Batch, seed: Any) -> Batch:
-        """A trainer may draw the samples ahead, to know a step's rows. They are drawn only once."""
+        """Adds the samples, unless a trainer has drawn them ahead to know a step's rows."""
         if all(name in batch.features for name in self.sampled):
             return batch
         return batch._replace(features=batch.features | self.sample(batch, seed))
@@ -238,11 +254,11 @@ class Task:
         ]
 
     def outputs(self, weights: Weights, features: Mapping[str, Any]) -> Any:
-        """The model's outputs at inference."""
+        """Returns the model's outputs at inference."""
         return self.apply(weights, features, np.zeros(2, np.int32), training=False)[0]
 
     def loss(self, weights: Weights, batch: Batch, seed: Any) -> Loss:
-        """`seed`, two int32s, decides dropout and any other randomness in the model."""
+        """Returns a batch's cost. `seed`, two int32s, decides dropout and any other randomness."""
         batch = self._perturbed(weights, self.with_samples(batch, seed), seed)
         outputs, state, penalties = self.apply(weights, batch.features, seed, training=True)
         losses = batch.weight * self._losses(batch, outputs)
@@ -255,11 +271,11 @@ class Task:
         return Loss(ops.sum(losses), of_mean, state, of_sum)
 
     def metric_sums(self, weights: Weights, batch: Batch) -> dict[str, Any]:
-        """A batch's metric states, which add up over batches and replicas."""
+        """Returns a batch's metric states, which add up over batches and replicas."""
         return self.sums_by(lambda features: self.outputs(weights, features), batch)
 
     def sums_by(self, model: Callable[[dict[str, Any]], Any], batch: Batch) -> dict[str, Any]:
-        """As `metric_sums`, for any function from features to outputs, such as an export."""
+        """Does `metric_sums` for any function from features to outputs, such as an export."""
         outputs = model(batch.features)
         sums = {
             "examples": ops.sum(batch.weight),
@@ -287,10 +303,11 @@ class Task:
         def losses(tried: Batch) -> Any:
             return self._losses(tried, self.apply(fixed, tried.features, seed, training=True)[0])
 
-        return self.adversary(batch, seed, losses)
+        by_name = batch._replace(features=self.layout.by_name(batch.features, KERAS))
+        return self.adversary(by_name, seed, losses)
 
     def _losses(self, batch: Batch, outputs: Any) -> Any:
-        """Each example's training loss, from what the model gives in training."""
+        """Returns each example's training loss, from what the model gives in training."""
         return self.recipe.losses(self.head, batch.label, outputs)
 
     def apply(
@@ -305,13 +322,18 @@ class Task:
             features = {**features, **ids}
         with scope, tables.placed(self.tables, features) as given:
             inputs = {k: _model_input(x) for k, x in given.items() if k != self.example_weight}
-            outputs, penalties = self.model(inputs, training=training), self.model.losses
+            outputs, penalties = self._call(inputs, training=training), self.model.losses
         state = {self._names[key]: value for key, value in scope.assigned.items()}
         return (
             keras.tree.map_structure(lambda x: ops.cast(x, "float32"), outputs),
             {name: ops.cast(value, weights[name].dtype) for name, value in state.items()},
             [ops.sum(ops.cast(each, "float32")) for each in penalties],
         )
+
+    def _call(self, inputs: Mapping[str, Any], *, training: bool) -> Any:
+        if self.block_model:
+            return self.block_model.on_blocks(inputs, self.layout, training=training)
+        return self.model(self.layout.by_name(inputs, KERAS), training=training)
 
 
 def _model_input(value: Any) -> Any:

@@ -1,14 +1,17 @@
 """Parses records, and has `pipeline.encoders` make a model's numbers of their values."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pipeline.encoders import ENCODERS, base
 from pipeline.encoders.base import ArraySpec
+from pipeline.encoders.groups import EncoderGroups
 from pipeline.encoders.labels import ExampleWeightEncoder, LabelEncoder
+from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.encoders.ops import NUMPY, Ops
 from pipeline.encoders.parsing import RecordParser
 from pipeline.encoders.windows import AnswerEncoder, WindowEncoder
@@ -44,7 +47,11 @@ class Preprocessor:
     Attributes:
         features: The encoder of each of a model's inputs.
         columns: Those, and the encoders of the example weight and the label, by key in a record.
+        groups: The encoders that do the work of those, each for all columns of a kind.
+        layout: Which features its batches hold in blocks.
     """
+
+    layout = BY_NAME
 
     def __init__(self, manifest: Manifest) -> None:
         self.features = {
@@ -63,14 +70,22 @@ class Preprocessor:
             if isinstance(encoder, WindowEncoder):
                 self._label = name + ANSWER
                 self.columns[self._label] = AnswerEncoder()
-        self._parser = RecordParser(base.stored_columns(self.columns))
+        self.groups = EncoderGroups(self.columns)
+        self._parser = RecordParser(self.groups.stored, self.groups.members)
+
+    def in_blocks(self, layout: BlockLayout) -> Self:
+        """Returns the same preprocessor, with batches in this layout."""
+        other = copy.copy(self)
+        other.layout = layout
+        return other
 
     @property
     def example_spec(self) -> Batch:
         """Holds an `ArraySpec` for each array of one example."""
         scalar = ArraySpec((), np.float32)
         label = self.columns[self._label].spec if self._label else scalar
-        return Batch({name: e.spec for name, e in self._batched.items()}, label, scalar)
+        features = {name: encoder.spec for name, encoder in self._batched.items()}
+        return Batch(self.layout.specs(features), label, scalar)
 
     @functools.cached_property
     def example_bytes(self) -> int:
@@ -86,13 +101,13 @@ class Preprocessor:
             return self.encode(self.parse(records), np.ones(len(records), np.float32), NUMPY)
 
     def parse(self, records: Sequence[bytes]) -> dict[str, Any]:
-        """Returns the values that each encoder of `columns` takes."""
+        """Returns the values that each encoder of `groups` takes."""
         values = self._parser(records)
-        for name, key in base.float64_twins(self.columns).items():
-            values[name] = base.exact(values[name], values.pop(key), NUMPY)
+        for key, twin in self.groups.twins.items():
+            values[key] = base.exact(values[key], values.pop(twin), NUMPY)
         return values
 
     def encode(self, values: Mapping[str, Any], weight: Any, ops: Ops) -> Batch:
-        label = self.columns[self._label](values[self._label], ops) if self._label else weight * 0
-        features = {name: encoder(values[name], ops) for name, encoder in self._batched.items()}
-        return Batch(features, label, weight)
+        encoded = {key: each(values[key], ops) for key, each in self.groups.encoders.items()}
+        features = self.groups.layout.rearranged(encoded, self._batched, self.layout, ops)
+        return Batch(features, encoded[self._label] if self._label else weight * 0, weight)

@@ -1,19 +1,21 @@
 """Reads batches, as NumPy or tf.data, from a prepared dataset or a pattern of TFRecord files."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import operator
 import os
 import posixpath
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 import pydantic
 
 from pipeline import blocks, schema, storage
 from pipeline.blocks import Blocks
+from pipeline.encoders.layout import BlockLayout
 from pipeline.encoders.parsing import BYTES, RecordParser, Stored
 from pipeline.errors import InputError
 from pipeline.prepared import dataset
@@ -100,6 +102,12 @@ class Reader:
         if name is not None and manifest.example_weight_mean is None:  # The job did not record it.
             manifest = manifest.model_copy(update={"example_weight_mean": self._train_mean(name)})
         return Preprocessor(manifest)
+
+    def in_blocks(self, layout: BlockLayout) -> Self:
+        """Returns a reader of the same data, whose batches hold features in a model's `layout`."""
+        other = copy.copy(self)
+        other.preprocessor = self.preprocessor.in_blocks(layout)
+        return other
 
     def _train_mean(self, name: str) -> float:
         total, count, parse = 0.0, 0, RecordParser({name: Stored(np.float32, None)})

@@ -27,7 +27,8 @@ class CentralTrainer(Trainer):
         total: int,
     ) -> None:
         self._step, self._engine, self._group = step, engine, group
-        self._reader, self._settings, self._total = reader, settings, total
+        self._reader = reader.in_blocks(step.task.layout)
+        self._settings, self._total = settings, total
         self._feed: Feed | None = None
         self._loaded: trees.Tree | None = None
         self._rates: trees.Tree = {}

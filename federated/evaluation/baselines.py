@@ -136,7 +136,8 @@ def _scorer(
         usual = dataclasses.replace(Parts.of(settings).client_optimizer(), schedule=RateSchedule())
         trainings = [LocalTraining(task.trainable + task.untrained, own() if own else usual, 1)]
     # Each client is read once, and held only while it has its turn.
-    data = ClientData(experiment.reader.preprocessor, batches.batch_size, budget_bytes=0)
+    preprocessor = experiment.reader.preprocessor.in_blocks(task.layout)
+    data = ClientData(preprocessor, batches.batch_size, budget_bytes=0)
     stack.callback(data.close)
     threads = stack.enter_context(contextlib.closing(Threads(len(sample.clients))))
     xla = bool(settings and steps and use_xla(task, settings.xla, is_padded=True))

@@ -2,7 +2,6 @@
 
 from typing import Any, Literal
 
-import keras
 from keras import layers, ops
 
 from pipeline.encoders.base import MISSING_ID
@@ -31,20 +30,3 @@ class Pooling(layers.Layer):
 
 class Bag(Pooling):
     """Pools the vectors that a table gave for a list, so it takes a list of any length."""
-
-
-def takes_any_length(model: keras.Model, feature: str) -> bool:
-    """Tells whether a list reaches the model's outputs only through a `Bag`, if at all.
-
-    A subclass has no graph that would show this, so it may name such lists in `any_length_inputs`.
-    """
-    if not isinstance(model, keras.Function) or not isinstance(model.input, dict):
-        return feature in getattr(model, "any_length_inputs", ())
-    others = [x for name, x in model.input.items() if name != feature]
-    bags = [layer.output for layer in model.layers if isinstance(layer, Bag)]
-    try:
-        rest = keras.Function([*others, *bags], model.outputs)
-    except ValueError:  # The outputs need an input that was left out.
-        return False
-    # Older versions of Keras take in such an input without an error.
-    return all(operation.output is not model.input[feature] for operation in rest.operations)

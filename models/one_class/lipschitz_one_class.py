@@ -32,6 +32,8 @@ from pipeline.schema import Count, OneOrMore, Positive, Text, Whole
 _MOST_SAMPLED, _SAMPLED_BYTES = 10_000, 8 << 20
 _MOST_IN_MEDIA, _SAMPLED_NEGATIVES = 512, 512
 _STRAY_SHARE = 0.01
+#: The entry under which the task takes points in place of features.
+_POINTS = "\0points"
 
 
 def build(
@@ -151,9 +153,9 @@ class _Distance(keras.Model):
         self._seeds = keras.random.SeedGenerator()
         self.built = True
 
-    def call(self, features: Mapping[str, Any], training: bool = False) -> Any:
+    def call(self, points: Any, training: bool = False) -> Any:
         score = lipschitz.network(self._stack)
-        scores = score(self.coordinates.join(features))
+        scores = score(points)
         if not training:
             return scores
         negatives = ops.stop_gradient(self.negatives(score, self._count, self._seeds))
@@ -222,6 +224,7 @@ class _DistanceHead(Head):
 class _OneClass(Task):
     model: _Distance
     head: _DistanceHead
+    takes_blocks = True
 
     def study(self, reader: Reader) -> None:
         self._reader = reader
@@ -266,6 +269,11 @@ class _OneClass(Task):
             figures["level_sets"] = plots.level_sets(scored, split, score, axes)
         return Findings(entries, figures)
 
+    def _call(self, inputs: Mapping[str, Any], *, training: bool) -> Any:
+        join = self.model.coordinates.join
+        points = inputs[_POINTS] if _POINTS in inputs else join(inputs, self.layout)
+        return self.model(points, training=training)
+
     def _losses(self, batch: Batch, outputs: Any) -> Any:
         """Each normal example bears the negatives' mean loss, so the two sides weigh the same."""
         scores, negatives = outputs
@@ -292,7 +300,7 @@ class _OneClass(Task):
         return np.asarray(points), np.asarray(self.head.is_normal(batch.label))
 
     def _score(self, weights: Weights, points: Any) -> Any:
-        return self.outputs(weights, self.model.coordinates.split(points))
+        return self.outputs(weights, {_POINTS: points})
 
     def _scored(
         self, weights: Weights, points: np.ndarray, is_normal: np.ndarray

@@ -12,7 +12,7 @@ from keras import layers, ops
 
 from models.layers.pooling import Combiner
 from models.layers.towers import joined, tower
-from models.recommenders.slots import SlotKeys, Slots, flat, projected
+from models.recommenders.slots import SlotKeys, Slots, projected
 from models.spec import Spec
 from pipeline.errors import InputError
 from pipeline.schema import Count, OneOrMore, ShareBelowOne
@@ -37,14 +37,16 @@ def build(
         combiner: How a list's vectors become one.
         slots: Settings for single features, by name.
     """
-    if not spec.sizes or len(spec.inputs) < 2:
+    if not spec.sizes or len(spec.shapes) < 2:
         raise InputError("model: `dlrm` needs a feature of ids, and one other. Use `mlp`.")
     tables = Slots(spec, embedding_size, combiner, slots)
-    vectors = [projected(tables.vector(name, spec.inputs), embedding_size) for name in spec.sizes]
-    numbers = [flat(x) for name, x in spec.inputs.items() if name not in spec.sizes]
-    dense = [tower(joined(numbers), [*bottom, embedding_size], "bottom")] if numbers else []
+    ids = {name: spec.input(name) for name in spec.sizes}
+    vectors = [projected(tables.vector(name, ids), embedding_size) for name in ids]
+    numbers = [name for name in spec.shapes if name not in ids]
+    widths = [*bottom, embedding_size]
+    dense = [tower(spec.block_vector(numbers), widths, "bottom")] if numbers else []
     x = tower(joined([*dense, _PairwiseDots()([*dense, *vectors])]), top, "top", dropout)
-    return keras.Model(spec.inputs, layers.Dense(spec.outputs, name="output")(x))
+    return spec.block_model(layers.Dense(spec.outputs, name="output")(x))
 
 
 class _PairwiseDots(layers.Layer):

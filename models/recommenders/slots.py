@@ -64,7 +64,7 @@ class Slots(layers.Layer):
         self._poolings = {
             name: Bag(slot.combiner or combiner)
             for name, slot in slots.items()
-            if len(spec.inputs[name].shape) == 2
+            if spec.shapes[name]
         }
         self.built = True
 
@@ -105,7 +105,7 @@ def _check(keys: Mapping[str, Slot], spec: Spec) -> None:
                 raise InputError(
                     f"{at}: '{named}' is no feature of ids. {suggest(named, spec.sizes)}"
                 )
-        if slot.combiner and len(spec.inputs[name].shape) == 1:
+        if slot.combiner and not spec.shapes[name]:
             raise InputError(f"{key}.combiner: '{name}' is one id, not a list. Remove this key.")
         if slot.table in (None, name):
             continue

@@ -1,4 +1,4 @@
-"""A multilayer perceptron. With its defaults, on MNIST, it is the 2NN of McMahan et al. 2017."""
+"""Builds a multilayer perceptron, by default the 2NN of McMahan et al. 2017."""
 
 from typing import Literal
 
@@ -25,5 +25,6 @@ def build(
         dropout: The share of units dropped in training.
         embedding_size: Width of an embedding.
     """
-    x = tower(spec.vector(embedding_size=embedding_size), hidden, "hidden", dropout, activation)
-    return keras.Model(spec.inputs, layers.Dense(spec.outputs, name="output")(x))
+    x = spec.block_vector(embedding_size=embedding_size)
+    x = tower(x, hidden, "hidden", dropout, activation)
+    return spec.block_model(layers.Dense(spec.outputs, name="output")(x))

@@ -13,9 +13,9 @@ from models.heads import Head, Sums
 from models.layers.towers import joined, tower
 from models.media import Findings, Histogram, Image, Media
 from models.metrics import auc
-from models.spec import MAX_ONE_HOT, Spec
+from models.spec import Spec
 from models.task import Task, Weights
-from pipeline.encoders.base import FIRST_KNOWN_ID
+from pipeline.encoders.base import FIRST_KNOWN_ID, MAX_ONE_HOT
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader

@@ -2,20 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from pipeline.encoders.ops import NUMPY, Lookup, Ops
 from pipeline.encoders.parsing import BYTES, Stored
-from pipeline.prepared import float64
 from pipeline.prepared.manifest import Outliers, Overall, Statistics
 
 #: `MISSING_ID` also pads a list, so that a list and a single value can share a table of vectors.
 UNKNOWN_ID, MISSING_ID, FIRST_KNOWN_ID = 0, 1, 2
 #: For a dynamic table: the key of a missing value, of padding, and of a free row.
 NO_KEY = -(2**63)
+#: Above this many ids, a one-hot vector costs more than it is worth.
+MAX_ONE_HOT = 256
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -44,18 +45,29 @@ class Encoder:
     Attributes:
         table: The lookup table that it uses, which a saved graph must carry.
         takes_float64: Whether it needs its numbers exact, in place of the stored float32.
+        kind: What it must have in common with others of its class to be in a group with them, or
+            None if it is always alone.
     """
 
     stored = Stored(BYTES)
     spec: ArraySpec
     table: Lookup | None = None
     takes_float64 = False
+    kind: Hashable = None
 
     def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
         """Says what it applies, for a program that must do the same, and nothing else of train."""
+        raise NotImplementedError
+
+    @classmethod
+    def for_group(cls, members: Sequence[Any]) -> "Encoder":
+        """Returns an encoder for a matrix that has a column for each of these encoders of a kind.
+
+        It gives a matrix with all that they would give, side by side.
+        """
         raise NotImplementedError
 
 
@@ -78,20 +90,9 @@ class ListEncoder(IdEncoder):
         raise NotImplementedError
 
 
-def float64_twins(encoders: Mapping[str, Encoder]) -> dict[str, str]:
-    """Returns the key of the float64 bytes of each column whose encoder needs them."""
-    return {name: name + float64.SUFFIX for name, each in encoders.items() if each.takes_float64}
-
-
-def stored_columns(encoders: Mapping[str, Encoder]) -> dict[str, Stored]:
-    """Returns all that the encoders need of a record, by key."""
-    twins = dict.fromkeys(float64_twins(encoders).values(), Stored(BYTES))
-    return {name: each.stored for name, each in encoders.items()} | twins
-
-
 def exact(rounded: Any, packed: Any, ops: Ops) -> Any:
     """Returns float64 numbers from their `packed` bytes, or where a record has none, `rounded`."""
-    shape = tuple(rounded.shape[1:])
+    shape = tuple(rounded.shape[len(packed.shape) :])
     is_lacking = ops.is_empty(packed)[(..., *[None] * len(shape))]
     unpacked = ops.decode_raw(packed, np.float64, shape)
     return ops.where(is_lacking, ops.cast(rounded, np.float64), unpacked)
@@ -115,6 +116,22 @@ class Scaler:
         cls, by: Statistics, outliers: Outliers | None = None, overall: Overall | None = None
     ) -> Self:
         return cls(by.mean, scale_of(by), outliers, overall)
+
+    @classmethod
+    def side_by_side(cls, scalers: Sequence[Any]) -> Self:
+        """Joins the scalers of single numbers, which differ in nothing but their statistics."""
+        outliers, overall = scalers[0].outliers, scalers[0].overall
+        if outliers:
+            bounds = {key: [getattr(x.outliers, key)[0] for x in scalers] for key, _ in outliers}
+            outliers = Outliers(**bounds)
+        if overall:
+            overall = Overall(
+                components=list(range(len(scalers))),
+                mean=[each.overall.mean[0] for each in scalers],
+                std=[each.overall.std[0] for each in scalers],
+                limit=overall.limit,
+            )
+        return cls([x.mean for x in scalers], [x.std for x in scalers], outliers, overall)
 
     def __call__(self, values: Any, ops: Ops) -> Any:
         """Maps a column for each component to the same, followed by any columns of `overall`."""

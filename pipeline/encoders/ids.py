@@ -1,15 +1,18 @@
 """Encodes categories, and lists of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pipeline.encoders.base import (
     FIRST_KNOWN_ID,
+    MAX_ONE_HOT,
     MISSING_ID,
     NO_KEY,
     UNKNOWN_ID,
     ArraySpec,
+    Encoder,
     IdEncoder,
     ListEncoder,
 )
@@ -30,6 +33,8 @@ class CategoryEncoder(IdEncoder):
         if not self._buckets:
             ids = {value: id for id, value in enumerate(["", *vocabulary], MISSING_ID)}
             self.table = Lookup(ids, UNKNOWN_ID)
+        # A model has a table for each larger one, so a group would only copy its vocabulary.
+        self.kind = (self._buckets, self._style) if self.size <= MAX_ONE_HOT else None
 
     def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
         return ops.by_value(lambda texts: self._ids(ops.in_style(texts, self._style), ops), values)
@@ -38,11 +43,46 @@ class CategoryEncoder(IdEncoder):
         ids = {"hash_buckets": self._buckets} if self._buckets else {"vocabulary": self._vocabulary}
         return {**ids, **_describe_style(self._style)}
 
+    @classmethod
+    def for_group(cls, members: Sequence["CategoryEncoder"]) -> Encoder:
+        tables = [each.table for each in members if each.table is not None]
+        # Hashing takes each value alone, whatever its column.
+        return _VocabularyGroup(tables, members[0]._style) if tables else members[0]
+
     def _ids(self, texts: Any, ops: Ops) -> Any:
         if self.table is not None:
             return ops.look_up(texts, self.table)
         buckets = ops.cast(ops.hash_buckets(texts, self._buckets), np.int32)
         return ops.where(ops.is_empty(texts), MISSING_ID, FIRST_KNOWN_ID + buckets)
+
+
+class _VocabularyGroup(Encoder):
+    """Numbers the values of all its columns together, and finds each id by column and number."""
+
+    table: Lookup
+
+    def __init__(self, tables: Sequence[Lookup], style: str | None) -> None:
+        self._style, self.spec = style, ArraySpec([len(tables)], np.int32)
+        values = dict.fromkeys(value for table in tables for value in table.ids)
+        numbers = {value: number for number, value in enumerate(values)}
+        self.table = Lookup(numbers, len(numbers))
+        self._offsets = np.arange(len(tables)) * (len(numbers) + 1)
+        pairs = [
+            (offset + numbers[value], id)
+            for offset, table in zip(self._offsets.tolist(), tables, strict=True)
+            for value, id in table.ids.items()
+        ]
+        # A last key beyond all others leaves no search without an answer.
+        self._keys, self._ids = np.array([*sorted(pairs), (np.iinfo(np.int64).max, UNKNOWN_ID)]).T
+
+    def __call__(self, values: Any, ops: Ops = NUMPY) -> Any:
+        numbers = ops.by_value(
+            lambda texts: ops.look_up(ops.in_style(texts, self._style), self.table), values
+        )
+        keys = ops.cast(numbers, np.int64) + self._offsets
+        places = ops.search(self._keys, keys)
+        ids = ops.take(self._ids.astype(np.int32), places)
+        return ops.where(ops.take(self._keys, places) == keys, ids, UNKNOWN_ID)
 
 
 class KeyEncoder(IdEncoder):

@@ -50,29 +50,46 @@ class Ops:
         """Returns sign(x) log(1 + |x|)."""
         return np.sign(numbers) * np.log1p(np.abs(numbers))
 
-    def bucketize(self, numbers: Any, boundaries: Sequence[float]) -> Any:
-        """Counts the `boundaries` that are below each float64, as int32."""
-        return np.searchsorted(boundaries, numbers).astype(np.int32)
+    def search(self, ordered: np.ndarray, numbers: Any) -> Any:
+        """Counts the entries of the vector `ordered` that are below each number."""
+        return np.searchsorted(ordered, numbers)
+
+    def bucketize(self, matrix: Any, boundaries: np.ndarray) -> Any:
+        """Does `search` for each float64 column with its own row of `boundaries`, as int32."""
+        return np.array(list(map(np.searchsorted, boundaries, matrix.T)), np.int32).T
+
+    def take(self, vector: np.ndarray, places: Any) -> Any:
+        return vector.take(places)
+
+    def reshape(self, numbers: Any, shape: tuple[int, ...]) -> Any:
+        return numbers.reshape(shape)
 
     def one_hot(self, places: Any, width: int) -> Any:
         return np.eye(width, dtype=np.float32)[places]
 
     def take_columns(self, matrix: Any, columns: Sequence[int]) -> Any:
-        return matrix[:, columns]
+        return matrix.take(columns, axis=1)
 
     def join_columns(self, matrices: Sequence[Any]) -> Any:
         return np.concatenate(matrices, axis=1)
+
+    def split_columns(self, matrix: Any, shapes: Sequence[tuple[int, ...]]) -> Sequence[Any]:
+        """Cuts each row into parts of these shapes, which are all scalars or all vectors."""
+        if not shapes[0]:
+            return [matrix[:, column] for column in range(len(shapes))]
+        edges = itertools.accumulate((width for (width,) in shapes), initial=0)
+        return [matrix[:, start:end] for start, end in itertools.pairwise(edges)]
 
     def decode_raw(self, packed: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
         """Reads each value's bytes as an array of this `shape`. No bytes give zeros."""
         zeros = np.zeros(shape, dtype).tobytes()
         joined = bytearray().join([each or zeros for each in packed.tolist()])
-        return np.frombuffer(joined, dtype).reshape(-1, *shape)
+        return np.frombuffer(joined, dtype).reshape(*packed.shape, *shape)
 
     def by_value(self, function: Callable[[Any], Any], texts: Any) -> Any:
         """Returns `function(texts)` for one that takes each text alone, so may skip repeats."""
         distinct, places = texts.unique()
-        return function(distinct).take(places)
+        return function(distinct).take(places).reshape(texts.shape)
 
     def is_empty(self, texts: Any) -> Any:
         return ~texts.pool.take(texts.codes).astype(bool)

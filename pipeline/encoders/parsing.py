@@ -56,7 +56,7 @@ class Stored:
 
 @dataclasses.dataclass(frozen=True)
 class Texts:
-    """Holds a column of `bytes`, such as UTF-8 or pixels, as `codes` into a `pool` of objects."""
+    """Holds an array of `bytes`, such as UTF-8 or pixels, as `codes` into a `pool` of objects."""
 
     pool: np.ndarray
     codes: np.ndarray
@@ -72,17 +72,23 @@ class Texts:
         pool = pool if pool.type == pa.binary() else pool.cast(pa.binary())
         return cls(pool.to_numpy(zero_copy_only=False), codes)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.codes.shape
+
     def tolist(self) -> list[bytes]:
-        return self.pool.take(self.codes).tolist()
+        """Returns the values as a flat list."""
+        return self.pool.take(self.codes.ravel()).tolist()
 
     def unique(self) -> tuple["Texts", np.ndarray]:
-        """Returns the texts without repeated codes, and each one's place among those."""
+        """Returns the texts without repeated codes, and each one's place among those, both flat."""
         # Unlike np.unique, this needs no sort, and no pass over a pool that all columns share.
-        places, rows = np.empty(len(self.pool), np.intp), np.arange(len(self.codes))
-        places[self.codes] = rows
-        distinct = self.codes[places.take(self.codes) == rows]
-        places[distinct] = rows[: len(distinct)]
-        return Texts(self.pool, distinct), places.take(self.codes)
+        codes = self.codes.ravel()
+        places, cells = np.empty(len(self.pool), np.intp), np.arange(len(codes))
+        places[codes] = cells
+        distinct = codes[places.take(codes) == cells]
+        places[distinct] = cells[: len(distinct)]
+        return Texts(self.pool, distinct), places.take(codes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,13 +109,27 @@ class Ragged:
 
 
 class RecordParser:
-    """Parses the `columns` of records, and passes over their other entries."""
+    """Parses the `columns` of records, and passes over their other entries.
 
-    def __init__(self, columns: Mapping[str, Stored]) -> None:
-        self._columns = columns
-        self._names = pa.array(columns, pa.string())
-        self._kinds = np.array([_KINDS.index(each.dtype) for each in columns.values()], int)
-        sizes = (-1 if each.shape is None else math.prod(each.shape) for each in columns.values())
+    Args:
+        members: For each of `columns` that stands for a matrix, the keys of its scalars.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, Stored], members: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        self._columns, members = columns, members or {}
+        self._places: dict[str, int | slice] = {}
+        names: list[str] = []
+        forms: list[Stored] = []
+        for key, stored in columns.items():
+            start = len(names)
+            names += members.get(key, [key])
+            forms += [stored] * (len(names) - start)
+            self._places[key] = slice(start, len(names)) if key in members else start
+        self._names = pa.array(names, pa.string())
+        self._kinds = np.array([_KINDS.index(each.dtype) for each in forms], int)
+        sizes = (-1 if each.shape is None else math.prod(each.shape) for each in forms)
         self._sizes = np.fromiter(sizes, int)
 
     def __call__(self, records: Sequence[bytes]) -> dict[str, Any]:
@@ -126,15 +146,13 @@ class RecordParser:
         self._check(columns, np.stack([each.lengths for each in lists]))
         # Entry 0, the blank one, stands for every cell that a record lacks. The last row takes
         # the cells of columns that nobody asked for.
-        cells = np.zeros((len(self._columns) + 1, 1 + len(records)), np.int32)
+        cells = np.zeros((len(self._names) + 1, 1 + len(records)), np.int32)
         places, codes = (columns.take(codes), rows), codes.copy()
         codes[lifted] = lists[_KINDS.index(np.float32)].add_singles(floats)
         cells[places] = codes
         return {
-            name: lists[kind].take(picks, stored)
-            for (name, stored), kind, picks in zip(
-                self._columns.items(), self._kinds.tolist(), cells[:-1, 1:], strict=True
-            )
+            key: lists[_KINDS.index(stored.dtype)].take(cells[self._places[key], 1:].T, stored)
+            for key, stored in self._columns.items()
         }
 
     def _check(self, columns: np.ndarray, counts: np.ndarray) -> None:

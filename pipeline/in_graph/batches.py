@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.blocks import Blocks
+from pipeline.encoders.groups import EncoderGroups
 from pipeline.encoders.parsing import Stored
 from pipeline.errors import InputError
 from pipeline.in_graph import stream
@@ -15,7 +16,7 @@ from pipeline.in_graph.ops import GraphOps, feature_of
 from pipeline.preprocess import Batch, Preprocessor
 
 #: Spares each further input of a preprocessor the making of its tables.
-_OPS: weakref.WeakKeyDictionary[Preprocessor, GraphOps] = weakref.WeakKeyDictionary()
+_OPS: weakref.WeakKeyDictionary[EncoderGroups, GraphOps] = weakref.WeakKeyDictionary()
 
 
 def decoder(preprocessor: Preprocessor) -> Callable[[tf.Tensor, tf.Tensor], Batch]:
@@ -23,13 +24,13 @@ def decoder(preprocessor: Preprocessor) -> Callable[[tf.Tensor, tf.Tensor], Batc
 
     Its tables are on the host that the input is being built for.
     """
-    encoders = preprocessor.columns
+    groups = preprocessor.groups
     if stream.is_for_another_host():
-        ops = GraphOps(encoders.values())
+        ops = GraphOps(groups.encoders.values())
     else:
         with tf.init_scope():
-            ops = _OPS[preprocessor] = _OPS.get(preprocessor) or GraphOps(encoders.values())
-    return lambda records, weight: preprocessor.encode(ops.parse(records, encoders), weight, ops)
+            ops = _OPS[groups] = _OPS.get(groups) or GraphOps(groups.encoders.values())
+    return lambda records, weight: preprocessor.encode(ops.parse(records, groups), weight, ops)
 
 
 @tf.autograph.experimental.do_not_convert  # It has nothing to convert, and takes seconds.

@@ -1,5 +1,6 @@
 """Carries out the operations of `pipeline.encoders.ops` in ops that a saved graph can carry."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import tensorflow as tf
 from pipeline import spellings
 from pipeline.encoders import base
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.groups import EncoderGroups
 from pipeline.encoders.ops import Lookup, Ops
 from pipeline.encoders.parsing import MISSING, Stored
 from pipeline.in_graph import wordpiece
@@ -44,8 +46,18 @@ class GraphOps(Ops):
     def signed_log(self, numbers: Any) -> Any:
         return tf.sign(numbers) * tf.math.log1p(tf.abs(numbers))
 
-    def bucketize(self, numbers: Any, boundaries: Sequence[float]) -> Any:
-        return tf.searchsorted(tf.constant(boundaries, tf.float64), numbers)
+    def search(self, ordered: np.ndarray, numbers: Any) -> Any:
+        return tf.reshape(tf.searchsorted(ordered, tf.reshape(numbers, [-1])), tf.shape(numbers))
+
+    def bucketize(self, matrix: Any, boundaries: np.ndarray) -> Any:
+        buckets = tf.transpose(tf.searchsorted(boundaries, tf.transpose(matrix)))
+        return tf.ensure_shape(buckets, matrix.shape)
+
+    def take(self, vector: np.ndarray, places: Any) -> Any:
+        return tf.gather(vector, places)
+
+    def reshape(self, numbers: Any, shape: tuple[int, ...]) -> Any:
+        return tf.reshape(numbers, shape)
 
     def one_hot(self, places: Any, width: int) -> Any:
         return tf.one_hot(places, width)
@@ -56,9 +68,15 @@ class GraphOps(Ops):
     def join_columns(self, matrices: Sequence[Any]) -> Any:
         return tf.concat(matrices, axis=1)
 
+    def split_columns(self, matrix: Any, shapes: Sequence[tuple[int, ...]]) -> Sequence[Any]:
+        if not shapes[0]:
+            return tf.unstack(matrix, len(shapes), axis=1)
+        return tf.split(matrix, [width for (width,) in shapes], axis=1)
+
     def decode_raw(self, packed: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        return tf.reshape(tf.io.decode_raw(packed, dtype, fixed_length=size), [-1, *shape])
+        numbers = tf.io.decode_raw(packed, dtype, fixed_length=size)
+        return tf.reshape(numbers, [-1, *packed.shape[1:], *shape])
 
     def by_value(self, function: Callable[[Any], Any], texts: Any) -> Any:
         return function(texts)
@@ -107,24 +125,65 @@ class GraphOps(Ops):
         return lists.to_tensor(padding, shape=shape)
 
     def parse(
-        self, records: tf.Tensor, encoders: Mapping[str, Encoder], *, strict: bool = False
+        self, records: tf.Tensor, groups: EncoderGroups, *, strict: bool = False
     ) -> dict[str, Any]:
-        """Returns the values that each encoder takes.
+        """Returns the values that each encoder of `groups` takes.
 
         Args:
             strict: Whether to fail on a record that holds only the float32 of a float64 number.
         """
-        features = {key: feature_of(each) for key, each in base.stored_columns(encoders).items()}
-        values = tf.io.parse_example(records, features)
-        for name, key in base.float64_twins(encoders).items():
-            rounded, packed, checks = values[name], values.pop(key), []
-            if strict:
-                message = f"float32 is too coarse for '{name}'. Give its float64 bytes as '{key}'."
-                gaps = self.is_missing(tf.boolean_mask(rounded, self.is_empty(packed)))
-                checks = [tf.Assert(tf.reduce_all(gaps), [message])]
+        values = _parse(records, groups.stored, groups.members)
+        for key, twin in groups.twins.items():
+            rounded, packed = values[key], values.pop(twin)
+            names = groups.members.get(key, [key]), groups.members.get(twin, [twin])
+            checks = [self._assert_exact(rounded, packed, *names)] if strict else []
             with tf.control_dependencies(checks):
-                values[name] = base.exact(rounded, packed, self)
+                values[key] = base.exact(rounded, packed, self)
         return values
+
+    def _assert_exact(
+        self, rounded: tf.Tensor, packed: tf.Tensor, names: Sequence[str], twins: Sequence[str]
+    ) -> tf.Operation:
+        messages = [
+            f"float32 is too coarse for '{name}'. Give its float64 bytes as '{twin}'."
+            for name, twin in zip(names, twins, strict=True)
+        ]
+        components = math.prod(rounded.shape[1:]) // len(names)
+        is_given = ~self.is_missing(tf.reshape(rounded, [-1, len(names), components]))
+        is_lacking = tf.reshape(self.is_empty(packed), [-1, len(names), 1])
+        is_coarse = tf.reduce_any(is_given & is_lacking, axis=[0, 2])
+        return tf.Assert(~tf.reduce_any(is_coarse), [tf.gather(messages, tf.argmax(is_coarse))])
+
+
+def _parse(
+    records: tf.Tensor, columns: Mapping[str, Stored], members: Mapping[str, Sequence[str]]
+) -> dict[str, Any]:
+    """Does what a `RecordParser` does. `tf.io.parse_example` would add ops for each column."""
+    features = {key: feature_of(stored) for key, stored in columns.items()}
+    lists = [key for key, stored in columns.items() if stored.shape is None]
+    dense = {key: members.get(key, [key]) for key in columns if key not in lists}
+    defaults = {key: tf.constant(features[key].default_value, features[key].dtype) for key in dense}
+    owners = [key for key, names in dense.items() for _ in names]
+    parsed = tf.raw_ops.ParseExampleV2(
+        serialized=records,
+        names=tf.constant([], tf.string),
+        sparse_keys=tf.constant([], tf.string),
+        num_sparse=0,
+        sparse_types=[],
+        dense_keys=tf.constant([name for names in dense.values() for name in names], tf.string),
+        dense_defaults=[defaults[key] for key in owners],
+        dense_shapes=[features[key].shape for key in owners],
+        ragged_keys=tf.constant(lists, tf.string),
+        ragged_value_types=[features[key].dtype for key in lists],
+        ragged_split_types=[tf.int32] * len(lists),
+    )
+    values, outputs = {}, iter(parsed.dense_values)
+    for key, names in dense.items():
+        own = list(itertools.islice(outputs, len(names)))
+        values[key] = tf.stack(own, axis=1) if key in members else own[0]
+    for key, *parts in zip(lists, parsed.ragged_values, parsed.ragged_row_splits, strict=True):
+        values[key] = tf.RaggedTensor.from_row_splits(*parts, validate=False)
+    return values
 
 
 def feature_of(stored: Stored) -> tf.io.FixedLenFeature | tf.io.RaggedFeature:

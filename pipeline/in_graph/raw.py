@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from pipeline import spellings
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.groups import EncoderGroups
+from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.encoders.parsing import MISSING
 from pipeline.encoders.served import ServedList
 from pipeline.in_graph import spelling
@@ -48,7 +50,6 @@ class RawInputs:
 
     def __init__(self, manifest: Manifest, encoders: Mapping[str, Encoder]) -> None:
         self._features, self.encoders = manifest.features, encoders
-        self._ops = GraphOps(encoders.values())
         self._label = manifest.config.get("label") or {}
         pairs = self._label.get("map", {}).items()
         self._label_map = {cell: new for old, new in pairs for cell in spellings.meant_by([old])}
@@ -56,11 +57,10 @@ class RawInputs:
         self._histories = manifest.config.get("history") or {}
         sources = {feature: origins.source_of(manifest, feature) for feature in sorted(encoders)}
         self.prepared = [feature for feature, source in sources.items() if source is None]
-        self.markers = {
-            feature: _markers(source or {}, self._features[feature], manifest)
-            for feature, source in sources.items()
-        }
+        self.markers = _markers_by_feature(sources, manifest)
         self.names = _identifiers(sources, self.prepared)
+        self._groups = EncoderGroups(encoders, apart=lambda feature: tuple(self.markers[feature]))
+        self._ops = GraphOps(self._groups.encoders.values())
 
     @property
     def tables(self) -> list[tf.lookup.StaticHashTable]:
@@ -72,11 +72,14 @@ class RawInputs:
         return {name: self._spec(feature) for feature, name in self.names.items()}
 
     def parse(self, records: tf.Tensor) -> dict[str, Any]:
-        return self._ops.parse(records, self.encoders)
+        return self._ops.parse(records, self._groups)
 
-    def from_stored(self, stored: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        """Encodes values that a source has read, and so are clean already."""
-        return {feature: self._encode(feature, values) for feature, values in stored.items()}
+    def from_stored(
+        self, stored: Mapping[str, Any], layout: BlockLayout = BY_NAME
+    ) -> dict[str, tf.Tensor]:
+        """Encodes values that a source has read, and so are clean already, in this `layout`."""
+        encoded = {key: self._encode(key, values) for key, values in stored.items()}
+        return self._groups.layout.rearranged(encoded, self.encoders, layout, self._ops)
 
     def truncated(self, stored: Mapping[str, Any]) -> tf.Tensor | None:
         """Returns which rows a default length cuts, or None if no feature has one."""
@@ -86,19 +89,22 @@ class RawInputs:
 
     def read_examples(self, records: tf.Tensor) -> dict[str, Any]:
         """Returns the stored values of a caller's records."""
-        stored = self._ops.parse(records, self.encoders, strict=True)
+        stored = self._ops.parse(records, self._groups, strict=True)
         return {name: self._clean(name, x) for name, x in stored.items()}
 
     def read_columns(self, columns: Mapping[str, tf.Tensor]) -> dict[str, Any]:
         """Returns the stored values of a caller's columns."""
         stored = {}
-        for feature, name in self.names.items():
-            values = columns[name]
-            if self.encoders[feature].stored.shape is None:
+        for key, encoder in self._groups.encoders.items():
+            if members := self._groups.members.get(key):
+                values = tf.stack([columns[self.names[feature]] for feature in members], axis=1)
+            else:
+                values = columns[self.names[key]]
+            if encoder.stored.shape is None:
                 values = tf.RaggedTensor.from_tensor(values)
-            stored[feature] = self._clean(feature, values)
-            if self._label_map and self._lists_labels(feature):
-                stored[feature] = tf.ragged.map_flat_values(self._mapped, stored[feature])
+            stored[key] = self._clean(key, values)
+            if self._label_map and self._lists_labels(key):
+                stored[key] = tf.ragged.map_flat_values(self._mapped, stored[key])
         return stored
 
     def _lists_labels(self, feature: str) -> bool:
@@ -120,14 +126,18 @@ class RawInputs:
         dtype = tf.float64 if encoder.takes_float64 else stored.dtype
         return tf.TensorSpec([None, *shape], dtype, name)
 
-    def _encode(self, feature: str, values: Any) -> tf.Tensor:
+    def _encode(self, key: str, values: Any) -> tf.Tensor:
         if values.dtype == tf.uint8:  # Pixels that are no longer packed.
             return values
-        if feature in self._histories:  # Of other lists, the first items count.
-            values = values[:, -self._histories[feature]["length"] :]
-        return self.encoders[feature](values, self._ops)
+        if key in self._histories:  # Of other lists, the first items count.
+            values = values[:, -self._histories[key]["length"] :]
+        return self._groups.encoders[key](values, self._ops)
 
-    def _clean(self, feature: str, values: Any) -> Any:
+    def _clean(self, key: str, values: Any) -> Any:
+        if members := self._groups.members.get(key):  # They are all cleaned as the first is.
+            cells = self._clean(members[0], tf.reshape(values, [-1]))
+            return tf.reshape(cells, [-1, len(members)])
+        feature = key
         if self._features[feature].type == "windows":  # Ids, and no cells of a file.
             return values
         if isinstance(values, tf.RaggedTensor):
@@ -148,6 +158,21 @@ class RawInputs:
             gaps = tf.reduce_any(self._ops.is_missing(values), axis=1, keepdims=True)
             values = tf.where(gaps, missing, values)
         return values
+
+
+def _markers_by_feature(
+    sources: Mapping[str, Mapping[str, Any] | None], manifest: Manifest
+) -> dict[str, list[Any]]:
+    """Reads the markers once for all the features of a source that would read them alike."""
+    markers: dict[str, list[Any]] = {}
+    known: dict[Hashable, list[Any]] = {}
+    for feature, source in sources.items():
+        info = manifest.features[feature]
+        reading = id(source) if source else None, info.type, info.format, len(info.means or ())
+        if reading not in known:
+            known[reading] = _markers(source or {}, info, manifest)
+        markers[feature] = known[reading]
+    return markers
 
 
 def _markers(source: Mapping[str, Any], info: FeatureInfo, manifest: Manifest) -> list[Any]:

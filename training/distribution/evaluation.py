@@ -20,7 +20,7 @@ class Evaluator:
     def __init__(
         self, task: Task, reader: Reader, strategy: tf.distribute.Strategy, batch_size: int
     ) -> None:
-        self._task, self._reader, self._strategy = task, reader, strategy
+        self._task, self._reader, self._strategy = task, reader.in_blocks(task.layout), strategy
         self._batch_size = batch_size + -batch_size % strategy.num_replicas_in_sync
         self._weights = Replicated(strategy, task.initial_weights())
         self._inputs: dict[str, Iterator[Batch]] = {}

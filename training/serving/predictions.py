@@ -1,6 +1,7 @@
 """`fedbeam predict` reads raw files, and writes one row of a CSV for each of their rows."""
 
 import csv
+import functools
 import io
 import logging
 import os
@@ -116,8 +117,9 @@ class _Predictor:
         classes = self._head.classes if isinstance(self._head, Classifier) else ()
         has_columns = len(classes) <= MOST_CLASS_COLUMNS
         self._by_class = [f"probability_{name}" for name in classes if has_columns]
+        encode = functools.partial(inputs.from_stored, layout=trained.task.layout)
         self._outputs = tf.function(
-            lambda records: trained.outputs(weights, inputs.from_stored(inputs.parse(records))),
+            lambda records: trained.outputs(weights, encode(inputs.parse(records))),
             input_signature=[tf.TensorSpec([None], tf.string)],
             autograph=False,
         )

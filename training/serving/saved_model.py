@@ -22,7 +22,8 @@ def save_model(trained: Trained, weights: Weights, inputs: RawInputs, folder: st
 
     def answer(stored: Tensors) -> Tensors:
         values = {name: variable.read_value() for name, variable in variables.items()}
-        answers = head.interpret(trained.outputs(values, inputs.from_stored(stored)))
+        features = inputs.from_stored(stored, trained.task.layout)
+        answers = head.interpret(trained.outputs(values, features))
         if head.classes:
             answers["prediction"] = tf.gather(list(head.classes), answers["prediction"])
         if (truncated := inputs.truncated(stored)) is not None:

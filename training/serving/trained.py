@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from models.building import build_task
 from models.config import model_config
-from models.layers.pooling import takes_any_length
+from models.functional import takes_any_length
 from models.task import Task, Weights
 from pipeline import storage
 from pipeline.config import load_config

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 
 from models.layers.tables import Table
-from models.spec import MAX_ONE_HOT, table_name
+from models.spec import table_name
 from models.task import Task
+from pipeline.encoders.base import MAX_ONE_HOT
 from pipeline.errors import InputError, suggest
 from pipeline.prepared.manifest import FeatureInfo, Manifest
 

@@ -184,11 +184,16 @@ def _whole(count: int) -> int:
 
 
 def _runs(network: Network, first: Layer, packing: Packing) -> list[InputRun]:
-    runs, target = [], 0
+    runs: list[InputRun] = []
+    target = 0
     for source in network.sources:
         dtype, column = packing.place(source.feature)
         kind = ONE_HOT if source.one_hot else PIXELS if dtype == np.uint8 else NUMBERS
-        runs.append(InputRun(kind, column, target, source.size))
+        last = runs[-1] if runs else None
+        if last and last.kind == kind == NUMBERS and last.column + last.length == column:
+            runs[-1] = last._replace(length=last.length + source.size)
+        else:
+            runs.append(InputRun(kind, column, target, source.size))
         target += source.size
     if not network.blocks:
         return runs
