@@ -38,7 +38,7 @@ def table(rows: int, features: int) -> pa.Table:
 
 def measure(scratch: Path, rows: int, features: int, most_features: int) -> str:
     lines = ["| Features | `init`, s | `run`, s | Both, s | Peak memory, MB |", "|---" * 5 + "|"]
-    costs = []
+    costs: list[cost.Cost] = []
     for count in (features // 10, features, most_features):
         log.info("Running on %s features", f"{count:,}")
         guess, run = _run(scratch / str(len(costs)), table(rows, count))
