@@ -337,6 +337,7 @@ class Task:
 
 
 def _model_input(value: Any) -> Any:
+    value = ops.convert_to_tensor(value)
     is_image = keras.backend.standardize_dtype(value.dtype) == "uint8"
     return ops.cast(value, "float32") * (1 / 255) if is_image else value
 

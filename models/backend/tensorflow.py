@@ -170,6 +170,11 @@ def gather(array: Any, ids: Any) -> Any:
     return tf.gather(array, ids)
 
 
+def bitcast(array: Any, dtype: str) -> Any:
+    """Reads the same bits as another type. `keras.ops.view` would need a static shape."""
+    return tf.bitcast(array, dtype)
+
+
 def unique_inverse(ids: Any) -> Any:
     """Numbers the distinct `ids` from 0, and returns the number of each entry."""
     return tf.unique(ids).idx

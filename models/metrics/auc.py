@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from models import backend
+
 _TOP_BITS, _BITS, _LEVELS = 12, 4, 5
 _TOP, _CHILDREN = 1 << _TOP_BITS, 1 << _BITS
 #: A level has a table with each of these numbers of rows, and a node's children are in the row of
@@ -59,7 +61,7 @@ def area(counts: np.ndarray) -> float | None:
 def _keys(scores: Any) -> Any:
     """Maps scores to integers of the same order. Both zeros get 0, and NaN that of -inf."""
     scores = ops.cast(scores, "float32")
-    bits = ops.view(ops.where(ops.isnan(scores), -np.inf, scores), "int32")
+    bits = backend.bitcast(ops.where(ops.isnan(scores), -np.inf, scores), "int32")
     magnitudes = ops.bitwise_and(bits, 0x7FFFFFFF)
     return ops.where(bits < 0, -magnitudes, magnitudes)
 

@@ -68,7 +68,7 @@ def test_the_docs_own_parts_compile_and_equal_numpy(table, folder, monkeypatch):
         ("signs", "Passed(signs, memory, tallies={})", "signs", r"Signs\.apply must return"),
         ("signs", "Passed(signs,", 'Passed(signs["delta"],', r"Signs\.apply must return"),
         ("signs", ", axis=0", ", axis=None", r"Vote\.combine must return one float32 vector"),
-        ("signs", "tf.sign(", "tf.sine(", r"aggregator: .*signs\.py, line 24: AttributeError"),
+        ("signs", "ops.sign(", "ops.sine(", r"aggregator: .*signs\.py, line 24: AttributeError"),
     ],
 )
 def test_a_slip_in_them_is_named(table, folder, file, old, new, message):

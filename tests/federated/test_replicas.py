@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from federated.executors import replicas
 from federated.executors import tensorflow as executor
 from federated.run import check, train
 from pipeline.errors import InputError
@@ -30,14 +29,14 @@ def assert_close(run, other):
 
 def test_two_replicas_equal_numpy_with_clients_that_span_chunks(table, tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "CHUNK_BYTES", 3 * 8 * 16)
-    devices, each = [], replicas.Lockstep._each
+    devices, run = [], tf.distribute.MirroredStrategy.run
 
     def watched(*arguments):
-        found, ops = each(*arguments), tf.compat.v1.get_default_graph().get_operations()
+        results, ops = run(*arguments), tf.compat.v1.get_default_graph().get_operations()
         devices.extend(op.device[-5:] for op in ops if op.type.endswith("PartitionedCall"))
-        return found
+        return results
 
-    monkeypatch.setattr(replicas.Lockstep, "_each", watched)
+    monkeypatch.setattr(tf.distribute.MirroredStrategy, "run", watched)
     whole = {"name": "trimmed_mean", "share": 0}
     train(test_fedavg.config(replicas=2, xla=True, aggregator=whole), table, tmp_path)
     expected = test_fedavg.numpy_fedavg(test_fedavg.config(), table, uniform=True)
@@ -93,9 +92,10 @@ def stand_in(monkeypatch):
 def test_a_run_may_move_to_a_tpu_with_its_dropout_and_batch_norm(table, tmp_path, stand_in):
     (tmp_path / "net.py").write_text(NET)
     model = {"model": f"{tmp_path}/net.py:build"}
-    train(config(xla=True) | model, table, tmp_path / "one")
-    train(config(xla=True, rounds=2) | model, table, tmp_path / "moved")
-    train(config(xla=True, strategy="tpu") | model, table, tmp_path / "moved")
+    keys = {"xla": True, "batch_size": 2}  # XLA compiles a step for each size of a last batch.
+    train(config(**keys) | model, table, tmp_path / "one")
+    train(config(rounds=2, **keys) | model, table, tmp_path / "moved")
+    train(config(strategy="tpu", **keys) | model, table, tmp_path / "moved")
     assert_close(tmp_path / "moved", tmp_path / "one")
     assert stand_in == [("resolve", "local"), ("start", "local")]
 
