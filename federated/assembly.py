@@ -3,7 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING, NamedTuple
 
-from federated import keras_models
+from federated import model_support
 from federated.aggregators.chain import Chain
 from federated.algorithms.base import Algorithm
 from federated.client_data import ClientData
@@ -63,7 +63,7 @@ def assemble(
         raise InputError(
             "federated.faults.type: the data has no label to flip. Use scaled_updates."
         )
-    algorithm = keras_models.algorithm_for(task, parts, settings)
+    algorithm = model_support.algorithm_for(task, parts, settings)
     if settings.personal:
         algorithm = personalize(algorithm, settings.personal)
     chain = Chain.of([plugin() for plugin in parts.aggregator])
@@ -80,11 +80,11 @@ def assemble(
     mean_examples = examples / len(clients)
     batch_size = _batch_size(settings, clients, mean_examples)
     batches = LocalBatches(seed, batch_size, settings.local_epochs, settings.shuffle)
-    preprocessor = reader.preprocessor.in_blocks(keras_models.layout_for(task, parts))
+    preprocessor = reader.preprocessor.in_blocks(model_support.layout_for(task, parts))
     data = ClientData(preprocessor, batch_size, int(settings.cache_mb * 2**20))
     stack.callback(data.close)
     on_tpu = bool(replicas and replicas.on_tpu)
-    xla = keras_models.xla_for(task, settings, batch_size, on_tpu=on_tpu)
+    xla = model_support.xla_for(task, settings, batch_size, on_tpu=on_tpu)
     threads = stack.enter_context(contextlib.closing(Threads(size)))
     simulation = Simulation(data, batches, threads, len(clients), size, mean_examples, xla)
     rows, result = choose(algorithm, settings, parts, reader.manifest)

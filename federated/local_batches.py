@@ -39,23 +39,28 @@ class LocalBatches:
         total: int,
         stream: int = 0,
         shuffle: bool = True,
+        skipped: int = 0,
     ) -> tuple[np.ndarray, Iterator[BatchRun]]:
-        """Returns the seed of the client's dropout and the like, and its first `total` batches.
+        """Returns the seed of the client's dropout and the like, and `total` of its batches.
 
-        Passes other than its training take another `stream` of randomness.
+        They are the first after those `skipped`. Passes other than its training take another
+        `stream` of randomness.
         """
         rng = np.random.default_rng([self.seed, round, client.key, 1 + stream])
         seed = np.array([rng.bit_generator.random_raw()], np.uint64).view(np.int32)
-        return seed, self._epochs(windows, total, rng if shuffle and self.shuffle else None)
+        return seed, self._epochs(
+            windows, total, skipped, rng if shuffle and self.shuffle else None
+        )
 
     def _epochs(
-        self, windows: Iterable[Rows], total: int, rng: np.random.Generator | None
+        self, windows: Iterable[Rows], total: int, skipped: int, rng: np.random.Generator | None
     ) -> Iterator[BatchRun]:
         while True:
             for rows in windows:
                 _, picks, counts = self._steps(rows, rng)
-                yield BatchRun(rows, picks[:total], counts[:total])
-                total -= len(picks)
+                taken, skipped = slice(skipped, skipped + total), max(skipped - len(picks), 0)
+                yield BatchRun(rows, picks[taken], counts[taken])
+                total -= len(picks[taken])
                 if total <= 0:
                     return
 

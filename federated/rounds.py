@@ -1,4 +1,4 @@
-"""The round loop samples a cohort, reads the next one ahead, and retries and profiles rounds."""
+"""The federated trainer runs one round at a time: it samples, reads ahead, retries and profiles."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ _PRIVACY = "privacy"
 
 
 class RoundTrainer(Trainer):
-    """Advances an engine round by round, for `training.control.controller`."""
+    """Advances an engine round by round, when `training.control.loop` asks it to."""
 
     def __init__(
         self,

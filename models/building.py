@@ -57,9 +57,12 @@ def probe(task: Task, model: Plugin, preprocessor: Preprocessor) -> None:
     """Finds out the behaviour of a user's model, once it has studied its data and been frozen."""
     if ":" not in model.name:
         return
-    with _blaming(model):
-        sizes = {n: e.size for n, e in preprocessor.features.items() if isinstance(e, IdEncoder)}
-        behaviour = probing.probe(task, preprocessor.example_spec, sizes)
+    sizes = {n: e.size for n, e in preprocessor.features.items() if isinstance(e, IdEncoder)}
+    try:
+        with _blaming(model):
+            behaviour = probing.probe(task, preprocessor.example_spec, sizes)
+    except InputError as error:  # Only training is refused, so that a stored run still opens.
+        behaviour = Behaviour(refusal=str(error).removeprefix("model: "))
     task.behaviour = dataclasses.replace(
         behaviour, refusal=task.behaviour.refusal or behaviour.refusal
     )
@@ -89,12 +92,18 @@ def _built(model: Plugin, spec: Spec) -> Task:
 @contextlib.contextmanager
 def _blaming(model: Plugin) -> Iterator[None]:
     """Restates an error in a user's model with the line of their file."""
+    # Keras's filter would add each layer's arguments to the message, with a terminal's escapes.
+    was_filtering = keras.config.is_traceback_filtering_enabled()
+    keras.config.disable_traceback_filtering()
     try:
         yield
     except Exception as error:
         if not (path := model.name.rpartition(":")[0]) or isinstance(error, InputError):
             raise
         raise user_code_error(error, path, "model") from error
+    finally:
+        if was_filtering:
+            keras.config.enable_traceback_filtering()
 
 
 @contextlib.contextmanager
@@ -119,8 +128,12 @@ def _ignored(model: keras.Model, task: Task) -> str | None:
     for method in _STEPS:
         if getattr(getattr(model, method), "__func__", None) is not getattr(keras.Model, method):
             return f"it has its own `{method}`, which fedbeam would never call. {remedy}"
-    if type(task) is Task and getattr(model, "loss", None) and not _has_heads_loss(model, task):
+    if type(task) is not Task or not getattr(model, "loss", None):
+        return None
+    if not _has_heads_loss(model, task):
         return f"it was compiled with another loss than that of the label. {remedy}"
+    if set(keras.tree.flatten(model.get_compile_config()["loss_weights"])) - {None, 1}:
+        return f"it was compiled with loss_weights, which fedbeam would not apply. {remedy}"
     return None
 
 
@@ -150,9 +163,6 @@ def _checked(model: Any, spec: Spec) -> keras.Model:
         )
     if not model.trainable_weights:
         raise InputError("model: the model has no trainable weights.")
-    activation = _last_activation(model)
-    if activation in ("softmax", "sigmoid") and spec.head.label.type != "number":
-        raise InputError(f"model: it ends in a {activation}, but must give logits. Remove that.")
     return model
 
 
@@ -174,10 +184,3 @@ def _taking_all_features(model: keras.Model, spec: Spec) -> keras.Model:
     if all(given.get(name) is x for name, x in spec.inputs.items()):
         return model
     return keras.Model(spec.inputs, model.output)
-
-
-def _last_activation(step: Any) -> str:
-    """Names the activation, or else the layer or operation, that gives the outputs."""
-    while isinstance(step, keras.Model) and step.layers:
-        step = step.operations[-1] if isinstance(step, keras.Function) else step.layers[-1]
-    return getattr(getattr(step, "activation", None), "__name__", type(step).__name__).lower()

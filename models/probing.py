@@ -12,31 +12,56 @@ import keras
 import numpy as np
 from keras import ops
 
-from models import freezing
+from models import backend, freezing
+from models.heads import Classifier
 from models.layers.tables import places_key
-from models.task import Behaviour, Task, Weights
+from models.task import Behaviour, Task, Use, Weights
 from pipeline.encoders.base import MISSING_ID
 from pipeline.preprocess import Batch
 
 _ROWS = 4
+_HALF = np.arange(_ROWS) < _ROWS // 2
 #: A penalty is compared on so many copies of the rows and on twice as many, to average out noise.
 _COPIES = 4
 _SEED, _OTHER_SEED = np.array([[1, 2], [3, 4]], np.int32)
+#: Outputs that stay between 0 and 1 under so many draws of large weights are probabilities.
+_DRAWS = 20
 _Features = dict[str, Any]
+
+_HIDDEN_STATE = (
+    "it has state that is not in its weights, so a run could not be repeated or resumed. Draw with "
+    "keras.random, not with tf.random or NumPy, and keep state in weights from add_weight."
+)
+_BYPASSED = (
+    "it does not read its weights anew in each call, so they would not train. Remove @tf.function "
+    "from its methods, as fedbeam compiles the whole step, and keep no weight's `.value`."
+)
 
 
 def probe(task: Task, example: Batch, sizes: Mapping[str, int]) -> Behaviour:
     """`example` has the specs of one example, and `sizes` the number of ids of each feature."""
     probes = _Probes(task, example, sizes)
-    (outputs, state, penalties), tables = probes.train(probes.rows), probes.whole_tables()
-    behaviour = Behaviour(frozenset(state), whole_tables=tables, refusal=probes.refusal())
-    mixes_rows = probes.mixes_rows(outputs, training=True)
-    regularized = sum(v.regularizer is not None for v in task.model.trainable_weights)
-    if len(penalties) == regularized:
-        return dataclasses.replace(behaviour, mixes_rows=mixes_rows)
-    summed, is_proportional = probes.summed_penalties()
+    if refusal := probes.impurity():
+        return Behaviour(refusal=refusal)
+    outputs, state, penalties = probes.train(probes.rows)
+    behaviour = Behaviour(
+        frozenset(state),
+        variances=probes.variances(),
+        whole_tables=probes.whole_tables(),
+        unfit_for=probes.unfit_for(),
+        refusal=probes.refusal(),
+    )
     # Where a layer such as batch norm mixes rows, the size of a part bears on the result anyway.
-    is_separable = mixes_rows or (is_proportional and probes.penalties_add_up())
+    mixes_rows = probes.mixes_rows(outputs, training=True)
+    adds_up = mixes_rows or probes.gradients_add_up()
+    # Keras lists the penalties on weights last.
+    added = len(penalties) - sum(v.regularizer is not None for v in task.model.trainable_weights)
+    if not added:
+        mixes_rows = mixes_rows or not adds_up
+        return dataclasses.replace(behaviour, mixes_rows=mixes_rows, is_separable=adds_up)
+    summed, is_proportional = probes.summed_penalties()
+    is_known = is_proportional and all(penalties[:added])
+    is_separable = mixes_rows or (adds_up and is_known and probes.penalties_add_up())
     return dataclasses.replace(
         behaviour, mixes_rows=True, summed_penalties=summed, is_separable=is_separable
     )
@@ -55,18 +80,36 @@ class _Probes:
     def train(self, rows: _Features, seed: Any = _SEED) -> tuple[Any, Weights, list[Any]]:
         return self._task.apply(self._weights, rows, seed, training=True)
 
+    def impurity(self) -> str | None:
+        """Says why the model is no function of its weights, rows and seed. It must come first."""
+        first, second = (self._step(self._weights, self.rows) for _ in range(2))
+        if not _same(first[0], second[0]):
+            return _HIDDEN_STATE
+        # The second step starts from what the first assigned, so a schedule has left its start.
+        self._weights |= {name: x for name, x in first[0][1].items() if name not in first[1]}
+        self._effects = backend.effects(self._step, self._weights, self.rows)
+        if self._effects.has_hidden_state:
+            return _HIDDEN_STATE
+        own = {id(variable.value) for variable in self._task.model.trainable_weights}
+        is_read = not own & self._effects.variables and self._same_gradients(first[1], second[1])
+        return None if is_read else _BYPASSED
+
+    def unfit_for(self) -> dict[Use, str]:
+        if self._effects.calls_python:
+            return dict.fromkeys(("xla", "tff"), "a layer calls Python from within the graph")
+        return {} if self._effects.fits_xla else {"xla": "XLA lacks one of its operations"}
+
     def refusal(self) -> str | None:
         task, model = self._task, self._task.model
-        if not _same(self.train(self.rows), self.train(self.rows)):
-            return (
-                "it gives other results each time for the same rows and seed, so a run could not "
-                "be repeated or resumed. Draw with keras.random, not with tf.random or NumPy, and "
-                "keep state in weights from add_weight."
-            )
         if type(task) is Task and self.mixes_rows(self._infer(self.rows), training=False):
             return (
                 "outside training, its output for a row depends on the other rows of the batch. "
-                "Pass `training` on to its layers, in place of training=True."
+                "Look across a batch only if `training` is true, and pass that on to each layer."
+            )
+        if type(task) is Task and self._gives_probabilities():
+            return (
+                "its outputs always lie between 0 and 1, as after a sigmoid or a softmax, but it "
+                "must give logits. Remove that activation."
             )
         for variable in model.trainable_weights:
             if variable.overwrite_with_gradient:
@@ -75,13 +118,39 @@ class _Probes:
 
     def mixes_rows(self, outputs: Any, *, training: bool) -> bool:
         """Replaces each half of the rows in turn, and looks at the outputs of the other half."""
-        halves = np.arange(_ROWS) < _ROWS // 2, np.arange(_ROWS) >= _ROWS // 2
-        for kept in halves:
+        for kept in (_HALF, ~_HALF):
             rows = _merged(kept, self.rows, self._others)
             after = self.train(rows)[0] if training else self._infer(rows)
             if not _same(*(_of_rows(each, kept) for each in (outputs, after))):
                 return True
         return False
+
+    def gradients_add_up(self) -> bool:
+        """Says whether a batch's gradient is the sum of its halves', each in other company."""
+        whole = self._step(self._weights, self.rows)[1]
+        first, second = (
+            self._step(self._weights, _merged(kept, self.rows, self._others), kept)[1]
+            for kept in (_HALF, ~_HALF)
+        )
+        return self._same_gradients(whole, {name: x + second[name] for name, x in first.items()})
+
+    def variances(self) -> frozenset[str]:
+        """Finds the assigned weights that make the model's results NaN when they are negative."""
+
+        def is_finite(weights: Weights) -> bool:
+            both = (self._task.apply(weights, self.rows, _SEED, training=x) for x in (False, True))
+            return all(np.isfinite(x).all() for each in both for x in keras.tree.flatten(each))
+
+        # Batch norm's own are known, and a backbone has hundreds.
+        known = (*self._task.trainable, "moving_mean", "moving_variance")
+        state = {n: x for n, x in self.train(self.rows)[1].items() if not n.endswith(known)}
+        return frozenset(
+            name
+            for name, x in state.items()
+            if "float" in x.dtype.name
+            and is_finite(self._weights | {name: ops.ones_like(x)})
+            and not is_finite(self._weights | {name: -ops.ones_like(x)})
+        )
 
     def summed_penalties(self) -> tuple[frozenset[int], bool]:
         """Returns those that double with the batch, and whether all the others stay the same."""
@@ -98,8 +167,8 @@ class _Probes:
 
     def penalties_add_up(self) -> bool:
         """Swaps halves between two batches, which changes no sum of terms of single rows."""
-        half, both = np.arange(_ROWS) < _ROWS // 2, (self.rows, self._others)
-        swapped = _merged(half, *both), _merged(~half, *both)
+        both = self.rows, self._others
+        swapped = _merged(_HALF, *both), _merged(~_HALF, *both)
         before, after = (np.sum([self.train(x)[2] for x in pair], 0) for pair in (both, swapped))
         return bool(np.allclose(before, after, rtol=1e-4, atol=0, equal_nan=True))
 
@@ -167,13 +236,50 @@ class _Probes:
             "export would differ from the model that was scored. Derive it in the layer's `call`."
         )
 
+    def _gives_probabilities(self) -> bool:
+        if not isinstance(self._task.head, Classifier):
+            return False
+        lowest, highest = 1.0, 0.0
+        for _ in range(_DRAWS):
+            weights = self._moved(self._weights, self._task.trainable, spread=1)
+            outputs = np.ravel(self._task.outputs(weights, self.rows))
+            outputs = outputs[~np.isnan(outputs)]
+            lowest, highest = np.min(outputs, initial=lowest), np.max(outputs, initial=highest)
+            if lowest < 0 or highest > 1:
+                return False
+        return highest - lowest > 0.5
+
+    def _step(self, weights: Weights, rows: _Features, kept: Any = True) -> tuple[Any, Weights]:
+        """Returns what training gives, and the gradient of a weighted sum of `kept` outputs."""
+
+        def total(trainable: Weights) -> tuple[Any, Any]:
+            result = self._task.apply(weights | trainable, rows, _SEED, training=True)
+            rng, value = np.random.default_rng(0), ops.zeros(())
+            for x in keras.tree.flatten(result[0]):
+                if x.shape[:1] == (_ROWS,) and None not in x.shape:
+                    # The factors are large, so that a layer that clips its gradient does clip.
+                    factors = (rng.normal(0, 100, x.shape).T * kept).T.astype(np.float32)
+                    value += ops.sum(x * factors)
+            return value, result
+
+        return backend.value_and_grad(total, {name: weights[name] for name in self._task.trainable})
+
+    def _same_gradients(self, one: Weights, other: Weights) -> bool:
+        """Allows for bfloat16, and for a gradient that would be 0 but for rounding."""
+        largest = {name: np.max(np.abs(x), initial=0) for name, x in one.items()}
+        slack = max(largest.values()) * (1e-4 if self._task.recipe.precision == "float32" else 0.02)
+        return not any(
+            np.any(np.abs(x - other[name]) > 0.02 * largest[name] + slack)
+            for name, x in one.items()
+        )
+
     def _infer(self, rows: _Features) -> Any:
         return self._task.outputs(self._weights, rows)
 
-    def _moved(self, weights: Weights, names: Sequence[str]) -> Weights:
+    def _moved(self, weights: Weights, names: Sequence[str], spread: float = 0.05) -> Weights:
         noise = {n: self._rng.standard_normal(weights[n].shape, np.float32) for n in names}
         return weights | {
-            n: weights[n] + ops.cast(x / 20, weights[n].dtype) for n, x in noise.items()
+            n: weights[n] + ops.cast(spread * x, weights[n].dtype) for n, x in noise.items()
         }
 
     def _draw(self) -> _Features:

@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from models import backend
+
 _SEED_STATE = "seed_generator_state"
 #: The numbers of seed generators that belong to no layer begin here.
 _FIRST_UNTRACKED = 1 << 20
@@ -24,7 +26,12 @@ class CallScope(keras.StatelessScope):
     """
 
     def __init__(
-        self, model: keras.Model, weights: Iterable[tuple[keras.Variable, Any]], seed: Any
+        self,
+        model: keras.Model,
+        weights: Iterable[tuple[keras.Variable, Any]],
+        seed: Any,
+        *,
+        training: bool,
     ) -> None:
         # The global generator may be made within the call, and must not get a value from a trace.
         super().__init__(collect_losses=True, initialize_variables=False)
@@ -32,6 +39,8 @@ class CallScope(keras.StatelessScope):
         self._seed, self._given = seed, {}
         self._numbers = {id(v): number for number, v in enumerate(model.non_trainable_variables)}
         self._untracked = _FIRST_UNTRACKED
+        self._metrics = set(map(id, model.metrics_variables))
+        self._depth = len(backend.control_flow()) if training else None
         for variable, value in weights:
             self._given[id(variable)] = ops.convert_to_tensor(value, variable.dtype)
             super().add_update((variable, self._given[id(variable)]))
@@ -41,8 +50,9 @@ class CallScope(keras.StatelessScope):
         if value is not None:
             return value
         if variable.name != _SEED_STATE:
-            # One of the model's own is the state of a metric, which is not used here.
-            return None if number is None else ops.zeros(variable.shape, variable.dtype)
+            # The model's metrics are not reported, so each call finds them reset.
+            is_metric = id(variable) in self._metrics
+            return ops.zeros(variable.shape, variable.dtype) if is_metric else None
         if number is None:
             number = self._untracked = self._untracked + 1
         salted = ops.bitwise_xor(self._seed, np.array([number, 0], np.int32))
@@ -52,6 +62,9 @@ class CallScope(keras.StatelessScope):
 
     def add_update(self, update: tuple[keras.Variable, Any]) -> None:
         variable, value = update
+        if id(variable) in self._metrics:
+            return
+        self._check_control_flow(variable)
         if (given := self._given.get(id(variable))) is not None:
             # As under `fit`, no gradient passes an assignment, and a weight's gradient is taken at
             # the value that it has when it is used.
@@ -59,3 +72,17 @@ class CallScope(keras.StatelessScope):
             if variable.trainable:
                 value = value + (given - ops.stop_gradient(given))
         super().add_update((variable, value))
+
+    def _check_control_flow(self, variable: keras.Variable) -> None:
+        """Refuses an update that cannot leave its loop or branch, since it is a plain value."""
+        around = [] if self._depth is None else backend.control_flow()[self._depth :]
+        if around and id(variable) in self._given:
+            raise NotImplementedError(
+                f"{variable.path} is assigned to inside a {around[-1]} on tensors. Return its new "
+                "value from there, or choose it with keras.ops.where, and assign it afterwards."
+            )
+        if "loop" in around:
+            raise NotImplementedError(
+                "it draws inside a loop on tensors, where every turn would get the same numbers. "
+                "Draw for all turns before the loop."
+            )

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -72,8 +73,10 @@ class Behaviour:
         assigned: The weights that it assigns to in training, or None if it was not probed.
         mixes_rows: Whether a row's part in training depends on the other rows of its batch.
         summed_penalties: The places in `model.losses` of those that grow with the batch.
-        is_separable: Whether the penalties of a batch follow from those of its parts.
+        is_separable: Whether a batch's penalties and gradients follow from those of its parts.
+        variances: The untrained weights that must not go below 0, whatever they are called.
         whole_tables: The tables that it needs more of than the rows of a batch's ids.
+        unfit_for: What it cannot be used for, beside the uses that its task names.
         refusal: Why it would not train as under Keras's `fit`, if so.
     """
 
@@ -81,7 +84,9 @@ class Behaviour:
     mixes_rows: bool = False
     summed_penalties: frozenset[int] = frozenset()
     is_separable: bool = True
+    variances: frozenset[str] = frozenset()
     whole_tables: frozenset[str] = frozenset()
+    unfit_for: Mapping[Use, str] = dataclasses.field(default_factory=dict)
     refusal: str | None = None
 
 
@@ -156,13 +161,18 @@ class Task:
         """Refuses a `key` that cuts batches into parts, if that would change a penalty."""
         if not self.behaviour.is_separable:
             raise InputError(
-                f"{key}: the model has a penalty that is neither a sum nor a mean over the "
-                "examples, so it cannot be computed on parts of a batch. Set this key to 1."
+                f"{key}: the model has a penalty or a custom gradient that is neither a sum nor a "
+                "mean over the examples, or a penalty that is 0 on made-up rows and so may be "
+                "either. It cannot be computed on parts of a batch. Set this key to 1."
             )
+
+    def why_unfit(self, use: Use) -> str | None:
+        """Returns the reason that the task gives against a use, or that probing has found."""
+        return self.unfit_for.get(use) or self.behaviour.unfit_for.get(use)
 
     def require(self, use: Use, key: str) -> None:
         """Refuses the config's `key`, or a flag, if it asks for what the model is unfit for."""
-        if reason := self.unfit_for.get(use):
+        if reason := self.why_unfit(use):
             what, remedy = _REFUSALS[use]
             raise InputError(f"{key}: this model cannot {what}, as {reason}. {remedy}.")
 
@@ -209,6 +219,12 @@ class Task:
         """Lists the untrained weights that are whole numbers or flags."""
         whole = {self.name_of(v) for v in self.model.weights if "float" not in v.dtype}
         return [name for name in self.untrained if name in whole]
+
+    @property
+    def variances(self) -> list[str]:
+        """Lists the untrained weights that must not go below 0."""
+        probed = self.behaviour.variances
+        return [name for name in self.untrained if "moving_variance" in name or name in probed]
 
     @property
     def mixes_rows(self) -> bool:
@@ -316,7 +332,8 @@ class Task:
         """Calls the model. Returns its outputs, what it assigned to weights, and its penalties."""
         # Unlike `stateless_call`, this lets some of a table's rows stand in for it.
         used = [v for v in self.model.weights if self.name_of(v) not in self.directories.values()]
-        scope = CallScope(self.model, [(v, weights[self.name_of(v)]) for v in used], seed)
+        values = [(v, weights[self.name_of(v)]) for v in used]
+        scope = CallScope(self.model, values, seed, training=training)
         for name, keys in self.directories.items():
             ids = tables.located(self.tables[name], weights.get(keys), features)
             features = {**features, **ids}
@@ -333,7 +350,10 @@ class Task:
     def _call(self, inputs: Mapping[str, Any], *, training: bool) -> Any:
         if self.block_model:
             return self.block_model.on_blocks(inputs, self.layout, training=training)
-        return self.model(self.layout.by_name(inputs, KERAS), training=training)
+        # As under `fit`, the layers of a model whose `call` has no such argument never train.
+        takes_it = "training" in inspect.signature(self.model.call).parameters
+        keys = {"training": training} if takes_it else {}
+        return self.model(self.layout.by_name(inputs, KERAS), **keys)
 
 
 def _model_input(value: Any) -> Any:

@@ -94,7 +94,7 @@ def use_xla(task: Task, setting: bool | Literal["auto"], *, is_padded: bool = Fa
     if setting != "auto":
         return setting
     layers = layers_of(task.model)
-    if "xla" in task.unfit_for or not all(layer.supports_jit for layer in layers):
+    if task.why_unfit("xla") or not all(layer.supports_jit for layer in layers):
         return False
     if is_padded and task.mixes_rows:
         return False

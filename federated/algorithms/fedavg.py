@@ -64,7 +64,8 @@ class FedAvg(Algorithm[S, M, L]):
         )
         # Batch-norm statistics are no parameters, so no optimizer moves them. Noise or a stale
         # update could still take a variance below zero.
+        variances = set(self.task.variances)
         for name in set(self.task.untrained) & set(delta):
             updated = weights[name] + delta[name]
-            weights[name] = ops.maximum(updated, 0.0) if "moving_variance" in name else updated
+            weights[name] = ops.maximum(updated, 0.0) if name in variances else updated
         return replaced(server, weights=weights, optimizer=opt_state)

@@ -95,10 +95,11 @@ class SampleScorer:
             validation = next(self.simulation.data.windows([held_out]))
         scores = [evaluation.scoring_pass(part, size) for part in (query, validation)]
         scores = [each for each in scores if each.steps]
-        passes = [] if stops else scores
+        passes, per_epoch = ([], evaluation.batches_in(train, size)) if stops else (scores, 0)
         for stream, (done, stop) in enumerate(itertools.pairwise([0, *stops])):
-            if next(iter(train), None):  # One with a single example may have none for this.
-                passes.append(evaluation.training_pass(0, train, stop - done, stream))
+            if per_epoch:  # One with a single example may have none for this.
+                more = evaluation.training_pass(0, train, stop - done, stream)
+                passes.append(more._replace(skipped=done % per_epoch))
             passes += scores
         return ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 

@@ -21,6 +21,7 @@ class LocalPass(NamedTuple):
         stream: Passes with different streams have independent orders and seeds.
         shuffle: False keeps the stored order, whatever the run's setting is.
         reports: Whether the program's `finish` gives an output after this pass.
+        skipped: How many batches it leaves out at first, to go on where another pass ended.
     """
 
     phase: int
@@ -29,6 +30,7 @@ class LocalPass(NamedTuple):
     stream: int = 0
     shuffle: bool = True
     reports: bool = False
+    skipped: int = 0
 
 
 class ClientInput(NamedTuple):

@@ -105,8 +105,10 @@ class Chunker:
         chunk, filled, used, reports = self.empty(), 0, 0, Reports()
         for (client, _, staleness, faulty), passes, values, extras in clients:
             behind = 0  # The client's steps in earlier segments.
-            for phase, windows, total, stream, shuffle, is_reported in passes:
-                seed, runs = self.batches.plan(round, client, windows, total, stream, shuffle)
+            for phase, windows, total, stream, shuffle, is_reported, skipped in passes:
+                seed, runs = self.batches.plan(
+                    round, client, windows, total, stream, shuffle, skipped
+                )
                 info, done, begin = (client.examples, staleness, faulty, *seed.tolist()), 0, filled
                 for rows, picks, counts in runs:
                     while len(picks):

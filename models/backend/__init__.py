@@ -3,7 +3,7 @@
 All other mathematics is written in `keras.ops`, so another framework needs only these names.
 """
 
-from models.backend.dependence import used_inputs
+from models.backend.graphs import calls_python, control_flow, effects, used_inputs
 from models.backend.tensorflow import (
     TRANSIENT_ERRORS,
     VERSIONS,
@@ -35,7 +35,10 @@ __all__ = [
     "RowVariable",
     "Tensor",
     "bitcast",
+    "calls_python",
     "compile",
+    "control_flow",
+    "effects",
     "eval_shape",
     "fold_in",
     "fori_loop",

@@ -9,6 +9,8 @@ from pipeline.prepared import counters
 from pipeline.prepared.manifest import Coverage, FeatureInfo, Manifest
 from pipeline.questions.windows import USUAL_ANSWER_LENGTH
 
+#: A wide table can have outliers in hundreds of columns.
+_MOST_OUTLIERS_TOLD = 10
 _OF_QUESTIONS = {
     counters.CUT_QUESTION: "Questions that exceed max_question_length, and lose their ends",
     counters.IN_NO_WINDOW: "Answers that no window holds whole",
@@ -109,6 +111,16 @@ def sentences(manifest: Manifest) -> Iterator[str]:
                 f"({percent(train.unknown, train.values)}) are outside the vocabulary of "
                 f"{len(info.vocabulary or ()):,}, and share one id. See min_count and max_size."
             )
+    outliers = list(_outliers(manifest))
+    yield from outliers[:_MOST_OUTLIERS_TOLD]
+    if (more := len(outliers) - _MOST_OUTLIERS_TOLD) > 0:
+        yield f"Features with outliers beside these: {more:,}. fedbeam inspect counts each one's."
+    for counter, what in _OF_QUESTIONS.items():
+        if count := manifest.counters.get(counter):
+            yield f"{what}: {count:,}."
+
+
+def _outliers(manifest: Manifest) -> Iterator[str]:
     for name, info in (manifest.as_prepared or manifest).features.items():
         if not info.overall:
             continue
@@ -120,9 +132,6 @@ def sentences(manifest: Manifest) -> Iterator[str]:
         if manifest.features[name].overall != info.overall:
             how = "scaled as in the warm start's source, which may clip them"
         yield f"'{name}': {finding}. A model gets it {how}."
-    for counter, what in _OF_QUESTIONS.items():
-        if count := manifest.counters.get(counter):
-            yield f"{what}: {count:,}."
 
 
 def percent(part: int, whole: int) -> str:

@@ -19,7 +19,7 @@ from pipeline.config import load_config
 from pipeline.reader import Reader
 from tests import oracle
 
-BATCH, RATE, STOPS = 8, 0.5, (5, 15, 45, 135, 405)
+BATCH, RATE, STOPS = 8, 1.0, (5, 15, 45, 135, 405)
 
 
 def config(**federated):
@@ -43,9 +43,10 @@ def run(table, tmp_path_factory):
 
 
 def train_alone(weights, x, y):
-    """The weights at each stop. After each, the batches start again from the first."""
+    """The weights at each stop."""
+    starts = itertools.cycle(range(0, len(y), BATCH))
     for done, stop in itertools.pairwise((0, *STOPS)):
-        for start in itertools.islice(itertools.cycle(range(0, len(y), BATCH)), stop - done):
+        for start in itertools.islice(starts, stop - done):
             batch = slice(start, start + BATCH)
             weights = weights - RATE * oracle.gradient(weights, x[batch], y[batch])
         yield weights

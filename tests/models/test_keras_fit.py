@@ -15,6 +15,7 @@ from tests import oracle
 from tests.models import keras_layers
 from tests.models.keras_layers import FAMILIES, RANDOM, UNUSABLE
 from training import serving
+from training.config import CentralConfig
 from training.experiment import Experiment
 from training.runs import served
 
@@ -261,7 +262,12 @@ def subclass(method):
 
 def with_layer(*lines):
     body = [f"    {line}" for line in lines]
-    return ["class Mine(layers.Layer):", *body, "return keras.Model(x, last(Mine()(x)))"]
+    end = "return keras.Model(x, last(Mine()(layers.Dense(3)(x))))"
+    return ["class Mine(layers.Layer):", *body, end]
+
+
+def with_weight(*lines, keys="trainable=False"):
+    return with_layer(f"def build(self, _): self.w = self.add_weight((3,), 'ones', {keys})", *lines)
 
 
 def compiled(loss):
@@ -279,10 +285,79 @@ COUNTING = with_layer(
 )
 SPECTRAL = ["return keras.Model(x, layers.SpectralNormalization(last)(x))"]
 SPARSITY = with_layer("def call(self, x): self.add_loss(ops.square(ops.mean(x))); return x")
+WARMING_UP = with_weight(
+    "def call(self, x, training=False):",
+    "    self.add_loss(ops.mean(self.w - 1) * ops.sum(x * x))",
+    "    if training: self.w.assign(ops.minimum(self.w + 1, 1.01))",
+    "    return x",
+)
+
+
+def with_gradient(backward):
+    forward = "def same(x): return ops.copy(x), lambda g: " + backward
+    return ["@tf.custom_gradient", forward, *with_layer("def call(self, x): return same(x)")]
+
+
+CLIPPED, CENTRED = map(with_gradient, ["tf.clip_by_norm(g, 0.1)", "g - ops.mean(g, 0)"])
 REFUSED = {
     "compute_loss": (subclass("compute_loss"), {}, "its own `compute_loss`"),
     "train_step": (subclass("train_step"), {}, "its own `train_step`"),
     "compiled": (compiled("'mae'"), {}, "compiled with another loss"),
+    "loss_weights": (compiled("'mse', loss_weights=0.1"), {}, "loss_weights"),
+    "rare_draw": (
+        with_layer(
+            "def call(self, x):",
+            "    return ops.cond(x[0, 0] > 99, lambda: x + tf.random.normal([3]), lambda: x)",
+        ),
+        {},
+        "tf.random",
+    ),
+    "backward_draw": (with_gradient("g + tf.random.normal([3])"), {}, "tf.random"),
+    "draw_in_loop": (
+        with_layer(
+            "def call(self, x):",
+            "    return ops.fori_loop(0, 3, lambda _, x: x + keras.random.normal([3]), x)",
+        ),
+        {},
+        r"line 7: .* Draw for all turns before the loop\.$",
+    ),
+    "assigns_in_branch": (
+        with_weight(
+            "def call(self, x):",
+            "    ops.cond(x[0, 0] > 0, lambda: self.w.assign(x[0]), lambda: x[0])",
+            "    return x",
+        ),
+        {},
+        "line 8: .* inside a branch",
+    ),
+    "python_if": (
+        with_layer(
+            "def compute_output_shape(self, shape): return shape",
+            "def call(self, x): return x if ops.max(x) > 0 else -x",
+        ),
+        {},
+        r"line 7: .*`tf.Tensor` as a Python `bool`",
+    ),
+    "tf_function": (
+        with_weight("@tf.function", "def call(self, x): return x * self.w", keys=""),
+        {},
+        "Remove @tf.function",
+    ),
+    "tf_signature": (
+        with_weight(
+            "@tf.function(input_signature=[tf.TensorSpec([None, 3])])",
+            "def call(self, x): return x * self.w",
+            keys="",
+        ),
+        {},
+        "Remove @tf.function",
+    ),
+    "clipped_parts": (CLIPPED, {"micro_batches": 2}, "custom gradient"),
+    "late_penalty": (
+        with_layer("def call(self, x): self.add_loss(ops.sum(ops.relu(x - 99))); return x"),
+        {"micro_batches": 2},
+        "0 on made-up rows",
+    ),
     "mask_zero": (embedded("ids"), {}, r"mask_zero.* mask=True"),
     "tf_random": (
         with_layer("def call(self, x): return x + tf.random.normal([3])"),
@@ -315,13 +390,102 @@ def test_what_cannot_be_matched_is_refused_before_training(data, tmp_path, case)
     assert not (tmp_path / "run" / "metrics.csv").exists()
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [compiled("'mse'"), embedded("ops.where(ops.equal(ids, 1), 0, ids + 1)"), SPARSITY],
-    ids=["the_same_loss", "padding_made_zero", "whole_batches"],
+NO_TRAINING = [
+    "class Mine(keras.Model):",
+    "    def call(self, features): return self.last(self.norm(features['x']))",
+    "model = Mine(); model.norm, model.last = layers.BatchNormalization(), last",
+    "return model",
+]
+METRIC = with_layer(
+    "def build(self, _): self.mean = keras.metrics.Mean()",
+    "def call(self, x): self.mean.update_state(x); return x",
 )
-@pytest.mark.exhaustive(but=["padding_made_zero"])
-def test_their_harmless_neighbours_are_not(data, tmp_path, lines):
-    model = of_lines(tmp_path, *lines)
+PYTHON = with_layer(
+    "def call(self, x):",
+    "    sign = tf.numpy_function(np.sign, [tf.stop_gradient(x)], 'float32')",
+    "    return x * tf.ensure_shape(sign, x.shape)",
+)
+TEXT = with_layer(
+    "def call(self, x): return x + tf.cast(tf.strings.length(tf.as_string(x > 0)), 'float32') / 9"
+)
+MATCHED = {
+    "the_same_loss": compiled("'mse', loss_weights=[1.0]"),
+    "padding_made_zero": embedded("ops.where(ops.equal(ids, 1), 0, ids + 1)"),
+    "whole_batches": SPARSITY,
+    "no_training": NO_TRAINING,
+    "clipped": CLIPPED,
+    "centred": CENTRED,
+    "metric": METRIC,
+    "not_for_xla": TEXT,
+}
+
+
+@pytest.mark.parametrize("case", MATCHED)
+@pytest.mark.exhaustive(but=["padding_made_zero", "centred", "metric"])
+def test_their_harmless_neighbours_are_not(data, tmp_path, case):
+    model = of_lines(tmp_path, *MATCHED[case])
     federated.run.train(config(model, "federated"), data, tmp_path / "run")
-    assert_has_weights(tmp_path / "run", fitted(model, "federated", data))
+    task = fitted(model, "federated", data)
+    assert_has_weights(tmp_path / "run", task)
+    assert_serves_like(tmp_path / "run", task, data, tmp_path / "export")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "classes", "is_refused"),
+    [
+        ("layers.Dense(3, 'softmax')(x)", "class", True),
+        ("layers.Reshape((1,))(ops.sigmoid(last(x)))", "binary", True),
+        ("1 / (1 + ops.exp(last(x)))", "binary", True),
+        ("last(x) * layers.Dense(1, 'sigmoid')(x)", "binary", False),
+        (
+            "layers.Dot(1, normalize=True)([layers.Dense(2)(x), layers.Dense(2)(x)])",
+            "binary",
+            False,
+        ),
+    ],
+)
+def test_probabilities_are_not_taken_for_logits(
+    make_dataset, tmp_path, outputs, classes, is_refused
+):
+    labels = np.arange(ROWS) % (3 if classes == "class" else 2)
+    data = make_dataset(
+        {"x": X[:, 0], "words": TEXTS, "y": labels},
+        features={"x": {"type": "numeric"}, "words": {"type": "text"}},
+        label={"column": "y", "type": classes},
+        split={"validation": 0, "test": 0},
+    )
+    model = of_lines(tmp_path, f"return keras.Model(x, {outputs})")
+    settings = load_config(config(model, "central"))
+    task = Experiment.open(settings, data, settings.section("central", CentralConfig)).task
+    assert ("must give logits" in (task.behaviour.refusal or "")) == is_refused
+
+
+def test_a_summed_penalty_is_known_though_it_starts_at_zero(data, tmp_path):
+    settings = load_config(config(of_lines(tmp_path, *WARMING_UP), "central"))
+    task = Experiment.open(settings, data, settings.section("central", CentralConfig)).task
+    assert task.behaviour.is_separable
+    assert task.behaviour.summed_penalties == {0}
+
+
+def test_a_layer_that_calls_python_trains_but_is_not_exported(data, tmp_path):
+    model = of_lines(tmp_path, *PYTHON)
+    training.run.train(config(model, "central"), data, tmp_path / "run")
+    assert_has_weights(tmp_path / "run", fitted(model, "central", data))
+    for format in ("saved_model", "tflite"):
+        with pytest.raises(InputError, match=r"calls Python|tf\.PyFunc"):
+            serving.export(tmp_path / "run", tmp_path / "export", format=format)
+    with pytest.raises(InputError, match=r"central\.xla: .* calls Python"):
+        training.run.train(config(model, "central", xla=True), data, tmp_path / "xla")
+
+
+def test_noise_leaves_no_variance_below_zero_whatever_its_name(data, tmp_path):
+    lines = with_weight(
+        "def call(self, x, training=False):",
+        "    if training: self.w.assign(0.5 * self.w + 0.5 * ops.var(x, 0))",
+        "    return x / ops.sqrt(self.w + 0.1)",
+    )
+    privacy = {"noise_multiplier": 5, "clip": 1, "delta": 1e-5, "seed": 0}
+    keys = config(of_lines(tmp_path, *lines), "federated", 1, privacy=privacy)
+    federated.run.train(keys, data, tmp_path / "run")
+    (variance,) = (x for n, x in served.of_run(str(tmp_path / "run"))[1].items() if "mine/" in n)
+    assert np.min(variance) == 0

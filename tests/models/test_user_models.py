@@ -117,13 +117,6 @@ def test_two_dropout_layers_draw_different_masks(own):
         ("return keras.Model(spec.inputs, layers.Dense(2)(a))", r"\(None, 2\), .* \(None, 3\)"),
         ("return keras.Model(spec.inputs, [last(a), a])", "several outputs"),
         ("return keras.Model(spec.inputs, layers.concatenate([a, b]))", "no trainable weights"),
-        ("return keras.Model(spec.inputs, layers.Dense(3, 'softmax')(a))", "ends in a softmax"),
-        ("return keras.Model(spec.inputs, layers.Softmax()(last(a)))", "ends in a softmax"),
-        ("return keras.Model(spec.inputs, keras.ops.sigmoid(last(a)))", "ends in a sigmoid"),
-        (
-            "return keras.Model(a, keras.Sequential([last, layers.Softmax()])(a))",
-            "ends in a softmax",
-        ),
         ("x = keras.Input([1]); return keras.Model(x, last(x))", r"not one of spec\.inputs"),
         ("return keras.Sequential([last])", r"Sequential .*spec\.vector\(\)"),
     ],

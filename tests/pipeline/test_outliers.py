@@ -207,3 +207,12 @@ def test_a_dataset_from_before_outliers_is_the_same_dataset(write_table, prepare
     assert all(info.outliers for info in new.features.values())
     bare = {name: x.model_copy(update={"outliers": None}) for name, x in new.features.items()}
     assert not dataset.compare(new.model_copy(update={"features": bare}), new)
+
+
+def test_a_wide_table_names_only_its_first_columns_with_outliers(write_table, prepare_data):
+    columns = {f"x{n}": np.append(np.arange(ROWS - 1), 1e9) for n in range(13)}
+    features = dict.fromkeys(columns, "numeric")
+    data = prepare_data([write_table(**columns)], features=features, **WHOLE)
+    *named, rest = cuts.sentences(data.manifest)
+    assert len(named) == 10
+    assert "beside these: 3." in rest

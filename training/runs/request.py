@@ -20,7 +20,8 @@ _SCORING_KEYS = ("robustness", "client_eval")
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """
+    """Describes a run before anything is built for it.
+
     Attributes:
         mode: `central` or `federated`, which is also the name of the trainer's section.
         config: The sections in use, every default spelt out.

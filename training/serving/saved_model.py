@@ -6,8 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from models import backend
 from models.freezing import layers_of
 from models.task import Weights
+from pipeline.errors import InputError
 from pipeline.in_graph.raw import PREPARED, RawInputs
 from training.serving.trained import Trained
 
@@ -68,6 +70,11 @@ def _save(
         "serving_default": from_columns.get_concrete_function(**inputs.specs),
         examples: from_examples.get_concrete_function(records),
     }
+    if backend.calls_python(signatures[examples]):
+        raise InputError(
+            "--format saved_model: a layer calls Python from within the graph, which no export can "
+            "hold. Write it with keras.ops, or use fedbeam predict."
+        )
     try:
         tf.saved_model.save(module, folder, signatures)
     except tf.errors.ResourceExhaustedError as error:

@@ -1,0 +1,94 @@
+"""This module reads TensorFlow's graphs, to tell what a function does without running it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+_BLIND_TO_VALUES = ("Shape", "Size", "ZerosLike", "OnesLike")
+_KEEPING_VALUES = ("Identity", "Cast", "Reshape", "ExpandDims", "Squeeze")
+_CALLING_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_STATEFUL_DRAWS = ("Random", "Stateful", "Rng", "TruncatedNormal", "Multinomial")
+_ASSIGNING = ("AssignVariable", "AssignAddVariable", "AssignSubVariable", "ResourceScatter")
+
+
+class Effects(NamedTuple):
+    """Says what a function does beyond computing on its arguments, in any of its branches.
+
+    Attributes:
+        has_hidden_state: Whether it draws from a stateful generator or assigns to a variable.
+        calls_python: Whether its graph runs only inside this process.
+        variables: The ids of the framework's variables that it reads.
+        fits_xla: Whether XLA has all its operations.
+    """
+
+    has_hidden_state: bool
+    calls_python: bool
+    variables: frozenset[int]
+    fits_xla: bool
+
+
+def effects(function: Callable[..., Any], *arguments: Any) -> Effects:
+    """Traces `function` on these tensors, and raises what a trace for training would."""
+    traced, fits_xla = tf.function(function, jit_compile=True, autograph=False), True
+    try:
+        traced.experimental_get_compiler_ir(*arguments)("hlo_serialized")
+    except Exception:  # If XLA was not the cause, the next trace fails too.
+        traced, fits_xla = tf.function(function, autograph=False), False
+    concrete = traced.get_concrete_function(*arguments)
+    kinds = _kinds_of_operation(concrete)
+    # `StatefulPartitionedCall` only wraps other operations, which are listed themselves.
+    hidden = [k for k in kinds if k.startswith(_STATEFUL_DRAWS + _ASSIGNING) and "Call" not in k]
+    variables = frozenset(map(id, concrete.variables))
+    return Effects(bool(hidden), calls_python(concrete), variables, fits_xla)
+
+
+def calls_python(concrete: Any) -> bool:
+    """Says whether a concrete function calls back into Python, so that no export can hold it."""
+    return bool(_kinds_of_operation(concrete) & _CALLING_PYTHON)
+
+
+def control_flow() -> list[str]:
+    """Lists the `loop`s and `branch`es around the code that is being traced, from the outside."""
+    graph, around = tf.compat.v1.get_default_graph(), []
+    while graph is not None:
+        kind = {"WhileBodyFuncGraph": "loop", "CondBranchFuncGraph": "branch"}
+        around += [kind[name]] if (name := type(graph).__name__) in kind else []
+        graph = getattr(graph, "outer_graph", None)
+    return around[::-1]
+
+
+def _kinds_of_operation(concrete: Any) -> set[str]:
+    graph = concrete.graph.as_graph_def()
+    bodies = graph.node, *(function.node_def for function in graph.library.function)
+    return {node.op for body in bodies for node in body}
+
+
+def used_inputs(
+    function: Callable[[dict[str, Any]], Any], like: Mapping[str, Any], reserved: int
+) -> set[str]:
+    """Names the inputs that `function` uses beyond comparing them with ids below `reserved`."""
+    inputs: dict[str, tf.Tensor] = {}
+    used: set[tf.Operation] = set()
+
+    def trace(leaves: list[tf.Tensor]) -> None:
+        inputs.update(zip(like, leaves, strict=True))
+        waiting = [x.op for x in tf.nest.flatten(function(dict(inputs)))]
+        while waiting:
+            op = waiting.pop()
+            if not (op in used or op.type in _BLIND_TO_VALUES or _finds_reserved(op, reserved)):
+                used.add(op)
+                waiting += [x.op for x in op.inputs]
+
+    specs = [tf.TensorSpec(x.shape, x.dtype) for x in like.values()]
+    tf.function(trace, autograph=False).get_concrete_function(specs)
+    return {name for name, x in inputs.items() if x.op in used}
+
+
+def _finds_reserved(op: tf.Operation, reserved: int) -> bool:
+    if op.type not in ("Equal", "NotEqual"):
+        return False
+    ids, other = op.inputs[0].op, tf.get_static_value(op.inputs[1])
+    while ids.type in _KEEPING_VALUES:
+        ids = ids.inputs[0].op
+    return ids.type == "Placeholder" and other is not None and bool((other < reserved).all())
