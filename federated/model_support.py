@@ -54,8 +54,8 @@ def xla_for(task: Task, settings: FederatedConfig, batch_size: int, *, on_tpu: b
     xla = (on_tpu and task.mixes_rows) or use_xla(task, settings.xla, is_padded=True)
     if xla and task.mixes_rows and batch_size > _MAX_XLA_ROWS * settings.micro_batches:
         raise InputError(
-            "federated.batch_size: the model looks across the rows of a batch, as batch norm "
-            f"does, so XLA compiles a step for each size of a last batch. Set it to "
+            "federated.batch_size: the model keeps state or looks across the rows of a batch, "
+            "so XLA compiles a step for each size of a last batch. Set it to "
             f"{_MAX_XLA_ROWS} or less, or train on CPUs or GPUs with xla: auto."
         )
     return xla

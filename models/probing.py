@@ -14,6 +14,7 @@ from keras import ops
 
 from models import backend, freezing
 from models.heads import Classifier
+from models.layers import batch_norm
 from models.layers.tables import places_key
 from models.task import Behaviour, Task, Use, Weights
 from pipeline.encoders.base import MISSING_ID
@@ -52,12 +53,13 @@ def probe(task: Task, example: Batch, sizes: Mapping[str, int]) -> Behaviour:
         refusal=probes.refusal(),
     )
     # Where a layer such as batch norm mixes rows, the size of a part bears on the result anyway.
-    mixes_rows = probes.mixes_rows(outputs, training=True)
+    has_batch_norm = any(name.endswith("moving_mean") for name in state)
+    mixes_rows = has_batch_norm or probes.mixes_rows(outputs, training=True)
     adds_up = mixes_rows or probes.gradients_add_up()
     # Keras lists the penalties on weights last.
     added = len(penalties) - sum(v.regularizer is not None for v in task.model.trainable_weights)
     if not added:
-        mixes_rows = mixes_rows or not adds_up
+        mixes_rows = not (probes.ignores_padding() if mixes_rows else adds_up)
         return dataclasses.replace(behaviour, mixes_rows=mixes_rows, is_separable=adds_up)
     summed, is_proportional = probes.summed_penalties()
     is_known = is_proportional and all(penalties[:added])
@@ -124,6 +126,16 @@ class _Probes:
             if not _same(*(_of_rows(each, kept) for each in (outputs, after))):
                 return True
         return False
+
+    def ignores_padding(self) -> bool:
+        """Says whether it is enough to hide the last rows from the model's batch norms."""
+        with batch_norm.only_rows(ops.convert_to_tensor(_HALF)):
+            (one, grads), (other, other_grads) = (
+                self._step(self._weights, _merged(_HALF, self.rows, padding), _HALF)
+                for padding in (self.rows, self._others)
+            )
+        same_outputs = _same(_of_rows(one[0], _HALF), _of_rows(other[0], _HALF))
+        return same_outputs and _same(one[1], other[1]) and self._same_gradients(grads, other_grads)
 
     def gradients_add_up(self) -> bool:
         """Says whether a batch's gradient is the sum of its halves', each in other company."""

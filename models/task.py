@@ -13,7 +13,7 @@ from keras import ops
 
 from models import freezing, functional
 from models.heads import Head, Sums
-from models.layers import tables
+from models.layers import batch_norm, tables
 from models.layers.columns import KERAS
 from models.media import Findings, Media
 from models.metrics import naming
@@ -71,7 +71,7 @@ class Behaviour:
 
     Attributes:
         assigned: The weights that it assigns to in training, or None if it was not probed.
-        mixes_rows: Whether a row's part in training depends on the other rows of its batch.
+        mixes_rows: Whether a row's part in training depends on others, beyond batch norm.
         summed_penalties: The places in `model.losses` of those that grow with the batch.
         is_separable: Whether a batch's penalties and gradients follow from those of its parts.
         variances: The untrained weights that must not go below 0, whatever they are called.
@@ -132,6 +132,7 @@ class Task:
         self.directories = {
             n: self.name_of(t.directory) for n, t in self.tables.items() if t.dynamic
         }
+        self._of_batch_norms = set(map(self.name_of, batch_norm.make_maskable(model)))
         self.block_model = functional.on_blocks(model)
         self.freeze(())
 
@@ -228,8 +229,8 @@ class Task:
 
     @property
     def mixes_rows(self) -> bool:
-        """Says whether the rows that pad a batch would bear on training, despite their weight 0."""
-        return bool(self.untrained) or self.behaviour.mixes_rows
+        """Says whether the rows that pad a batch would bear on training, though they are masked."""
+        return not self._of_batch_norms.issuperset(self.untrained) or self.behaviour.mixes_rows
 
     def name_of(self, variable: keras.Variable) -> str:
         return self._names[id(variable)]

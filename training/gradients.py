@@ -10,6 +10,7 @@ from keras import ops
 from models import backend
 from models.backend import Tensor
 from models.freezing import layers_of
+from models.layers import batch_norm
 from models.task import Task, Weights
 from pipeline.preprocess import Batch
 from training import trees
@@ -58,7 +59,13 @@ def compute(
     def at(scale: Tensor | None) -> Gradients:
         def of_part(weights: Weights, part: Batch, seed: Tensor) -> Gradients:
             run = functools.partial(_differentiate, task, weights, seed, examples, scale)
-            return on_real_rows(run, part) if is_padded and task.mixes_rows else run(part)
+            if not is_padded:
+                return run(part)
+            # Without XLA, to cut the padding off is faster than to mask it.
+            if task.mixes_rows or (task.untrained and not backend.in_xla()):
+                return on_real_rows(run, part)
+            with batch_norm.only_rows(part.weight > 0):
+                return run(part)
 
         if (count := task.recipe.micro_batches) == 1:
             return of_part(weights, batch, seed)

@@ -17,6 +17,7 @@ from tests.models.keras_layers import FAMILIES, RANDOM, UNUSABLE
 from training import serving
 from training.config import CentralConfig
 from training.experiment import Experiment
+from training.gradients import use_xla
 from training.runs import served
 
 ROWS, WORDS = 24, ["red", "blue", "green", "tan"]
@@ -74,6 +75,10 @@ def fitted(model, mode, data):
     task.model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=False)
     task.model.fit(batches.map(lambda x: x[:2]), epochs=2, shuffle=False, verbose=0)
     return task
+
+
+def probed(model, data):
+    return Experiment.open(load_config({"model": model}), data, CentralConfig()).task
 
 
 def assert_has_weights(run, task):
@@ -148,6 +153,12 @@ def test_weights_that_the_model_never_changes_get_no_noise_and_do_not_travel(dat
         np.testing.assert_array_equal(weights[task.name_of(variable)], variable)
     trained = sum(np.prod(variable.shape) for variable in task.model.trainable_weights)
     assert oracle.rows(tmp_path)[-1]["bytes_up"] == 4 * trained
+
+
+@pytest.mark.parametrize("family", ["attention", "recurrent", "state", "penalties"])
+@pytest.mark.exhaustive(but=["attention"])
+def test_the_probe_finds_that_xla_takes_ordinary_layers(data, family):
+    assert not probed(of_family(family), data).behaviour.unfit_for
 
 
 @pytest.mark.parametrize("name", RANDOM)
@@ -455,14 +466,35 @@ def test_probabilities_are_not_taken_for_logits(
         split={"validation": 0, "test": 0},
     )
     model = of_lines(tmp_path, f"return keras.Model(x, {outputs})")
-    settings = load_config(config(model, "central"))
-    task = Experiment.open(settings, data, settings.section("central", CentralConfig)).task
-    assert ("must give logits" in (task.behaviour.refusal or "")) == is_refused
+    assert ("must give logits" in (probed(model, data).behaviour.refusal or "")) == is_refused
+
+
+NORMS = {
+    "flat": ("norm(layers.Dense(3)(x))", True),
+    "one_column": ("norm(layers.Dense(1)(x))", True),
+    "own_mask": ("pool(norm(spec.embed('words', 2, mask=True)))", True),
+    "channels_first": ("pool(layers.BatchNormalization(1)(spec.embed('words', 2)))", True),
+    "renorm": ("layers.BatchNormalization(renorm=True)(layers.Dense(3)(x))", True),
+    "folded": ("ops.reshape(norm(ops.reshape(layers.Dense(4)(x), (-1, 2))), (-1, 4))", False),
+}
+
+
+@pytest.mark.parametrize("case", NORMS)
+@pytest.mark.exhaustive(but=["own_mask", "folded"])
+def test_batch_norm_ignores_padding_and_keeps_static_shapes_if_it_can(data, tmp_path, case):
+    hidden, is_masked = NORMS[case]
+    model = of_lines(
+        tmp_path,
+        "norm, pool = layers.BatchNormalization(momentum=0.8), layers.GlobalAveragePooling1D()",
+        f"return keras.Model(spec.inputs, last(ops.tanh({hidden})))",
+    )
+    assert use_xla(probed(model, data), "auto", is_padded=True) == is_masked
+    federated.run.train(config(model, "federated"), data, tmp_path / "run")
+    assert_has_weights(tmp_path / "run", fitted(model, "federated", data))
 
 
 def test_a_summed_penalty_is_known_though_it_starts_at_zero(data, tmp_path):
-    settings = load_config(config(of_lines(tmp_path, *WARMING_UP), "central"))
-    task = Experiment.open(settings, data, settings.section("central", CentralConfig)).task
+    task = probed(of_lines(tmp_path, *WARMING_UP), data)
     assert task.behaviour.is_separable
     assert task.behaviour.summed_penalties == {0}
 
