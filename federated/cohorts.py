@@ -27,23 +27,27 @@ class Cohorts:
     def __call__(self, round: int) -> Cohort:
         settings, numbers = self.settings, self.sampler(round).tolist()
         counts = dict.fromkeys(("dropped", "straggling", "empty", "faulty"), 0)
-        participants = []
-        for number in numbers:
+        participants, most_steps = [], settings.max_local_steps
+        has_draws, has_faults = settings.dropout or settings.stragglers, settings.faults
+        for number in numbers:  # A fast round shows every microsecond that is spent here.
             client = self._client(number)
-            dropout, lateness, part = self._draws(round, client)
-            if dropout < settings.dropout:
-                counts["dropped"] += 1
-                continue
             steps = self.batches.count(client)
-            steps = min(steps, settings.max_local_steps or steps)
-            if lateness < settings.stragglers:
-                counts["straggling"] += 1
-                steps = int(part * steps)
+            if most_steps:
+                steps = min(steps, most_steps)
+            if has_draws:
+                dropout, lateness, part = self._draws(round, client)
+                if dropout < settings.dropout:
+                    counts["dropped"] += 1
+                    continue
+                if lateness < settings.stragglers:
+                    counts["straggling"] += 1
+                    steps = int(part * steps)
             if not steps:
                 counts["empty"] += 1
                 continue
-            staleness, faulty = self.sampler.staleness(round, number), self.is_faulty(number)
-            counts["faulty"] += faulty
+            if faulty := bool(has_faults and self.is_faulty(number)):
+                counts["faulty"] += 1
+            staleness = self.sampler.staleness(round, number)
             participants.append(Participant(client, steps, staleness, faulty))
         shown = {
             "dropped": settings.dropout,
@@ -62,8 +66,6 @@ class Cohorts:
 
     def _draws(self, round: int, client: Client) -> list[float]:
         """Draws for each client alone: under privacy, no client may change another's fate."""
-        if not (self.settings.dropout or self.settings.stragglers):
-            return [1.0] * 3
         return np.random.default_rng([self.batches.seed, round, client.key, 0]).random(3).tolist()
 
     def is_faulty(self, number: int) -> bool:
