@@ -41,11 +41,16 @@ def build_task(
     keras.config.set_dtype_policy(recipe.precision)
     try:
         task = _built(model, Spec(manifest, preprocessor))
+        task.recipe, task.example_weight = recipe, manifest.example_weight
+        if _is_users(model):
+            with _blaming(model):
+                task.build_lazy_layers(preprocessor.example_spec)
     finally:
         keras.config.set_dtype_policy(policy)
     keras.random.uniform(())  # Makes the global seed generator now, and not within a trace.
+    if not task.trainable:
+        raise InputError("model: the model has no trainable weights.")
     _check_dynamic(task, manifest)
-    task.recipe, task.example_weight = recipe, manifest.example_weight
     if task.takes_blocks:
         looked_up = {name for table in task.tables.values() for name in table.features}
         features = {n: each for n, each in preprocessor.features.items() if n not in looked_up}
@@ -55,7 +60,7 @@ def build_task(
 
 def probe(task: Task, model: Plugin, preprocessor: Preprocessor) -> None:
     """Finds out the behaviour of a user's model, once it has studied its data and been frozen."""
-    if ":" not in model.name:
+    if not _is_users(model):
         return
     sizes = {n: e.size for n, e in preprocessor.features.items() if isinstance(e, IdEncoder)}
     try:
@@ -66,6 +71,10 @@ def probe(task: Task, model: Plugin, preprocessor: Preprocessor) -> None:
     task.behaviour = dataclasses.replace(
         behaviour, refusal=task.behaviour.refusal or behaviour.refusal
     )
+
+
+def _is_users(model: Plugin) -> bool:
+    return ":" in model.name
 
 
 def _check_dynamic(task: Task, manifest: Manifest) -> None:
@@ -128,7 +137,7 @@ def _ignored(model: keras.Model, task: Task) -> str | None:
     for method in _STEPS:
         if getattr(getattr(model, method), "__func__", None) is not getattr(keras.Model, method):
             return f"it has its own `{method}`, which fedbeam would never call. {remedy}"
-    if type(task) is not Task or not getattr(model, "loss", None):
+    if not task.is_standard or not getattr(model, "loss", None):
         return None
     if not _has_heads_loss(model, task):
         return f"it was compiled with another loss than that of the label. {remedy}"
@@ -155,14 +164,13 @@ def _checked(model: Any, spec: Spec) -> keras.Model:
     model = _taking_all_features(model, spec)
     # The call also builds a subclass.
     output = model.graph.output if isinstance(model, BlockModel) else model(spec.inputs)
-    shape = getattr(output, "shape", "several outputs")
-    if shape != (None, spec.outputs):
+    if keras.tree.is_nested(output):
+        raise InputError("model: it gives a list or a dict of outputs. Have it give one tensor.")
+    if (shape := output.shape) != (None, spec.outputs):
         raise InputError(
             f"model: the model gives {shape}, but the label needs {(None, spec.outputs)}. "
             "End it with keras.layers.Dense(spec.outputs)."
         )
-    if not model.trainable_weights:
-        raise InputError("model: the model has no trainable weights.")
     return model
 
 

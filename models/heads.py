@@ -11,6 +11,7 @@ from models import losses
 from models.metrics import auc
 from models.metrics.confusion import Confusion
 from pipeline.encoders.base import scale_of
+from pipeline.errors import InputError
 from pipeline.prepared.manifest import LabelInfo
 
 Sums = Mapping[str, np.ndarray]
@@ -30,7 +31,7 @@ class Head:
         self.label = label
 
     def loss(self, labels: Any, outputs: Any) -> Any:
-        """Returns each example's loss."""
+        """Returns each example's loss, in the shape `[batch]`."""
         raise NotImplementedError
 
     def uniform_loss(self, outputs: Any) -> Any:
@@ -39,10 +40,10 @@ class Head:
 
     def sums(self, labels: Any, outputs: Any, weights: Any) -> dict[str, Any]:
         """Returns a batch's metric states, which add up over batches and replicas."""
-        raise NotImplementedError
+        return {}
 
     def metrics(self, sums: Sums, examples: float) -> dict[str, float]:
-        raise NotImplementedError
+        return {}
 
     def detail_sums(self, labels: Any, outputs: Any, weights: Any) -> dict[str, Any]:
         """Returns the states of metrics that only `evaluate` gives, as they would crowd a row."""
@@ -53,7 +54,7 @@ class Head:
 
     def interpret(self, outputs: Any) -> dict[str, Any]:
         """Returns the predictions as tensors. With `classes`, `prediction` is an index there."""
-        raise NotImplementedError
+        raise InputError("model: its head has no `interpret`, which predict and an export need.")
 
     def describe(self) -> dict[str, Any]:
         """Describes what `interpret` does, for a program that has only the outputs."""

@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops
 
 from models import backend, freezing
-from models.heads import Classifier
+from models.heads import BinaryHead, ClassHead
 from models.layers import batch_norm
 from models.layers.tables import places_key
 from models.task import Behaviour, Task, Use, Weights
@@ -102,18 +102,10 @@ class _Probes:
         return {} if self._effects.fits_xla else {"xla": "XLA lacks one of its operations"}
 
     def refusal(self) -> str | None:
-        task, model = self._task, self._task.model
-        if type(task) is Task and self.mixes_rows(self._infer(self.rows), training=False):
-            return (
-                "outside training, its output for a row depends on the other rows of the batch. "
-                "Look across a batch only if `training` is true, and pass that on to each layer."
-            )
-        if type(task) is Task and self._gives_probabilities():
-            return (
-                "its outputs always lie between 0 and 1, as after a sigmoid or a softmax, but it "
-                "must give logits. Remove that activation."
-            )
-        for variable in model.trainable_weights:
+        task = self._task
+        if task.is_standard and (refusal := self._wrong_outputs() or self._wrong_loss()):
+            return refusal
+        for variable in task.model.trainable_weights:
             if variable.overwrite_with_gradient:
                 return f"{variable.path} is overwritten by its gradient, as in float8. Use float32."
         return self._masks_unknown() or self._goes_stale()
@@ -129,11 +121,15 @@ class _Probes:
 
     def ignores_padding(self) -> bool:
         """Says whether it is enough to hide the last rows from the model's batch norms."""
-        with batch_norm.only_rows(ops.convert_to_tensor(_HALF)):
+        with batch_norm.only_rows(ops.ones((2 * _ROWS,), "bool")) as of_more:
+            self.train(self._copies(2))
+        with batch_norm.only_rows(ops.convert_to_tensor(_HALF)) as unmasked:
             (one, grads), (other, other_grads) = (
                 self._step(self._weights, _merged(_HALF, self.rows, padding), _HALF)
                 for padding in (self.rows, self._others)
             )
+        if of_more or unmasked:
+            return False
         same_outputs = _same(_of_rows(one[0], _HALF), _of_rows(other[0], _HALF))
         return same_outputs and _same(one[1], other[1]) and self._same_gradients(grads, other_grads)
 
@@ -168,8 +164,7 @@ class _Probes:
         """Returns those that double with the batch, and whether all the others stay the same."""
 
         def penalties(copies: int, seed: Any = _SEED) -> np.ndarray:
-            rows = {name: ops.concatenate([x] * copies) for name, x in self.rows.items()}
-            return np.array(self.train(rows, seed)[2])
+            return np.array(self.train(self._copies(copies), seed)[2])
 
         once, twice = penalties(_COPIES), penalties(2 * _COPIES)
         doubles = np.abs(twice) > 1.5 * np.abs(once)
@@ -248,8 +243,44 @@ class _Probes:
             "export would differ from the model that was scored. Derive it in the layer's `call`."
         )
 
+    def _wrong_outputs(self) -> str | None:
+        if self.mixes_rows(self._infer(self.rows), training=False):
+            return (
+                "outside training, its output for a row depends on the other rows of the batch. "
+                "Look across a batch only if `training` is true, and pass that on to each layer."
+            )
+        if self._gives_probabilities():
+            return (
+                "its outputs always lie between 0 and 1, as after a sigmoid or a softmax, but it "
+                "must give logits. End it with keras.layers.Dense(spec.outputs), and no activation."
+            )
+        return None
+
+    def _wrong_loss(self) -> str | None:
+        """Holds the head to one loss for each example, which depends on that example alone."""
+        label = self._example.label
+
+        def losses(labels: list[int], rows: _Features) -> np.ndarray:
+            spread = np.broadcast_to(labels, (*label.shape, _ROWS)).T.astype(label.dtype)
+            return np.asarray(self._task.head.loss(ops.array(spread), self._infer(rows)))
+
+        top = int(len(self._task.head.classes) != 1)
+        one = losses([0, top, 0, top], self.rows)
+        if one.shape != (_ROWS,):
+            return (
+                f"its head's `loss` has the shape {one.shape} for {_ROWS} examples. It must give "
+                f"one number for each, in the shape ({_ROWS},)."
+            )
+        other = losses([0, top, top, top], _merged(_HALF, self.rows, self._others))
+        if not _same(one[_HALF], other[_HALF]):
+            return (
+                "its head's `loss` of an example depends on the other examples, so a score would "
+                "depend on the batches. Call add_loss in a layer for such a term."
+            )
+        return None
+
     def _gives_probabilities(self) -> bool:
-        if not isinstance(self._task.head, Classifier):
+        if type(self._task.head).loss not in (ClassHead.loss, BinaryHead.loss):
             return False
         lowest, highest = 1.0, 0.0
         for _ in range(_DRAWS):
@@ -259,7 +290,7 @@ class _Probes:
             lowest, highest = np.min(outputs, initial=lowest), np.max(outputs, initial=highest)
             if lowest < 0 or highest > 1:
                 return False
-        return highest - lowest > 0.5
+        return highest - lowest > 0.5 or lowest == highest == 1  # A softmax of one number is 1.
 
     def _step(self, weights: Weights, rows: _Features, kept: Any = True) -> tuple[Any, Weights]:
         """Returns what training gives, and the gradient of a weighted sum of `kept` outputs."""
@@ -284,6 +315,9 @@ class _Probes:
             np.any(np.abs(x - other[name]) > 0.02 * largest[name] + slack)
             for name, x in one.items()
         )
+
+    def _copies(self, count: int) -> _Features:
+        return {name: ops.concatenate([x] * count) for name, x in self.rows.items()}
 
     def _infer(self, rows: _Features) -> Any:
         return self._task.outputs(self._weights, rows)

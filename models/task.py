@@ -22,7 +22,7 @@ from models.scope import CallScope
 from pipeline.encoders.base import Encoder
 from pipeline.encoders.layout import BY_NAME, BlockLayout
 from pipeline.errors import InputError
-from pipeline.preprocess import Batch
+from pipeline.preprocess import Batch, map_batches
 from pipeline.reader import Reader
 
 #: Tensors by variable name.
@@ -123,6 +123,22 @@ class Task:
 
     def __init__(self, model: keras.Model, head: Head) -> None:
         self.model, self.head = model, head
+        self.block_model = functional.on_blocks(model)
+        self._list_weights()
+
+    def build_lazy_layers(self, example: Batch) -> None:
+        """Builds the layers that Keras leaves until their first call on numbers, as `fit` would."""
+        if all(layer.built for layer in freezing.layers_of(self.model)):
+            return
+        zeros = map_batches(lambda spec: ops.zeros((2, *spec.shape), spec.dtype), example)
+        features = self.with_samples(zeros, ops.zeros((2,), "int32")).features
+        with keras.StatelessScope():  # No statistic may learn from these rows.
+            for training in (False, True):
+                self._call(features, training=training)
+        self._list_weights()
+
+    def _list_weights(self) -> None:
+        model = self.model
         self._names = _unique_names(model.weights)
         self.tables = {
             self.name_of(layer.embeddings): layer
@@ -133,12 +149,16 @@ class Task:
             n: self.name_of(t.directory) for n, t in self.tables.items() if t.dynamic
         }
         self._of_batch_norms = set(map(self.name_of, batch_norm.make_maskable(model)))
-        self.block_model = functional.on_blocks(model)
         self.freeze(())
 
     @property
     def takes_blocks(self) -> bool:
         """Says whether no method of a subclass could look for a feature by its name."""
+        return self.is_standard
+
+    @property
+    def is_standard(self) -> bool:
+        """Says whether it calls its model and its head as this class does."""
         return all(getattr(type(self), name) is getattr(Task, name) for name in _GIVEN_FEATURES)
 
     def study(self, reader: Reader) -> None:
@@ -339,8 +359,7 @@ class Task:
             ids = tables.located(self.tables[name], weights.get(keys), features)
             features = {**features, **ids}
         with scope, tables.placed(self.tables, features) as given:
-            inputs = {k: _model_input(x) for k, x in given.items() if k != self.example_weight}
-            outputs, penalties = self._call(inputs, training=training), self.model.losses
+            outputs, penalties = self._call(given, training=training), self.model.losses
         state = {self._names[key]: value for key, value in scope.assigned.items()}
         return (
             keras.tree.map_structure(lambda x: ops.cast(x, "float32"), outputs),
@@ -348,7 +367,8 @@ class Task:
             [ops.sum(ops.cast(each, "float32")) for each in penalties],
         )
 
-    def _call(self, inputs: Mapping[str, Any], *, training: bool) -> Any:
+    def _call(self, features: Mapping[str, Any], *, training: bool) -> Any:
+        inputs = {k: _model_input(x) for k, x in features.items() if k != self.example_weight}
         if self.block_model:
             return self.block_model.on_blocks(inputs, self.layout, training=training)
         # As under `fit`, the layers of a model whose `call` has no such argument never train.

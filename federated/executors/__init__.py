@@ -1,4 +1,4 @@
-"""An executor runs a client program over a cohort, and alone knows of padding and devices.
+"""An executor runs a client program over a cohort, and alone knows of threads and devices.
 
 `Executors.for_each_client` is the only way in which clients are trained or scored.
 """

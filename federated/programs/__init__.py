@@ -39,7 +39,7 @@ class ClientOutput(NamedTuple):
 class ClientProgram(Generic[Context, State]):
     """Consists of pure functions that start a client, step it on a batch, and finish it.
 
-    A program knows nothing of padding, devices or threads. For one client an executor computes:
+    A program knows nothing of chunks, devices or threads. For one client an executor computes:
 
         context = receive(shared, client)
         state = start(context)

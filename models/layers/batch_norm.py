@@ -14,7 +14,7 @@ from keras import ops
 
 from models.freezing import layers_of
 
-_is_real: contextvars.ContextVar[Any] = contextvars.ContextVar("is_real", default=None)
+_rows: contextvars.ContextVar[tuple[Any, list[str]]] = contextvars.ContextVar("rows")
 
 
 def make_maskable(model: keras.Model) -> list[keras.Variable]:
@@ -26,18 +26,25 @@ def make_maskable(model: keras.Model) -> list[keras.Variable]:
 
 
 @contextlib.contextmanager
-def only_rows(is_real: Any) -> Iterator[None]:
-    """Within this, batch norms go by the rows for which `is_real` is true."""
-    token = _is_real.set(is_real)
+def only_rows(is_real: Any) -> Iterator[list[str]]:
+    """Within this, batch norms go by the rows for which `is_real` is true.
+
+    Yields a list that fills with the names of those whose input has another number of rows. A
+    model with any must not be masked, since at some batch size the numbers would agree by chance.
+    """
+    unmasked: list[str] = []
+    token = _rows.set((is_real, unmasked))
     try:
-        yield
+        yield unmasked
     finally:
-        _is_real.reset(token)
+        _rows.reset(token)
 
 
 def _call(layer: keras.Layer, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-    is_real = _is_real.get()
+    is_real, unmasked = _rows.get((None, []))
     if is_real is not None and inputs.shape[0] == is_real.shape[0]:
         rows = ops.reshape(is_real, (-1, *[1] * (len(inputs.shape) - 2)))
         mask = rows if mask is None else ops.logical_and(rows, mask)
+    elif training and layer.trainable:
+        unmasked.append(layer.name)
     return type(layer).call(layer, inputs, training=training, mask=mask)

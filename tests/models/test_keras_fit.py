@@ -309,6 +309,17 @@ def with_gradient(backward):
     return ["@tf.custom_gradient", forward, *with_layer("def call(self, x): return same(x)")]
 
 
+def with_head(loss, outputs="last(x)"):
+    return [
+        "from models import heads, task",
+        "class Head(heads.Head):",
+        f"    def loss(self, y, z): return {loss}",
+        "class Mine(task.Task): pass",
+        f"return Mine(keras.Model(spec.inputs, {outputs}), Head(spec.manifest.label))",
+    ]
+
+
+SQUARED = "(z[:, 0] - y) ** 2"
 CLIPPED, CENTRED = map(with_gradient, ["tf.clip_by_norm(g, 0.1)", "g - ops.mean(g, 0)"])
 REFUSED = {
     "compute_loss": (subclass("compute_loss"), {}, "its own `compute_loss`"),
@@ -363,6 +374,10 @@ REFUSED = {
         {},
         "Remove @tf.function",
     ),
+    "column_loss": (with_head("(z - y[:, None]) ** 2"), {}, r"shape \(4, 1\)"),
+    "mean_loss": (with_head(f"ops.mean({SQUARED})"), {}, r"shape \(\)"),
+    "pairwise_loss": (with_head("ops.mean(ops.relu(z - y[None] + 9), 1)"), {}, "other examples"),
+    "subclassed_task": (with_head(SQUARED, "last(x - ops.mean(x, 0))"), {}, "other rows"),
     "clipped_parts": (CLIPPED, {"micro_batches": 2}, "custom gradient"),
     "late_penalty": (
         with_layer("def call(self, x): self.add_loss(ops.sum(ops.relu(x - 99))); return x"),
@@ -401,6 +416,21 @@ def test_what_cannot_be_matched_is_refused_before_training(data, tmp_path, case)
     assert not (tmp_path / "run" / "metrics.csv").exists()
 
 
+LAZY = with_layer(
+    "def __init__(self): super().__init__(); self.inner = layers.Dense(3)",
+    "def build(self, _): pass",
+    "def compute_output_shape(self, shape): return shape",
+    "def call(self, x): return self.inner(x)",
+)
+ONLY_IN_TRAINING = [
+    "class Mine(keras.Model):",
+    "    def call(self, features, training=False):",
+    "        if training: self.add_loss(ops.mean(self.extra(self.norm(features['x'])) ** 2))",
+    "        return self.last(features['x'])",
+    "model = Mine(); model.last, model.extra = last, layers.Dense(2)",
+    "model.norm = layers.BatchNormalization(momentum=0.8)",
+    "return model",
+]
 NO_TRAINING = [
     "class Mine(keras.Model):",
     "    def call(self, features): return self.last(self.norm(features['x']))",
@@ -424,6 +454,8 @@ MATCHED = {
     "padding_made_zero": embedded("ops.where(ops.equal(ids, 1), 0, ids + 1)"),
     "whole_batches": SPARSITY,
     "no_training": NO_TRAINING,
+    "lazy": LAZY,
+    "only_in_training": ONLY_IN_TRAINING,
     "clipped": CLIPPED,
     "centred": CENTRED,
     "metric": METRIC,
@@ -432,7 +464,7 @@ MATCHED = {
 
 
 @pytest.mark.parametrize("case", MATCHED)
-@pytest.mark.exhaustive(but=["padding_made_zero", "centred", "metric"])
+@pytest.mark.exhaustive(but=["padding_made_zero", "centred", "metric", "only_in_training"])
 def test_their_harmless_neighbours_are_not(data, tmp_path, case):
     model = of_lines(tmp_path, *MATCHED[case])
     federated.run.train(config(model, "federated"), data, tmp_path / "run")
@@ -446,6 +478,7 @@ def test_their_harmless_neighbours_are_not(data, tmp_path, case):
     [
         ("layers.Dense(3, 'softmax')(x)", "class", True),
         ("layers.Reshape((1,))(ops.sigmoid(last(x)))", "binary", True),
+        ("layers.Dense(1, 'softmax')(x)", "binary", True),
         ("1 / (1 + ops.exp(last(x)))", "binary", True),
         ("last(x) * layers.Dense(1, 'sigmoid')(x)", "binary", False),
         (
@@ -475,16 +508,24 @@ NORMS = {
     "own_mask": ("pool(norm(spec.embed('words', 2, mask=True)))", True),
     "channels_first": ("pool(layers.BatchNormalization(1)(spec.embed('words', 2)))", True),
     "renorm": ("layers.BatchNormalization(renorm=True)(layers.Dense(3)(x))", True),
+    # These have as many rows as a client's batch, and as the probe's, but no row is an example's.
+    "ten_prototypes": ("Prototypes(10)(x)", False),
+    "four_prototypes": ("Prototypes(4)(x)", False),
     "folded": ("ops.reshape(norm(ops.reshape(layers.Dense(4)(x), (-1, 2))), (-1, 4))", False),
 }
 
 
 @pytest.mark.parametrize("case", NORMS)
-@pytest.mark.exhaustive(but=["own_mask", "folded"])
+@pytest.mark.exhaustive(but=["own_mask", "ten_prototypes"])
 def test_batch_norm_ignores_padding_and_keeps_static_shapes_if_it_can(data, tmp_path, case):
     hidden, is_masked = NORMS[case]
     model = of_lines(
         tmp_path,
+        "class Prototypes(layers.Layer):",
+        "    def __init__(self, n):",
+        "        super().__init__()",
+        "        self.w, self.norm = self.add_weight((n, 3)), layers.BatchNormalization()",
+        "    def call(self, x): return x @ ops.transpose(self.norm(self.w))",
         "norm, pool = layers.BatchNormalization(momentum=0.8), layers.GlobalAveragePooling1D()",
         f"return keras.Model(spec.inputs, last(ops.tanh({hidden})))",
     )
@@ -497,6 +538,14 @@ def test_a_summed_penalty_is_known_though_it_starts_at_zero(data, tmp_path):
     task = probed(of_lines(tmp_path, *WARMING_UP), data)
     assert task.behaviour.is_separable
     assert task.behaviour.summed_penalties == {0}
+
+
+def test_a_head_needs_only_a_loss_to_train(data, tmp_path):
+    model = of_lines(tmp_path, *with_head(SQUARED))
+    federated.run.train(config(model, "federated"), data, tmp_path / "run")
+    assert_has_weights(tmp_path / "run", fitted(model, "federated", data))
+    with pytest.raises(InputError, match="no `interpret`"):
+        serving.export(tmp_path / "run", tmp_path / "export")
 
 
 def test_a_layer_that_calls_python_trains_but_is_not_exported(data, tmp_path):

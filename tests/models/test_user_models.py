@@ -115,7 +115,7 @@ def test_two_dropout_layers_draw_different_masks(own):
         ("return (", r"models\.py, line 5: SyntaxError"),
         ("return spec.inputs['age']", r"models\.py, line 5: KeyError: 'age'"),
         ("return keras.Model(spec.inputs, layers.Dense(2)(a))", r"\(None, 2\), .* \(None, 3\)"),
-        ("return keras.Model(spec.inputs, [last(a), a])", "several outputs"),
+        ("return keras.Model(spec.inputs, [last(a), a])", "a list or a dict"),
         ("return keras.Model(spec.inputs, layers.concatenate([a, b]))", "no trainable weights"),
         ("x = keras.Input([1]); return keras.Model(x, last(x))", r"not one of spec\.inputs"),
         ("return keras.Sequential([last])", r"Sequential .*spec\.vector\(\)"),
