@@ -125,7 +125,7 @@ def test_both_trainers_tune_it_and_it_exports(bert, tmp_path):
         *_, last = evaluate(tmp_path / name, data, split="train").values()
         assert last["metrics"]["exact_match"] == 1
     export(tmp_path / "central", tmp_path / "saved")
-    about = export(tmp_path / "central", tmp_path / "lite", format="tflite")
+    about = export(tmp_path / "central", tmp_path / "lite", format="tflite", data=data)
     assert about["measured"]["largest_output_change"] < 1e-3
 
 

@@ -73,7 +73,9 @@ def fitted(model, mode, data):
     client, size = ("u", 10) if mode == "federated" else (None, 8)
     batches = Reader(data).batches(client=client, batch_size=size)
     task.model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=False)
-    task.model.fit(batches.map(lambda x: x[:2]), epochs=2, shuffle=False, verbose=0)
+    # Unless it knows their number, Keras 3.15 begins a further step that finds no batch.
+    pairs = batches.map(lambda x: x[:2]).apply(tf.data.experimental.assert_cardinality(3))
+    task.model.fit(pairs, epochs=2, shuffle=False, verbose=0)
     return task
 
 
