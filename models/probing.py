@@ -47,7 +47,7 @@ def probe(task: Task, example: Batch, sizes: Mapping[str, int]) -> Behaviour:
     outputs, state, penalties = probes.train(probes.rows)
     behaviour = Behaviour(
         frozenset(state),
-        variances=probes.variances(),
+        variances=probes.variances(state),
         whole_tables=probes.whole_tables(),
         unfit_for=probes.unfit_for(),
         refusal=probes.refusal(),
@@ -84,16 +84,18 @@ class _Probes:
 
     def impurity(self) -> str | None:
         """Says why the model is no function of its weights, rows and seed. It must come first."""
-        first, second = (self._step(self._weights, self.rows) for _ in range(2))
-        if not _same(first[0], second[0]):
+        result, grads = self._step(self._weights, self.rows)
+        result_again, grads_again = self._step(self._weights, self.rows)
+        if not _same(result, result_again):
             return _HIDDEN_STATE
-        # The second step starts from what the first assigned, so a schedule has left its start.
-        self._weights |= {name: x for name, x in first[0][1].items() if name not in first[1]}
+        # Later probes go on from the state of this step, so that a schedule has left its start.
+        _, state, _ = result
+        self._weights |= {name: x for name, x in state.items() if name not in grads}
         self._effects = backend.effects(self._step, self._weights, self.rows)
         if self._effects.has_hidden_state:
             return _HIDDEN_STATE
         own = {id(variable.value) for variable in self._task.model.trainable_weights}
-        is_read = not own & self._effects.variables and self._same_gradients(first[1], second[1])
+        is_read = not own & self._effects.variables and self._same_gradients(grads, grads_again)
         return None if is_read else _BYPASSED
 
     def unfit_for(self) -> dict[Use, str]:
@@ -142,7 +144,7 @@ class _Probes:
         )
         return self._same_gradients(whole, {name: x + second[name] for name, x in first.items()})
 
-    def variances(self) -> frozenset[str]:
+    def variances(self, state: Weights) -> frozenset[str]:
         """Finds the assigned weights that make the model's results NaN when they are negative."""
 
         def is_finite(weights: Weights) -> bool:
@@ -151,11 +153,11 @@ class _Probes:
 
         # Batch norm's own are known, and a backbone has hundreds.
         known = (*self._task.trainable, "moving_mean", "moving_variance")
-        state = {n: x for n, x in self.train(self.rows)[1].items() if not n.endswith(known)}
         return frozenset(
             name
             for name, x in state.items()
-            if "float" in x.dtype.name
+            if not name.endswith(known)
+            and "float" in x.dtype.name
             and is_finite(self._weights | {name: ops.ones_like(x)})
             and not is_finite(self._weights | {name: -ops.ones_like(x)})
         )

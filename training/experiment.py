@@ -51,12 +51,14 @@ class Experiment:
             )
         recipe = fitting.recipe_of(settings, reader.manifest) if settings else Recipe()
         task = build_task(model, reader.manifest, reader.preprocessor, seed, recipe)
+        if settings:
+            fitting.check_uses(settings, task)
         task.study(reader)
         if settings:
             fitting.freeze(settings, task)
             probe(task, model, reader.preprocessor)
             fitting.freeze(settings, task)  # It now knows which weights never change.
-            fitting.check_uses(settings, task)
+            fitting.check_uses(settings, task)  # The probe may have ruled out more.
             fitting.check_optimizer(settings, task, reader)
             add_attacks(task, reader, seed, settings, "federated" if federated else "central")
         return cls(seed, model, reader, task)

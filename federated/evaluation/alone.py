@@ -95,7 +95,8 @@ class SampleScorer:
             validation = next(self.simulation.data.windows([held_out]))
         scores = [evaluation.scoring_pass(part, size) for part in (query, validation)]
         scores = [each for each in scores if each.steps]
-        passes, per_epoch = ([], evaluation.batches_in(train, size)) if stops else (scores, 0)
+        passes = [] if stops else scores
+        per_epoch = evaluation.batches_in(train, size) if stops else 0
         for stream, (done, stop) in enumerate(itertools.pairwise([0, *stops])):
             if per_epoch:  # One with a single example may have none for this.
                 more = evaluation.training_pass(0, train, stop - done, stream)

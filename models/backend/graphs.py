@@ -7,6 +7,7 @@ import tensorflow as tf
 
 _BLIND_TO_VALUES = ("Shape", "Size", "ZerosLike", "OnesLike")
 _KEEPING_VALUES = ("Identity", "Cast", "Reshape", "ExpandDims", "Squeeze")
+_CONTROL_FLOW = {"WhileBodyFuncGraph": "loop", "CondBranchFuncGraph": "branch"}
 _CALLING_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _STATEFUL_DRAWS = ("Random", "Stateful", "Rng", "TruncatedNormal", "Multinomial")
 _ASSIGNING = ("AssignVariable", "AssignAddVariable", "AssignSubVariable", "ResourceScatter")
@@ -45,7 +46,7 @@ def effects(function: Callable[..., Any], *arguments: Any) -> Effects:
     # `StatefulPartitionedCall` only wraps other operations, which are listed themselves.
     hidden = [k for k in kinds if k.startswith(_STATEFUL_DRAWS + _ASSIGNING) and "Call" not in k]
     variables = frozenset(map(id, concrete.variables))
-    return Effects(bool(hidden), calls_python(concrete), variables, fits_xla)
+    return Effects(bool(hidden), bool(kinds & _CALLING_PYTHON), variables, fits_xla)
 
 
 def calls_python(concrete: Any) -> bool:
@@ -57,8 +58,8 @@ def control_flow() -> list[str]:
     """Lists the `loop`s and `branch`es around the code that is being traced, from the outside."""
     graph, around = tf.compat.v1.get_default_graph(), []
     while graph is not None:
-        kind = {"WhileBodyFuncGraph": "loop", "CondBranchFuncGraph": "branch"}
-        around += [kind[name]] if (name := type(graph).__name__) in kind else []
+        if kind := _CONTROL_FLOW.get(type(graph).__name__):
+            around.append(kind)
         graph = getattr(graph, "outer_graph", None)
     return around[::-1]
 

@@ -479,6 +479,8 @@ def test_their_harmless_neighbours_are_not(data, tmp_path, case):
     ("outputs", "classes", "is_refused"),
     [
         ("layers.Dense(3, 'softmax')(x)", "class", True),
+        ("layers.Softmax()(layers.Dense(3)(x))", "class", True),
+        ("keras.Sequential([layers.Dense(3), layers.Softmax()])(x)", "class", True),
         ("layers.Reshape((1,))(ops.sigmoid(last(x)))", "binary", True),
         ("layers.Dense(1, 'softmax')(x)", "binary", True),
         ("1 / (1 + ops.exp(last(x)))", "binary", True),
