@@ -42,6 +42,7 @@ class Assembly(NamedTuple):
     engine: CompiledEngine | TffEngine
     trainer: RoundTrainer
     rows: RowTables
+    budget: Budget | None
 
 
 def assemble(
@@ -67,7 +68,7 @@ def assemble(
     if settings.personal:
         algorithm = personalize(algorithm, settings.personal)
     chain = Chain.of([plugin() for plugin in parts.aggregator])
-    budget = Budget(settings, reader.manifest, task.crosstalk) if settings.privacy else None
+    budget = Budget(settings, reader.manifest, task) if settings.privacy else None
     if budget:
         if algorithm.gradient_pass():
             raise InputError(
@@ -106,6 +107,8 @@ def assemble(
             loss_type="float32" if on_tpu else "float64",
         )
     stack.callback(engine.close)
+    if budget and engine.memories:
+        engine.memories.hides_ids = True
     sampler = budget.mechanism if budget else algorithm.sampler(clients, size, seed)
     cohorts = Cohorts(clients, sampler, batches, settings)
     trainer = RoundTrainer(
@@ -118,7 +121,7 @@ def assemble(
         algorithm,
         result,
     )
-    return Assembly(algorithm, simulation, cohorts, engine, trainer, rows)
+    return Assembly(algorithm, simulation, cohorts, engine, trainer, rows, budget)
 
 
 def _batch_size(settings: FederatedConfig, clients: Clients, mean_examples: float) -> int:

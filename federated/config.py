@@ -72,13 +72,15 @@ class Faults(schema.Section):
 class FederatedConfig(TrainerConfig):
     """
     Attributes:
-        rounds: The length.
-        clients_per_round: How many are drawn for a round.
+        rounds: The length. If absent with a label or questions, and no target epsilon: 20.
+        clients_per_round: How many are drawn for a round. If absent, it follows a target epsilon.
         local_epochs: Passes of a client over its examples.
         batch_size: Examples in a client's step.
         shuffle: Shuffles a client's examples for each epoch.
         client_optimizer: Moves a client's weights. `sgd` and `momentum` default to a rate of 0.1.
+            If absent with a label: `sgd` at 0.05, or at 0.01 for a number.
         server_optimizer: Applies the aggregate. `sgd` and `momentum` default to a rate of 1.
+            If absent: `adam` with a target epsilon, for questions, and for text with a label.
         algorithm: What clients and the server compute.
         aggregator: What each update passes, in order. The last makes one of them all.
         personal: Variables that stay on the client.

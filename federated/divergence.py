@@ -53,6 +53,8 @@ class LostUpdates:
         self._is_first_window, self._is_trained, self._saw_faults = True, False, False
         #: The round in which a faulty client may have spoilt the model for all the others.
         self._poisoned_round: int | None = None
+        #: Exact counts must not choose a private run's last round, nor which checkpoints it keeps.
+        self._waits = bool(settings.privacy) and settings.max_loss_growth == "auto"
 
     def add(self, row: Row) -> None:
         if row["round"] != self._round + 1:  # The rows between were deleted, and may have trained.
@@ -76,6 +78,12 @@ class LostUpdates:
             self._is_first_window = False
 
     def check(self, *, is_last: bool) -> Divergence | None:
+        return None if self._waits else self._check(is_last=is_last)
+
+    def review(self) -> Divergence | None:
+        return self._check(is_last=True) if self._waits and self._round else None
+
+    def _check(self, *, is_last: bool) -> Divergence | None:
         settings = self._settings
         if settings.max_loss_growth is not None and self._poisoned_round in (None, self._round):
             # Kept while they are at hand: fedbuff's clock goes back only by starting anew.
@@ -111,6 +119,8 @@ class LostUpdates:
         return self._diverged(cause)
 
     def good_until(self, done: int) -> int | None:
+        if self._waits:
+            return None
         if self._round < done - 1:  # The rows between were deleted, and may have trained.
             return None
         if not self._is_trained:

@@ -1,5 +1,6 @@
 """Stores what each client keeps between rounds: in memory within a budget, on disk beyond it."""
 
+import hashlib
 import json
 import os
 import struct
@@ -12,6 +13,7 @@ import numpy as np
 from pipeline.errors import InputError
 
 _HEADER = struct.Struct("<QQ")
+_HASHED = "\0sha256 "
 _ENTRY_BYTES = 120  # What Python spends on one vector, beside its values.
 
 
@@ -24,7 +26,13 @@ class _Slot(NamedTuple):
 
 
 class Memories:
-    """Maps each client to a float32 vector. One that never took part has `initial`, at no cost."""
+    """Maps each client to a float32 vector. One that never took part has `initial`, at no cost.
+
+    Attributes:
+        hides_ids: Whether clients go by a hash of their ids, so that no checkpoint quotes one.
+    """
+
+    hides_ids = False
 
     def __init__(self, initial: np.ndarray, budget_bytes: int) -> None:
         self.initial, self._budget = initial, budget_bytes
@@ -36,7 +44,7 @@ class Memories:
             self._spill.close()
 
     def __getitem__(self, client_id: str) -> np.ndarray:
-        entry = self._held.get(client_id)
+        entry = self._held.get(self._name(client_id))
         return self.initial if entry is None else np.frombuffer(self._read(entry), np.float32)
 
     def __setitem__(self, client_id: str, vector: np.ndarray) -> None:
@@ -63,6 +71,11 @@ class Memories:
         for client_id, count in json.loads(read(length)).items():
             self._write(client_id, read(count))
 
+    def _name(self, client_id: str) -> str:
+        if not self.hides_ids or client_id.startswith(_HASHED):
+            return client_id
+        return _HASHED + hashlib.sha256(client_id.encode()).hexdigest()[:32]
+
     def _forget(self) -> None:
         self._held: dict[str, bytes | _Slot] = {}
         self._free, self._end = self._budget, 0
@@ -75,6 +88,7 @@ class Memories:
         return os.pread(self._spill.fileno(), entry.length, entry.offset)
 
     def _write(self, client_id: str, content: bytes) -> None:
+        client_id = self._name(client_id)
         old, length = self._held.get(client_id), len(content)
         if isinstance(old, bytes):
             self._free += len(old) + _ENTRY_BYTES

@@ -42,11 +42,6 @@ class Parts(NamedTuple):
                 "mean gives, so federated.privacy cannot cover it. Use fedavg, fedsgd, fedprox or "
                 "mimelite."
             )
-        if settings.privacy and settings.class_weights == "balanced":
-            raise InputError(
-                "federated.class_weights: balanced counts every client's labels, which "
-                "federated.privacy cannot cover. Give the weights, as in {CLASS: 2}."
-            )
         optimizers.for_tuning(settings)  # Only checked, so that a fault shows before any work.
         optimizers.for_training_alone(settings)
         kinds, several = (Stage, StreamingCombiner, CohortCombiner), len(settings.aggregator) > 1

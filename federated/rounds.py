@@ -47,6 +47,7 @@ class RoundTrainer(Trainer):
         self._cohort = functools.lru_cache(maxsize=2)(cohorts)
         self.attachment = self._memories = memories
         self._budget, self._profile_folder = budget, profile_folder
+        self.secret = budget.mechanism.secret if budget else None
         self._task = algorithm.task
         self._client_optimizer = client_optimizer = algorithm.client_optimizer
         self._server_optimizer = server_optimizer = algorithm.server_optimizer
@@ -88,8 +89,8 @@ class RoundTrainer(Trainer):
     def scores(self, done: int) -> dict[str, float]:
         return self._budget.metrics(done) if self._budget else {}
 
-    def result(self) -> dict[str, Any]:
-        return self._result | ({"privacy": self._budget.result()} if self._budget else {})
+    def result(self, state: Tree) -> dict[str, Any]:
+        return self._result | ({"privacy": self._budget.result(state)} if self._budget else {})
 
     def _rates(self, state: Tree, round: int) -> dict[str, float]:
         """Returns the rates that vary. Only the server optimizer's state bears on its rate."""

@@ -5,6 +5,8 @@ mistyped key answer at once.
 """
 
 import contextlib
+import functools
+import logging
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from training.distribution.process_group import ProcessGroup
     from training.runs.request import Request
 
+log = logging.getLogger("fedbeam")
+
 
 class Checked(NamedTuple):
     settings: FederatedConfig
@@ -46,7 +50,7 @@ def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Che
     model_config(config)
     parts = _parts(settings)
     if data is not None:
-        check_cohort(settings.clients_per_round, read_manifest(data).splits["train"].clients, data)
+        check_cohort(settings, read_manifest(data).splits["train"].clients, data)
     return Checked(settings, parts)
 
 
@@ -66,13 +70,15 @@ def _parts(settings: FederatedConfig) -> "Parts":
     return plan.checked_parts(settings) if settings.engine == "tff" else Parts.of(settings)
 
 
-def check_cohort(size: int, clients: int, data: str | os.PathLike[str]) -> None:
+def check_cohort(settings: FederatedConfig, clients: int, data: str | os.PathLike[str]) -> None:
     if not clients:
         raise InputError(
             f"{os.fspath(data)} has no clients. Set data.client to a column, to files or to a "
             "partition, and prepare the data again."
         )
-    if size > clients:
+    if (
+        size := settings.clients_per_round
+    ) > clients and "clients_per_round" in settings.model_fields_set:
         raise InputError(
             f"federated.clients_per_round: {size} is more than the {clients} clients in the train "
             f"split of {os.fspath(data)}. Set it to {clients} or fewer."
@@ -105,9 +111,30 @@ def train(
         return chief.run_on(group, controller, overwrite=overwrite)
 
 
-def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
+def request(
+    config: Config, manifest: Manifest, output: str | os.PathLike[str], *, overwrite: bool = False
+) -> "Request":
     """Returns the run that `config` asks for on this dataset."""
+    settings = _settled(config, manifest, "" if overwrite else output)
+    return _request(config, settings, manifest, output)
+
+
+def _settled(
+    config: Config,
+    manifest: Manifest,
+    resumed: str | os.PathLike[str],
+    group: "ProcessGroup | None" = None,
+) -> FederatedConfig:
     settings = _settings(config)
+    from federated.defaults import settled
+    from training.runs.defaults import stored_section
+
+    return settled(settings, manifest, stored_section(resumed, "federated", group))
+
+
+def _request(
+    config: Config, settings: FederatedConfig, manifest: Manifest, output: str | os.PathLike[str]
+) -> "Request":
     from federated.engines.tff import plan
     from training.control.schedule import Schedule
     from training.runs.request import Request, spell_out
@@ -164,9 +191,11 @@ def _controller(
     *,
     overwrite: bool = False,
 ) -> "Iterator[Controller]":
-    settings, parts = check(config, data)
+    check(config, data)
     from federated.assembly import assemble
     from federated.evaluation.scores import scorer
+    from federated.privacy.opening import private_manifest
+    from pipeline.prepared.dataset import read_manifest
     from training.control.controller import Controller
     from training.distribution import strategies
     from training.distribution.evaluation import Evaluator
@@ -174,15 +203,24 @@ def _controller(
     from training.runs.run_folder import TENSORBOARD, RunFolder
 
     folder, resumed = RunFolder(output), "" if overwrite else output
-    experiment = Experiment.open(config, data, settings, resumed=resumed, group=group)
+    settings = _settled(config, read_manifest(data), resumed, group)
+    parts, release = _parts(settings), None
+    if settings.privacy:
+        release = functools.partial(private_manifest, settings, ":" in model_config(config).name)
+    experiment = Experiment.open(
+        config, data, settings, resumed=resumed, group=group, release=release
+    )
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
     own = settings if group.is_chief else settings.model_copy(update={"profile_rounds": []})
     strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
     with contextlib.ExitStack() as stack, _user_errors(parts.user_files()):
         assembly = assemble(experiment, own, parts, folder / TENSORBOARD, stack, replicas)
+        if budget := assembly.budget:
+            for warning in budget.warnings:
+                log.warning("federated.privacy: %s", warning)
         pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
         yield Controller(
-            **vars(request(config, experiment.reader.manifest, output)),
+            **vars(_request(config, settings, experiment.reader.manifest, output)),
             reader=experiment.reader,
             task=experiment.task,
             trainer=assembly.trainer,

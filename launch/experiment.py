@@ -96,7 +96,10 @@ def run_sections(
     with pipeline.run.preparing(config, data, overwrite=overwrite, beam_args=beam_args) as prepared:
         if "federated" in trainers:
             federated.run.check(config, prepared.folder)
-        asked = {n: t.request(config, prepared.manifest, folders[n]) for n, t in trainers.items()}
+        asked = {
+            n: t.request(config, prepared.manifest, folders[n], overwrite=overwrite)
+            for n, t in trainers.items()
+        }
         due = [name for name in trainers if not asked[name].check_output(overwrite=overwrite)]
         if len(asked) == 2 and "central" in due and not overwrite:
             asked["federated"].check_follows(asked["central"])

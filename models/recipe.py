@@ -30,9 +30,10 @@ class Recipe:
         losses = head.loss(labels, outputs)
         if share := self.label_smoothing:
             losses = (1 - share) * losses + share * head.uniform_loss(outputs)
+            # The id -1 is a class that train lacks or that privacy withholds. It teaches nothing.
+            losses = ops.where(labels < 0, 0.0, losses)
         if self.class_weights:
-            # Fine-tuning on held-out examples can meet a class that train lacks, whose id is -1.
-            table = np.array([1, *self.class_weights], np.float32)
+            table = np.array([0, *self.class_weights], np.float32)
             losses *= ops.take(table, ops.cast(labels, "int32") + 1)
         return losses
 

@@ -18,7 +18,7 @@ from pipeline.blocks import Blocks
 from pipeline.encoders.layout import BlockLayout
 from pipeline.encoders.parsing import BYTES, RecordParser, Stored
 from pipeline.errors import InputError
-from pipeline.prepared import dataset
+from pipeline.prepared import dataset, withholding
 from pipeline.prepared.clients import Clients
 from pipeline.prepared.manifest import CLIENT_ID, MANIFEST, Manifest
 from pipeline.preprocess import Batch, Preprocessor, map_batches
@@ -66,6 +66,7 @@ class Reader:
         source = os.fspath(source)
         self._features = features
         self._matched: Blocks | None = None
+        self._prepared: Manifest | None = None
         self._clients: dict[str, Clients] = {}
         self.data: str | None
         if posixpath.basename(source) == MANIFEST:
@@ -94,14 +95,19 @@ class Reader:
     @manifest.setter
     def manifest(self, manifest: Manifest) -> None:
         """Lets a run encode the same dataset by other statistics. Set it before reading."""
-        self._manifest = manifest
+        self._prepared, self._manifest = self.prepared, manifest
+
+    @property
+    def prepared(self) -> Manifest:
+        """Holds the dataset's own manifest, whatever a run has set in its place."""
+        return self._prepared or self.manifest
 
     @functools.cached_property
     def preprocessor(self) -> Preprocessor:
         manifest, name = self.manifest, self.manifest.example_weight
         if name is not None and manifest.example_weight_mean is None:  # The job did not record it.
             manifest = manifest.model_copy(update={"example_weight_mean": self._train_mean(name)})
-        return Preprocessor(manifest)
+        return Preprocessor(withholding.for_labels_of(manifest, self.prepared))
 
     def in_blocks(self, layout: BlockLayout) -> Self:
         """Returns a reader of the same data, whose batches hold features in a model's `layout`."""

@@ -21,7 +21,7 @@ from pipeline.job.stamps import Stamps
 from pipeline.job.watch import ProgressWatcher
 from pipeline.prepared import dataset, held_out, source_files
 from pipeline.prepared.counters import dropped
-from pipeline.prepared.manifest import Manifest
+from pipeline.prepared.manifest import WITHHELD, Manifest
 from pipeline.runtime.command import Parser, add_common_flags, execute, launch
 from pipeline.sections.data_config import DataConfig, data_config
 
@@ -72,6 +72,11 @@ def preparing(
     Until then the new one lies beside it, so that a caller can still refuse it and lose nothing.
     """
     data, folder = data_config(load_config(config)), DatasetFolder(output)
+    if WITHHELD in (data.private_cells or ()):
+        raise InputError(
+            "data.private_cells: this config comes from a private run, which left out some cells "
+            "that it names. Prepare the data with the config that the run was given."
+        )
     runner = choose(beam_args)
     if finished := check(config, output, overwrite=overwrite):
         log.info("%s is already prepared; nothing to do.", folder.path)

@@ -16,7 +16,8 @@ class TrainerConfig(ControlKeys, TaskKeys):
 class CentralConfig(CentralControlKeys, StepKeys, TrainerConfig):
     """
     Attributes:
-        epochs: The length, in passes over train. 5 unless `steps` is given.
+        epochs: The length, in passes over train. With neither this nor `steps`: 10 for under
+            10,000 rows with a label, 3 for more or for questions, and else 5.
         steps: The length, in steps.
         shuffle_window: About how many examples are mixed at a time.
         strategy: Which devices and processes train.

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from training.runs.request import Request
 
 DEFAULT_EPOCHS = 5
+_SMALL_ROWS = 10_000
 _CLUSTERS = ("multi_worker", "parameter_server")
 
 
@@ -99,13 +100,27 @@ def train(
         return chief.run_on(group, controller, overwrite=overwrite)
 
 
-def request(config: Config, manifest: Manifest, output: str | os.PathLike[str]) -> "Request":
+def request(
+    config: Config,
+    manifest: Manifest,
+    output: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    group: "ProcessGroup | None" = None,
+) -> "Request":
     """Returns the run that `config` asks for on this dataset."""
     settings, _ = _settings(config)
+    from training.runs import defaults
     from training.runs.request import Request, spell_out
     from training.runs.run_folder import RunFolder
     from training.tables import plan
 
+    stored = defaults.stored_section("" if overwrite else output, "central", group)
+    is_kept = len(defaults.kept(stored, dict.fromkeys(("epochs", "steps")))) == 2
+    if not (settings.epochs or settings.steps or is_kept) and defaults.has_answers(manifest):
+        rows = sum(split.examples for split in manifest.splits.values())
+        is_small = manifest.label and rows < _SMALL_ROWS
+        settings = defaults.filled(settings, {"epochs": 10 if is_small else 3})
     plugins = {
         "optimizer": _optimizer(config, settings, 1).as_config(),
         "embedding_optimizer": plan.as_config(settings.embedding_optimizer),
@@ -167,7 +182,7 @@ def _controller(
         if name == "parameter_server"
         else Lockstep(step, strategy, group, on_tpu=name == "tpu")
     )
-    asked = request(config, reader.manifest, output)
+    asked = request(config, reader.manifest, output, overwrite=overwrite, group=group)
     scoring = strategies.own_device() if name in _CLUSTERS else strategy  # The chief scores alone.
     return Controller(
         **vars(asked),

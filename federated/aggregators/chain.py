@@ -67,6 +67,10 @@ class Chain:
             update, memories[key], tallies[key] = passed
         return Passed(update, memories, tallies)
 
+    def observed(self, state: Tree, drawn: Tree, sums: Tree, aggregate: Tree) -> Tree:
+        """Returns the chain's state once it has seen a round's `sums` and what came of them."""
+        return state
+
     def finish_stages(
         self, state: Tree, drawn: Tree, tallies: Tree, clients: Tensor
     ) -> tuple[Tree, Tree]:

@@ -15,7 +15,7 @@ _BATCH_BYTES, _MOST_ROWS = 16 << 20, 8192
 
 def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] | None:
     """Returns the task's metrics on a split that is not empty, or None with no such answer."""
-    answer = _best_constant(task.head, reader.manifest)
+    answer = _best_constant(task.head, reader.prepared)
     if answer is None:
         return None
 
@@ -35,12 +35,16 @@ def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] |
 def _best_constant(head: Head, manifest: Manifest) -> np.ndarray | None:
     """Returns the best constant outputs, or None for a user's head, whose outputs are its own."""
     if type(head) is NumberHead:
-        # After a warm start, the label is standardized by another mean than train's.
-        own, used = (manifest.as_prepared or manifest).label, head.label.statistics
+        # After a warm start or under privacy, the label is standardized by another mean.
+        own, used = manifest.label, head.label.statistics
         assert own and own.statistics and used
         return np.array([(own.statistics.mean - used.mean) / (used.std or 1)])
-    if type(head) not in (ClassHead, BinaryHead) or not head.label.counts:
+    if type(head) not in (ClassHead, BinaryHead) or not (manifest.label and manifest.label.counts):
         return None
+    counts = manifest.label.counts
+    if type(head) is ClassHead:  # A private run may know only some of the classes.
+        by_name = dict(zip(manifest.label.vocabulary or (), counts, strict=True))
+        counts = [by_name.get(name, 0) for name in head.classes]
     # Half an example keeps the loss finite on a class that train lacks.
-    logits = np.log(np.maximum(head.label.counts, 0.5))
+    logits = np.log(np.maximum(counts, 0.5))
     return logits if type(head) is ClassHead else logits[1:] - logits[:1]

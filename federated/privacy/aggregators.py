@@ -9,10 +9,14 @@ from keras import ops
 from federated.aggregators.base import Passed, Stage, StreamingCombiner
 from federated.aggregators.chain import COMBINER, Chain
 from federated.aggregators.clipping import Clipping
+from federated.privacy.audit import Audit
+from federated.privacy.mechanism import Mechanism
 from models.backend import Tensor
 from pipeline.errors import InputError
 from training import trees
 from training.trees import Tree
+
+_EXCESS = 100.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,6 +53,8 @@ class NoisedMean(StreamingCombiner):
 
     def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
         noise = trees.unravel(total, state["clip"] * state["noise"])
+        if "canaries" in state:
+            total = trees.add(total, trees.unravel(total, state["canaries"]))
         return trees.scale(trees.add(total, noise), 1 / self.denominator)
 
 
@@ -58,17 +64,24 @@ class PrivateChain(Chain):
     Args:
         noise: For a round and a number of entries, the noise on the sum if the clip were 1, and
             the noise on the count of unclipped updates.
+        audited: The mechanism that samples canaries, if there are to be any.
+
+    Attributes:
+        audit: Holds those, once the chain is initialized.
     """
+
+    audit: Audit | None = None
 
     def __init__(
         self,
         stages: Sequence[Stage],
         clipping: PrivateClipping,
         noise: Callable[[int, int], tuple[np.ndarray, float]],
+        audited: Mechanism | None = None,
     ) -> None:
         super().__init__([*stages, clipping], NoisedMean(clipping.denominator))
         self._clipping, self._key, self._noise = clipping, str(len(stages)), noise
-        self._entries = 0
+        self._entries, self._audited = 0, audited
 
     def initialize(self, update: Tree, cohort_size: int) -> Tree:
         state, self._entries = super().initialize(update, cohort_size), trees.size(update)
@@ -77,11 +90,27 @@ class PrivateChain(Chain):
                 "federated.aggregator: a stage that adapts to the updates would leak them, which "
                 "voids federated.privacy. Give it a fixed norm, or use privacy.clip: adaptive."
             )
-        return state
+        if not self._audited:
+            return state
+        self.audit = self.audit or Audit(self._audited, self._entries)
+        return state | {COMBINER: self.audit.initialize()}
 
     def draw(self, state: Tree, round: int) -> Tree:
         on_sum, on_count = self._noise(round, self._entries)
-        return {
-            self._key: {"noise": np.float32(on_count)},
-            COMBINER: {"noise": on_sum, "clip": self._clipping.bound(state[self._key])},
-        }
+        clip = self._clipping.bound(state[self._key])
+        drawn = {"noise": on_sum, "clip": clip}
+        if self.audit:
+            # Canaries send too much, so that a clip which failed would show as well.
+            sent = {"length": ops.reshape(_EXCESS * clip, [1])}
+            passed = self._clipping.apply(state[self._key], {}, sent, ops.zeros([2], "int32"))
+            present, drawn["directions"] = self.audit.draw(round)
+            drawn["canaries"] = present * float(passed.update["length"][0])
+        return {self._key: {"noise": np.float32(on_count)}, COMBINER: drawn}
+
+    def observed(self, state: Tree, drawn: Tree, sums: Tree, aggregate: Tree) -> Tree:
+        if not self.audit:
+            return state
+        real, own = sums["total"], drawn[COMBINER]
+        noised = trees.scale(trees.select(aggregate, list(real)), float(self._clipping.denominator))
+        residual = trees.scale(trees.subtract(noised, real), 1 / own["clip"])
+        return state | {COMBINER: self.audit.observe(state[COMBINER], own["directions"], residual)}

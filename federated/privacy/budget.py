@@ -1,24 +1,31 @@
 """Sets a private run's noise, and accounts for the epsilon that it has spent."""
 
+import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from federated.aggregators.chain import Chain
+from federated.aggregators.chain import COMBINER, Chain
 from federated.aggregators.mean import Mean
 from federated.config import FederatedConfig
-from federated.privacy import scope
+from federated.privacy import gdp, outlook, scope
 from federated.privacy.aggregators import PrivateChain, PrivateClipping
 from federated.privacy.ftrl import Ftrl
 from federated.privacy.gaussian import Gaussian
-from federated.privacy.mechanism import MAX_NOISE
+from federated.privacy.mechanism import MAX_NOISE, NOTHING, Mechanism, Spent
 from federated.privacy.secret import Purpose, Secret
+from federated.privacy.statistics.plan import MOST_SHARE
+from federated.privacy.statistics.release import Allowance
+from models.task import Task
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import Manifest
+from training import trees
+from training.runs.checkpoints import key_checksum
+from training.runs.run_folder import KEY
 from training.trees import Tree
 
 log = logging.getLogger("fedbeam")
@@ -27,40 +34,68 @@ _KEY = "federated.privacy"
 _MECHANISMS = {"gaussian": Gaussian, "ftrl": Ftrl}
 
 
+def allowance(settings: FederatedConfig, population: int) -> Allowance:
+    """Returns what a run is to spend in all: its target, or else a little more than its rounds."""
+    privacy = settings.privacy
+    assert privacy is not None
+    stated, delta = _stated(settings, population, Secret(0)), privacy.delta_for(population)
+    if privacy.epsilon:
+        return Allowance(gdp.mu_of(privacy.epsilon, delta), delta, stated.population)
+    assert privacy.noise_multiplier
+    mu = gdp.mu_of(stated.epsilon(privacy.noise_multiplier, settings.rounds, delta), delta)
+    return Allowance(mu / math.sqrt(1 - MOST_SHARE), delta, stated.population)
+
+
+def _stated(settings: FederatedConfig, population: int, secret: Secret) -> Mechanism:
+    privacy, size = settings.privacy, settings.clients_per_round
+    assert privacy is not None
+    kind = _MECHANISMS[privacy.mechanism]
+    stated = kind(privacy.noise_population or population, privacy.noise_cohort or size, secret)
+    if not size <= stated.size <= stated.population:
+        raise InputError(
+            f"{_KEY}.noise_cohort: give from {size:,} (clients_per_round) to "
+            f"{stated.population:,} (all the clients, or noise_population)."
+        )
+    return stated
+
+
 class Budget:
-    """Holds the key and the noise multiplier, which a resumed run takes from its checkpoint.
+    """Holds the key and the noise multiplier, which a resumed run takes from its folder.
 
     Attributes:
+        warnings: Why no useful model is to be expected, and which statistics the noise hid.
         mechanism: The one that really runs, which is also the run's sampler.
     """
 
-    def __init__(
-        self, settings: FederatedConfig, manifest: Manifest, crosstalk: Sequence[str]
-    ) -> None:
+    def __init__(self, settings: FederatedConfig, manifest: Manifest, task: Task) -> None:
         assert settings.privacy is not None
         self._settings, self._rounds, self._manifest = settings.privacy, settings.rounds, manifest
         population, size = manifest.splits["train"].clients, settings.clients_per_round
-        self._secret, kind = Secret(self._settings.seed), _MECHANISMS[self._settings.mechanism]
-        self.mechanism = kind(population, size, self._secret)
-        # The one that the config's noise and epsilon speak of.
-        self._stated = kind(
-            self._settings.noise_population or population,
-            self._settings.noise_cohort or size,
-            self._secret,
+        self._secret, self._delta = (
+            Secret(self._settings.seed),
+            self._settings.delta_for(population),
         )
-        if not size <= self._stated.size <= self._stated.population:
-            raise InputError(
-                f"{_KEY}.noise_cohort: give from {size:,} (clients_per_round) to "
-                f"{self._stated.population:,} (all the clients, or noise_population)."
-            )
-        self._delta = self._settings.delta or min(self._stated.population**-1.1, 1e-5)
+        self._statistics = manifest.release.spent if manifest.release else {}
+        mu = math.hypot(*(each.mu for each in self._statistics.values()))
+        spent = Spent(mu, sum(each.delta for each in self._statistics.values()))
+        stated = _stated(settings, population, self._secret)
+        self.mechanism = type(stated)(population, size, self._secret, spent)
+        # The one that the config's noise and epsilon speak of.
+        less = spent._replace(mu=mu * population / stated.population)
+        self._stated = dataclasses.replace(stated, statistics=less)
         if self._delta * population >= 1:
             log.warning(
                 "%s.delta: %g would allow publishing some of the %s clients' data outright. "
                 "Set it well below %.2g.",
                 *(_KEY, self._delta, f"{population:,}", 1 / population),
             )
-        self._not_covered = scope.not_covered(settings, manifest, crosstalk)
+        self._not_covered = scope.not_covered(settings, manifest, task)
+        self._chain: PrivateChain | None = None
+        weights = task.initial_weights()
+        entries = trees.size(trees.select(weights, task.trainable))
+        hopeless = outlook.warning(manifest, allowance(settings, population), entries)
+        hidden = manifest.release.warnings if manifest.release else []
+        self.warnings = [*filter(None, [hopeless]), *hidden]
         self._restored_noise: float | None = None
         self._spent = functools.lru_cache(maxsize=2)(self._epsilons)
 
@@ -75,16 +110,22 @@ class Budget:
         clipping = PrivateClipping(
             norm=self._settings.clip, denominator=self.mechanism.size, **adaptive
         )
-        return PrivateChain(chain.stages, clipping, self._noise)
+        audited = self.mechanism if self._settings.audit else None
+        self._chain = PrivateChain(chain.stages, clipping, self._noise, audited)
+        return self._chain
 
     def state(self) -> Tree:
         return {
-            "key": ops.convert_to_tensor(np.frombuffer(self._secret.key, np.uint8)),
+            "key_sha256": ops.convert_to_tensor(key_checksum(self._secret.key)),
             "noise_multiplier": ops.convert_to_tensor(self._stated_noise, "float64"),
         }
 
     def restore(self, state: Tree) -> None:
-        self._secret.key = state["key"].numpy().tobytes()
+        if not np.array_equal(state["key_sha256"], key_checksum(self._secret.key)):
+            raise InputError(
+                f"The run's {KEY} is not the key that its checkpoints were trained with. Put that "
+                "one back, or start again with --overwrite."
+            )
         self._restored_noise = float(state["noise_multiplier"])
         target = self._settings.epsilon
         if target and (needed := self._spent(self._rounds)[1]) > target:
@@ -99,7 +140,7 @@ class Budget:
         simulated = {"privacy/simulated_epsilon": stated} if self._settings.noise_cohort else {}
         return {"privacy/epsilon": real, **simulated}
 
-    def result(self) -> dict[str, Any]:
+    def result(self, state: Tree) -> dict[str, Any]:
         settings, (real, stated) = self._settings, self._spent(self._rounds)
         result = {
             "epsilon": real,
@@ -107,8 +148,20 @@ class Budget:
             "noise_multiplier": self.noise_multiplier,
             "mechanism": settings.mechanism,
             "unit": scope.unit(self._manifest),
+            "shares": self._shares(),
             "not_covered": self._not_covered,
         }
+        if self.warnings:
+            result["warnings"] = self.warnings
+        if self._chain and self._chain.audit:
+            audit = self._chain.audit.result(state["aggregator"][COMBINER], self._delta)
+            if (result.setdefault("audit", audit))["epsilon"] > real:
+                log.warning(
+                    "%s.audit: it measured an epsilon of %.3g or more, above the proved %.3g. By "
+                    "chance that befalls under 1 run in 100. Otherwise the noise or the clip is "
+                    "broken, and the guarantee void.",
+                    *(_KEY, audit["epsilon"], real),
+                )
         if settings.noise_cohort:
             result["simulated"] = {
                 "note": "Not a guarantee: what a run with this cohort and population would spend.",
@@ -146,6 +199,25 @@ class Budget:
             f"{_KEY}.epsilon: no noise multiplier up to {MAX_NOISE:g} spends as little as "
             f"{target:g} in {self._rounds:,} rounds. Raise epsilon or delta."
         )
+
+    def _shares(self) -> dict[str, dict[str, Any]]:
+        """Says what spent the budget. Epsilons do not add up, but the squares of `mu` do."""
+        mechanism = dataclasses.replace(self.mechanism, statistics=NOTHING)
+        alone = mechanism.epsilon(self.noise_multiplier, self._rounds, self._delta)
+        mus = {"rounds": gdp.mu_of(alone, self._delta)}
+        shares: dict[str, dict[str, Any]] = {
+            "rounds": {"epsilon_alone": alone, "noise_multiplier": self.noise_multiplier}
+            | {"rounds": self._rounds, "sampling_rate": mechanism.size / mechanism.population}
+        }
+        for name, each in self._statistics.items():
+            own = gdp.epsilon_of(each.mu, self._delta - each.delta) - math.log1p(-each.delta)
+            mus[name], shares[name] = (
+                each.mu,
+                {"epsilon_alone": own, "noise_multiplier": 1 / each.mu},
+            )
+            shares[name] |= {"threshold_delta": each.delta, "columns": each.columns}
+        total = math.hypot(*mus.values())
+        return {name: {"share": (mus[name] / total) ** 2, **x} for name, x in shares.items()}
 
     def _epsilons(self, rounds: int) -> tuple[float, float]:
         real = self.mechanism.epsilon(self.noise_multiplier, rounds, self._delta)

@@ -24,6 +24,11 @@ class Ftrl(Mechanism):
         order = _order(self, self.secret.key, epoch)
         return np.sort(order[step * self.size : (step + 1) * self.size])
 
+    def canaries(self, round: int, count: int) -> np.ndarray:
+        epoch, step = divmod(round - 1, self.epoch)
+        rng = self.secret.generator(Purpose.CANARY_SAMPLING, epoch)
+        return np.flatnonzero(rng.integers(self.population, size=count) // self.size == step)
+
     def noise(self, round: int, entries: int) -> np.ndarray:
         """Returns the noise on the epoch's sum up to this round, less that on the sum before."""
         epoch, before = divmod(round - 1, self.epoch)
@@ -46,6 +51,8 @@ class Ftrl(Mechanism):
             if leaves and trees:
                 tree = dp.SingleEpochTreeAggregationDpEvent(noise_multiplier, leaves)
                 accountant.compose(tree, trees)
+        if mu := self.statistics.mu:
+            accountant.compose(dp.GaussianDpEvent(1 / mu))
         return float(accountant.get_epsilon(delta))
 
 

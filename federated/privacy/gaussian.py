@@ -26,6 +26,10 @@ class Gaussian(Mechanism):
         count = rng.binomial(self.population, self.size / self.population)
         return np.sort(rng.choice(self.population, count, replace=False, shuffle=False))
 
+    def canaries(self, round: int, count: int) -> np.ndarray:
+        coins = self.secret.generator(Purpose.CANARY_SAMPLING, round).random(count)
+        return np.flatnonzero(coins < self.size / self.population)
+
     def noise(self, round: int, entries: int) -> np.ndarray:
         return self.secret.generator(Purpose.NOISE, round).standard_normal(entries, np.float32)
 
@@ -34,14 +38,17 @@ class Gaussian(Mechanism):
 
         with _quiet():
             one = _renyi(noise_multiplier, self.size / self.population)
-            return float(dp.rdp.compute_epsilon(one.orders, rounds * one.rdp, delta)[0])
+            divergences = rounds * one.rdp + one.orders * self.statistics.mu**2 / 2
+            return float(dp.rdp.compute_epsilon(one.orders, divergences, delta)[0])
 
-    def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+    def gaussian_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
         bound = self.quick_epsilon(noise_multiplier, rounds, delta)
         if not 0 < bound < _TIGHT_BELOW or rounds > _TIGHT_ROUNDS:
             return bound
         grid = 1e-4 if bound < _FINE_BELOW else 1e-3
         losses = _losses(noise_multiplier, self.size / self.population, grid).self_compose(rounds)
+        if mu := self.statistics.mu:
+            losses = losses.compose(_losses(1 / mu, 1.0, grid))
         return min(bound, float(losses.get_epsilon_for_delta(delta)))
 
 

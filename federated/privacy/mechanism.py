@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +13,32 @@ from federated.sampling import Sampler
 MIN_NOISE, MAX_NOISE = 0.01, 10_000.0
 
 
+class Spent(NamedTuple):
+    """Holds a Gaussian mechanism's `mu`, and the `delta` of its thresholds."""
+
+    mu: float
+    delta: float
+
+
+NOTHING = Spent(0.0, 0.0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Mechanism(Sampler):
-    """Samples about `size` of `population` clients when called, and accounts for its noise."""
+    """Samples about `size` of `population` clients when called, and accounts for its noise.
+
+    Attributes:
+        statistics: What the run spent before its rounds. Every epsilon here includes it.
+    """
 
     population: int
     size: int
     secret: Secret
+    statistics: Spent = NOTHING
+
+    def canaries(self, round: int, count: int) -> np.ndarray:
+        """Returns which of so many further clients take part, were they sampled as real ones."""
+        raise NotImplementedError
 
     def noise(self, round: int, entries: int) -> np.ndarray:
         """Returns a round's noise on the sum of updates, for a clip and a noise multiplier of 1."""
@@ -30,6 +50,14 @@ class Mechanism(Sampler):
 
     def epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
         """Returns the least upper bound on epsilon that we can compute."""
+        # A threshold that may fail with a chance d takes d of delta, and adds -log(1 - d).
+        failing = self.statistics.delta
+        return self.gaussian_epsilon(noise_multiplier, rounds, delta - failing) - math.log1p(
+            -failing
+        )
+
+    def gaussian_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
+        """Returns that bound for the Gaussian noise alone, of the rounds and of the statistics."""
         return self.quick_epsilon(noise_multiplier, rounds, delta)
 
     def calibrate(self, epsilon: float, rounds: int, delta: float) -> float | None:

@@ -1,4 +1,4 @@
-"""Holds the key from which a private run's noise and sampling derive. Only checkpoints store it."""
+"""Holds the key from which a private run's noise and sampling derive."""
 
 import enum
 import hashlib
@@ -14,6 +14,9 @@ class Purpose(enum.IntEnum):
     SAMPLING = 1
     NOISE = 2
     COUNT_NOISE = 3
+    STATISTICS = 4
+    CANARY = 5
+    CANARY_SAMPLING = 6
 
 
 class Secret:
@@ -21,7 +24,7 @@ class Secret:
         fixed = hashlib.sha256(f"fedbeam privacy {seed}".encode()).digest()
         self.key = secrets.token_bytes(KEY_BYTES) if seed is None else fixed
 
-    def generator(self, purpose: Purpose, *place: int) -> np.random.Generator:
+    def generator(self, purpose: Purpose, *place: int | str) -> np.random.Generator:
         """Returns a stream for one use, which tells nothing of the key or of another stream."""
         digest = hmac.digest(self.key, repr((int(purpose), *place)).encode(), "sha256")
         return np.random.Generator(np.random.Philox(key=int.from_bytes(digest[:16])))

@@ -11,7 +11,8 @@ from launch.init import document, questions, sampling, sources, training
 from launch.init.document import Commented
 from launch.init.excerpt import read_start
 from launch.init.label import guess_label
-from launch.init.ownership import measure_ownership
+from launch.init.ownership import label_owners
+from launch.init.profile import is_usual_marker
 from launch.init.sampling import DataSample
 from launch.init.selection import select_features
 from launch.init.split import by_time
@@ -136,26 +137,27 @@ def _compose(sample: DataSample, source: dict[str, Any], warnings: list[str]) ->
     if isinstance(source.get("files"), dict) and len(source["files"]) == 1:
         source["files"] = source["files"]["train"]
     data: dict[str, Any] = {"source": source, "features": {}}
-    client, clients = training.guess_clients(sample, source)
+    client, _ = training.guess_clients(sample, source)
     if sample.missing:
         source["missing"] = Commented(sample.missing, "beside the empty cell")
 
-    label_type = None
+    label_type, cells = None, [cell for cell in sample.missing if not is_usual_marker(cell)]
     if sample.label:
         label = guess_label(sample, source["format"])
         data["label"] = Commented(label.keys, label.note)
         if label.absent:
             data["filters"] = [{"name": "no_label", "column": sample.label, "drop": label.absent}]
         warnings += label.warnings
+        respelt = label.keys.get("map", {})
+        cells += [*respelt, *(cell for cell in label.absent if not is_usual_marker(cell))]
         label_type = label.keys["type"]
     else:
         warnings.append(
             "No --label was given, so this config prepares the data and trains nothing."
         )
     is_number, by_file = label_type == "number", "file" in client.value
-    owned = measure_ownership(sample, is_number=is_number, by_file=by_file)
-    clients = min(clients, owned.train_clients or clients)
-    choices = select_features(sample, source["format"], label_type, owned.owners)
+    owners = label_owners(sample, is_number=is_number, by_file=by_file)
+    choices = select_features(sample, source["format"], label_type, owners)
     is_noted = len(choices) <= _MOST_NOTED
     for name, choice in choices.items():
         note = f"Left out: it {choice.note}" if choice.left_out else choice.note
@@ -173,10 +175,13 @@ def _compose(sample: DataSample, source: dict[str, Any], warnings: list[str]) ->
         data["split"] = Commented({"validation": 0.1}, "taken from train")
     if label_type and "split" in data and sample.rows >= _FEWEST_TO_SPLIT:
         data["split"] = by_time(sample, choices, label_type, data["split"], warnings)
+    if cells:
+        note = "copied from the files, so a private run does not store them"
+        data["private_cells"] = Commented(list(dict.fromkeys(cells)), note)
     types = {each.type for each in choices.values() if not each.left_out}
     trainers = {}
     if label_type:
-        trainers = training.guess_trainers(sample.rows, clients, label_type, types)
+        trainers = training.guess_trainers(sample.rows, types)
     return {"seed": 0, "data": data, **trainers}
 
 

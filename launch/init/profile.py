@@ -100,6 +100,11 @@ class Profile:
         return f"{self.finite.min():.7g} to {self.finite.max():.7g}"
 
 
+def is_usual_marker(cell: str) -> bool:
+    """Returns whether a cell is a common way to write a gap, and so nobody's own text."""
+    return cell.lower() in MARKERS or missing_marker_among([cell]) is not None
+
+
 def missing_markers(profiles: Collection[Profile], vital: Collection[str | None]) -> list[str]:
     """Returns `?` if it occurs, and the few words that keep a column from being numbers.
 

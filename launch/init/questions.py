@@ -28,19 +28,12 @@ def compose(sample: DataSample, source: dict[str, Any], warnings: list[str]) -> 
     shares: dict[str, Any] = dict.fromkeys(held_out, 0.1)
     if sample.client and clients >= _FEWEST_CLIENTS:
         split = Commented(shares | {"by": "client"}, "questions on one context stay together")
-        clients = clients * 3 // 5
     else:
         split = Commented(shares)
-    server = Commented({"name": "adam", "learning_rate": 0.01})
     return {
         "seed": 0,
         "data": data | {"client": client} | ({"split": split} if shares else {}),
         "model": Commented({"name": "span_qa"}),
-        "central": {"epochs": 3, "batch_size": 32, "eval_batch_size": 32},
-        "federated": {
-            "rounds": 20,
-            "clients_per_round": min(clients, 10),
-            "server_optimizer": server,
-            "eval_batch_size": 32,
-        },
+        "central": {"batch_size": 32, "eval_batch_size": 32},
+        "federated": {"eval_batch_size": 32},
     }

@@ -25,24 +25,15 @@ def guess_clients(sample: DataSample, source: dict[str, Any]) -> tuple[Commented
     return Commented({"partition": "iid", "count": count}, note), count
 
 
-def guess_trainers(rows: int, clients: int, label_type: str, types: set[str]) -> dict[str, Any]:
-    """Returns the `model`, `central` and `federated` sections for features of these `types`."""
-    is_small, has_image = rows < 10_000, "image" in types
-    # A squared error has no bound on its gradient, so one outlier can make a client diverge.
-    rate = 0.01 if label_type == "number" else 0.05
-    server = {}
-    if "text" in types:
-        note = "few clients use any one word, so plain averaging would barely move it"
-        server["server_optimizer"] = Commented({"name": "adam", "learning_rate": 0.03}, note)
+def guess_trainers(rows: int, types: set[str]) -> dict[str, Any]:
+    """Returns the `model`, `central` and `federated` sections for features of these `types`.
+
+    Rates, lengths, the cohort and the server's optimizer are left to the run, which chooses others
+    under privacy. Written here, they would pass for the user's choice.
+    """
+    has_image = "image" in types
     return {
         "model": Commented({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
-        "central": {"epochs": 10 if is_small else 3, "batch_size": 32 if is_small else 256},
-        "federated": {
-            "rounds": 20,
-            "clients_per_round": min(clients, 10),
-            "batch_size": 20,
-            "client_optimizer": Commented({"name": "sgd", "learning_rate": rate}),
-            **server,
-            "rounds_per_eval": 2,
-        },
+        "central": {"batch_size": 32 if rows < 10_000 else 256},
+        "federated": {"batch_size": 20, "rounds_per_eval": 2},
     }

@@ -102,7 +102,9 @@ def _get_ready(
                 continue
             places[data] = prepared.folder
             for trial in own:
-                asked = trial.module.request(trial.config, prepared.manifest, folder / trial.run)
+                asked = trial.module.request(
+                    trial.config, prepared.manifest, folder / trial.run, overwrite=overwrite
+                )
                 due += [] if asked.check_output(overwrite=overwrite) else [trial]
         if not places:
             raise InputError(next(iter(causes.values())))

@@ -96,8 +96,8 @@ def _check_dataset(job: TpuJob) -> None:
     manifest = Manifest.from_json(content, path)
     check_prepared_from(job.config, manifest, job.data)
     if job.trainer == "federated":
-        size = job.config.section("federated", FederatedConfig).clients_per_round
-        check_cohort(size, manifest.splits["train"].clients, job.data)
+        settings = job.config.section("federated", FederatedConfig)
+        check_cohort(settings, manifest.splits["train"].clients, job.data)
 
 
 def _stage(job: TpuJob, folder: str) -> None:

@@ -177,6 +177,11 @@ def text_of(spec: Spec, named: str | None) -> str:
             f"{key}.hash_buckets: a language model must spell the tokens that it predicts. "
             "Use max_size in its place."
         )
+    if not info.vocabulary and spec.manifest.release:
+        raise InputError(
+            f"{key}.vocabulary: under federated.privacy, no token has enough clients to be named. "
+            "Give a public vocabulary in this key, and prepare the data again."
+        )
     if not info.vocabulary:
         raise InputError(f"{key}: train has no token to predict. Check the column, and min_count.")
     return text

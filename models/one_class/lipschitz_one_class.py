@@ -80,13 +80,13 @@ def _box(manifest: Manifest, coordinates: Coordinates, extent: float) -> np.ndar
     """Returns the least and the greatest value of each coordinate of a negative.
 
     Nothing beyond them learns to look odd, so they take in all that train's statistics show. Public
-    statistics leave nothing to the data.
+    and private statistics show no range.
     """
     sides = []
     for name, shape in coordinates.shapes.items():
         side = np.outer([-1.0, 1.0], np.full(math.prod(shape), extent))
         is_given = manifest.config.get("features", {}).get(name, {}).get("std")
-        if (bounds := manifest.features[name].outliers) and not is_given:
+        if (bounds := manifest.features[name].outliers) and not (is_given or manifest.release):
             # What stands in for an outlier lies about 2 beyond every other value. A thin rim would
             # hold too few negatives, so the box goes twice as far as values that reach its edge.
             reach = np.abs([bounds.low, bounds.high]) - 2

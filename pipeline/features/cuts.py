@@ -42,7 +42,8 @@ def check(
 
 def is_sized_by_data(manifest: Manifest, name: str, key: str) -> bool:
     """Returns whether the data decided the feature's `max_size` or `max_length`."""
-    if name not in (manifest.coverage or ()):
+    is_released = manifest.release and manifest.features[name].type in ("text", "multi")
+    if not (is_released or name in (manifest.coverage or ())):
         return False
     keys = manifest.config["features"].get(name) or manifest.config["history"][name]
     if key == "max_length":
@@ -53,7 +54,10 @@ def is_sized_by_data(manifest: Manifest, name: str, key: str) -> bool:
 
 
 def has_cut_rows(manifest: Manifest, name: str) -> bool:
-    return any(each.cut_rows for each in (manifest.coverage or {}).get(name, {}).values())
+    """Returns whether `max_length` cut any row. A private run does not know, and so assumes it."""
+    return bool(manifest.release) or any(
+        each.cut_rows for each in (manifest.coverage or {}).get(name, {}).values()
+    )
 
 
 def served_lengths(manifest: Manifest, is_pooled: Callable[[str], bool]) -> dict[str, int]:

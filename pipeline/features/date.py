@@ -17,7 +17,7 @@ from pipeline.sources.kinds.times import TimeFormat
 
 DEFAULT_PARTS: list[DatePart] = ["trend", "month", "weekday", "hour"]
 #: For each part that comes round again: how to find it, how many values it has, and their seconds.
-_CYCLES = {
+CYCLES = {
     "month": (pc.month, 12, 365 * 86_400),
     "weekday": (pc.day_of_week, 7, 7 * 86_400),
     "hour": (pc.hour, 24, 86_400),
@@ -80,7 +80,7 @@ class _DateAhead(Date):
 
     def summarize(self, stored: pa.Array) -> pa.Table:
         times = stored.drop_null().cast(pa.timestamp("s"))
-        seen = {part: find(times).unique().to_pylist() for part, (find, _, _) in _CYCLES.items()}
+        seen = {part: find(times).unique().to_pylist() for part, (find, _, _) in CYCLES.items()}
         return super().summarize(stored).append_column("seen", pa.array([seen]))
 
     def describe(self, summaries: Iterable[pa.Table], source_type: pa.DataType) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class _DateAhead(Date):
         fields = super().describe(summaries, source_type)
         usual = fields.get("inliers") or fields["statistics"]  # One 9999-12-31 is no long span.
         span = usual.max - usual.min
-        for part, (_, values, seconds) in _CYCLES.items():
+        for part, (_, values, seconds) in CYCLES.items():
             seen = {value for each in summaries for value in each["seen"][0][part].as_py()}
             if len(seen) < values and span < _ROUNDS * seconds:
                 fields["parts"].remove(part)

@@ -5,6 +5,15 @@ from pipeline.prepared.manifest import Manifest
 from pipeline.sections.labels import Label
 
 
+def exact_encodings(manifest: Manifest) -> list[str]:
+    """Names what a run's encoders hold of the train split without noise, column by column."""
+    if manifest.release:
+        return []
+    weights = {manifest.example_weight: ["mean"]} if manifest.example_weight else {}
+    taken = taken_from_train(manifest) | weights
+    return [f"'{name}' ({', '.join(keys)})" for name, keys in taken.items()]
+
+
 def taken_from_train(manifest: Manifest) -> dict[str, list[str]]:
     """Returns, by feature, history and label, the keys whose values were taken from train."""
     config, learnt = manifest.config, {}

@@ -22,7 +22,7 @@ from pipeline.tokenizers import characters, learning, wordpiece, words
 #: Pieces are learnt from so many of the commonest words, which bounds time and memory.
 _STUDIED_WORDS = 200_000
 #: Fewer pieces only cut a word into more, so this limit loses no text.
-_USUAL_PIECES = 10_000
+USUAL_PIECES = 10_000
 #: So many examples of the unknown token teach a language model how likely it is.
 ENOUGH_UNKNOWN = 10
 _PIECES = pydantic.TypeAdapter(public.Pieces)
@@ -127,7 +127,7 @@ class TextFeature(Sequence, _Tokenizing):
         counts = dict(zip(ranked["value"], ranked["count"], strict=True))
         if not (pieces := self.vocabulary):
             # Each character may begin a word or continue one, and Chinese has thousands.
-            size = self.max_size or max(_USUAL_PIECES, 2 * len(set("".join(counts))))
+            size = self.max_size or max(USUAL_PIECES, 2 * len(set("".join(counts))))
             return learning.learn(counts, size, self.min_count or 1)
         if counts and not any(map(_cutter(tuple(pieces)), counts)):
             raise InputError(

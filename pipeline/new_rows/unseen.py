@@ -28,7 +28,8 @@ class UnseenValues:
         self._features, self._rows = manifest.features, 0
         #: The features that train nearly always had, while no new row has had them.
         few = manifest.splits["train"].examples / 2
-        self._empty = [name for name, info in manifest.features.items() if info.missing < few]
+        counted = {} if manifest.release else manifest.features
+        self._empty = [name for name, info in counted.items() if info.missing < few]
 
     def add(self, examples: pa.StructArray) -> None:
         self._rows += len(examples)

@@ -15,7 +15,7 @@ from pipeline.errors import InputError, StoreError, suggest
 from pipeline.features.date import DEFAULT_PARTS
 from pipeline.job.opening import source_paths
 from pipeline.job.output import MARKER
-from pipeline.prepared import held_out, indexes, source_files, tfrecord
+from pipeline.prepared import held_out, indexes, source_files, tfrecord, withholding
 from pipeline.prepared.manifest import FORMER_DEFAULTS, MANIFEST, Manifest, Split
 from pipeline.sections import relocation
 from pipeline.sections.data_config import DataConfig, data_config
@@ -109,6 +109,8 @@ def content_of(manifest: Manifest) -> dict[str, Any]:
 def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
     """Returns the keys in which two datasets differ, or `data.checksums` if only their files do."""
     before, after = spelt_like(new, content_of(old)), spelt_like(old, content_of(new))
+    if is_private := bool(old.release or new.release):
+        before, after = map(withholding.without_cells, (before, after))
     if not (old.sources[0].stamp and new.sources[0].stamp):  # The first release recorded neither.
         before["reached"] = after["reached"] = None
     changed = differences(before, after, "data")
@@ -116,7 +118,7 @@ def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
     methods = held_out.method(old), held_out.method(new)
     if not (changed or any(read)) and methods[0] != methods[1]:
         return {"data.split": methods}
-    made = list(map(_made, (old, new)))
+    made = list(map(withholding.prepared_sha256 if is_private else _made, (old, new)))
     return changed or ({"data.checksums": (None, None)} if any(read) or made[0] != made[1] else {})
 
 

@@ -12,15 +12,13 @@ def splitting(manifest: Manifest) -> Splitting:
 def is_chosen(manifest: Manifest) -> bool:
     """Returns whether the labels decided between a split by example and one by client."""
     is_open = bool(manifest.splitting) and manifest.config["split"]["by"] is None
-    return (
-        is_open and bool(manifest.label) and _has_clients(manifest) and _is_split_by_job(manifest)
-    )
+    return is_open and bool(manifest.label) and _has_clients(manifest) and is_split_by_job(manifest)
 
 
 def drawn_within(manifest: Manifest) -> str | None:
     """Returns the column, or "file", within whose values a split by example draws rows."""
     if not (
-        manifest.splitting and manifest.splitting.by == "example" and _is_split_by_job(manifest)
+        manifest.splitting and manifest.splitting.by == "example" and is_split_by_job(manifest)
     ):
         return None
     client = manifest.config.get("client") or {}
@@ -30,7 +28,7 @@ def drawn_within(manifest: Manifest) -> str | None:
 
 def method(manifest: Manifest) -> str:
     """Describes the split, in words that differ if one config may have held out other rows."""
-    if not _is_split_by_job(manifest):
+    if not is_split_by_job(manifest):
         return "none"
     record, within = splitting(manifest), drawn_within(manifest)
     how = f"by {record.by} within each {within}" if within else f"by {record.by}"
@@ -73,7 +71,7 @@ def question(manifest: Manifest) -> str:
     return " ".join(sentences)
 
 
-def _is_split_by_job(manifest: Manifest) -> bool:
+def is_split_by_job(manifest: Manifest) -> bool:
     keys = manifest.config.get("split") or {}
     return not keys.get("validation") == keys.get("test") == 0
 

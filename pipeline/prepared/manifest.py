@@ -14,6 +14,8 @@ MANIFEST = "manifest.json"
 SPLITS = ("train", "validation", "test")
 #: The feature of each record that names its client.
 CLIENT_ID = "client_id"
+#: Stands in a private run's config for the cells that `data.private_cells` listed.
+WITHHELD = "<withheld>"
 #: In a manifest with no `coverage`, the config spells these out where a feature did not give them.
 FORMER_DEFAULTS = {"max_size": 10_000, "min_count": 1, "stride": 128}
 
@@ -277,6 +279,28 @@ class Encoding(_Entry):
     label: LabelInfo | None = None
 
 
+class Spend(_Entry):
+    """Records what some statistics cost: a Gaussian mechanism's `mu`, and a threshold's `delta`."""
+
+    mu: float
+    delta: float = 0.0
+    columns: list[str] = []
+
+
+class Release(_Entry):
+    """Records how a private run came by its encodings.
+
+    Attributes:
+        spent: By kind of statistic.
+        examples: A noised count of train's, if the model may need one.
+        warnings: Which statistics the noise hid.
+    """
+
+    spent: dict[str, Spend]
+    examples: int = 0
+    warnings: list[str] = []
+
+
 class Manifest(_Entry):
     """Describes a prepared dataset. `splits` holds all three splits, empty ones too.
 
@@ -293,6 +317,8 @@ class Manifest(_Entry):
         example_weight_mean: The mean of those in train, to which each is relative.
         origins: With joins or a transform, where each feature comes from; see `origins.py`.
         as_prepared: In a run that scales numbers as its warm start did, the dataset's own entries.
+        release: In a private run, whose features and label then hold nothing exact.
+        prepared_sha256: There, a checksum of the dataset's own; see `withholding.py`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -315,6 +341,8 @@ class Manifest(_Entry):
     example_weight_mean: float | None = None
     origins: dict[str, str] | None = None
     as_prepared: Encoding | None = None
+    release: Release | None = None
+    prepared_sha256: str | None = None
     warnings: list[str] = []
 
     @pydantic.field_validator("label")

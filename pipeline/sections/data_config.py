@@ -66,6 +66,8 @@ class DataConfig(schema.Section):
         split: What to hold out. With files given by split, nothing unless this says so.
         filters: Conditions that a row must meet.
         max_rejected: The share of unreadable rows above which the job fails.
+        private_cells: The cells that `fedbeam init` copied into `source.missing`, `label.map` and
+            `filters`. A private run and its report leave them out.
         seed: Decides splits, partitions and order. The top-level `seed` if absent.
     """
 
@@ -81,6 +83,7 @@ class DataConfig(schema.Section):
     split: pydantic.SerializeAsAny[SplitShares] = pydantic.Field(None, validate_default=True)
     filters: list[Filter] = pydantic.Field(default_factory=list)
     max_rejected: schema.Share = 0.01
+    private_cells: list[schema.Text] | None = None
     seed: schema.Whole = 0
 
     @pydantic.field_validator("join", "history", mode="before")

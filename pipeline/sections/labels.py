@@ -116,6 +116,21 @@ class Label(public.Scaling):
             self._named("positive", spellings.meant_by(self.positive), ()).find(stored).is_valid()
         )
 
+    def positive_among(self, values: list[str]) -> list[str]:
+        cells = pa.array(values, pa.string())
+        return cells.filter(self._is_positive(cells)).to_pylist()
+
+    def with_both_sides(self, values: list[str]) -> list[str]:
+        """Adds to some spellings of a binary label those of a side that the config implies."""
+        if self.positive:
+            return values if self.positive_among(values) else sorted({*values, *self.positive})
+        partners = _PLAIN_BINARY | {yes: no for no, yes in _PLAIN_BINARY.items()}
+        if len(values) != 1:
+            return values
+        (value,), partner = values, partners[values[0].lower()]
+        case = str.upper if value.isupper() else str.title if value.istitle() else str.lower
+        return sorted([value, case(partner)])
+
     def classes(self, stored: pa.Array) -> pa.Array:
         """Returns each example's class by name; "0" and "1" for a binary label."""
         if self.type == "class":
@@ -212,8 +227,7 @@ class Label(public.Scaling):
 
     def _positive_spellings(self, seen: Counter[str]) -> list[str]:
         if self.positive:
-            cells = pa.array(sorted(seen), pa.string())
-            positive = cells.filter(self._is_positive(cells))
+            positive = pa.array(self.positive_among(sorted(seen)), pa.string())
             for value in self.positive:
                 if spellings.rough(pa.array([value]))[0] not in spellings.rough(positive):
                     raise InputError(

@@ -171,7 +171,9 @@ class _Download(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def create(url: str, *, staging: str | None, replace: bool, sync: bool) -> Iterator[BinaryIO]:
+def create(
+    url: str, *, staging: str | None, replace: bool, sync: bool, secret: bool
+) -> Iterator[BinaryIO]:
     """Opens an upload. An object appears only once that is whole, so it needs no draft."""
     if replace:
         upload = _Upload(url)

@@ -1,6 +1,7 @@
 """Reaches local paths, whose links, locks and names in any encoding obstore does not show."""
 
 import contextlib
+import functools
 import os
 import shutil
 import stat
@@ -61,16 +62,20 @@ def read_range(path: str, offset: int, size: int) -> bytes:
 
 
 @contextlib.contextmanager
-def create(path: str, *, staging: str | None, replace: bool, sync: bool) -> Iterator[BinaryIO]:
+def create(
+    path: str, *, staging: str | None, replace: bool, sync: bool, secret: bool
+) -> Iterator[BinaryIO]:
     folder = os.path.dirname(path) or "."
     draft = f"{staging or folder}/.{uuid.uuid4().hex}.tmp"
     try:
         with _naming(path, draft):
             for each in {staging or folder, folder}:
                 os.makedirs(each, exist_ok=True)
-            with open(draft, "xb") as file:
-                with contextlib.suppress(OSError):  # A file that was kept private stays so.
-                    shutil.copymode(path, draft)
+            opener = functools.partial(os.open, mode=0o600 if secret else 0o666)
+            with open(draft, "xb", opener=opener) as file:
+                with contextlib.suppress(OSError):
+                    if not secret:  # A file that was kept private stays so.
+                        shutil.copymode(path, draft)
                 yield file
                 if sync:
                     file.flush()

@@ -108,7 +108,12 @@ def read_range(path: str, offset: int, size: int) -> bytes:
 
 
 def create(
-    path: str, *, staging: str | None = None, replace: bool = True, sync: bool = False
+    path: str,
+    *,
+    staging: str | None = None,
+    replace: bool = True,
+    sync: bool = False,
+    secret: bool = False,
 ) -> AbstractContextManager[BinaryIO]:
     """Opens a file that appears at `path` whole or not at all.
 
@@ -116,8 +121,9 @@ def create(
         staging: The folder on disk in which it is until then, if not its own.
         replace: Without it, a file that is there by then stays, and FileExistsError is raised.
         sync: Whether it must also outlast a power cut.
+        secret: Whether only its owner may read it. In a bucket, the bucket's rules decide that.
     """
-    return place_of(path).create(path, staging=staging, replace=replace, sync=sync)
+    return place_of(path).create(path, staging=staging, replace=replace, sync=sync, secret=secret)
 
 
 def write(path: str, data: bytes | memoryview) -> None:

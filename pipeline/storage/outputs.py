@@ -139,12 +139,12 @@ class Output:
         return bool(kind)
 
     @contextlib.contextmanager
-    def create(self, name: str) -> Iterator[BinaryIO]:
+    def create(self, name: str, *, secret: bool = False) -> Iterator[BinaryIO]:
         """Opens a file that appears whole or not at all."""
         # Of two commands that find the folder unmarked, only one may make it theirs.
         replace = self.check_free(name) or name not in self.marks
         try:
-            with storage.create(self / name, replace=replace, sync=True) as file:
+            with storage.create(self / name, replace=replace, sync=True, secret=secret) as file:
                 yield file
         except FileExistsError:
             raise InputError(

@@ -24,7 +24,7 @@ from training.runs.checkpoints import Attachment
 log = logging.getLogger("fedbeam")
 
 _ORDER, _STATE, _ATTACHMENT = "the next order", "the state", "the attachment"
-_SIGTERM = "whether to stop"
+_SIGTERM, _KEY = "whether to stop", "the key"
 _PART_BYTES = 4 << 20
 
 
@@ -66,6 +66,7 @@ class _Leader(Trainer):
     def __init__(self, group: ProcessGroup, trainer: Trainer) -> None:
         self._group, self._trainer, self._began = group, trainer, False
         self.attachment, self.guard = trainer.attachment, trainer.guard
+        self.secret = trainer.secret
 
     def initialize(self) -> trees.Tree:
         return self._trainer.initialize()
@@ -75,8 +76,10 @@ class _Leader(Trainer):
 
     def advance(self, state: trees.Tree, start: int, stop: int) -> tuple[trees.Tree, writers.Row]:
         self._group.announce(_ORDER, json.dumps({"advance": [start, stop]}).encode())
-        if not self._began:  # Also in a new run, whose state may hold a random key.
+        if not self._began:
             self._began = True
+            if self.secret:
+                self._group.announce(_KEY, self.secret.key)
             self._group.announce(_STATE, pack(trees.flatten(state)))
             if self.attachment:
                 _send(self._group, self.attachment)
@@ -93,8 +96,8 @@ class _Leader(Trainer):
     def scores(self, done: int) -> writers.Row:
         return self._trainer.scores(done)
 
-    def result(self) -> dict[str, Any]:
-        return self._trainer.result()
+    def result(self, state: trees.Tree) -> dict[str, Any]:
+        return self._trainer.result(state)
 
 
 def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm) -> dict[str, Any]:
@@ -109,6 +112,8 @@ def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm)
             state = trainer.evaluated(state, order["evaluated"])
             continue
         if not state:
+            if trainer.secret:
+                trainer.secret.key = group.announce(_KEY)
             leaves = unpack(group.announce(_STATE))
             state = trees.as_tensors(trees.unflatten(trainer.initialize(), leaves))
             trainer.restored(state)

@@ -125,6 +125,8 @@ class Controller(Training):
         if overwrite:
             self.folder.remove()  # Only now, so that no refusal costs the old run.
         self.folder.begin(inputs, self.manifest)
+        if secret := self.trainer.secret:
+            self.folder.write_key(secret.key)
         for name, content in start.sources.items():
             self.folder.write_versioned(name, content)
         if start.sources:
@@ -150,7 +152,7 @@ class Controller(Training):
             "checkpoint": f"{kind}/{folder_name(step)}",
             "weights_sha256": trees.sha256(served.of_state(state)),
             **self.scores(state, ["validation", "test"]),
-            **self.trainer.result(),
+            **self.trainer.result(loop.state),
             "seconds": round(loop.seconds, 6),
             "versions": _versions(),
         }
@@ -164,7 +166,7 @@ class Controller(Training):
                 result[name] |= naming.apart(own, result[name])
             others = {name: value for name, value in entries.items() if name not in splits}
             result |= naming.apart(others, {*result, *_RESERVED})
-            for name, image in figures.items():
+            for name, image in self.showable(figures).items():
                 path = self.folder.write_figure(name, summaries.png(image))
                 result.setdefault("figures", []).append(path)
         return result

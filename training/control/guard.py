@@ -32,6 +32,9 @@ class RowGuard(Protocol):
 
     def check(self, *, is_last: bool) -> Divergence | None: ...
 
+    def review(self) -> Divergence | None:
+        """Returns what it has held back until the last checkpoint was written."""
+
     def good_until(self, done: int) -> int | None:
         """Returns the last step to keep checkpoints of after a stop at `done`, or None for all."""
 

@@ -56,6 +56,8 @@ class Loop:
         self._guard.lowest = float(control["lowest_loss"])
         self._patience.record = float(control["record"])
         self._patience.waited = int(control["waited"])
+        if secret := self._trainer.secret:
+            secret.key = self._stored_key()
         self._trainer.restored(self.state)
         log.info("%s: resuming after %s %d.", self._run.mode, self._schedule.unit, self.done)
         return True
@@ -84,7 +86,9 @@ class Loop:
                     row = self._evaluate(row)
                 media = run.task.media(served.of_state(self.state)) if is_scored else {}
                 run.reader.check_unchanged()
-                write(row, media)  # Before the checkpoint, so that it never lacks its rows.
+                write(
+                    row, run.showable(media)
+                )  # Before the checkpoint, so that it never lacks its rows.
                 self._check_own(row)
                 if is_scored:
                     self._keep_if_best(row)
@@ -93,6 +97,8 @@ class Loop:
                     self.save()
                 if is_terminated:
                     raise Terminated(f"with a checkpoint of {schedule.unit} {self.done:,}")
+        if own and (divergence := own.review()):
+            self._diverged(divergence)
 
     def save(self) -> None:
         self._check_weights()
@@ -107,6 +113,17 @@ class Loop:
     @property
     def _is_over(self) -> bool:
         return self.done == self._schedule.total or self._patience.is_spent
+
+    def _stored_key(self) -> bytes:
+        folder = self._run.folder
+        if not (key := folder.read_key()) and (key := self._checkpoints.held_key()):
+            folder.write_key(key)
+        if not key:
+            raise InputError(
+                f"{folder / run_folder.KEY} is missing or damaged, and the run cannot go on "
+                "without the key to its noise. Put it back, or start again with --overwrite."
+            )
+        return key
 
     def _advance(self, stop: int) -> writers.Row:
         start, before, began = self.done, self.state, time.perf_counter()

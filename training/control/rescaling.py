@@ -1,12 +1,13 @@
 """Weights fit the statistics that they were trained under, so a run scales numbers by those."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pipeline.errors import InputError
-from pipeline.prepared import dataset
+from pipeline.prepared import dataset, withholding
 from pipeline.prepared.manifest import (
     MANIFEST,
     Encoding,
@@ -24,29 +25,47 @@ from training.runs.run_folder import CHECKPOINTS, RunFolder
 #: Beyond this many standard deviations, or this factor between two, a column holds something else.
 _MOST_APART = 100
 
+#: Makes a private run's manifest, given that of its warm start's source if it has one.
+Release = Callable[[Manifest | None], Manifest]
+
 
 def for_run(
-    manifest: Manifest, start: WarmStart | None, resumed: str, group: ProcessGroup
+    manifest: Manifest,
+    start: WarmStart | None,
+    resumed: str,
+    group: ProcessGroup,
+    release: Release | None = None,
 ) -> Manifest:
     """Returns the manifest with the encoding of the run `resumed`, or else of that of `start`.
 
     Only the chief opens runs. A fault in either is told later, by whoever needs its weights.
     """
-    used = manifest
-    with contextlib.suppress(InputError):
-        run = RunFolder(resumed)
-        if group.is_chief and resumed and Checkpoints(run / CHECKPOINTS).steps():
-            used = run.read_manifest()
-        elif group.is_chief and start:
-            used = _rescaled(manifest, RunFolder(start.run).read_manifest(), start.allow_changed)
+    used = _chosen(manifest, start, resumed, release) if group.is_chief else manifest
     if group.size > 1:
         content = b"" if used == manifest else used.to_json().encode()
         content = group.announce("the statistics", content)
         used = Manifest.from_json(content, MANIFEST) if content else manifest
+    if used.release:
+        return withholding.with_counts_of(used, manifest)
     if dataset.compare(used, manifest):
         return manifest
     keys = ("features", "label", "as_prepared")
     return manifest.model_copy(update={key: getattr(used, key) for key in keys})
+
+
+def _chosen(
+    manifest: Manifest, start: WarmStart | None, resumed: str, release: Release | None
+) -> Manifest:
+    run, source = RunFolder(resumed), None
+    with contextlib.suppress(InputError):
+        if resumed and Checkpoints(run / CHECKPOINTS).steps():
+            if not dataset.compare(stored := run.read_manifest(), manifest):
+                return stored
+        elif start:
+            source = RunFolder(start.run).read_manifest()
+    if release:
+        return release(source)
+    return _rescaled(manifest, source, start.allow_changed) if source and start else manifest
 
 
 def _rescaled(own: Manifest, source: Manifest, left_alone: list[str]) -> Manifest:

@@ -1,11 +1,15 @@
 """States what the controller asks of a trainer."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from training import trees
 from training.control.guard import RowGuard
 from training.runs import writers
 from training.runs.checkpoints import Attachment
+
+
+class Secret(Protocol):
+    key: bytes
 
 
 class Trainer:
@@ -15,6 +19,8 @@ class Trainer:
     attachment: Attachment | None = None
     #: Finds the failures that neither the loss nor the weights show.
     guard: RowGuard | None = None
+    #: What a run keeps apart from its checkpoints. A new run has a new one; a resume gets the old.
+    secret: Secret | None = None
 
     def initialize(self) -> trees.Tree:
         """Returns the first state, with the weights that the task's model has at this moment."""
@@ -39,6 +45,6 @@ class Trainer:
         """Returns the metrics that cost too much for every row, and so come with evaluations."""
         return {}
 
-    def result(self) -> dict[str, Any]:
-        """Returns the trainer's own entries of `result.json`."""
+    def result(self, state: trees.Tree) -> dict[str, Any]:
+        """Returns the trainer's own entries of `result.json`, given its last state."""
         return {}

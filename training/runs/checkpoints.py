@@ -5,6 +5,8 @@ A checkpoint is a folder named after its step. `arrays.npz` holds the leaves by 
 goes to `attachment.bin` beside them.
 """
 
+import contextlib
+import hashlib
 import io
 import json
 import logging
@@ -32,6 +34,7 @@ _STEP = r"\d{10,}"
 FILES = [rf"{_STEP}/{re.escape(name)}(\.partial)?" for name in (_MARKER, _ARRAYS, _ATTACHMENT)]
 #: Where an optimizer's state holds its moving average of the weights, if it keeps one.
 AVERAGE = "average"
+_HELD_KEY = "privacy/key"
 
 
 class Checkpoint(NamedTuple):
@@ -87,6 +90,7 @@ class Checkpoints:
         for step in reversed(steps):
             try:
                 leaves = _with_all_averages(self.load(step), trees.flatten(like))
+                leaves = _without_key(leaves, trees.flatten(like))
                 self._check_fit(step, leaves, trees.flatten(like))
                 if self._attachment:
                     self._read_attachment(step, self._attachment)
@@ -104,6 +108,14 @@ class Checkpoints:
         if arrays is None or (step, _checksum(arrays)) != (marker["step"], marker["crc32c"]):
             raise DamagedCheckpointError(f"{_ARRAYS} is missing or fails its checksum")
         return dict(np.load(io.BytesIO(arrays), allow_pickle=False))
+
+    def held_key(self) -> bytes | None:
+        """Returns the key to the noise, which the first release kept in each checkpoint."""
+        for step in reversed(self.steps()):
+            with contextlib.suppress(DamagedCheckpointError):
+                if (key := self.load(step).get(_HELD_KEY)) is not None:
+                    return key.tobytes()
+        return None
 
     def remove(self, step: int) -> None:
         self._folder.remove(folder_name(step))
@@ -164,6 +176,18 @@ def _with_all_averages(leaves: dict[str, np.ndarray], like: trees.Tree) -> dict[
     names = [path.removeprefix(prefix) for path in like if path.startswith(prefix)]
     latest = {prefix + n: leaves[f"weights/{n}"] for n in names if f"weights/{n}" in leaves}
     return latest | leaves
+
+
+def key_checksum(key: bytes) -> np.ndarray:
+    """Returns what a checkpoint holds in the key's place, to know it again."""
+    return np.frombuffer(hashlib.sha256(b"fedbeam key checksum" + key).digest(), np.uint8)
+
+
+def _without_key(leaves: dict[str, np.ndarray], like: trees.Tree) -> dict[str, np.ndarray]:
+    """The first release kept the key to the noise in the state."""
+    if _HELD_KEY in leaves and _HELD_KEY not in like:
+        leaves[f"{_HELD_KEY}_sha256"] = key_checksum(leaves.pop(_HELD_KEY).tobytes())
+    return leaves
 
 
 def _as_type(leaf: np.ndarray, like: Any) -> np.ndarray:

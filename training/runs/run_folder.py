@@ -10,7 +10,7 @@ from pipeline import config_yaml, storage
 from pipeline.config import describe_differences, differences
 from pipeline.errors import InputError
 from pipeline.plugins import user_code
-from pipeline.prepared import dataset
+from pipeline.prepared import dataset, withholding
 from pipeline.prepared.manifest import Manifest, is_manifest, load_versioned
 from pipeline.storage import outputs
 from training.runs import checkpoints, summaries, writers
@@ -22,6 +22,8 @@ CONFIG, INPUTS, METRICS, RESULT = "config.yaml", "inputs.json", "metrics.csv", "
 CHECKPOINTS, BEST, TENSORBOARD = "checkpoints", "best", "tensorboard"
 #: A copy of the dataset's manifest, for its statistics.
 DATASET = "dataset.json"
+#: In a private run: the manifest's exact counts, and the key to the noise. `predict` needs neither.
+COUNTS, KEY = "counts.json", "privacy.key"
 WARM_START, EVALUATIONS, FIGURES = "warm_start.json", "evaluations", "figures"
 LOADED = "load_tables.json"
 #: What the report needs of the dataset, and has to do without once the two have parted.
@@ -30,6 +32,7 @@ BASELINES, INSPECTION = "baselines.json", "inspection.json"
 PROFILE = ".fedbeam.xplane.pb"
 REMEDY = "Choose another output, or pass --overwrite."
 
+_KEY_START = b"fedbeam privacy key "
 _FIGURE = rf"{FIGURES}/.+\.png"
 _EVALUATION = rf"{EVALUATIONS}/(train|validation|test)(-[0-9a-f]{{8}})?/\d{{10}}\.json"
 _PROFILE = rf"{TENSORBOARD}/plugins/profile/.+/.+{re.escape(PROFILE)}"
@@ -44,7 +47,7 @@ class RunFolder(outputs.Output):
         with contextlib.suppress(InputError):
             named += (self.read_result() or {}).get("figures", [])
         figures = dict.fromkeys(map(re.escape, named), outputs.by_name)
-        documents = (RESULT, BASELINES, INSPECTION, WARM_START, LOADED)
+        documents = (RESULT, BASELINES, INSPECTION, WARM_START, LOADED, COUNTS)
         saved = (f"({BEST}|{CHECKPOINTS})/{name}" for name in checkpoints.FILES)
         return {
             **dict.fromkeys(map(re.escape, documents), outputs.VERSIONED_JSON),
@@ -55,6 +58,7 @@ class RunFolder(outputs.Output):
             re.escape(METRICS): outputs.starts_with(rb"\W{0,4}(step|round)\W+seconds\W"),
             f"{TENSORBOARD}/{writers.EVENTS}": outputs.by_name,
             _PROFILE: outputs.by_name,
+            re.escape(KEY): outputs.starts_with(_KEY_START),
             re.escape(CONFIG): outputs.by_name,
             re.escape(INPUTS): outputs.starts_with(rb'\s*\{\s*"fedbeam_|.{0,100}"format_version"'),
             re.escape(DATASET): is_manifest,
@@ -76,8 +80,31 @@ class RunFolder(outputs.Output):
         """Returns the users' files that `config` names, as they were in training, by path."""
         return inputs.code_in(config) if (inputs := self.read_inputs()) else {}
 
-    def read_manifest(self) -> Manifest:
+    def read_encodings(self) -> Manifest:
+        """Returns as much of the manifest as a model needs. A private run's has no counts."""
         return Manifest.from_json(self._require(DATASET), self / DATASET)
+
+    def read_manifest(self) -> Manifest:
+        if not (manifest := self.read_encodings()).release:
+            return manifest
+        counts = self.read_versioned(COUNTS)
+        with contextlib.suppress(ValueError):
+            if counts:
+                return Manifest.model_validate(dict(manifest) | counts)
+        raise InputError(
+            f"{self / COUNTS} is missing or damaged. Without it a private run can predict and be "
+            "exported, but no more. Copy it again."
+        )
+
+    def read_key(self) -> bytes | None:
+        with contextlib.suppress(ValueError):
+            if content := storage.read_if_present(self / KEY):
+                return bytes.fromhex(content.removeprefix(_KEY_START).decode())
+        return None
+
+    def write_key(self, key: bytes) -> None:
+        with self.create(KEY, secret=True) as file:
+            file.write(_KEY_START + key.hex().encode() + b"\n")
 
     def read_metrics(self) -> list[dict[str, float]]:
         return writers.read_csv(self / METRICS)
@@ -104,7 +131,10 @@ class RunFolder(outputs.Output):
     def begin(self, inputs: Inputs, manifest: Manifest) -> None:
         """Records what is about to be trained. The run is unfinished from here on."""
         self.remove(RESULT, BASELINES, FIGURES)  # They are of the weights that are about to change.
-        self.write(DATASET, manifest.to_json().encode())
+        self.write(DATASET, withholding.without_counts(manifest).to_json().encode())
+        if manifest.release:
+            counts = manifest.model_dump(mode="json", include=withholding.COUNTS)
+            self.write_versioned(COUNTS, counts)
         self.write(INPUTS, inputs.to_json())
         self.write(CONFIG, config_yaml.dump(inputs.config).encode())
 

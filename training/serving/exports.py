@@ -1,6 +1,6 @@
 """`fedbeam export` writes a folder with a model, and `export.json`, which says how to call it.
 
-Only weights and encoders go in. A run's config and checkpoints may hold its privacy key.
+Only weights and encoders go in, so that a private run's export is all within its guarantee.
 """
 
 import logging
@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from models.task import Weights
 from pipeline.errors import InputError, suggest
+from pipeline.features.provenance import exact_encodings
 from pipeline.in_graph.raw import RawInputs
 from pipeline.prepared import dataset
 from training import trees
@@ -63,14 +64,14 @@ def export(
             ", ".join(inputs.names[feature] for feature in inputs.prepared),
         )
     about = {"format": format, **trained.origin(step), "weights_sha256": trees.sha256(weights)}
-    described = _describe_inputs(trained, inputs)
+    described, measured = _describe_inputs(trained, inputs), {}
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as scratch:
         draft = pathlib.Path(scratch)
         if format == "tflite":
             lite = tflite.LiteModel(trained, weights, inputs.names, quantize=quantize)
             about |= {"quantized": quantize, "bytes": len(lite.content)}
             if data is not None:
-                about["measured"] = _measure(trained, weights, lite, data)
+                measured["measured"] = _measure(trained, weights, lite, data)
             for feature, encoder in inputs.encoders.items():
                 name = inputs.names[feature]
                 described[name]["encoded"] = _form(lite.specs[name]) | encoder.describe()
@@ -81,7 +82,23 @@ def export(
         outputs = trained.task.head.describe()
         missing = [each.strip() for each in trained.manifest.config["source"].get("missing", ())]
         about |= {"missing": missing, "outputs": outputs, "inputs": described}
-        return folder.publish(draft, about)
+        # Exact scores are outside a guarantee, so a private run's are shown and not stored.
+        return folder.publish(draft, about | (_privacy(trained) or measured)) | measured
+
+
+def _privacy(trained: Trained) -> dict[str, Any]:
+    """Returns a private run's guarantee, and what of the export lies outside it."""
+    if not (trained.config.get("federated") or {}).get("privacy"):
+        return {}
+    guarantee = (trained.folder.read_result() or {}).get("privacy") or {}
+    stated = {key: guarantee.get(key) for key in ("epsilon", "delta", "unit", "not_covered")}
+    if exact := exact_encodings(trained.manifest):
+        log.warning(
+            "export: this run took some encodings from its train split without noise, and the "
+            "export holds them: %s. To have its epsilon cover them, train it again.",
+            ", ".join(exact),
+        )
+    return {"privacy": stated | {"exact": exact}}
 
 
 def _measure(

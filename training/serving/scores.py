@@ -17,7 +17,7 @@ from pipeline import schema, storage
 from pipeline.blocks import input_errors
 from pipeline.config import ConfigLike
 from pipeline.errors import InputError
-from pipeline.prepared import dataset
+from pipeline.prepared import dataset, withholding
 from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
 from training import trees
@@ -178,7 +178,7 @@ class _Scorer:
         strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "central"))
         size = trained.batch_size(reader.preprocessor.example_bytes)
         self._evaluator = Evaluator(_detailed(trained), reader, strategy, size)
-        theirs, ours = _digest(reader.manifest), _digest(trained.manifest)
+        theirs, ours = map(_digest, (reader.manifest, trained.folder.read_manifest()))
         name = split if theirs == ours else f"{split}-{theirs[:8]}"
         self._folder = f"{run_folder.EVALUATIONS}/{name}"
         model = json.dumps(trained.config["model"], sort_keys=True)
@@ -190,7 +190,7 @@ class _Scorer:
     def is_current(self) -> bool:
         trained = self._trained
         try:
-            now = trained.folder.read_config(), trained.folder.read_manifest()
+            now = trained.folder.read_config(), trained.folder.read_encodings()
         except InputError:
             return False
         return now == (trained.config, trained.manifest)
@@ -251,5 +251,5 @@ def _detailed(trained: Trained) -> Task:
 
 
 def _digest(manifest: Manifest) -> str:
-    content = json.dumps(dataset.content_of(manifest), sort_keys=True)
+    content = json.dumps(withholding.without_cells(dataset.content_of(manifest)), sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()

@@ -25,7 +25,7 @@ from pipeline.features import cuts
 from pipeline.features.sequence import histogram
 from pipeline.in_graph.raw import RawInputs
 from pipeline.plugins import user_code
-from pipeline.prepared import dataset
+from pipeline.prepared import dataset, withholding
 from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Preprocessor
 from pipeline.reader import Reader
@@ -57,7 +57,7 @@ class Trained:
                 raise InputError(
                     f"{folder.path} is not a run, but holds one. Give {folder / mode}."
                 )
-        values, manifest = folder.read_config(), folder.read_manifest()
+        values, manifest = folder.read_config(), folder.read_encodings()
         if (personal := served.personal(values)) and new_client is False:
             raise InputError(
                 f"{folder.path} left {', '.join(personal)} on its clients (federated.personal), so "
@@ -151,9 +151,12 @@ class Trained:
                     "data.features and data.label."
                 )
         reader = Reader(data)
-        reader.preprocessor = self.preprocessor
-        if self.lengths and dataset.compare(self.manifest, reader.manifest):
-            reader.preprocessor = Preprocessor(self._fitted(reader, split))
+        manifest = self.manifest
+        if self.lengths and dataset.compare(self.folder.read_manifest(), reader.manifest):
+            manifest = self._fitted(reader, split)
+        manifest = withholding.for_labels_of(manifest, reader.manifest)
+        is_same = manifest is self.manifest
+        reader.preprocessor = self.preprocessor if is_same else Preprocessor(manifest)
         self.task.study(reader)
         return reader
 
@@ -192,5 +195,5 @@ def _stored(manifest: Manifest) -> dict[str, str]:
             size = f"of {info.max_length} tokens, from the tokenizer {tokens:08x}"
         forms[f"the feature '{name}'"] = f"{info.type} {size}".strip()
     if label := manifest.label:
-        forms[f"the label '{label.column}'"] = "text" if label.vocabulary else "a number"
+        forms[f"the label '{label.column}'"] = "a number" if label.vocabulary is None else "text"
     return forms

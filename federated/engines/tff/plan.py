@@ -109,6 +109,8 @@ def _check_keys(settings: FederatedConfig) -> None:
             )
     if settings.privacy and settings.privacy.mechanism != "gaussian":
         refuse("privacy.mechanism", "only TFF's Gaussian noise is accounted for", "Use gaussian")
+    if settings.privacy and settings.privacy.audit:
+        refuse("privacy.audit", "TFF's sum takes no canaries, and hides its noise")
     if settings.privacy and (is_own(settings) or name == "mimelite"):
         refuse("privacy", f"on TFF, {name} may send more than one noised sum", "Use fedavg")
 

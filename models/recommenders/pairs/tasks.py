@@ -69,6 +69,11 @@ def _check_items(spec: Spec, roles: Roles) -> None:
             f"data.features.{item}.hash_buckets: negatives are drawn from the items' vocabulary, "
             "where a bucket may hold no item at all. Use max_size in its place."
         )
+    if len(info.vocabulary or ()) < 2 and spec.manifest.release:
+        raise InputError(
+            f"data.features.{item}.vocabulary: under federated.privacy, fewer than two items have "
+            "enough clients to be named. List the items in this key, and prepare the data again."
+        )
     if len(info.vocabulary or ()) < 2:
         raise InputError(f"model: train has fewer than two values of '{item}' to rank. Check it.")
     histories = config.get("history") or {}
@@ -87,7 +92,11 @@ def _crosstalk(spec: Spec, roles: Roles) -> list[str]:
         gaps.append(
             f"which negatives are skipped, as several clients can share an id of '{roles.user}'"
         )
-    if features := roles.item_side[1:]:
+    # Many clients have each item that privacy selects, and their rows all agree on its features.
+    is_selected = (
+        spec.manifest.release and not spec.manifest.config["features"][roles.item]["vocabulary"]
+    )
+    if (features := roles.item_side[1:]) and not is_selected:
         named = ", ".join(f"'{name}'" for name in features)
         gaps.append(f"the items' {named}, which negatives take from any client's rows")
     return gaps

@@ -1,0 +1,78 @@
+"""Chooses the cohort, the length and the optimizers that a `federated` section leaves unset.
+
+It goes by the kind of data, the number of clients and the budget, and so reads nothing private.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from federated.config import FederatedConfig
+from federated.parts import Parts
+from federated.privacy import gdp
+from pipeline.prepared.manifest import Manifest
+from training.runs import defaults
+
+_ROUNDS, _COHORT = 20, 10
+_PRIVATE_ROUNDS, _MOST_PRIVATE_COHORT = 100, 1000
+#: From about this noise multiplier on, a larger cohort no longer lowers the noise on the model.
+_NOISE_MULTIPLIER = 2.0
+#: How far noise alone would move each weight over a whole run, were the rate constant.
+_DRIFT = 0.2
+#: Their aggregate is a plain mean of what clients would change, which any optimizer can take.
+_AVERAGING = ("fedavg", "fedprox", "fedsgd")
+
+
+def settled(
+    settings: FederatedConfig, manifest: Manifest, stored: Mapping[str, Any]
+) -> FederatedConfig:
+    """Returns the settings with no key left to choose. A `stored` section keeps its values."""
+    usual = FederatedConfig()
+    kept = defaults.kept(stored, usual.model_dump(mode="json") | Parts.of(usual).as_config())
+
+    def fill(values: Mapping[str, Any]) -> FederatedConfig:
+        unset = values.keys() - settings.model_fields_set - kept
+        return defaults.filled(settings, {key: values[key] for key in unset})
+
+    clients, privacy = manifest.splits["train"].clients, settings.privacy
+    if privacy and privacy.epsilon:
+        settings = fill({"rounds": _PRIVATE_ROUNDS})
+        settings = fill(_private(settings, clients))
+        if privacy.chooses_clip and (stored.get("privacy") or {}).get("clip") != privacy.clip:
+            adaptive = privacy.model_copy(update={"clip": "adaptive"})
+            settings = settings.model_copy(update={"privacy": adaptive})
+    return fill({"clients_per_round": min(clients, _COHORT), **_plain(settings, manifest)})
+
+
+def _plain(settings: FederatedConfig, manifest: Manifest) -> dict[str, Any]:
+    if not defaults.has_answers(manifest):
+        return {}
+    values: dict[str, Any] = {"rounds": _ROUNDS}
+    if label := manifest.label:
+        # A squared error has no bound on its gradient, so one outlier can make a client diverge.
+        values["client_optimizer"] = {"learning_rate": 0.01 if label.type == "number" else 0.05}
+    if settings.algorithm.name == "fedavg" and (
+        not label or defaults.has_feature(manifest, "text")
+    ):
+        # Few clients use any one word, so plain averaging would barely move it.
+        values["server_optimizer"] = {"name": "adam", "learning_rate": 0.03 if label else 0.01}
+    return values
+
+
+def _private(settings: FederatedConfig, clients: int) -> dict[str, Any]:
+    """Spends the budget with as little noise on the model as the rounds allow.
+
+    With many rounds, sampling a share q of the clients takes a multiplier of q sqrt(rounds) / mu.
+    Adam's steps do not depend on the size of the updates, nor then on the clip that follows them.
+    """
+    privacy, rounds = settings.privacy, settings.rounds
+    assert privacy and privacy.epsilon
+    mu = gdp.mu_of(privacy.epsilon, privacy.delta_for(clients))
+    cohort = math.ceil(clients * _NOISE_MULTIPLIER * mu / math.sqrt(rounds))
+    most = min(clients, _MOST_PRIVATE_COHORT, privacy.noise_cohort or clients)
+    values: dict[str, Any] = {"clients_per_round": min(max(cohort, _COHORT), most)}
+    if settings.algorithm.name in _AVERAGING:
+        rate = float(f"{_DRIFT / math.sqrt(rounds):.2g}")
+        schedule = {"name": "linear", "over": rounds}
+        values["server_optimizer"] = {"name": "adam", "learning_rate": rate, "schedule": schedule}
+    return values
