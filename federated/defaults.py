@@ -10,6 +10,7 @@ from typing import Any
 from federated.config import FederatedConfig
 from federated.parts import Parts
 from federated.privacy import gdp
+from federated.privacy.config import Privacy
 from pipeline.prepared.manifest import Manifest
 from training.runs import defaults
 
@@ -18,7 +19,9 @@ _PRIVATE_ROUNDS, _MOST_PRIVATE_COHORT = 100, 1000
 #: From about this noise multiplier on, a larger cohort no longer lowers the noise on the model.
 _NOISE_MULTIPLIER = 2.0
 #: How far noise alone would move each weight over a whole run, were the rate constant.
-_DRIFT = 0.2
+_DRIFT = 0.25
+#: A clip at the median follows the clients that the model already fits, and mutes a rare class.
+_CLIP_QUANTILE = 0.8
 #: Their aggregate is a plain mean of what clients would change, which any optimizer can take.
 _AVERAGING = ("fedavg", "fedprox", "fedsgd")
 
@@ -38,10 +41,23 @@ def settled(
     if privacy and privacy.epsilon:
         settings = fill({"rounds": _PRIVATE_ROUNDS})
         settings = fill(_private(settings, clients))
-        if privacy.chooses_clip and (stored.get("privacy") or {}).get("clip") != privacy.clip:
-            adaptive = privacy.model_copy(update={"clip": "adaptive"})
-            settings = settings.model_copy(update={"privacy": adaptive})
-    return fill({"clients_per_round": min(clients, _COHORT), **_plain(settings, manifest)})
+    settings = fill({"clients_per_round": min(clients, _COHORT), **_plain(settings, manifest)})
+    if (
+        privacy
+        and privacy.chooses_clip
+        and (stored.get("privacy") or {}).get("clip") != privacy.clip
+    ):
+        return _with_adaptive_clip(settings, privacy)
+    return settings
+
+
+def _with_adaptive_clip(settings: FederatedConfig, privacy: Privacy) -> FederatedConfig:
+    """Starts the clip at about one small step of a client, as it rises faster than it falls."""
+    rate = (settings.client_optimizer.model_extra or {}).get("learning_rate")
+    start = min(max(rate, 1e-9), 1.0) if isinstance(rate, int | float) else 1e-3
+    values = {"clip": "adaptive", "clip_start": start, "clip_quantile": _CLIP_QUANTILE}
+    unset = {key: x for key, x in values.items() if key not in privacy.model_fields_set}
+    return settings.model_copy(update={"privacy": privacy.model_copy(update=unset)})
 
 
 def _plain(settings: FederatedConfig, manifest: Manifest) -> dict[str, Any]:

@@ -96,6 +96,11 @@ class Budget:
         hopeless = outlook.warning(manifest, allowance(settings, population), entries)
         hidden = manifest.release.warnings if manifest.release else []
         self.warnings = [*filter(None, [hopeless]), *hidden]
+        if manifest.scores_own_encoding:
+            self.warnings.append(
+                "With no label, scores go by the run's own vocabularies and scales, and so do not "
+                "compare with another run's. To compare runs, give them public ones."
+            )
         self._restored_noise: float | None = None
         self._spent = functools.lru_cache(maxsize=2)(self._epsilons)
 
@@ -142,7 +147,7 @@ class Budget:
 
     def result(self, state: Tree) -> dict[str, Any]:
         settings, (real, stated) = self._settings, self._spent(self._rounds)
-        result = {
+        result: dict[str, Any] = {
             "epsilon": real,
             "delta": self._delta,
             "noise_multiplier": self.noise_multiplier,

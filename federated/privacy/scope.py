@@ -37,8 +37,8 @@ def not_covered(settings: FederatedConfig, manifest: Manifest, task: Task) -> li
         "the choices that were made by looking at the data, by you or by fedbeam init: the "
         "features and their types, how the files are read, and the kind of split",
         "the tuning of settings, and other runs on the same clients",
-        "exact scores and counts: metrics, logs, result.json, counts.json, the report, and whether "
-        "a command ends with an error",
+        "exact scores and counts: those in metrics.csv, result.json and the run's other files, in "
+        "logs and in the report, and whether a command ends with an error",
         "everything, for anyone who can read the run's privacy.key",
     ]
 

@@ -14,6 +14,7 @@ from federated.config import FederatedConfig
 from federated.evaluation.baselines import score_baselines
 from launch.inspection import inspect_dataset
 from launch.inspection.folder import DatasetFiles
+from launch.report import withholding
 from models import backend
 from pipeline.blocks import input_errors
 from pipeline.config import Config
@@ -68,14 +69,23 @@ def _add_inspection(folders: Sequence[RunFolder], data: str) -> None:
         with _forgiving(folder, INSPECTION):
             if not folder.read_versioned(INSPECTION):
                 inspection = inspection or _inspect(data)
-                folder.write_versioned(INSPECTION, inspection)
+                # A reason may name a file or a column's cell in ways that cannot all be foreseen.
+                is_private = folder.read_config().get("federated", {}).get("privacy")
+                folder.write_versioned(
+                    INSPECTION, inspection | {"rejections": []} if is_private else inspection
+                )
 
 
 def _inspect(data: str) -> dict[str, Any]:
     """Inspects `data`. A run may be handed on, so no client's id or rejected text is kept."""
     inspection = inspect_dataset(data)
     reasons = [
-        {"reason": r.reason, "rows": r.rows, "file": posixpath.basename(r.file), "line": r.line}
+        {
+            "reason": withholding.reason(r.reason),
+            "rows": r.rows,
+            "file": posixpath.basename(r.file),
+            "line": r.line,
+        }
         for r in inspection.rejections[:_MOST_REASONS]
     ]
     summary: dict[str, Any] = {"rejections": reasons}

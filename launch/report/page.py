@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import jinja2
 
-from launch.report import charts, clients, configs, privacy, scores, standings, verdict
+from launch.report import charts, clients, configs, privacy, scores, standings, verdict, withholding
 from launch.report.plot import show_count
 from launch.report.runs import StoredRun
 from launch.report.series import gather, grouped
@@ -17,7 +17,7 @@ from pipeline.features import cuts
 
 def render(runs: Sequence[StoredRun]) -> str:
     """Returns the whole report. A part for which no run has the figures is left out."""
-    series = gather(runs)
+    series = gather(withholding.showable(runs))
     spreads, baselines = clients.spreads(series), standings.baselines(series)
     costs = list(verdict.costs(series))
     gains = (verdict.gain(joining) for spread in spreads for joining in spread.joinings)
@@ -25,6 +25,7 @@ def render(runs: Sequence[StoredRun]) -> str:
     results |= {each.name: each.result for each in baselines}
     return _template().render(
         series=series,
+        is_private=any(run.is_private for run in runs),
         colours={each.name: each.colour for each in series} | {b.name: b.colour for b in baselines},
         title=verdict.title(costs),
         verdicts=[*costs, *itertools.islice(filter(None, gains), 1)],
@@ -54,6 +55,7 @@ def _template() -> jinja2.Template:
         "compact": lambda count: show_count(float(f"{count:.2g}") if count >= 1000 else count),
         "cuts": cuts.sentences,
         "epsilon": privacy.show_epsilon,
+        "meaning": privacy.meaning,
         "number": _number,
         "plural": plural,
         "yaml": lambda values: config_yaml.dump(dict(values)),

@@ -129,6 +129,8 @@ class StoredRun:
             features = config.pop("features", {})
             if splitting.copies:  # The features say which rows are copies.
                 config["features"] = {name: keys["type"] for name, keys in features.items()}
+        if manifest.scores_own_encoding:
+            dataset["encodings"] = manifest.model_dump(mode="json", include={"features"})
         return json.dumps(dataset, sort_keys=True)
 
 

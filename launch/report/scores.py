@@ -32,6 +32,15 @@ class ScoreTable:
         )
 
 
+def _have_same_scale(scores: Sequence[Mapping[str, Any]]) -> bool:
+    """A number's loss is in units of the label's scale, and a private run finds its own."""
+    pairs = ((each.get("rmse"), each.get("loss")) for each in scores)
+    scales = [
+        rmse**2 / loss for rmse, loss in pairs if is_finite(rmse) and is_finite(loss) and loss
+    ]
+    return not scales or max(scales) <= 1.01 * min(scales)
+
+
 def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
     """Returns a table for each held-out split that any of the named results has.
 
@@ -42,6 +51,10 @@ def score_tables(results: Mapping[str, Result]) -> list[ScoreTable]:
     tables = []
     for split in HELD_OUT:
         keys = {key for result in results.values() for key in result.get(split, {})}
+        if any(spent) and not _have_same_scale(
+            [result.get(split, {}) for result in results.values()]
+        ):
+            keys.remove("loss")
         rows = {
             metric.heading: [_cell(result, split, metric) for result in results.values()]
             for metric in metrics_among(keys)

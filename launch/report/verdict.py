@@ -8,6 +8,7 @@ from launch.report.clients import AloneComparison, pooled_metric
 from launch.report.metrics import Metric
 from launch.report.series import Series
 from launch.report.standings import trivial
+from launch.report.withholding import SINGLE_CLASS
 from launch.terminal import plural
 from pipeline.config import describe_differences, differences
 
@@ -63,7 +64,10 @@ def _pairs(series: Sequence[Series]) -> Iterator[tuple[str, Series, Series]]:
             continue
         central = [x for x in plain if x.first.mode == "central" and x.held_out == each.held_out]
         non_private = [
-            x for x in plain if x.first.mode == "federated" and x.dataset == each.dataset
+            x
+            for x in plain
+            if x.first.mode == "federated"
+            and (x.dataset, x.held_out) == (each.dataset, each.held_out)
         ]
         title, others = _FEDERATING, central
         if each.first.is_private:
@@ -115,8 +119,12 @@ def cautions(series: Sequence[Series]) -> Iterator[str]:
             yield f"{run.name} diverged: its loss is not finite. Try a lower learning rate."
         elif scores.headline(run.result) is None:
             yield f"{run.name} has no final scores, as its data has no validation or test split."
+    for each in series:
+        yield from (
+            f"{each.name}: {text}" for text in (each.first.privacy or {}).get("warnings", ())
+        )
     warnings = (text for each in series for text in each.first.manifest.warnings)
-    yield from dict.fromkeys(text for text in warnings if "test split has a single class" in text)
+    yield from dict.fromkeys(text for text in warnings if SINGLE_CLASS in text)
     for _, first, each in _pairs(series):
         results = [first.result or {}, each.result or {}]
         if (headline := scores.headline(results[0])) and not scores.have_same_count(

@@ -353,6 +353,12 @@ class Manifest(_Entry):
         scaling = _with_given(label.statistics, label.mean, label.std)
         return label.model_copy(update={"statistics": scaling})
 
+    @property
+    def scores_own_encoding(self) -> bool:
+        """Says whether a private run predicts its features, and so is scored in its own terms."""
+        is_questions = any(info.type == "windows" for info in self.features.values())
+        return bool(self.release and self.release.spent and not (self.label or is_questions))
+
     def to_json(self) -> str:
         unused = set() if self.imports else {"imports"}
         values = self.model_dump(mode="json", exclude_none=True, exclude=unused)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from federated.privacy.secret import Purpose, Secret
 from federated.privacy.statistics.mechanisms import Noise
+from federated.privacy.statistics.scales import LEAST_SIGNAL
 from pipeline.prepared.manifest import Spend
 
 #: The statistics take at most this share of the budget, and leave the rest to the rounds.
@@ -15,8 +16,8 @@ MOST_SHARE = 0.3
 _SHARE_WITH_VOCABULARY = 0.1
 #: The thresholds of all vocabularies together take this share of delta.
 _DELTA_SHARE = 0.1
-#: Clients times `mu`: with less a scale is often not found, and more does not improve it.
-_LEAST_SIGNAL, _AMPLE_SIGNAL = 40, 120
+#: Clients times `mu`: more than this no longer improves a scale.
+_AMPLE_SIGNAL = 3 * LEAST_SIGNAL
 
 #: The name of a share in `result.json`.
 Part = Literal["vocabularies", "scales", "sizes"]
@@ -66,7 +67,7 @@ class Plan:
         for queries in (wanted, pooled, vital):
             weight = sum(query.weight * query.components for query in queries.values()) or 1
             most = mu * math.sqrt(MOST_SHARE / weight)
-            if clients * most >= _LEAST_SIGNAL:
+            if clients * most >= LEAST_SIGNAL:
                 break
         selections = sum(query.part == "vocabularies" for query in queries.values())
         least = mu * math.sqrt(_SHARE_WITH_VOCABULARY / weight) if selections else 0

@@ -19,6 +19,8 @@ _SIZES = np.append(0, 2.0 ** np.arange(-126, 130))
 _SURE = 5
 #: This much will do beside a bin that counts, and for a bin that is looked at alone.
 _BESIDE, _ALONE = 2, 3
+#: Clients times `mu`: with less, the search for a centre often goes astray.
+LEAST_SIGNAL = 40
 #: A model gets a standardized number clipped to this. Only junk lies further out.
 REACH = 64.0
 #: A few values that are so many doublings beyond the rest are outliers, as 99999 for "none" is.
@@ -38,6 +40,8 @@ def scale(numbers: Column, clients: int, noise: Noise) -> tuple[Scale | None, bo
 
     There is no scale if too few of the `clients` have a value.
     """
+    if clients * noise.mu < 0.75 * LEAST_SIGNAL:
+        return None, False
     is_missing = np.isnan(numbers.values)
     present = Column(numbers.values[~is_missing], numbers.owners[~is_missing])
     centre, balance = mechanisms.median(present, noise.part(0.4))
@@ -73,8 +77,9 @@ def boundaries(numbers: Column, by: Scale, buckets: int, noise: Noise) -> list[f
     cells = Column(np.searchsorted(grid, numbers.values[is_present]), numbers.owners[is_present])
     counts = mechanisms.histogram(cells, len(grid) + 1, noise)
     ranks = optimize.isotonic_regression(np.cumsum(counts)).x
-    places = np.searchsorted(ranks[:-2], ranks[-1] * np.arange(1, buckets) / buckets)
-    return grid[np.unique(places)].tolist()
+    return np.unique(
+        np.interp(ranks[-1] * np.arange(1, buckets) / buckets, ranks[:-1], grid)
+    ).tolist()
 
 
 def mean(sizes: Column, noise: Noise) -> float | None:

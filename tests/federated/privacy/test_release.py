@@ -1,0 +1,193 @@
+"""A private run's manifest, for every type of feature, on datasets that differ by one client."""
+
+import collections
+import json
+import math
+
+import dp_accounting as dp
+import numpy as np
+import pytest
+
+from federated.privacy.secret import Secret
+from federated.privacy.statistics.mechanisms import Noise
+from federated.privacy.statistics.release import Allowance, release
+from federated.run import train
+from pipeline.errors import InputError
+from pipeline.prepared.manifest import Encoding
+from pipeline.prepared.withholding import without_counts
+from pipeline.reader import Reader
+from pipeline.run import prepare
+from tests import oracle
+from tests.federated.privacy import canary
+from training.runs.run_folder import RunFolder
+
+
+def released(data, mu=10.0, clients=canary.CLIENTS):
+    allowance = Allowance(mu, 1e-5, clients)
+    return release(Reader(data), allowance, Secret(0), Encoding(features={}), with_counts=True)
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    def make(more=(), **keys):
+        folder = tmp_path_factory.mktemp("every")
+        prepare({"data": canary.every_type(folder, more) | keys}, folder / "data")
+        return folder / "data"
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def base(prepared):
+    return prepared()
+
+
+def test_one_client_moves_all_the_sums_together_by_no_more_than_the_shares(
+    base, prepared, monkeypatch
+):
+    """The neighbour is given the same answers, so that it asks the same questions."""
+    rng = np.random.default_rng(1)
+    numbers = dict.fromkeys(("amount", "count", "logged", "bucket", "weight"), 10**6)
+    greedy = [canary.row(rng, 0) | numbers | {"owner": "greedy"} for _ in range(200)]
+    asked, real = [], Noise.added_to
+
+    def record(noise, sums):
+        asked.append((noise.mu, np.array(sums), real(noise, sums)))
+        return asked[-1][-1]
+
+    monkeypatch.setattr(Noise, "added_to", record)
+    spent = released(base).release.spent
+    earlier, squares = collections.deque(asked), []
+
+    def replay(noise, sums):
+        _, before, answer = earlier.popleft()
+        if np.shape(sums) != before.shape:  # Its id is new, which the threshold's delta pays for.
+            return np.append(answer, 0)
+        # Values come in another order. No pairing of them moves less than the true one.
+        squares.append(noise.mu**2 * np.sum((np.sort(sums, None) - np.sort(before, None)) ** 2))
+        return answer
+
+    monkeypatch.setattr(Noise, "added_to", replay)
+    released(prepared(greedy), clients=canary.CLIENTS + 1)
+    declared = sum(each.mu**2 for each in spent.values())
+    assert sum(mu**2 for mu, _, _ in asked) == pytest.approx(declared, rel=0.01)
+    assert not earlier and declared / 2 < sum(squares) <= declared <= 0.3 * 10**2
+
+
+def test_it_is_near_the_exact_manifest_and_has_no_exact_count(base):
+    exact, found = Reader(base).manifest, without_counts(released(base, mu=100))
+    for name, info in exact.features.items():
+        own = found.features[name]
+        if info.vocabulary and info.tokenizer != "wordpiece" and name != "owner":
+            assert set(own.vocabulary) == set(info.vocabulary), name
+        if info.statistics and not info.boundaries and info.scale != "none":
+            assert own.scaling.std == pytest.approx(info.scaling.std, rel=0.3), name
+            assert abs(own.scaling.mean - info.scaling.mean) < info.scaling.std / 2, name
+            assert own.has_flag == info.has_flag and own.scaling.count == 0, name
+        assert (own.max_length or 0) >= (info.max_length or 0), name
+    np.testing.assert_allclose(found.features["vector"].stds, exact.features["vector"].stds, 0.3)
+    assert found.features["owner"].vocabulary == []
+    assert found.label.vocabulary == exact.label.vocabulary
+    np.testing.assert_allclose(found.label.counts, exact.label.counts, rtol=0.3)
+    assert found.example_weight_mean == pytest.approx(exact.example_weight_mean, rel=0.2)
+    assert found.splits["train"].examples == pytest.approx(exact.splits["train"].examples, rel=0.3)
+    assert not (found.rows_read or found.coverage or found.splits["test"].examples)
+
+
+def test_held_out_rows_bear_on_nothing(prepared, tmp_path):
+    def with_test(rows):
+        path = tmp_path / f"{len(rows)}.jsonl"
+        canary.write(path, rows)
+        section = canary.every_type(tmp_path)
+        section["source"]["files"] = {"train": section["source"]["files"], "test": [str(path)]}
+        del section["history"]
+        prepare({"data": section}, path.with_suffix(""))
+        return without_counts(released(path.with_suffix("")))
+
+    rng = np.random.default_rng(2)
+    odd = [canary.row(rng, n) | {"words": "word " * 90, "amount": 1e9} for n in range(99)]
+    first, second = with_test([canary.row(rng, 0)]), with_test(odd)
+    assert (first.features, first.label) == (second.features, second.label)
+
+
+def test_a_small_budget_gives_stand_ins_and_says_so(prepared):
+    label = {"column": "kind", "vocabulary": canary.KINDS}
+    found = released(prepared(label=label), mu=0.3)
+    assert found.features["amount"].scale == "log" and found.features["colour"].vocabulary == []
+    assert "amount" not in found.release.spent["scales"].columns
+    said = " ".join(found.release.warnings)
+    assert "No scale showed for 'amount'" in said and "No value of 'colour'" in said
+
+
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [({"column": "kind"}, "fewer than two classes"), ({"column": "y", "type": "number"}, "scale")],
+)
+def test_four_sites_are_told_before_training_what_would_help(make_dataset, tmp_path, label, words):
+    columns = {"x": range(400), "kind": "ab" * 200, "y": range(400), "site": "pqrs" * 100}
+    keys = {"features": {"x": "numeric"}, "client": {"column": "site"}, "split": {"by": "example"}}
+    config = {"model": "linear", "federated": {"privacy": {"epsilon": 2}}}
+    with pytest.raises(InputError, match=f"{words}.*no useful model.*4 clients.*smaller unit"):
+        train(config, make_dataset(columns, label=label, **keys), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_epsilon_is_that_of_the_shares_composed_and_settings_are_chosen(base, tmp_path, caplog):
+    config = {"model": "linear", "federated": {"privacy": {"epsilon": 30}, "rounds": 3}}
+    found = train(config, base, tmp_path)["privacy"]
+    shares, accountant = dict(found["shares"]), dp.pld.PLDAccountant()
+    assert sum(each["share"] for each in shares.values()) == pytest.approx(1)
+    rounds = shares.pop("rounds")
+    one = dp.GaussianDpEvent(rounds["noise_multiplier"])
+    accountant.compose(dp.PoissonSampledDpEvent(rounds["sampling_rate"], one), rounds["rounds"])
+    for each in shares.values():
+        accountant.compose(dp.GaussianDpEvent(each["noise_multiplier"]))
+    delta = found["delta"] - sum(each["threshold_delta"] for each in shares.values())
+    assert shares.keys() == {"vocabularies", "scales", "sizes"} and delta < found["delta"]
+    assert accountant.get_epsilon(delta) == pytest.approx(found["epsilon"], rel=1e-3)
+    assert rounds["epsilon_alone"] < 29.9 < found["epsilon"] <= 30
+    said = json.dumps(found["not_covered"])
+    assert "vocabular" not in said and "statistic" not in said and "stop" not in said
+    assert "their types" in said and "kind of split" in said
+
+    chosen = RunFolder(tmp_path).read_config()["federated"]
+    assert (chosen["rounds"], chosen["privacy"]["clip"]) == (3, "adaptive")
+    assert chosen["server_optimizer"]["name"] == "adam" and "no useful" not in caplog.text
+    assert train(config, base, tmp_path)["privacy"] == found
+
+
+@pytest.mark.parametrize("keys", [{}, {"xla": False, "label_smoothing": 0.2}])
+def test_rows_of_an_unreleased_class_teach_nothing(make_dataset, tmp_path, keys):
+    def weights(own):
+        columns = {
+            "x": [*range(-20, 20), 0, own],
+            "y": [*"ab" * 20, "a", "only mine"],
+            "user": [*range(41), 40],
+        }
+        data = make_dataset(
+            columns,
+            features={"x": {"type": "numeric", "mean": 0, "std": 10, "missing_flag": False}},
+            label={"column": "y"},
+            client={"column": "user"},
+            split={"validation": 0, "test": 0},
+        )
+        privacy = {"noise_multiplier": 0.05, "seed": 0}
+        federated = {"privacy": privacy, "rounds": 1, "clients_per_round": 41, **keys}
+        train({"model": "linear", "federated": federated}, data, tmp_path / str(own))
+        assert RunFolder(tmp_path / str(own)).read_manifest().label.vocabulary == ["a", "b"]
+        return oracle.last_checkpoint(tmp_path / str(own))["weights/output/kernel"]
+
+    np.testing.assert_array_equal(weights(-30), weights(30))
+
+
+def test_a_rare_positive_spelling_counts_as_positive_and_is_not_stored(make_dataset, tmp_path):
+    columns = {"x": range(41), "y": [*["no"] * 40, "yEs"], "user": range(41)}
+    keys = {"label": {"column": "y", "type": "binary"}, "split": {"validation": 0, "test": 0}}
+    reader = Reader(
+        make_dataset(columns, features={"x": "numeric"}, client={"column": "user"}, **keys)
+    )
+    reader.manifest = released(reader.data, clients=41)
+    assert (
+        reader.manifest.label.vocabulary == ["no", "yes"] and "yEs" not in reader.manifest.to_json()
+    )
+    assert math.fsum(next(reader.numpy_batches()).label) == 1
