@@ -30,7 +30,9 @@ def run_demo(
     config, output = load_config(CONFIG, overrides), os.fspath(output)
     outcome = run_sections(config, output, overwrite=overwrite)
     try:
-        results = outcome.results | _on_aircraft(_private(config), output, overwrite=overwrite)
+        results = outcome.results | _on_aircraft(
+            private_config(config), output, overwrite=overwrite
+        )
     except InputError as error:
         # The overrides were meant for the carriers, whose runs are done.
         log.warning("demo: the runs on aircraft are left out: %s", error)
@@ -38,7 +40,7 @@ def run_demo(
     return with_report(dataclasses.replace(outcome, results=results), output)
 
 
-def _private(config: Config) -> Config:
+def private_config(config: Config) -> Config:
     """Returns the private config, with the seed, rows and model of `config` for a fair match."""
     own, data = load_config(PRIVATE).values, config.values["data"]
     data = {**data, "client": own["data"]["client"]}

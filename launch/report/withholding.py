@@ -9,7 +9,7 @@ from pipeline.prepared.withholding import without_cells
 
 #: From the first quotation mark to the last, as a cell may hold any of them and may be cut short.
 _QUOTED = re.compile(r"""(?<!\w)b?['"].*['"]|(?<!\w)b?['"].*""", re.DOTALL)
-_FIRST_REJECTED = re.compile(r"(?<=could not be read\.) The first is .*", re.DOTALL)
+_FIRST_REJECTED = re.compile(r"(?<=rows could not be read).*", re.DOTALL)
 #: The only warning of the job that a verdict needs. It quotes nothing, unlike some others.
 SINGLE_CLASS = "test split has a single class"
 
@@ -30,7 +30,7 @@ def showable(runs: Sequence[StoredRun]) -> list[StoredRun]:
 
 def _plain(run: StoredRun) -> StoredRun:
     listed = [x | {"reason": reason(x["reason"])} for x in run.inspection.get("rejections", ())]
-    warnings = [_FIRST_REJECTED.sub("", text) for text in run.manifest.warnings]
+    warnings = [_FIRST_REJECTED.sub(".", text, count=1) for text in run.manifest.warnings]
     return dataclasses.replace(
         run,
         manifest=run.manifest.model_copy(update={"warnings": warnings}),

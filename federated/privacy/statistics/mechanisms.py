@@ -6,10 +6,9 @@ does (Dong et al. 2019, "Gaussian Differential Privacy", arXiv:1905.02383). Cost
 
 import dataclasses
 import math
-from typing import NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 from scipy import stats
 
 #: A client proposes no more values than this for a vocabulary.
@@ -18,9 +17,9 @@ _SIGN = 1 << 63
 
 
 class Column(NamedTuple):
-    """Holds some `values`, and for each the number of the client that `owns` it."""
+    """Holds a NumPy or Arrow array of `values`, and the number of each one's client."""
 
-    values: np.ndarray | pa.Array
+    values: Any
     owners: np.ndarray
 
 
@@ -69,8 +68,8 @@ def median(numbers: Column, noise: Noise) -> tuple[float, float]:
     weights = _bounded(np.ones(len(values)), numbers.owners, 1)
     rising, ranks = values[order], np.append(0, np.cumsum(weights[order]))
 
-    def balance(at: float, side: str) -> float:
-        return float(2 * ranks[np.searchsorted(rising, at, side)] - ranks[-1])  # type: ignore[call-overload]
+    def balance(at: float, side: Literal["left", "right"]) -> float:
+        return float(2 * ranks[np.searchsorted(rising, at, side)] - ranks[-1])
 
     limit, step = float(np.finfo(np.float32).max), noise.part(0.85 / 64)
     low, high = _place(-limit), _place(limit)
@@ -90,7 +89,7 @@ def select(texts: Column, noise: Noise, delta: float) -> dict[str, float]:
     arXiv:2002.09745. A client with k different values gives each 1 / sqrt(k). With a chance of
     `delta` at most, a value that only one client has passes the `threshold`.
     """
-    encoded = pa.array(texts.values).dictionary_encode()
+    encoded = texts.values.dictionary_encode()
     names, codes = encoded.dictionary, encoded.indices.to_numpy().astype(np.int64)
     pairs, firsts, counts = np.unique(
         texts.owners * len(names) + codes, return_index=True, return_counts=True

@@ -27,6 +27,8 @@ _MEAN = "mean"
 #: Stands for a column in the query for the number of examples.
 _ROWS = "(rows)"
 _SHOWN = 8
+#: What a text or a list counts for in the size of a sample, as its real size is not public.
+_ITEMS = 50
 _CONSEQUENCES = {
     SCALE: "No scale showed for {}, so a fixed one stands in. Give a public mean and std.",
     VOCABULARY: "No value of {} is common enough to be named, so a model cannot tell them apart. "
@@ -71,7 +73,8 @@ def release(
     asked = {column for column, _ in plan.queries}
     asked |= {name for name, owner in owners.items() if (owner, VOCABULARY) in plan}
     rng = secret.generator(Purpose.STATISTICS)
-    sample = Sample(clients if asked else (), dict(_columns(exact, asked)), rng)
+    width = sum(_width(info) for name, info in exact.features.items() if name in asked)
+    sample = Sample(clients if asked else (), dict(_columns(exact, asked)), width, rng)
     is_ahead = exact.config["split"].get("column") is not None
     answers = FeatureRelease(sample, plan, len(clients), is_ahead=is_ahead)
     infos = _entries(exact, keys, owners, known, plan, answers)
@@ -140,6 +143,10 @@ def _wanted(
         yield (exact.example_weight, _MEAN), Query("scales", 1)
     if with_counts:
         yield (_ROWS, _MEAN), Query("sizes", 0.5)
+
+
+def _width(info: FeatureInfo) -> int:
+    return _ITEMS if info.type in ("text", "multi", "windows") else len(info.means or [0])
 
 
 def _columns(exact: Manifest, asked: set[str]) -> Iterator[tuple[str, Stored]]:

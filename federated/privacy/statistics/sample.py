@@ -16,24 +16,28 @@ from pipeline.prepared.clients import Clients
 #: Of more clients, each is read with a chance that gives about so many. It earns no epsilon.
 MOST_CLIENTS = 200_000
 _MOST_ROWS, _MOST_VALUES = 64, 20_000_000
-#: What a text or a list counts for among those values, as its real size is not public.
-_ITEMS = 20
 _CHUNK_BYTES = 8 << 20
 
 
 class Sample:
     """Holds the `columns` of each client's first rows, which the job has shuffled.
 
+    Args:
+        width: About how many values those columns have in a row, going by public sizes alone.
+
     Attributes:
         sizes: Each client's number of train examples.
     """
 
     def __init__(
-        self, clients: Clients | tuple[()], columns: Mapping[str, Stored], rng: np.random.Generator
+        self,
+        clients: Clients | tuple[()],
+        columns: Mapping[str, Stored],
+        width: int,
+        rng: np.random.Generator,
     ) -> None:
         numbers = np.flatnonzero(rng.random(len(clients)) * len(clients) < MOST_CLIENTS)
         chosen = [clients[number] for number in numbers.tolist()]
-        width = sum(_width(stored) for stored in columns.values())
         rows = _MOST_VALUES // max(min(len(clients), MOST_CLIENTS) * width, 1)
         rows = min(max(rows, 1), _MOST_ROWS)
         examples = np.array([client.examples for client in chosen], np.int64)
@@ -66,10 +70,6 @@ def items(column: Column) -> Column:
         values, owners = values.flatten(), owners[pc.list_parent_indices(values).to_numpy()]
     is_present = np.asarray(pc.not_equal(values, "").fill_null(False))
     return Column(values.filter(is_present).cast(pa.large_string()), owners[is_present])
-
-
-def _width(stored: Stored) -> int:
-    return _ITEMS if stored.dtype is object else int(np.prod(stored.shape or 1))
 
 
 def _chunks(records: Iterator[bytes]) -> Iterator[list[bytes]]:

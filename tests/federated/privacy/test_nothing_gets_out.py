@@ -59,7 +59,7 @@ def every_type(tmp_path_factory):
 
 
 def test_every_type_of_feature(every_type):
-    folder, config, handed_on = every_type
+    folder, _config, handed_on = every_type
     assert holders(folder / "out/central/dataset.json") and not holders(*handed_on)
     assert any(handed_on[0].rglob("attachment.bin"))
     about = json.loads((folder / "export/export.json").read_text())["privacy"]
@@ -74,7 +74,7 @@ def test_a_report_without_privacy_quotes_no_rejected_row(every_type, tmp_path):
 
 
 def test_predictions_need_neither_the_counts_nor_the_key(every_type, tmp_path):
-    folder, config, (run, *_) = every_type
+    folder, _config, (run, *_) = every_type
     rng = np.random.default_rng(3)
     rows = [canary.row(rng, n) | {"colours": ["red"], "texts": []} for n in range(5)]
     canary.write(tmp_path / "new.jsonl", rows)
