@@ -20,5 +20,4 @@ federated:
   clients_per_round: 10
   batch_size: 10
   client_optimizer: {name: sgd, learning_rate: 3.0}
-  server_optimizer: sgd
   rounds_per_eval: 5

@@ -80,7 +80,8 @@ class FederatedConfig(TrainerConfig):
         client_optimizer: Moves a client's weights. `sgd` and `momentum` default to a rate of 0.1.
             If absent with a label: `sgd` at 0.05, or at 0.01 for a number.
         server_optimizer: Applies the aggregate. `sgd` and `momentum` default to a rate of 1.
-            If absent: `adam` with a target epsilon, for questions, and for text with a label.
+            If absent: `adam` with a target epsilon, and, unless `client_optimizer` is given, for
+            questions and for text with a label.
         algorithm: What clients and the server compute.
         aggregator: What each update passes, in order. The last makes one of them all.
         personal: Variables that stay on the client.

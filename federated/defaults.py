@@ -64,12 +64,15 @@ def _plain(settings: FederatedConfig, manifest: Manifest) -> dict[str, Any]:
     if not defaults.has_answers(manifest):
         return {}
     values: dict[str, Any] = {"rounds": _ROUNDS}
-    if label := manifest.label:
+    # A user's own algorithm was written for the usual rate, and on TFF may take no optimizer.
+    if (label := manifest.label) and ":" not in settings.algorithm.name:
         # A squared error has no bound on its gradient, so one outlier can make a client diverge.
         values["client_optimizer"] = {"learning_rate": 0.01 if label.type == "number" else 0.05}
-    if settings.algorithm.name == "fedavg" and (
-        not label or defaults.has_feature(manifest, "text")
-    ):
+    # A rate that the user gave the clients was tuned to the plain average, so that stays.
+    is_untuned = (
+        settings.algorithm.name == "fedavg" and "client_optimizer" not in settings.model_fields_set
+    )
+    if is_untuned and (not label or defaults.has_feature(manifest, "text")):
         # Few clients use any one word, so plain averaging would barely move it.
         values["server_optimizer"] = {"name": "adam", "learning_rate": 0.03 if label else 0.01}
     return values

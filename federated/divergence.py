@@ -53,7 +53,7 @@ class LostUpdates:
         self._is_first_window, self._is_trained, self._saw_faults = True, False, False
         #: The round in which a faulty client may have spoilt the model for all the others.
         self._poisoned_round: int | None = None
-        #: Exact counts must not choose a private run's last round, nor which checkpoints it keeps.
+        #: Exact counts must not choose a private run's last checkpoint. It keeps all or none.
         self._waits = bool(settings.privacy) and settings.max_loss_growth == "auto"
 
     def add(self, row: Row) -> None:
@@ -119,12 +119,12 @@ class LostUpdates:
         return self._diverged(cause)
 
     def good_until(self, done: int) -> int | None:
-        if self._waits:
-            return None
         if self._round < done - 1:  # The rows between were deleted, and may have trained.
             return None
         if not self._is_trained:
             return 0
+        if self._waits:
+            return None
         lossy = (int(row["round"]) - 1 for row in self._window if _lost(row))
         return next(lossy, None) if self._is_first_window else None
 

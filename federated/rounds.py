@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from federated import columns
@@ -89,8 +89,8 @@ class RoundTrainer(Trainer):
     def scores(self, done: int) -> dict[str, float]:
         return self._budget.metrics(done) if self._budget else {}
 
-    def result(self, state: Tree) -> dict[str, Any]:
-        return self._result | ({"privacy": self._budget.result(state)} if self._budget else {})
+    def result(self, rows: Sequence[Row]) -> dict[str, Any]:
+        return self._result | ({"privacy": self._budget.result(rows)} if self._budget else {})
 
     def _rates(self, state: Tree, round: int) -> dict[str, float]:
         """Returns the rates that vary. Only the server optimizer's state bears on its rate."""

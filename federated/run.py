@@ -155,7 +155,9 @@ def _request(
 
 
 @contextlib.contextmanager
-def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Controller]":
+def rehearsal(
+    config: Config, data: str | os.PathLike[str], resumed: str = ""
+) -> "Iterator[Controller]":
     """Yields the run's controller on one device, to be asked and not to be run.
 
     Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
@@ -166,7 +168,7 @@ def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Control
         tff_python()
     from training.distribution.process_group import ProcessGroup
 
-    with unlogged(), _controller(config, data, "", None, ProcessGroup()) as controller:
+    with unlogged(), _controller(config, data, resumed, None, ProcessGroup()) as controller:
         yield controller
 
 

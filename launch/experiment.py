@@ -107,7 +107,8 @@ def run_sections(
         for name in due if prepared.folder != data else due[1:]:
             # A cluster or a TPU can be joined only before TensorFlow's first operation.
             if not in_cluster and not any(map(_is_for_tpu, asked.values())):
-                with trainers[name].rehearsal(config, prepared.folder) as controller:
+                resumed = "" if overwrite else folders[name]
+                with trainers[name].rehearsal(config, prepared.folder, resumed) as controller:
                     controller.rehearse(
                         load=asked[name].can_load(asked.values(), overwrite=overwrite)
                     )

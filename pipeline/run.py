@@ -75,7 +75,7 @@ def preparing(
     if WITHHELD in (data.private_cells or ()):
         raise InputError(
             "data.private_cells: this config comes from a private run, which left out some cells "
-            "that it names. Prepare the data with the config that the run was given."
+            "or file names. Prepare the data with the config that the run was given."
         )
     runner = choose(beam_args)
     if finished := check(config, output, overwrite=overwrite):

@@ -140,23 +140,48 @@ def make_dataset(tmp_path_factory):
     return make
 
 
-@pytest.fixture(scope="session")
-def table(make_dataset):
-    """A dataset of 600 rows: three numbers, three classes, and eight clients of uneven sizes."""
+def _table_columns():
     import numpy as np
 
     rng = np.random.default_rng(0)
     x = rng.normal(size=(3, 600))
     scores = x.T @ rng.normal(size=(3, 3)) + rng.normal(size=(600, 3)) / 2
     shares = np.array([1, 1, 2, 3, 5, 8, 10, 30]) / 60
-    columns = {
+    return {
         **dict(zip("abc", x.tolist(), strict=True)),
         "kind": [f"k{best}" for best in scores.argmax(axis=1)],
         "user": [f"u{user}" for user in rng.choice(8, 600, p=shares)],
     }
+
+
+@pytest.fixture(scope="session")
+def table(make_dataset):
+    """A dataset of 600 rows: three numbers, three classes, and eight clients of uneven sizes."""
     return make_dataset(
-        columns,
+        _table_columns(),
         features=dict.fromkeys("abc", "numeric"),
         label={"column": "kind", "type": "class"},
+        client={"column": "user"},
+    )
+
+
+@pytest.fixture(scope="session")
+def public_table(make_dataset, table):
+    """The same rows with public statistics, which a private run could not learn from so few."""
+    from pipeline.prepared.dataset import read_manifest
+
+    given = {
+        name: {
+            "type": "numeric",
+            "mean": info.scaling.mean,
+            "std": info.scaling.std,
+            "missing_flag": False,
+        }
+        for name, info in read_manifest(table).features.items()
+    }
+    return make_dataset(
+        _table_columns(),
+        features=given,
+        label={"column": "kind", "vocabulary": ["k0", "k1", "k2"]},
         client={"column": "user"},
     )

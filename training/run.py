@@ -131,7 +131,9 @@ def request(
 
 
 @contextlib.contextmanager
-def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Controller]":
+def rehearsal(
+    config: Config, data: str | os.PathLike[str], resumed: str = ""
+) -> "Iterator[Controller]":
     """Yields the run's controller on one device, to be asked and not to be run.
 
     Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
@@ -142,7 +144,7 @@ def rehearsal(config: Config, data: str | os.PathLike[str]) -> "Iterator[Control
 
     strategy, group = strategies.start("one_device", None, "central")
     with unlogged():
-        yield _controller(config, data, "", "one_device", strategy, group)
+        yield _controller(config, data, resumed, "one_device", strategy, group)
 
 
 def _controller(

@@ -67,9 +67,9 @@ class Chain:
             update, memories[key], tallies[key] = passed
         return Passed(update, memories, tallies)
 
-    def observed(self, state: Tree, drawn: Tree, sums: Tree, aggregate: Tree) -> Tree:
-        """Returns the chain's state once it has seen a round's `sums` and what came of them."""
-        return state
+    def observe(self, drawn: Tree, sums: Tree, aggregate: Tree) -> Tree:
+        """Returns any metrics that hold a round's `sums` against what came of them."""
+        return {}
 
     def finish_stages(
         self, state: Tree, drawn: Tree, tallies: Tree, clients: Tensor

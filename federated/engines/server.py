@@ -146,7 +146,7 @@ class ServerStep:
         aggregator, metrics = chain.finish_stages(
             state["aggregator"], drawn, sums["tallies"], ops.cast(counts.kept, "float32")
         )
-        aggregator = chain.observed(aggregator, drawn, sums, update)
+        metrics |= chain.observe(drawn, sums, update)
         delta = trees.subtract(*(algorithm.trainable(side["weights"]) for side in (new, state)))
         tally = {
             **trees.select(sums, ["examples", "loss"]),

@@ -90,27 +90,26 @@ class PrivateChain(Chain):
                 "federated.aggregator: a stage that adapts to the updates would leak them, which "
                 "voids federated.privacy. Give it a fixed norm, or use privacy.clip: adaptive."
             )
-        if not self._audited:
-            return state
-        self.audit = self.audit or Audit(self._audited, self._entries)
-        return state | {COMBINER: self.audit.initialize()}
+        if self._audited and not self.audit:
+            self.audit = Audit(self._audited, self._entries)
+        return state
 
     def draw(self, state: Tree, round: int) -> Tree:
         on_sum, on_count = self._noise(round, self._entries)
         clip = self._clipping.bound(state[self._key])
         drawn = {"noise": on_sum, "clip": clip}
         if self.audit:
-            # Canaries send too much, so that a clip which failed would show as well.
+            # Canaries send too much, so that a wrong rule for clipping would show as well.
             sent = {"length": ops.reshape(_EXCESS * clip, [1])}
             passed = self._clipping.apply(state[self._key], {}, sent, ops.zeros([2], "int32"))
             present, drawn["directions"] = self.audit.draw(round)
             drawn["canaries"] = present * float(passed.update["length"][0])
         return {self._key: {"noise": np.float32(on_count)}, COMBINER: drawn}
 
-    def observed(self, state: Tree, drawn: Tree, sums: Tree, aggregate: Tree) -> Tree:
+    def observe(self, drawn: Tree, sums: Tree, aggregate: Tree) -> Tree:
         if not self.audit:
-            return state
+            return {}
         real, own = sums["total"], drawn[COMBINER]
         noised = trees.scale(trees.select(aggregate, list(real)), float(self._clipping.denominator))
         residual = trees.scale(trees.subtract(noised, real), 1 / own["clip"])
-        return state | {COMBINER: self.audit.observe(state[COMBINER], own["directions"], residual)}
+        return self.audit.observe(own["directions"], residual)

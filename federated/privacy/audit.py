@@ -10,6 +10,7 @@ knows every real client's update. Those would otherwise hide the canaries even w
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,11 @@ from federated.privacy.mechanism import Mechanism
 from federated.privacy.secret import Purpose
 from models.backend import Tensor
 from training import trees
+from training.runs.writers import Row
 from training.trees import Tree
 
 CONFIDENCE = 0.99
+_ALONG, _SQUARES = "privacy/audit/along", "privacy/audit/squares"
 _MOST_CANARIES = 1000
 #: With so many weights for each, the canaries hide neither each other nor the real updates.
 _ENTRIES_EACH = 16
@@ -42,30 +45,29 @@ class Audit:
         self._direction = functools.lru_cache(_HELD_ENTRIES // entries)(self._draw_direction)
         self._all = functools.lru_cache(1)(lambda _key: self._sum(np.arange(self.canaries)))
 
-    @staticmethod
-    def initialize() -> Tree:
-        """Two sums are all that is kept, as a checkpoint must not give the noise away."""
-        return {"along": ops.zeros((), "float32"), "squares": ops.zeros((), "float32")}
-
     def draw(self, round: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the sum of the unit directions of this round's canaries, and that of all."""
         present = self._mechanism.canaries(round, self.canaries)
         return self._sum(present), self._all(self._mechanism.secret.key)
 
     @staticmethod
-    def observe(state: Tree, directions: Tensor, residual: Tree) -> Tree:
-        """Takes in a round's noised sum less the real updates, in units of the clip."""
-        seen = trees.ravel(residual)
-        return {
-            "along": state["along"] + ops.sum(directions * seen),
-            "squares": state["squares"] + ops.sum(seen * seen),
-        }
+    def observe(directions: Tensor, residual: Tree) -> Tree:
+        """Returns a round's metrics, from its noised sum less the real updates, in clips.
 
-    def result(self, state: Tree, delta: float) -> dict[str, Any]:
+        They tell of the noise, so they belong with the exact scores and in no checkpoint.
+        """
+        seen = trees.ravel(residual)
+        return {_ALONG: ops.sum(directions * seen), _SQUARES: ops.sum(seen * seen)}
+
+    def result(self, rows: Sequence[Row], delta: float) -> dict[str, Any]:
         """Returns the best `estimate` of epsilon, and as `epsilon` a lower confidence bound."""
-        deviation = math.sqrt(float(state["squares"]) / self._entries)
-        mu = float(state["along"]) / self.canaries / deviation if deviation else 0.0
-        least = mu - stats.norm.ppf(CONFIDENCE) / math.sqrt(self.canaries)
+        along, squares = (sum(row.get(key, 0) for row in rows) for key in (_ALONG, _SQUARES))
+        variance = squares / self._entries or math.inf
+        mu = along / self.canaries / math.sqrt(variance)
+        # Chance moves a canary's cosine by the noise, and by how often it was sampled.
+        rate = self._mechanism.size / self._mechanism.population
+        error = math.sqrt((1 + len(rows) * rate * (1 - rate) / variance) / self.canaries)
+        least = mu - stats.norm.ppf(CONFIDENCE) * error
         return {
             "epsilon": gdp.epsilon_of(least, delta),
             "confidence": CONFIDENCE,

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from federated.aggregators.chain import COMBINER, Chain
+from federated.aggregators.chain import Chain
 from federated.aggregators.mean import Mean
 from federated.config import FederatedConfig
 from federated.privacy import gdp, outlook, scope
@@ -20,12 +21,14 @@ from federated.privacy.mechanism import MAX_NOISE, NOTHING, Mechanism, Spent
 from federated.privacy.secret import Purpose, Secret
 from federated.privacy.statistics.plan import MOST_SHARE
 from federated.privacy.statistics.release import Allowance
+from federated.privacy.statistics.sample import MOST_CLIENTS
 from models.task import Task
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import Manifest
 from training import trees
 from training.runs.checkpoints import key_checksum
 from training.runs.run_folder import KEY
+from training.runs.writers import Row
 from training.trees import Tree
 
 log = logging.getLogger("fedbeam")
@@ -81,7 +84,9 @@ class Budget:
         stated = _stated(settings, population, self._secret)
         self.mechanism = type(stated)(population, size, self._secret, spent)
         # The one that the config's noise and epsilon speak of.
-        less = spent._replace(mu=mu * population / stated.population)
+        less = spent._replace(
+            mu=mu * min(population, MOST_CLIENTS) / min(stated.population, MOST_CLIENTS)
+        )
         self._stated = dataclasses.replace(stated, statistics=less)
         if self._delta * population >= 1:
             log.warning(
@@ -145,7 +150,7 @@ class Budget:
         simulated = {"privacy/simulated_epsilon": stated} if self._settings.noise_cohort else {}
         return {"privacy/epsilon": real, **simulated}
 
-    def result(self, state: Tree) -> dict[str, Any]:
+    def result(self, rows: Sequence[Row]) -> dict[str, Any]:
         settings, (real, stated) = self._settings, self._spent(self._rounds)
         result: dict[str, Any] = {
             "epsilon": real,
@@ -159,13 +164,16 @@ class Budget:
         if self.warnings:
             result["warnings"] = self.warnings
         if self._chain and self._chain.audit:
-            audit = self._chain.audit.result(state["aggregator"][COMBINER], self._delta)
-            if (result.setdefault("audit", audit))["epsilon"] > real:
+            proved = result["shares"]["rounds"]["epsilon_alone"]
+            audit = result["audit"] = self._chain.audit.result(rows, self._delta) | {
+                "proved": proved
+            }
+            if audit["epsilon"] > proved:
                 log.warning(
                     "%s.audit: it measured an epsilon of %.3g or more, above the proved %.3g. By "
                     "chance that befalls under 1 run in 100. Otherwise the noise or the clip is "
                     "broken, and the guarantee void.",
-                    *(_KEY, audit["epsilon"], real),
+                    *(_KEY, audit["epsilon"], proved),
                 )
         if settings.noise_cohort:
             result["simulated"] = {

@@ -53,6 +53,10 @@ def _of_data(manifest: Manifest) -> Iterator[str]:
             yield f"the choice of the shape in which '{name}' is read; give {' and '.join(absent)}"
     if "partition" in config["client"]:
         yield "how a partition deals the rows, in which each row moves others"
+    if "file" in config["client"]:
+        yield "how a file that has another's name, in a different folder, changes all ids and draws"
+    if (within := split.get("within")) not in (None, config["client"].get("column")):
+        yield f"how clients that share a value of '{within}' move each other's split and order"
     if not held_out.is_split_by_job(manifest):
         return
     if manifest.splitting is None:
@@ -67,13 +71,12 @@ def _of_data(manifest: Manifest) -> Iterator[str]:
         yield "the split of the rows that several clients' files share"
     elif len(manifest.sources) > 1 and not split.get("copies"):
         yield "the choice of whether the files overlap, as split.copies is absent"
-    if (within := split.get("within")) not in (None, config["client"].get("column")):
-        yield f"how clients that share a value of '{within}' move each other's split"
 
 
 def _of_settings(settings: FederatedConfig, task: Task) -> Iterator[str]:
-    if not type(task).study.__module__.startswith("models."):
-        yield "whatever your task's `study` takes from the rows"
+    for method in (type(task).study, type(task).check_start):
+        if not method.__module__.startswith("models."):
+            yield f"whatever your task's `{method.__name__}` takes from the rows"
     if settings.personal and settings.personal.mode == "keep":
         yield "the clients' personal variables, which checkpoints hold beside the weights"
     if settings.engine == "tff":
@@ -86,6 +89,12 @@ def _of_settings(settings: FederatedConfig, task: Task) -> Iterator[str]:
         named = ", ".join(f"'{name}'" for name in settings.load_tables)
         yield f"whatever the vectors hold that were loaded for {named}"
     if settings.watched:
-        yield "the choice of the best and the last round, by exact validation scores"
+        yield (
+            "the choice of the best and the last round, by exact validation scores, which "
+            "checkpoints hold"
+        )
     if settings.loss_growth:
-        yield "whether and when max_loss_growth stops the run, by the clients' exact losses"
+        yield (
+            "whether and when max_loss_growth stops the run, by the clients' exact losses, which "
+            "checkpoints hold"
+        )

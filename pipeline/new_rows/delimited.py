@@ -17,11 +17,7 @@ from pipeline.storage import open_decompressed
 
 def trained_dialect(manifest: Manifest) -> Dialect:
     """Returns the dialect that the dataset's config gave, or that all its files agreed on."""
-    dialects = [file.dialect for file in manifest.sources if file.dialect]
-    agreed: dict[str, Any] = {}
-    for key in Dialect.model_fields:
-        shown = {getattr(dialect, key) for dialect in dialects} - {None}
-        agreed[key] = shown.pop() if len(shown) == 1 else None
+    agreed = dict(manifest.dialect)
     for key in ("delimiter", "decimal"):
         agreed[key] = agreed[key] or manifest.config["source"].get(key)
     if any("NA" in (info.vocabulary or ()) for info in manifest.features.values()):

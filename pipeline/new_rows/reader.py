@@ -81,7 +81,7 @@ class NewRows:
                 "would get other values than it learnt from. Undo the change, or name the "
                 "transform to use with --set data.transform=FILE.py:NAME."
             )
-        for file in self._steps.files:
+        for file in self._steps.files if not manifest.release else ():  # It keeps no checksum.
             if file.sha256 not in known and file.path != code:
                 log.warning("%s is not as it was when the run's data was prepared.", file.path)
 

@@ -98,19 +98,21 @@ def spelt_like(manifest: Manifest, section: Mapping[str, Any]) -> dict[str, Any]
     return spelt
 
 
-def content_of(manifest: Manifest) -> dict[str, Any]:
+def content_of(manifest: Manifest, *, without_cells: bool = False) -> dict[str, Any]:
     """Returns what decides a dataset's records: its `data` section, with checksums for paths."""
     checksums = {source.path: source.sha256 for source in manifest.sources}
-    content = {**relocation.without_paths(manifest.config), "checksums": list(checksums.values())}
+    config = withholding.without_cells(manifest.config) if without_cells else manifest.config
+    content = {**relocation.without_paths(config), "checksums": list(checksums.values())}
+    content.pop("private_cells", None)  # It changes no record.
     reached = [manifest.linked_sha256, *(file.sha256 for file in manifest.imports)]
     return content | ({"reached": reached} if any(reached) else {})
 
 
 def compare(old: Manifest, new: Manifest) -> dict[str, tuple[Any, Any]]:
     """Returns the keys in which two datasets differ, or `data.checksums` if only their files do."""
-    before, after = spelt_like(new, content_of(old)), spelt_like(old, content_of(new))
-    if is_private := bool(old.release or new.release):
-        before, after = map(withholding.without_cells, (before, after))
+    is_private = bool(old.release or new.release)
+    before = spelt_like(new, content_of(old, without_cells=is_private))
+    after = spelt_like(old, content_of(new, without_cells=is_private))
     if not (old.sources[0].stamp and new.sources[0].stamp):  # The first release recorded neither.
         before["reached"] = after["reached"] = None
     changed = differences(before, after, "data")

@@ -354,6 +354,15 @@ class Manifest(_Entry):
         return label.model_copy(update={"statistics": scaling})
 
     @property
+    def dialect(self) -> Dialect:
+        """Holds what all the files that showed it agreed on."""
+        dialects, agreed = [file.dialect for file in self.sources if file.dialect], {}
+        for key in Dialect.model_fields:
+            shown = {getattr(dialect, key) for dialect in dialects} - {None}
+            agreed[key] = shown.pop() if len(shown) == 1 else None
+        return Dialect(**agreed)
+
+    @property
     def scores_own_encoding(self) -> bool:
         """Says whether a private run predicts its features, and so is scored in its own terms."""
         is_questions = any(info.type == "windows" for info in self.features.values())

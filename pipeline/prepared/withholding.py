@@ -1,15 +1,16 @@
 """Keeps what is exact out of a private run's manifest: the cells for good, and the counts apart."""
 
 import copy
-import fnmatch
 import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from pipeline.prepared.manifest import SPLITS, WITHHELD, Manifest, SourceFile, Split
+from pipeline.prepared.manifest import SPLITS, WITHHELD, Dialect, Manifest, SourceFile, Split
 from pipeline.sections.labels import Label
 
+#: A longer list of files is likely a shell's pattern over a file for each client.
+_FEW_FILES = 20
 #: The entries of a manifest that count or identify the data. No model and no prediction needs them.
 COUNTS = {
     *("sources", "linked_sha256", "prepared_sha256", "splits", "splitting"),
@@ -18,8 +19,18 @@ COUNTS = {
 
 
 def without_cells(section: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a `data` section without its `private_cells`. It still reads new rows."""
+    """Returns a `data` section without its `private_cells`, nor files that are named after clients.
+
+    It still reads new rows.
+    """
     data = copy.deepcopy(dict(section))
+    files = data["source"].get("files")
+    for paths in files.values() if isinstance(files, dict) else [files]:
+        if isinstance(paths, list) and _may_name_clients(paths, data):
+            paths[:], data["private_cells"] = (
+                [WITHHELD] * len(paths),
+                data.get("private_cells") or [WITHHELD],
+            )
     if not (cells := set(data.get("private_cells") or ())):
         return data
     data["private_cells"] = [WITHHELD]
@@ -50,9 +61,14 @@ def with_counts_of(released: Manifest, prepared: Manifest) -> Manifest:
     # A path may name a client, as `user=ann/part-0.csv` does.
     numbers = {path: n for n, path in enumerate(dict.fromkeys(x.path for x in prepared.sources))}
     counts["sources"] = [
-        file.model_copy(update={"path": f"file {numbers[file.path] + 1}"})
-        if not _is_public(file, prepared.config)
-        else file
+        file
+        if _is_transform(file, prepared.config)
+        else file.model_copy(
+            update={
+                "path": f"file {numbers[file.path] + 1}",
+                "dialect": _without_header(file.dialect),
+            }
+        )
         for file in prepared.sources
     ]
     return released.model_copy(update=counts | {"prepared_sha256": prepared_sha256(prepared)})
@@ -62,14 +78,13 @@ def without_counts(manifest: Manifest) -> Manifest:
     """Returns a private run's manifest as a model may see it, and any other as it is."""
     if not manifest.release:
         return manifest
-    public = [file for file in manifest.sources if _is_public(file, manifest.config)]
-    dialects = {file.dialect for file in manifest.sources if file.dialect}
-    unnamed = [SourceFile(path="", size=0, sha256="", dialect=x) for x in sorted(dialects, key=str)]
+    sources = [file for file in manifest.sources if _is_transform(file, manifest.config)]
+    sources.append(SourceFile(path="", size=0, sha256="", dialect=manifest.dialect))
     train = Split(examples=manifest.release.examples, clients=manifest.splits["train"].clients)
     return manifest.model_copy(
         update=dict.fromkeys(COUNTS)
         | dict.fromkeys(("rows_read", "rejected", "filtered"), 0)
-        | {"sources": [*public, *unnamed], "counters": {}}
+        | {"sources": sources, "counters": {}}
         | {"splits": dict.fromkeys(SPLITS, Split(examples=0)) | {"train": train}}
     )
 
@@ -87,17 +102,17 @@ def for_labels_of(manifest: Manifest, prepared: Manifest) -> Manifest:
     return manifest.model_copy(update={"label": label.model_copy(update={"positive": positive})})
 
 
-def _is_public(file: SourceFile, config: Mapping[str, Any]) -> bool:
-    """Returns whether a file is the transform or a side table, whose changes `predict` notices."""
-    if (transform := config.get("transform")) and transform["name"].startswith(f"{file.path}:"):
-        return True
-    named = (path for join in (config.get("join") or {}).values() for path in _files(join))
-    return any(
-        fnmatch.fnmatchcase(file.path, path) or f"{file.path}/".startswith(f"{path}/")
-        for path in named
-    )
+def _is_transform(file: SourceFile, config: Mapping[str, Any]) -> bool:
+    """Returns whether a file is the transform's code, whose changes `predict` must notice."""
+    transform = config.get("transform")
+    return bool(transform and transform["name"].startswith(f"{file.path}:"))
 
 
-def _files(join: Mapping[str, Any]) -> list[str]:
-    files = join["source"].get("files") or []
-    return [files] if isinstance(files, str) else list(files)
+def _without_header(dialect: Dialect | None) -> Dialect | None:
+    """A line that was skipped may be anything, such as a patient's name."""
+    return dialect and dialect.model_copy(update={"header": None})
+
+
+def _may_name_clients(paths: list[str], config: Mapping[str, Any]) -> bool:
+    are_clients = "file" in (config.get("client") or {}) or any("=" in path for path in paths)
+    return len(paths) > (1 if are_clients else _FEW_FILES)

@@ -54,7 +54,7 @@ def assert_nothing_to_serve(run):
         ({}, 5),
         ({"rounds": 3}, 3),
         ({"clients_per_round": 1, "rounds": 30}, 20),
-        ({"privacy": {"noise_multiplier": 1, "mechanism": "ftrl"}}, 5),
+        ({"privacy": {"noise_multiplier": 0.01, "mechanism": "ftrl", "seed": 0}}, 12),
         ({"faults": "flipped_labels"}, 5),
         ({"max_loss_growth": None}, 12),
         ({"strategy": "mirrored", "replicas": 2, "xla": False}, 5),

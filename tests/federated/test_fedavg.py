@@ -14,6 +14,7 @@ from tests import oracle
 
 def config(**federated):
     defaults = {"rounds": 3, "clients_per_round": 5, "batch_size": 8, "shuffle": False}
+    defaults["client_optimizer"] = "sgd"
     return {"seed": 1, "model": oracle.MODEL, "federated": defaults | federated}
 
 

@@ -21,6 +21,7 @@ SHARED = ~LOCAL
 def config(mode="keep", **federated):
     defaults = {
         "rounds": ROUNDS,
+        "client_optimizer": "sgd",
         "clients_per_round": COHORT,
         "batch_size": BATCH,
         "shuffle": False,
@@ -121,21 +122,21 @@ def test_weights_scores_and_bytes_match_the_papers(table, tmp_path, mode, algori
 
 
 @pytest.mark.parametrize("mode", ["keep", "reconstruct"])
-def test_privacy_clips_and_noises_only_what_is_shared(table, tmp_path, monkeypatch, mode):
+def test_privacy_clips_and_noises_only_what_is_shared(public_table, tmp_path, monkeypatch, mode):
     budgets, protect = [], Budget.protect
     monkeypatch.setattr(Budget, "protect", lambda b, chain: budgets.append(b) or protect(b, chain))
     monkeypatch.setattr(Budget, "_epsilons", lambda *_: (1.0, 1.0))  # Slow, and tested elsewhere.
     settings = config(mode, privacy={"noise_multiplier": 1.0, "clip": 0.05, "seed": 1})
-    result = train(settings, table, tmp_path)
+    result = train(settings, public_table, tmp_path)
     mechanism = budgets[0].mechanism
 
     def noise(round):
         bias, kernel = np.split(mechanism.noise(round, 20), [5])  # Leaves go by their names.
         return np.concatenate([kernel, bias, np.zeros(18)])
 
-    start = oracle.initial_weights(settings, table)
-    expected = simulate(table, start, mode, sampler=mechanism, clip=0.05, noise=noise)
-    assert_matches(result, tmp_path, table, *expected)
+    start = oracle.initial_weights(settings, public_table)
+    expected = simulate(public_table, start, mode, sampler=mechanism, clip=0.05, noise=noise)
+    assert_matches(result, tmp_path, public_table, *expected)
 
 
 @pytest.mark.exhaustive

@@ -15,6 +15,7 @@ from training.distribution import strategies, tpu
 
 def config(**federated):
     defaults = {"rounds": 4, "clients_per_round": 5, "xla": False, "evaluate_on": []}
+    defaults["client_optimizer"] = "sgd"
     return {"model": oracle.MODEL, "federated": defaults | federated}
 
 
@@ -60,10 +61,10 @@ def test_two_replicas_equal_numpy_with_clients_that_span_chunks(table, tmp_path,
     ],
 )
 @pytest.mark.exhaustive(but=["keys0-cohorts0"])
-def test_two_replicas_equal_one(table, tmp_path, monkeypatch, keys, cohorts):
+def test_two_replicas_equal_one(public_table, tmp_path, monkeypatch, keys, cohorts):
     monkeypatch.setattr("federated.privacy.gaussian.Gaussian.epsilon", lambda *_: 1.0)  # Slow.
-    train(config(**keys, strategy="one_device"), table, tmp_path / "one")
-    train(config(**keys, strategy="mirrored", replicas=2), table, tmp_path / "two")
+    train(config(**keys, strategy="one_device"), public_table, tmp_path / "one")
+    train(config(**keys, strategy="mirrored", replicas=2), public_table, tmp_path / "two")
     assert_close(tmp_path / "two", tmp_path / "one")
     assert cohorts <= {row["clients"] for row in oracle.rows(tmp_path / "two")}
 

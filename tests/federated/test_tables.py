@@ -231,7 +231,7 @@ def test_which_optimizers_differ_by_rows(names, on_a_client, on_the_server):
     ("keys", "cause"),
     [
         ({"algorithm": "scaffold", "aggregator": ["top_k", "median"]}, "scaffold and top_k"),
-        ({"privacy": {"noise_multiplier": 1, "clip": 1}}, "privacy"),
+        ({"privacy": {"noise_multiplier": 0.01, "seed": 0}}, "privacy"),
         ({"server_optimizer": sgd(1, moving_average=0.9)}, "server_optimizer.moving_average"),
     ],
 )

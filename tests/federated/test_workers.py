@@ -103,11 +103,13 @@ def test_a_kill_a_resume_and_a_retry_change_nothing(pair, table, tmp_path):
 
 
 def test_all_sample_and_noise_by_the_chiefs_secret_key(pair, table, tmp_path, monkeypatch):
-    settings = config(privacy={"mechanism": "ftrl", "noise_multiplier": 0.1}, clients_per_round=3)
+    settings = config(privacy={"mechanism": "ftrl", "noise_multiplier": 0.02}, clients_per_round=3)
     pair.start(settings)
     pair.end(0, 0)
-    key = oracle.last_checkpoint(pair.run.path)["privacy/key"].tobytes()
+    key = pair.run.read_key()
     monkeypatch.setattr("secrets.token_bytes", lambda _: key)
+    chiefs = pair.run.read_manifest()
+    monkeypatch.setattr("federated.privacy.opening.private_manifest", lambda *_: chiefs)
     train(settings, table, tmp_path / "alone")
     assert_close(pair.run.path, tmp_path / "alone")
 

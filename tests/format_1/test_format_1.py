@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import federated.run
 from launch.inspection import inspect_dataset
 from launch.report import write_report
 from launch.sweep import pool
@@ -21,6 +22,7 @@ from tests.folders import contents
 from tests.format_1.write import GRID, PLACE, RUNS, config_of, relocate, train
 from training.runs import served
 from training.runs.checkpoints import Checkpoints
+from training.runs.run_folder import RunFolder
 from training.serving import evaluate, export, predict
 from training.table_files.dump import dump_tables
 
@@ -72,6 +74,29 @@ def test_a_run_predicts_and_resumes_as_it_did(project, name):
     assert found.keys() == expected.keys()
     for key, value in found.items():
         np.testing.assert_allclose(value, expected[key], atol=2e-5, err_msg=key)
+
+
+def test_a_private_run_says_what_is_exact_and_moves_its_key(project, caplog):
+    run, exact = project / "private", "'x' (mean, std, missing_flag)"
+    about = export(run, project / "model")["privacy"]
+    assert exact in about["exact"] and "'colour' (vocabulary)" in caplog.text
+    key = Checkpoints(str(run / "checkpoints")).held_key()
+    result = train(config_of(project, "private", 8), project / "data", run)
+    assert exact in result["privacy"]["not_covered"][0]
+    assert [name for name, x in contents(run).items() if key in (x or b"")] == []
+    assert RunFolder(run).read_key() == key
+
+    (run / "checkpoints/0000000008/arrays.npz").write_bytes(b"damaged")
+    with pytest.raises(InputError, match="its statistics have no noise"):
+        train(config_of(project, "private", 9), project / "data", run)
+
+
+def test_a_run_keeps_the_defaults_that_it_was_trained_with(project):
+    config = config_of(project, "federated")
+    for overwrite, rate in ((False, 0.1), (True, 0.05)):
+        manifest = Reader(project / "data").manifest
+        asked = federated.run.request(config, manifest, project / "federated", overwrite=overwrite)
+        assert asked.config["federated"]["client_optimizer"]["learning_rate"] == rate
 
 
 def test_an_export_answers_as_the_old_one_and_replaces_it(project):

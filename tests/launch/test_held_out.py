@@ -8,6 +8,7 @@ from federated.privacy.scope import not_covered
 from launch.inspection import inspect_dataset
 from launch.report.page import render
 from launch.report.scores import score_tables
+from models.task import Task
 from pipeline.prepared.dataset import read_manifest
 from tests.launch.reports import make_run
 
@@ -39,7 +40,9 @@ def test_each_says_which_question_is_answered_and_whether_the_labels_chose(prepa
     assert answer in render([make_run("central", manifest=manifest)])
     privacy = {"noise_multiplier": 1, "clip": 1}
     settings = FederatedConfig(rounds=1, clients_per_round=1, privacy=privacy)
-    assert any("split.by" in line for line in not_covered(settings, manifest)) == (not split)
+    assert any(
+        "split.by" in line for line in not_covered(settings, manifest, Task.__new__(Task))
+    ) == (not split)
 
 
 def test_scores_on_different_examples_get_no_verdict():

@@ -6,8 +6,10 @@ import json
 import numpy as np
 import pytest
 
+import federated.run
 from launch.cli import dispatch
 from launch.init import guess_config
+from pipeline.config import load_config
 from pipeline.run import prepare
 
 
@@ -30,7 +32,8 @@ def test_init_keeps_a_patients_own_column_and_asks_for_no_more_than_train_has(tm
     manifest = prepare(config, tmp_path / "data")
     in_train = manifest.splits["train"].clients
     assert manifest.splitting.by == "client"
-    assert min(in_train, 10) - 1 <= config["federated"]["clients_per_round"] <= in_train
+    asked = federated.run.request(load_config(config), manifest, tmp_path / "run")
+    assert asked.settings.clients_per_round == min(in_train, 10)
 
 
 def test_the_report_has_no_baseline_that_recalls_the_label_and_says_if_test_has_one(tmp_path):

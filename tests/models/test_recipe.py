@@ -18,8 +18,8 @@ def test_a_binary_label_is_smoothed_as_in_keras_and_weighed_by_its_side():
     np.testing.assert_allclose(found, plain * [1, 3, 3], rtol=1e-6)
 
 
-def test_a_class_that_train_lacks_weighs_one():
+def test_a_class_that_train_lacks_weighs_nothing():
     label = LabelInfo(column="y", type="class", vocabulary=list("abc"), counts=[6, 0, 2])
     own = Recipe(class_weights=recipe.class_weights("balanced", label, "key"))
     found = own.losses(ClassHead(label), tf.constant([0, 1, 2, -1]), tf.zeros([4, 3]))
-    np.testing.assert_allclose(found / np.log(3), [4 / 6, 1, 2, 1], rtol=1e-6)
+    np.testing.assert_allclose(found / np.log(3), [4 / 6, 1, 2, 0], rtol=1e-6)

@@ -254,7 +254,7 @@ def test_sigterm_to_any_of_a_team_saves_and_ends_all(run, tmp_path, monkeypatch,
 
 def test_sigterm_during_the_last_scores_is_not_lost(run, tmp_path):
     trainer = Scripted([1] * 3)
-    trainer.result = lambda: signal.raise_signal(signal.SIGTERM) or {}
+    trainer.result = lambda _: signal.raise_signal(signal.SIGTERM) or {}
     with pytest.raises(Terminated):
         run(trainer, tmp_path, 2)
     assert RunFolder(tmp_path).read_result()["steps"] == 2

@@ -196,11 +196,11 @@ def test_frozen_weights_stay_and_a_frozen_batch_norm_acts_as_in_inference(table,
 
 
 @pytest.mark.parametrize("keys", [PRIVATE, {"algorithm": "fedbuff"}])
-def test_frozen_weights_are_not_sent_or_noised(table, net, tmp_path, keys):
+def test_frozen_weights_are_not_sent_or_noised(public_table, net, tmp_path, keys):
     keys = keys | {"rounds": 2, "clients_per_round": 4, "freeze": "norm", "xla": False}
     config = {"model": net(norm=True, base=False), "federated": keys}
-    federated.train(config, table, tmp_path)
-    before = Experiment.open(load_config(config), table).task.initial_weights()
+    federated.train(config, public_table, tmp_path)
+    before = Experiment.open(load_config(config), public_table).task.initial_weights()
     after = served.of_run(str(tmp_path))[1]
     assert [n for n in before if np.any(before[n] != after[n])] == ["top/kernel", "top/bias"]
     for row in oracle.rows(tmp_path):
@@ -297,7 +297,6 @@ def test_lookahead_is_refused_where_steps_are_asynchronous(table):
         ({"algorithm": "mime", "client_optimizer": {"lookahead": {}}}, "never advance"),
         ({"algorithm": "fedsgd", "client_optimizer": {"clipnorm": 1}}, "take no step"),
         ({"server_optimizer": {"plateau": {}}, **PRIVATE}, "metrics have no noise"),
-        ({"class_weights": "balanced", **PRIVATE}, "counts every client's labels"),
         ({"freeze": "output", "personal": {"variables": "output"}}, "'output/bias' is frozen"),
     ],
 )

@@ -10,6 +10,7 @@ import training.run
 from federated.config import FederatedConfig
 from federated.evaluation.baselines import score_baselines
 from federated.privacy import scope
+from models.task import Task
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.prepared.dataset import read_manifest
@@ -267,7 +268,7 @@ def test_numbers_that_cannot_take_the_sources_statistics_stop_the_run(shifted, t
 def test_a_private_run_says_what_control_adds_to_its_exceptions(table):
     def exceptions(**keys):
         settings = FederatedConfig(privacy={"noise_multiplier": 1}, **keys)
-        return set(scope.not_covered(settings, read_manifest(table)))
+        return set(scope.not_covered(settings, read_manifest(table), Task.__new__(Task)))
 
     for keys, words in [
         ({"warm_start": "/public"}, "come from /public"),

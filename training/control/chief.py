@@ -7,6 +7,7 @@ import dataclasses
 import io
 import json
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from pipeline.blocks import input_errors
@@ -96,8 +97,8 @@ class _Leader(Trainer):
     def scores(self, done: int) -> writers.Row:
         return self._trainer.scores(done)
 
-    def result(self, state: trees.Tree) -> dict[str, Any]:
-        return self._trainer.result(state)
+    def result(self, rows: Sequence[writers.Row]) -> dict[str, Any]:
+        return self._trainer.result(rows)
 
 
 def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from models import backend
 from models.metrics import naming
 from pipeline.blocks import input_errors
 from pipeline.errors import InputError
+from pipeline.prepared import withholding
 from pipeline.prepared.manifest import SPLITS
 from training import trees
 from training.control import termination, warm_start
@@ -60,6 +61,7 @@ class Controller(Training):
             with self.reader.unchanged():
                 loop = Loop(self)
                 if not overwrite and loop.resume():
+                    self._check_same_release()
                     inputs = folder.read_inputs() or Inputs.of(self.config)
                     folder.begin(inputs.model_copy(update={"config": self.config}), self.manifest)
                 else:
@@ -96,7 +98,21 @@ class Controller(Training):
         if empty:
             log.warning("%s.evaluate_on: the %s split is empty, so is skipped.", mode, empty[0])
 
+    def _check_same_release(self) -> None:
+        """The statistics were drawn before the lock was taken, and must not be drawn twice."""
+        own = withholding.without_counts(self.manifest)
+        if own.release and own != self.folder.read_encodings():
+            raise InputError(
+                f"Another command has trained in {self.folder.path} since this one began. Run this "
+                "one again, to go on from there."
+            )
+
     def _start(self) -> _Start:
+        if self.trainer.secret and not self.manifest.release:
+            raise InputError(
+                f"{self.folder.path} has no whole checkpoint, and its statistics have no noise. "
+                "Start again with --overwrite."
+            )
         self.task.check_start(self.reader)
         sources = {}
         if start := self.settings.warm_start:
@@ -152,7 +168,7 @@ class Controller(Training):
             "checkpoint": f"{kind}/{folder_name(step)}",
             "weights_sha256": trees.sha256(served.of_state(state)),
             **self.scores(state, ["validation", "test"]),
-            **self.trainer.result(loop.state),
+            **self.trainer.result(self.folder.read_metrics()),
             "seconds": round(loop.seconds, 6),
             "versions": _versions(),
         }

@@ -1,5 +1,6 @@
 """States what the controller asks of a trainer."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from training import trees
@@ -45,6 +46,6 @@ class Trainer:
         """Returns the metrics that cost too much for every row, and so come with evaluations."""
         return {}
 
-    def result(self, state: trees.Tree) -> dict[str, Any]:
-        """Returns the trainer's own entries of `result.json`, given its last state."""
+    def result(self, rows: Sequence[writers.Row]) -> dict[str, Any]:
+        """Returns the trainer's own entries of `result.json`, given all of its metrics."""
         return {}

@@ -17,7 +17,7 @@ from pipeline import schema, storage
 from pipeline.blocks import input_errors
 from pipeline.config import ConfigLike
 from pipeline.errors import InputError
-from pipeline.prepared import dataset, withholding
+from pipeline.prepared import dataset
 from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
 from training import trees
@@ -178,7 +178,10 @@ class _Scorer:
         strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "central"))
         size = trained.batch_size(reader.preprocessor.example_bytes)
         self._evaluator = Evaluator(_detailed(trained), reader, strategy, size)
-        theirs, ours = map(_digest, (reader.manifest, trained.folder.read_manifest()))
+        is_private = bool(trained.manifest.release)
+        theirs, ours = (
+            _digest(x, is_private) for x in (reader.manifest, trained.folder.read_manifest())
+        )
         name = split if theirs == ours else f"{split}-{theirs[:8]}"
         self._folder = f"{run_folder.EVALUATIONS}/{name}"
         model = json.dumps(trained.config["model"], sort_keys=True)
@@ -250,6 +253,6 @@ def _detailed(trained: Trained) -> Task:
     return detailed
 
 
-def _digest(manifest: Manifest) -> str:
-    content = json.dumps(withholding.without_cells(dataset.content_of(manifest)), sort_keys=True)
+def _digest(manifest: Manifest, without_cells: bool) -> str:
+    content = json.dumps(dataset.content_of(manifest, without_cells=without_cells), sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()

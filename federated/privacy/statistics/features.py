@@ -113,9 +113,10 @@ class FeatureRelease:
 
     def vocabulary(self, name: str, feature: Categorical, members: Sequence[str]) -> list[str]:
         """Selects the values of a feature, together with those of the `members` that share them."""
-        columns = [self._sample.texts(member) for member in members]
         if isinstance(feature, TextFeature):
-            columns = [Column(feature.items(x.values.cast(pa.string())), x.owners) for x in columns]
+            columns = [self._sample.converted(name, feature.items)]
+        else:
+            columns = list(map(self._sample.texts, members))
         values, owners = zip(*map(items, columns), strict=True)
         texts = Column(pa.concat_arrays(values), np.concatenate(owners))
         weights = mechanisms.select(texts, self._plan.noise((name, VOCABULARY)), self._plan.delta)
@@ -143,14 +144,16 @@ class FeatureRelease:
         return found, has_gaps
 
     def _length(self, name: str, info: FeatureInfo) -> int:
-        column = self._sample.texts(name)
         if info.type == "text":
             encoder = ENCODERS["text"](info.model_copy(update={LENGTH: 1}))
             assert isinstance(encoder, ListEncoder)
-            lengths = encoder.ids(Texts.from_arrow(column.values.cast(pa.string()))).row_lengths()
+            lengths, owners = self._sample.converted(
+                name, lambda texts: pa.array(encoder.ids(Texts.from_arrow(texts)).row_lengths())
+            )
         else:
-            lengths = np.diff(pa.array(column.values).offsets)
-        found = scales.length(Column(lengths, column.owners), self._plan.noise((name, LENGTH)))
+            lists, owners = self._sample.texts(name)
+            lengths = lists.value_lengths()
+        found = scales.length(Column(np.asarray(lengths), owners), self._plan.noise((name, LENGTH)))
         if not found:
             self.lacking[LENGTH].append(name)
         return found or CHEAP_LENGTH

@@ -64,11 +64,13 @@ def release(
     """
     exact, clients = reader.manifest, reader.clients("train")
     keys, owners = _features(exact)
+    lent = {name: info for name, info in known.features.items() if owners[name] in known.features}
+    known = Encoding(features=lent, label=known.label)  # Shared ids must stay the same.
     label = Label.model_validate(exact.config["label"]) if exact.label else None
     wanted = dict(_wanted(exact, keys, known, label, with_counts=with_counts))
     planned = min(allowance.clients, MOST_CLIENTS)
     plan = Plan.of(wanted, planned, allowance.mu, allowance.delta, secret)
-    plan = dataclasses.replace(plan, unit=plan.unit * allowance.clients / len(clients))
+    plan = dataclasses.replace(plan, unit=plan.unit * planned / min(len(clients), MOST_CLIENTS))
 
     asked = {column for column, _ in plan.queries}
     asked |= {name for name, owner in owners.items() if (owner, VOCABULARY) in plan}

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,12 +62,22 @@ class Sample:
         """Returns a text, or a list of them, for each row. An empty one is missing."""
         return Column(pa.concat_arrays(self._parts[name]), self._owners)
 
+    def converted(self, name: str, convert: Callable[[pa.Array], pa.Array]) -> Column:
+        """Returns a value for each text, a few MiB at a time, as tokenizers take under 2 GiB."""
+        parts = [convert(part.cast(pa.string())) for part in self._parts[name]]
+        return Column(pa.chunked_array(parts), self._owners)
+
 
 def items(column: Column) -> Column:
     """Returns the texts that are present, each item of a list on its own."""
-    values, owners = pa.array(column.values), column.owners
+    values, owners = column
     if pa.types.is_nested(values.type):
-        values, owners = values.flatten(), owners[pc.list_parent_indices(values).to_numpy()]
+        values, owners = pc.list_flatten(values), owners[pc.list_parent_indices(values).to_numpy()]
+    values = (
+        values.cast(pa.large_string()).combine_chunks()
+        if isinstance(values, pa.ChunkedArray)
+        else values
+    )
     is_present = np.asarray(pc.not_equal(values, "").fill_null(False))
     return Column(values.filter(is_present).cast(pa.large_string()), owners[is_present])
 

@@ -14,8 +14,8 @@ _READING = ("format", "separator", "root")
 def inherited(own: Manifest, source: Manifest, left_alone: list[str]) -> Encoding:
     """Returns the source's entries for the columns that both configure alike.
 
-    A source that was trained without privacy on the same files lends no vocabulary, which would
-    spell out their cells.
+    A source that was trained without privacy on the same files lends no vocabulary and no bucket
+    boundaries, which would spell out their cells.
     """
     shares_files = not {x.sha256 for x in own.sources}.isdisjoint(x.sha256 for x in source.sources)
     is_exact = shares_files and not source.release
@@ -28,7 +28,8 @@ def inherited(own: Manifest, source: Manifest, left_alone: list[str]) -> Encodin
             for each in (ours, theirs)
         ]
         is_alike = keys[0] == keys[1] and name not in left_alone
-        return is_alike and not (is_exact and info.vocabulary is not None)
+        has_cells = info.vocabulary is not None or bool(getattr(info, "boundaries", None))
+        return is_alike and not (is_exact and has_cells)
 
     ours, theirs = (x.config["features"] | (x.config.get("history") or {}) for x in (own, source))
     features = {

@@ -92,11 +92,15 @@ def _crosstalk(spec: Spec, roles: Roles) -> list[str]:
         gaps.append(
             f"which negatives are skipped, as several clients can share an id of '{roles.user}'"
         )
-    # Many clients have each item that privacy selects, and their rows all agree on its features.
-    is_selected = (
-        spec.manifest.release and not spec.manifest.config["features"][roles.item]["vocabulary"]
-    )
-    if (features := roles.item_side[1:]) and not is_selected:
+    if (features := roles.item_side[1:]) and not _has_common_items(spec, roles.item):
         named = ", ".join(f"'{name}'" for name in features)
         gaps.append(f"the items' {named}, which negatives take from any client's rows")
     return gaps
+
+
+def _has_common_items(spec: Spec, item: str) -> bool:
+    """Says whether privacy chose the items by their own column: many clients then agree on each."""
+    release, features = spec.manifest.release, spec.manifest.config["features"]
+    selected = release and release.spent.get("vocabularies")
+    is_shared = any(keys.get("vocabulary_of") == item for keys in features.values())
+    return bool(selected and item in selected.columns and not is_shared)

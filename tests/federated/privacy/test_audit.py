@@ -36,7 +36,7 @@ def test_it_measures_about_the_proved_epsilon_and_resumes(data, tmp_path):
     audited(data, tmp_path / "parts", rounds=3)
     assert audited(data, tmp_path / "parts") == found
     kept = oracle.last_checkpoint(tmp_path / "whole")
-    assert all(x.size == 1 for name, x in kept.items() if name.startswith("aggregator/"))
+    assert not [name for name in kept if name.startswith("aggregator/")], "they tell of the noise"
     write_report([tmp_path / "whole"], tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "measured an epsilon of at least" in page and "right at most" in page

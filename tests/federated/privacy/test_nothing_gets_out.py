@@ -9,17 +9,22 @@ import numpy as np
 import pytest
 import yaml
 
+from federated.privacy.secret import Secret
+from federated.privacy.statistics.release import Allowance, release
+from federated.privacy.statistics.warm_start import inherited
 from federated.run import train
 from launch.experiment import run_experiment
 from launch.init import guess_config
 from launch.report import write_report
 from pipeline.config import load_config
 from pipeline.errors import InputError
+from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.federated.privacy import canary
 from tests.federated.privacy.canary import NUMBER, TEXT, holders
 from tests.folders import contents
 from tests.models.cases import CASES
+from training.control.controller import Controller
 from training.runs.run_folder import RunFolder
 from training.serving import evaluate, export, predict
 
@@ -178,3 +183,60 @@ def test_through_init(tmp_path):
     assert contents(run) == before
     with pytest.raises(InputError, match="comes from a private run"):
         prepare(yaml.safe_load((run / "config.yaml").read_text()), tmp_path / "again")
+
+
+def test_files_that_are_clients_keep_their_names_and_skipped_lines(tmp_path):
+    files = [tmp_path / f"{name}.csv" for name in (TEXT, *"abcdefgh")]
+    for number, path in enumerate(files):
+        rows = "".join(f"{number + n / 7},{n % 2}\n" for n in range(20))
+        path.write_text(f"Patient {path.stem},born long ago\n{rows}")
+    source = {
+        "format": "csv",
+        "files": list(map(str, files)),
+        "skip_lines": 1,
+        "columns": ["x", "y"],
+    }
+    data = {"source": source, "features": {"x": "numeric"}, "client": {"file": True}}
+    data["label"] = {"column": "y", "type": "binary"}
+    federated = ROUNDS | {"privacy": PRIVACY, "clients_per_round": 4}
+    config = {"data": data, "model": "linear", "federated": federated}
+    run, *others = run_all(config, tmp_path)
+    assert not holders(run, *others) and (run / "evaluations/test").is_dir()
+    assert predict(run, files[1], tmp_path / "predictions.csv")
+    assert (
+        train(load_config(config, ["federated.rounds=3"]), tmp_path / "out/data", run)["rounds"]
+        == 3
+    )
+
+
+def test_statistics_that_were_drawn_before_another_command_trained_are_not_used(
+    every_type, tmp_path, monkeypatch
+):
+    folder, config, (run, *_) = every_type
+    check = Controller._check
+
+    def overtaken(controller):
+        shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("result.json"))
+        check(controller)
+
+    monkeypatch.setattr(Controller, "_check", overtaken)
+    with pytest.raises(InputError, match="Another command has trained"):
+        train(config, folder / "out/data", tmp_path / "run")
+    assert contents(tmp_path / "run")["dataset.json"] == contents(run)["dataset.json"]
+
+
+def test_a_warm_start_takes_encodings_but_no_cells_from_the_same_files(every_type):
+    folder, _, (run, *_) = every_type
+    own, central = Reader(folder / "out/data").manifest, RunFolder(folder / "out/central")
+    lent = inherited(own, central.read_manifest(), ["count"])
+    assert {"amount", "vector", "when"} <= lent.features.keys() and not lent.label
+    assert not {"count", "bucket", "colour", "words"} & lent.features.keys()
+    assert str(NUMBER) not in lent.model_dump_json()
+    private = RunFolder(run).read_manifest()
+    lent = inherited(own, private, ["colour"])
+    again = release(
+        Reader(folder / "out/data"), Allowance(9, 1e-5, 150), Secret(1), lent, with_counts=False
+    )
+    assert again.features["words"].vocabulary == private.features["words"].vocabulary
+    assert again.features["shade"].vocabulary == again.features["colour"].vocabulary
+    assert again.release.spent["vocabularies"].columns == ["colour"]

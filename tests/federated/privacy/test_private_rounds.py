@@ -1,6 +1,7 @@
 """Private runs from end to end."""
 
 import json
+import math
 import re
 
 import numpy as np
@@ -11,6 +12,7 @@ from federated import rounds
 from federated.engines.compiled import CompiledEngine
 from federated.privacy.ftrl import Ftrl
 from federated.privacy.gaussian import Gaussian
+from federated.privacy.mechanism import Spent
 from federated.privacy.secret import Purpose, Secret
 from federated.run import train
 from pipeline.config import load_config
@@ -18,6 +20,7 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
 from training.experiment import Experiment
+from training.runs.run_folder import RunFolder
 
 SEED, NOISE = 3, 4.0
 PLUG_INS = """
@@ -60,6 +63,7 @@ def own(tmp_path_factory):
 def config(privacy=(), **federated):
     keys = {"noise_multiplier": NOISE, "clip": 0.3, "seed": SEED, **dict(privacy)}
     defaults = {"rounds": 6, "clients_per_round": 2, "batch_size": 8, "shuffle": False}
+    defaults["client_optimizer"] = "sgd"
     return {
         "model": oracle.MODEL,
         "federated": defaults | {"xla": False, "privacy": keys} | federated,
@@ -121,10 +125,10 @@ def assert_weights(run, expected):
     ],
 )
 def test_rounds_equal_numpy_with_uneven_clients_weighing_alike(
-    table, tmp_path, privacy, xla, sampler, variant
+    public_table, tmp_path, privacy, xla, sampler, variant
 ):
-    result = train(config(privacy, xla=xla, rounds_per_eval=1), table, tmp_path)
-    assert_weights(tmp_path, numpy_rounds(table, sampler, **variant))
+    result = train(config(privacy, xla=xla, rounds_per_eval=1), public_table, tmp_path)
+    assert_weights(tmp_path, numpy_rounds(public_table, sampler, **variant))
     rows = oracle.rows(tmp_path)
     assert [row["clients"] for row in rows] == [len(sampler(round)) for round in range(1, 7)]
     spent = [sampler.epsilon(NOISE, round, 1e-5) for round in range(1, 7)]
@@ -144,10 +148,10 @@ def test_rounds_equal_numpy_with_uneven_clients_weighing_alike(
     ids=["empty rounds", "NaN in training", "NaN from a stage", "a larger update", "plain numbers"],
 )
 @pytest.mark.exhaustive(but=["a larger update", "NaN in training"])
-def test_nothing_but_a_clipped_update_reaches_the_model(table, tmp_path, own, keys, scale):
+def test_nothing_but_a_clipped_update_reaches_the_model(public_table, tmp_path, own, keys, scale):
     keys = {key: x.format(own=own) if isinstance(x, str) else x for key, x in keys.items()}
-    result = train(config(max_loss_growth=None, **keys), table, tmp_path)
-    assert_weights(tmp_path, numpy_rounds(table, POISSON, scale=scale))
+    result = train(config(max_loss_growth=None, **keys), public_table, tmp_path)
+    assert_weights(tmp_path, numpy_rounds(public_table, POISSON, scale=scale))
     assert result["privacy"]["epsilon"] == POISSON.epsilon(NOISE, 6, 1e-5)
 
 
@@ -183,8 +187,14 @@ def test_every_shared_variable_has_the_stated_noise(items, tmp_path, own, privac
         assert moved.std() == pytest.approx(deviation, rel=0.05) and moved.all(), name
     if "noise_cohort" in privacy:
         assert found["noise_multiplier"] == NOISE / 2
-        assert found["epsilon"] == Gaussian(8, 4, None).epsilon(NOISE / 2, 1, 1e-5)
-        assert found["simulated"]["epsilon"] == Gaussian(1000, 8, None).epsilon(NOISE, 1, 1e-5)
+        shares = dict(found["shares"])
+        assert shares.pop("rounds")["epsilon_alone"] == Gaussian(8, 4, None).epsilon(
+            NOISE / 2, 1, 1e-5
+        )
+        # Its 8 clients stand for 1,000, on whose sums the same noise would be smaller by that much.
+        mu = math.hypot(*(1 / each["noise_multiplier"] for each in shares.values())) * 8 / 1000
+        stated = Gaussian(1000, 8, None, Spent(mu, 1e-6))
+        assert found["simulated"]["epsilon"] == pytest.approx(stated.epsilon(NOISE, 1, 1e-5))
 
 
 @pytest.mark.parametrize(
@@ -196,12 +206,11 @@ def test_every_shared_variable_has_the_stated_noise(items, tmp_path, own, privac
 )
 @pytest.mark.exhaustive(but=["privacy1"])
 def test_a_retry_an_interrupt_and_a_damaged_checkpoint_change_nothing(
-    table, tmp_path, monkeypatch, privacy
+    public_table, tmp_path, monkeypatch, privacy
 ):
     settings = config(privacy, rounds_per_checkpoint=1, rounds_per_eval=2)
-    keys = iter([b"k" * 32, b"k" * 32, b"another key, for the resumed run"])
-    monkeypatch.setattr("federated.privacy.secret.secrets.token_bytes", lambda _: next(keys))
-    calm = train(settings, table, tmp_path / "calm")
+    monkeypatch.setattr("secrets.token_bytes", lambda _: b"k" * 32)
+    calm = train(settings, public_table, tmp_path / "calm")
 
     work = CompiledEngine.next
     errors = {2: tf.errors.UnavailableError(None, None, "lost"), 4: KeyboardInterrupt()}
@@ -215,39 +224,40 @@ def test_a_retry_an_interrupt_and_a_damaged_checkpoint_change_nothing(
     monkeypatch.setattr(rounds, "FIRST_RETRY_SECONDS", 0)
     monkeypatch.setattr(CompiledEngine, "next", flaky)
     with pytest.raises(KeyboardInterrupt):
-        train(settings, table, tmp_path / "rough")
+        train(settings, public_table, tmp_path / "rough")
     (tmp_path / "rough/checkpoints/0000000003/arrays.npz").write_bytes(b"damaged")
-    rough = train(settings, table, tmp_path / "rough")
+    monkeypatch.setattr("secrets.token_bytes", lambda _: b"another key, for the resumed run")
+    rough = train(settings, public_table, tmp_path / "rough")
     assert (rough["weights_sha256"], rough["privacy"]) == (calm["weights_sha256"], calm["privacy"])
     np.testing.assert_equal(oracle.rows(tmp_path / "rough"), oracle.rows(tmp_path / "calm"))
 
 
-def test_unseeded_runs_differ_and_only_checkpoints_hold_the_key(table, tmp_path, caplog):
+def test_unseeded_runs_differ_and_only_one_file_holds_the_key(public_table, tmp_path, caplog):
     caplog.set_level("INFO", "fedbeam")
     settings = config({"seed": None}, rounds=2, profile_rounds=[2])
-    first, second = (train(settings, table, tmp_path / name) for name in "ab")
+    first, second = (train(settings, public_table, tmp_path / name) for name in "ab")
     assert first["weights_sha256"] != second["weights_sha256"]
     assert "privacy.seed" not in str(first["privacy"])
-    key = oracle.last_checkpoint(tmp_path / "a")["privacy/key"].tobytes()
+    key = RunFolder(tmp_path / "a").read_key()
     forms = [key, *(text.encode() for text in (key.hex(), str(list(key))[1:-1], repr(key)))]
     contents = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     holders = [path for path, content in contents.items() if any(f in content for f in forms)]
-    assert holders == [tmp_path / "a/checkpoints/0000000002/arrays.npz"]
+    assert holders == [tmp_path / "a/privacy.key"]
     assert not any(form in caplog.text.encode() for form in forms)
 
 
 @pytest.mark.exhaustive
-def test_more_rounds_spend_more_and_a_target_refuses_them(table, tmp_path):
-    train(config(rounds=2), table, tmp_path / "free")
-    longer = train(config(), table, tmp_path / "free")["privacy"]
+def test_more_rounds_spend_more_and_a_target_refuses_them(public_table, tmp_path):
+    train(config(rounds=2), public_table, tmp_path / "free")
+    longer = train(config(), public_table, tmp_path / "free")["privacy"]
     assert longer["epsilon"] == POISSON.epsilon(NOISE, 6, 1e-5)
-    assert_weights(tmp_path / "free", numpy_rounds(table, POISSON))
+    assert_weights(tmp_path / "free", numpy_rounds(public_table, POISSON))
 
     target = {"noise_multiplier": None, "epsilon": 0.3}
-    result = train(config(target, rounds=2), table, tmp_path / "held")
+    result = train(config(target, rounds=2), public_table, tmp_path / "held")
     assert 0.299 < result["privacy"]["epsilon"] <= 0.3
     with pytest.raises(InputError, match=r"federated\.rounds: the noise was chosen to spend"):
-        train(config(target, rounds=3), table, tmp_path / "held")
+        train(config(target, rounds=3), public_table, tmp_path / "held")
     assert json.loads((tmp_path / "held/result.json").read_text()) == result
 
 
@@ -264,7 +274,7 @@ def test_the_result_names_the_unit_and_what_is_not_covered(make_dataset, tmp_pat
     ]
     assert found["epsilon"] > 1e20 and "not a user" in found["unit"]
     assert "fixed privacy.seed" in found["not_covered"][0]
-    assert found["not_covered"][1].endswith("train split: 'x' (mean, std, missing_flag, outliers)")
+    assert "how a partition deals" in found["not_covered"][1]
     assert "privacy.delta: 0.5 would allow" in caplog.text
 
 
@@ -292,7 +302,7 @@ def test_the_result_names_the_unit_and_what_is_not_covered(make_dataset, tmp_pat
         ({"noise_cohort": 9}, {}, "give from 2 (clients_per_round) to 8"),
     ],
 )
-def test_what_would_void_the_guarantee_is_refused(table, tmp_path, privacy, keys, words):
+def test_what_would_void_the_guarantee_is_refused(public_table, tmp_path, privacy, keys, words):
     with pytest.raises(InputError, match=re.escape(words)):
-        train(config(privacy, **keys), table, tmp_path)
+        train(config(privacy, **keys), public_table, tmp_path)
     assert not list(tmp_path.iterdir())

@@ -22,8 +22,8 @@ from tests.federated.privacy import canary
 from training.runs.run_folder import RunFolder
 
 
-def released(data, mu=10.0, clients=canary.CLIENTS):
-    allowance = Allowance(mu, 1e-5, clients)
+def released(data, mu=10.0):
+    allowance = Allowance(mu, 1e-5, len(Reader(data).clients()))
     return release(Reader(data), allowance, Secret(0), Encoding(features={}), with_counts=True)
 
 
@@ -68,10 +68,10 @@ def test_one_client_moves_all_the_sums_together_by_no_more_than_the_shares(
         return answer
 
     monkeypatch.setattr(Noise, "added_to", replay)
-    released(prepared(greedy), clients=canary.CLIENTS + 1)
+    released(prepared(greedy))
     declared = sum(each.mu**2 for each in spent.values())
     assert sum(mu**2 for mu, _, _ in asked) == pytest.approx(declared, rel=0.01)
-    assert not earlier and declared / 2 < sum(squares) <= declared <= 0.3 * 10**2
+    assert not earlier and declared / 2 < sum(squares) <= declared <= 30.001
 
 
 def test_it_is_near_the_exact_manifest_and_has_no_exact_count(base):
@@ -186,8 +186,21 @@ def test_a_rare_positive_spelling_counts_as_positive_and_is_not_stored(make_data
     reader = Reader(
         make_dataset(columns, features={"x": "numeric"}, client={"column": "user"}, **keys)
     )
-    reader.manifest = released(reader.data, clients=41)
+    reader.manifest = released(reader.data)
     assert (
         reader.manifest.label.vocabulary == ["no", "yes"] and "yEs" not in reader.manifest.to_json()
     )
     assert math.fsum(next(reader.numpy_batches()).label) == 1
+
+
+def test_balanced_class_weights_go_by_noised_counts(make_dataset, tmp_path):
+    columns = {"x": range(400), "y": [1, 0, 0, 0] * 100, "user": range(400)}
+    keys = {"label": {"column": "y", "type": "binary", "above": 0.5}, "split": {"by": "example"}}
+    data = make_dataset(columns, features={"x": "numeric"}, client={"column": "user"}, **keys)
+    federated = {"privacy": {"epsilon": 4, "seed": 0}, "rounds": 1, "class_weights": "balanced"}
+    found = train({"model": "linear", "federated": federated}, data, tmp_path)["privacy"]
+    exact, own = (
+        x.label.counts for x in (Reader(data).manifest, RunFolder(tmp_path).read_manifest())
+    )
+    assert own != exact and own[1] / sum(own) == pytest.approx(0.25, abs=0.06)
+    assert "y" in found["shares"]["sizes"]["columns"]

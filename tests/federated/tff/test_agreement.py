@@ -123,11 +123,11 @@ def test_quantization_errs_by_less_than_a_level(table, tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_a_round_with_no_clients_gets_the_stated_noise(table, tmp_path):
+def test_a_round_with_no_clients_gets_the_stated_noise(public_table, tmp_path):
     privacy = {"noise_multiplier": 2, "clip": "adaptive"}
     settings = config(rounds=2, dropout=1.0, privacy=privacy, max_loss_growth=None)
     settings["model"] = named("mlp", hidden=600)
-    noised, (row, last) = on("tff", settings, table, tmp_path)
+    noised, (row, last) = on("tff", settings, public_table, tmp_path)
     assert row["clients"] == 0
     assert row["clipping_norm"] == pytest.approx(0.1) != last["clipping_norm"]
     # 4,203 draws: 7% is over six standard errors, as TFF's noise cannot be seeded.
@@ -149,14 +149,16 @@ def test_private_rounds_clip_and_divide_as_ours_do(table, tmp_path):
     assert sum(row["zeroed_clients"] for row in rows) > 0
 
 
-def test_an_update_whose_norm_overflows_does_not_take_the_noise_with_it(table, tmp_path):
+def test_an_update_whose_norm_overflows_does_not_take_the_noise_with_it(public_table, tmp_path):
     settings = config(
         rounds=1,
         max_local_steps=1,
         client_optimizer=sgd(1e25),
         privacy={"noise_multiplier": 2, "clip": 0.5, "seed": 3},
     )
-    noised, (row,) = on("tff", {**settings, "model": named("mlp", hidden=600)}, table, tmp_path)
+    noised, (row,) = on(
+        "tff", {**settings, "model": named("mlp", hidden=600)}, public_table, tmp_path
+    )
     assert row["clients"] > 0 == row["nonfinite_clients"]
     assert row["model_delta_l2_norm"] / len(noised) ** 0.5 == pytest.approx(2 * 0.5 / 5, rel=0.07)
 

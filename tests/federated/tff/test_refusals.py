@@ -68,7 +68,7 @@ def test_a_client_too_large_for_one_message(table, tmp_path):
         train(config(engine="tff", local_epochs=10**6), table, tmp_path / "run")
 
 
-def test_a_round_that_tff_drops_ends_the_run(table, tmp_path, monkeypatch):
+def test_a_round_that_tff_drops_ends_the_run(public_table, tmp_path, monkeypatch):
     facts = {"seconds": 0, "metrics": {"finalizer/update_non_finite": 1}}
     link = types.SimpleNamespace(
         build=lambda setup: Packet({}, {}),
@@ -77,5 +77,5 @@ def test_a_round_that_tff_drops_ends_the_run(table, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(engine, "Link", lambda max_restarts: link)
     with pytest.raises(InputError, match="round 1: the aggregate is not finite"):
-        train(config(engine="tff", **PRIVATE), table, tmp_path)
+        train(config(engine="tff", **PRIVATE), public_table, tmp_path)
     assert not list(tmp_path.glob("checkpoints/*"))
