@@ -63,7 +63,7 @@ def own(tmp_path_factory):
 def config(privacy=(), **federated):
     keys = {"noise_multiplier": NOISE, "clip": 0.3, "seed": SEED, **dict(privacy)}
     defaults = {"rounds": 6, "clients_per_round": 2, "batch_size": 8, "shuffle": False}
-    defaults["client_optimizer"] = "sgd"
+    defaults |= {"client_optimizer": "sgd", "server_optimizer": "sgd"}
     return {
         "model": oracle.MODEL,
         "federated": defaults | {"xla": False, "privacy": keys} | federated,
