@@ -68,7 +68,7 @@ def assemble(
     if settings.personal:
         algorithm = personalize(algorithm, settings.personal)
     chain = Chain.of([plugin() for plugin in parts.aggregator])
-    budget = Budget(settings, reader.manifest, task) if settings.privacy else None
+    budget = Budget(settings, reader, task) if settings.privacy else None
     if budget:
         if algorithm.gradient_pass():
             raise InputError(

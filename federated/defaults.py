@@ -40,22 +40,27 @@ def settled(
     clients, privacy = manifest.splits["train"].clients, settings.privacy
     if privacy and privacy.epsilon:
         settings = fill({"rounds": _PRIVATE_ROUNDS})
-        settings = fill(_private(settings, clients))
+        # A run that has begun keeps what it chose, and so is told that its budget is spent.
+        settings = fill(_private(settings, clients, stored.get("rounds", settings.rounds)))
     settings = fill({"clients_per_round": min(clients, _COHORT), **_plain(settings, manifest)})
     if (
         privacy
         and privacy.chooses_clip
         and (stored.get("privacy") or {}).get("clip") != privacy.clip
     ):
-        return _with_adaptive_clip(settings, privacy)
+        return _with_clip(settings, privacy)
     return settings
 
 
-def _with_adaptive_clip(settings: FederatedConfig, privacy: Privacy) -> FederatedConfig:
-    """Starts the clip at about one small step of a client, as it rises faster than it falls."""
+def _with_clip(settings: FederatedConfig, privacy: Privacy) -> FederatedConfig:
+    """Starts the clip at about one small step of a client, as it rises faster than it falls.
+
+    One that cannot adapt stays low too. Under Adam, that costs less than more noise would.
+    """
     rate = (settings.client_optimizer.model_extra or {}).get("learning_rate")
     start = min(max(rate, 1e-9), 1.0) if isinstance(rate, int | float) else 1e-3
     values = {"clip": "adaptive", "clip_start": start, "clip_quantile": _CLIP_QUANTILE}
+    values = values if privacy.mechanism == "gaussian" else {"clip": 2 * start}
     unset = {key: x for key, x in values.items() if key not in privacy.model_fields_set}
     return settings.model_copy(update={"privacy": privacy.model_copy(update=unset)})
 
@@ -78,13 +83,13 @@ def _plain(settings: FederatedConfig, manifest: Manifest) -> dict[str, Any]:
     return values
 
 
-def _private(settings: FederatedConfig, clients: int) -> dict[str, Any]:
+def _private(settings: FederatedConfig, clients: int, rounds: int) -> dict[str, Any]:
     """Spends the budget with as little noise on the model as the rounds allow.
 
     With many rounds, sampling a share q of the clients takes a multiplier of q sqrt(rounds) / mu.
     Adam's steps do not depend on the size of the updates, nor then on the clip that follows them.
     """
-    privacy, rounds = settings.privacy, settings.rounds
+    privacy = settings.privacy
     assert privacy and privacy.epsilon
     mu = gdp.mu_of(privacy.epsilon, privacy.delta_for(clients))
     cohort = math.ceil(clients * _NOISE_MULTIPLIER * mu / math.sqrt(rounds))

@@ -168,7 +168,10 @@ def _show(outcome: ExperimentOutcome) -> None:
 
     sizes = (f"{split.examples:,} {name}" for name, split in outcome.manifest.splits.items())
     print(f"Data: {outcome.data} ({', '.join(sizes)} examples)")
-    print(held_out.question(outcome.manifest), *cuts.sentences(outcome.manifest), sep="\n")
+    # A private run does not encode by the dataset's manifest, and has warned of its own cuts.
+    is_private = outcome.results and all("privacy" in each for each in outcome.results.values())
+    notes = () if is_private else cuts.sentences(outcome.manifest)
+    print(held_out.question(outcome.manifest), *notes, sep="\n")
     if tables := score_tables(outcome.results):
         print(f"\n{tables[0].as_text()}\n")
     if outcome.report:

@@ -114,6 +114,16 @@ class ClassHead(Classifier):
     def loss(self, labels: Any, outputs: Any) -> Any:
         return losses.softmax_cross_entropy(labels, outputs)
 
+    def metrics(self, sums: Sums, examples: float) -> dict[str, float]:
+        if (
+            self.label.is_partial
+            and "scores" in sums
+            and auc.weight(sums["scores"]) < examples - 0.5
+        ):
+            # Two classes of more. Their AUC would pass over the rows that the model gets wrong.
+            sums = {name: x for name, x in sums.items() if name != "scores"}
+        return super().metrics(sums, examples)
+
     def uniform_loss(self, outputs: Any) -> Any:
         return -ops.mean(ops.log_softmax(outputs), axis=-1)
 

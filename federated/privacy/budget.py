@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from keras import ops
 from federated.aggregators.chain import Chain
 from federated.aggregators.mean import Mean
 from federated.config import FederatedConfig
-from federated.privacy import gdp, outlook, scope
+from federated.privacy import coverage, gdp, outlook, scope
 from federated.privacy.aggregators import PrivateChain, PrivateClipping
 from federated.privacy.ftrl import Ftrl
 from federated.privacy.gaussian import Gaussian
@@ -24,7 +24,7 @@ from federated.privacy.statistics.release import Allowance
 from federated.privacy.statistics.sample import MOST_CLIENTS
 from models.task import Task
 from pipeline.errors import InputError
-from pipeline.prepared.manifest import Manifest
+from pipeline.reader import Reader
 from training import trees
 from training.runs.checkpoints import key_checksum
 from training.runs.run_folder import KEY
@@ -62,6 +62,20 @@ def _stated(settings: FederatedConfig, population: int, secret: Secret) -> Mecha
     return stated
 
 
+def _warnings(settings: FederatedConfig, reader: Reader, task: Task) -> Iterator[str]:
+    manifest, weights = reader.manifest, trees.select(task.initial_weights(), task.trainable)
+    allowed = allowance(settings, manifest.splits["train"].clients)
+    if hopeless := outlook.warning(manifest, allowed, trees.size(weights)):
+        yield hopeless
+    yield from manifest.release.warnings if manifest.release else ()
+    yield from coverage.warnings(reader, is_personal=bool(settings.personal))
+    if manifest.scores_own_encoding:
+        yield (
+            "With no label, scores go by the run's own vocabularies and scales, and so do not "
+            "compare with another run's. To compare runs, give them public ones."
+        )
+
+
 class Budget:
     """Holds the key and the noise multiplier, which a resumed run takes from its folder.
 
@@ -70,14 +84,13 @@ class Budget:
         mechanism: The one that really runs, which is also the run's sampler.
     """
 
-    def __init__(self, settings: FederatedConfig, manifest: Manifest, task: Task) -> None:
+    def __init__(self, settings: FederatedConfig, reader: Reader, task: Task) -> None:
         assert settings.privacy is not None
+        manifest = reader.manifest
         self._settings, self._rounds, self._manifest = settings.privacy, settings.rounds, manifest
         population, size = manifest.splits["train"].clients, settings.clients_per_round
-        self._secret, self._delta = (
-            Secret(self._settings.seed),
-            self._settings.delta_for(population),
-        )
+        self._secret = Secret(self._settings.seed)
+        self._delta = self._settings.delta_for(population)
         self._statistics = manifest.release.spent if manifest.release else {}
         mu = math.hypot(*(each.mu for each in self._statistics.values()))
         spent = Spent(mu, sum(each.delta for each in self._statistics.values()))
@@ -96,16 +109,7 @@ class Budget:
             )
         self._not_covered = scope.not_covered(settings, manifest, task)
         self._chain: PrivateChain | None = None
-        weights = task.initial_weights()
-        entries = trees.size(trees.select(weights, task.trainable))
-        hopeless = outlook.warning(manifest, allowance(settings, population), entries)
-        hidden = manifest.release.warnings if manifest.release else []
-        self.warnings = [*filter(None, [hopeless]), *hidden]
-        if manifest.scores_own_encoding:
-            self.warnings.append(
-                "With no label, scores go by the run's own vocabularies and scales, and so do not "
-                "compare with another run's. To compare runs, give them public ones."
-            )
+        self.warnings = list(_warnings(settings, reader, task))
         self._restored_noise: float | None = None
         self._spent = functools.lru_cache(maxsize=2)(self._epsilons)
 
@@ -165,9 +169,8 @@ class Budget:
             result["warnings"] = self.warnings
         if self._chain and self._chain.audit:
             proved = result["shares"]["rounds"]["epsilon_alone"]
-            audit = result["audit"] = self._chain.audit.result(rows, self._delta) | {
-                "proved": proved
-            }
+            audit = self._chain.audit.result(rows, self._delta)
+            result["audit"] = audit | {"proved": proved}
             if audit["epsilon"] > proved:
                 log.warning(
                     "%s.audit: it measured an epsilon of %.3g or more, above the proved %.3g. By "
@@ -224,10 +227,8 @@ class Budget:
         }
         for name, each in self._statistics.items():
             own = gdp.epsilon_of(each.mu, self._delta - each.delta) - math.log1p(-each.delta)
-            mus[name], shares[name] = (
-                each.mu,
-                {"epsilon_alone": own, "noise_multiplier": 1 / each.mu},
-            )
+            mus[name] = each.mu
+            shares[name] = {"epsilon_alone": own, "noise_multiplier": 1 / each.mu}
             shares[name] |= {"threshold_delta": each.delta, "columns": each.columns}
         total = math.hypot(*mus.values())
         return {name: {"share": (mus[name] / total) ** 2, **x} for name, x in shares.items()}

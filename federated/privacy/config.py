@@ -18,7 +18,7 @@ class Privacy(schema.Section):
         noise_multiplier: The noise on the sum, in units of `clip`.
         epsilon: In its place: what the whole run may spend, its statistics included.
         delta: If absent, the lesser of 1e-5 and the number of clients to the power -1.1.
-        clip: The bound on an update's Euclidean norm. With `epsilon`, `adaptive` if absent.
+        clip: The bound on an update's Euclidean norm. With `epsilon`, chosen if absent.
         clip_start: Where an adaptive bound begins.
         clip_quantile: The quantile of norms that it follows.
         noise_cohort: Simulates the noise of a cohort this large.
@@ -46,9 +46,8 @@ class Privacy(schema.Section):
 
     @property
     def chooses_clip(self) -> bool:
-        """Says whether the clip is left to the run, which then has it adapt."""
-        is_absent = "clip" not in self.model_fields_set
-        return is_absent and self.epsilon is not None and self.mechanism == "gaussian"
+        """Says whether the clip is left to the run."""
+        return "clip" not in self.model_fields_set and self.epsilon is not None
 
     def delta_for(self, clients: int) -> float:
         return self.delta or min((self.noise_population or clients) ** -1.1, 1e-5)
@@ -63,7 +62,8 @@ class Privacy(schema.Section):
                 raise schema.key_error(key, f"give a number from {_LEAST:g} to {_MOST:g}")
         for key in ("clip_start", "clip_quantile"):
             is_given = getattr(self, key) != Privacy.model_fields[key].default
-            if is_given and self.clip != "adaptive" and not self.chooses_clip:
+            adapts = self.clip == "adaptive" or (self.chooses_clip and self.mechanism == "gaussian")
+            if is_given and not adapts:
                 raise schema.key_error(key, "this key needs clip: adaptive")
         if self.mechanism == "ftrl" and self.clip == "adaptive":
             raise schema.key_error("clip", "one tree's noise needs one clip. Give ftrl a number")

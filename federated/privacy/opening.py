@@ -29,8 +29,14 @@ def private_manifest(
     try:
         with reader.unchanged():
             secret = Secret(settings.privacy.seed)
-            return release(reader, allowed, secret, known, with_counts=with_counts)
+            released = release(reader, allowed, secret, known, with_counts=with_counts)
     except InputError as error:
         if warning := outlook.warning(exact, allowed):
             raise InputError(f"{error} {warning}") from None
         raise
+    if not (released.release and source) or source.release:
+        return released
+    lent = [*known.features, *([known.label.column] if known.label else [])]
+    return released.model_copy(
+        update={"release": released.release.model_copy(update={"inherited": lent})}
+    )

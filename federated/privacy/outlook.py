@@ -23,9 +23,10 @@ def warning(manifest: Manifest, allowance: Allowance, weights: int = 1) -> str |
         helps.append(
             f"a model of under {(_MOST_IN_ALL * signal) ** 2:,.0f} weights, not {weights:,}"
         )
+    unit = "a smaller unit as data.client, such as a person and not a site"
+    unit = "a larger data.client.count" if "partition" in manifest.config["client"] else unit
     return (
         f"Expect no useful model: the noise that hides one of {allowance.clients:,} clients drowns "
         f"what they have in common. The unit of privacy is {scope.unit(manifest)}. What would help "
-        f"is a smaller unit as data.client, such as a person and not a site, to have "
-        f"{'; or '.join(helps)}; or a larger epsilon."
+        f"is {unit}, to have {'; or '.join(helps)}; or a larger epsilon."
     )

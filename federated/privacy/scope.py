@@ -83,8 +83,8 @@ def _of_settings(settings: FederatedConfig, task: Task) -> Iterator[str]:
         yield "any lost attempt at a round, as TFF draws new noise when one is run again"
     if settings.faults:
         yield "which clients are faulty, as that goes by their place among all"
-    if start := settings.warm_start:
-        yield f"whatever the first weights and their encodings hold, which come from {start.run}"
+    if settings.warm_start:
+        yield "whatever the first weights and their encodings hold, which come from a warm start"
     if settings.load_tables:
         named = ", ".join(f"'{name}'" for name in settings.load_tables)
         yield f"whatever the vectors hold that were loaded for {named}"

@@ -108,7 +108,9 @@ def title(verdicts: Sequence[Verdict]) -> str:
 
 
 def cautions(series: Sequence[Series]) -> Iterator[str]:
-    if len({each.held_out for each in series}) > 1:
+    # Such a private run has a warning of its own.
+    comparable = (each for each in series if not each.first.manifest.scores_own_encoding)
+    if len({each.held_out for each in comparable}) > 1:
         yield "These runs used differently prepared data, so their scores may not be comparable."
     for run in (run for each in series for run in each.runs):
         if run.result is None:

@@ -37,6 +37,11 @@ def histogram(positive: Any, scores: Any, weights: Any) -> Any:
     return ops.segment_sum(ops.repeat(weights, len(sizes)), ops.reshape(cells, [-1]), 2 * _CELLS)
 
 
+def weight(counts: np.ndarray) -> float:
+    """Returns the weight of all the examples in a histogram."""
+    return float(np.reshape(counts, (2, -1))[:, :_TOP].sum())
+
+
 def area(counts: np.ndarray) -> float | None:
     """Returns the chance that a positive outscores a negative, or None unless there are both."""
     rows = np.reshape(counts, (2, -1, _CHILDREN))

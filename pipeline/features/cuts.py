@@ -42,7 +42,8 @@ def check(
 
 def is_sized_by_data(manifest: Manifest, name: str, key: str) -> bool:
     """Returns whether the data decided the feature's `max_size` or `max_length`."""
-    is_released = manifest.release and manifest.features[name].type in ("text", "multi")
+    info = manifest.features.get(name)  # A task's own samples are no features.
+    is_released = manifest.release and info and info.type in ("text", "multi")
     if not (is_released or name in (manifest.coverage or ())):
         return False
     keys = manifest.config["features"].get(name) or manifest.config["history"][name]

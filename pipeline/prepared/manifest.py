@@ -179,6 +179,7 @@ class LabelInfo(_Entry):
         dtype: For `number`, where float32 would blur the values.
         above: For `binary` from a number: positive means greater than this.
         positive: For `binary` from text: every spelling that means positive.
+        is_partial: In a private run: whether train may have classes that `vocabulary` lacks.
     """
 
     column: str
@@ -191,6 +192,7 @@ class LabelInfo(_Entry):
     dtype: Literal["float64"] | None = None
     above: float | None = None
     positive: list[str] | None = None
+    is_partial: bool | None = None
 
 
 class ClientGroup(_Entry):
@@ -293,11 +295,13 @@ class Release(_Entry):
     Attributes:
         spent: By kind of statistic.
         examples: A noised count of train's, if the model may need one.
+        inherited: The columns whose entries are those of a warm start's source without privacy.
         warnings: Which statistics the noise hid.
     """
 
     spent: dict[str, Spend]
     examples: int = 0
+    inherited: list[str] = []
     warnings: list[str] = []
 
 

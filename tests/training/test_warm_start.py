@@ -271,7 +271,7 @@ def test_a_private_run_says_what_control_adds_to_its_exceptions(table):
         return set(scope.not_covered(settings, read_manifest(table), Task.__new__(Task)))
 
     for keys, words in [
-        ({"warm_start": "/public"}, "come from /public"),
+        ({"warm_start": "/public"}, "come from a warm start"),
         ({"early_stopping": True}, "exact validation scores"),
         ({"max_loss_growth": 10}, "exact losses"),
     ]:

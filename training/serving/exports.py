@@ -92,13 +92,20 @@ def _privacy(trained: Trained) -> dict[str, Any]:
         return {}
     guarantee = (trained.folder.read_result() or {}).get("privacy") or {}
     stated = {key: guarantee.get(key) for key in ("epsilon", "delta", "unit", "not_covered")}
+    unfinished = [] if guarantee else ["The run is unfinished, so export.json states no epsilon."]
+    for warning in guarantee.get("warnings", unfinished):
+        log.warning("export: %s", warning)
     if exact := exact_encodings(trained.manifest):
         log.warning(
             "export: this run took some encodings from its train split without noise, and the "
             "export holds them: %s. To have its epsilon cover them, train it again.",
             ", ".join(exact),
         )
-    return {"privacy": stated | {"exact": exact}}
+    inherited = trained.manifest.release.inherited if trained.manifest.release else []
+    return {
+        "privacy": stated
+        | {"exact": [*exact, *(f"'{x}' (from the warm start)" for x in inherited)]}
+    }
 
 
 def _measure(

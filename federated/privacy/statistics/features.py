@@ -41,7 +41,7 @@ _SETTLED = (
 )
 #: Stand-ins where no scale is known: for a signed logarithm, and for a time in seconds.
 _ANY_LOG, _ANY_TIME = Scale(0.0, 4.0), Scale(1.6e9, 3e8)
-#: A column that looks constant may hide rare values of any size.
+#: A component that looks constant may hide rare values of any size.
 _CONSTANT_REACH = 4.0
 
 
@@ -73,6 +73,11 @@ def statistics_of(scale: Scale) -> Statistics:
     return Statistics(
         count=0, mean=centre, std=std, min=centre - reach * std, max=centre + reach * std
     )
+
+
+def is_blurred(scale: Scale) -> bool:
+    """Returns whether float32 has only a few steps within the spread."""
+    return spread.is_too_fine(scale.centre, 30 * scale.spread)
 
 
 class FeatureRelease:
@@ -120,8 +125,6 @@ class FeatureRelease:
         values, owners = zip(*map(items, columns), strict=True)
         texts = Column(pa.concat_arrays(values), np.concatenate(owners))
         weights = mechanisms.select(texts, self._plan.noise((name, VOCABULARY)), self._plan.delta)
-        if not weights:
-            self.lacking[VOCABULARY].append(name)
         if getattr(feature, "tokenizer", None) == "wordpiece":
             # With these, any word in Latin letters or digits can at least be spelt.
             spelling = dict.fromkeys((2 * c for c in string.ascii_letters + string.digits), 1)
@@ -131,15 +134,12 @@ class FeatureRelease:
         often = [value for value, weight in weights.items() if weight >= (feature.min_count or 0)]
         return often[: feature.max_size or USUAL_MAX_SIZE]
 
-    def scale(self, name: str, numbers: Column, noise: Noise) -> tuple[Scale | None, bool]:
-        """Returns a scale with a spread above 0, if one shows, and whether many values lack."""
+    def _scale(self, name: str, numbers: Column, noise: Noise) -> tuple[Scale | None, bool]:
         found, has_gaps = scales.scale(numbers, self._clients, noise)
-        if found and not found.spread:
-            # The exact twin of a float32 is stored by what other clients hold, so is never read.
-            if spread.is_too_fine(found.centre, 1):
-                self.lacking["precision"].append(name)
-            return Scale(found.centre, 1.0, _CONSTANT_REACH), has_gaps
-        if found and spread.is_too_fine(found.centre, 30 * found.spread):
+        if not (found and found.spread):
+            self.lacking[SCALE].append(name)
+        # The exact twin of a float32 is stored by what other clients hold, so is never read.
+        elif self._sample.is_float32(name) and is_blurred(found):
             self.lacking["precision"].append(name)
         return found, has_gaps
 
@@ -166,16 +166,13 @@ class FeatureRelease:
         return scales.is_common(Column(flags, owners), self._plan.noise((name, UNANSWERABLE)))
 
     def _scalar(self, name: str, *, is_log: bool = False) -> tuple[Scale | None, bool]:
-        found, has_gaps = None, False
-        if (name, SCALE) in self._plan:
-            values, owners = self._sample.numbers(name)
-            values = np.sign(values) * np.log1p(np.abs(values)) if is_log else values
-            found, has_gaps = self.scale(
-                name, Column(values, owners), self._plan.noise((name, SCALE))
-            )
-        if not found:
+        if (name, SCALE) not in self._plan:
             self.lacking[SCALE].append(name)
-        return found, has_gaps
+            return None, False
+        values, owners = self._sample.numbers(name)
+        values = np.sign(values) * np.log1p(np.abs(values)) if is_log else values
+        found, has_gaps = self._scale(name, Column(values, owners), self._plan.noise((name, SCALE)))
+        return found if found and found.spread else None, has_gaps
 
     def _flag(self, name: str, given: bool | None, *, has_gaps: bool = False) -> dict[str, bool]:
         if (name, GAPS) in self._plan:
@@ -232,13 +229,14 @@ class FeatureRelease:
             (rows, owners), noise = self._sample.numbers(name), self._plan.noise((name, SCALE))
             if self._plan.queries[name, SCALE].components == length:
                 part = noise.part(1 / length)
-                found = [self.scale(name, Column(x, owners), part)[0] for x in rows.T]
+                found = [self._scale(name, Column(x, owners), part)[0] for x in rows.T]
             else:
                 every = Column(rows.ravel(), owners.repeat(length))
-                found = [self.scale(name, every, noise)[0]] * length
-        if None in found:
+                found = [self._scale(name, every, noise)[0]] * length
+        else:
             self.lacking[SCALE].append(name)
         each = [scale or Scale(0.0, 1.0) for scale in found]
+        each = [x if x.spread else Scale(x.centre, 1.0, _CONSTANT_REACH) for x in each]
         means, stds, _ = map(list, zip(*each, strict=True))
         return {"means": means, "stds": stds, "outliers": _clipping(each), **flag}
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from federated.privacy.statistics import mechanisms
-from federated.privacy.statistics.features import SCALE, VOCABULARY, statistics_of
+from federated.privacy.statistics.features import SCALE, VOCABULARY, is_blurred, statistics_of
 from federated.privacy.statistics.mechanisms import Column
 from federated.privacy.statistics.plan import Key, Plan, Query
 from federated.privacy.statistics.sample import MOST_CLIENTS, Sample, items
@@ -14,7 +14,6 @@ from federated.privacy.statistics.scales import Scale, scale
 from pipeline.encoders.labels import LabelEncoder
 from pipeline.encoders.parsing import Texts
 from pipeline.errors import InputError
-from pipeline.features import spread
 from pipeline.prepared.manifest import LabelInfo
 from pipeline.sections.labels import Label
 
@@ -64,7 +63,7 @@ def entry(label: Label, exact: LabelInfo, sample: Sample, plan: Plan, clients: i
             f"{least:,.0f} clients or more have it, and fewer than two classes of '{label.column}' "
             "are that common. List the classes in this key, and prepare the data again."
         )
-    return info.model_copy(update={VOCABULARY: values})
+    return info.model_copy(update={VOCABULARY: values, "is_partial": True})
 
 
 def with_counts(
@@ -91,10 +90,13 @@ def with_counts(
 def _scale(label: Label, sample: Sample, plan: Plan, clients: int) -> Scale:
     numbers, noise = sample.numbers(label.column), plan.noise((label.column, SCALE))
     found, _ = scale(numbers, min(clients, MOST_CLIENTS), noise)
-    if not found or spread.is_too_fine(found.centre, 30 * found.spread) or not found.spread:
+    if not found or not found.spread or is_blurred(found):
+        cause = "there are too few clients, or too few whose values differ"
+        if found and abs(found.centre) > 1000 * max(found.spread, 1):
+            cause = "its values are large, and differ by less than float32 shows"
         raise InputError(
             f"data.label: under federated.privacy the scale of '{label.column}' does not show, as "
-            "there are too few clients, or too few whose values differ. Give a rough public mean "
-            "and std in this section, and prepare the data again."
+            f"{cause}. Give a rough public mean and std in this section, and prepare the data "
+            "again."
         )
     return found

@@ -31,8 +31,6 @@ _SHOWN = 8
 _ITEMS = 50
 _CONSEQUENCES = {
     SCALE: "No scale showed for {}, so a fixed one stands in. Give a public mean and std.",
-    VOCABULARY: "No value of {} is common enough to be named, so a model cannot tell them apart. "
-    "Give a public vocabulary, or hash_buckets.",
     LENGTH: "No length showed for {}, so a model reads 256 items. Give max_length.",
     "precision": "The values of {} may differ by less than float32 shows. If so, give a public "
     "mean and std.",

@@ -36,8 +36,9 @@ class Scale(NamedTuple):
 
 
 def scale(numbers: Column, clients: int, noise: Noise) -> tuple[Scale | None, bool]:
-    """Returns the median and the root mean square distance from it, and whether many are NaN.
+    """Returns the median, the others' root mean square distance from it, and if many are NaN.
 
+    Values at the median are left out, so that a column of mostly zeros shows the size of the rest.
     There is no scale if too few of the `clients` have a value.
     """
     if clients * noise.mu < 0.75 * LEAST_SIGNAL:
@@ -47,9 +48,10 @@ def scale(numbers: Column, clients: int, noise: Noise) -> tuple[Scale | None, bo
     centre, balance = mechanisms.median(present, noise.part(0.4))
     bins = np.where(is_missing, len(_SIZES), _bins(numbers.values - centre))
     noise = noise.part(0.6)
-    counts = mechanisms.histogram(Column(bins, numbers.owners), len(_SIZES) + 1, noise)
+    others = Column(bins[bins > 0], numbers.owners[bins > 0])
+    counts = mechanisms.histogram(others, len(_SIZES) + 1, noise)
     has_gaps, counts = bool(counts[-1] > _ALONE * noise.deviation), _denoised(counts[:-1], noise)
-    if not counts.any() or abs(balance) > 0.8 * clients:
+    if abs(balance) > 0.8 * clients:
         return None, has_gaps
     if not len(filled := np.flatnonzero(counts[1:]) + 1):
         return Scale(centre, 0.0), has_gaps
@@ -72,7 +74,7 @@ def is_common(flags: Column, noise: Noise) -> bool:
 def boundaries(numbers: Column, by: Scale, buckets: int, noise: Noise) -> list[float]:
     """Returns boundaries between equal shares, from a grid that is finest near the centre."""
     end = np.arcsinh(8 * by.reach)
-    grid = by.centre + (by.spread or 1) / 8 * np.sinh(np.linspace(-end, end, 4 * buckets + 65))
+    grid = by.centre + by.spread / 8 * np.sinh(np.linspace(-end, end, 4 * buckets + 65))
     is_present = ~np.isnan(numbers.values)
     cells = Column(np.searchsorted(grid, numbers.values[is_present]), numbers.owners[is_present])
     counts = mechanisms.histogram(cells, len(grid) + 1, noise)

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from federated.privacy.statistics.features import statistics_of
 from federated.privacy.statistics.scales import Scale
+from pipeline.errors import InputError
 from pipeline.prepared.manifest import Encoding, FeatureInfo, LabelInfo, Manifest
 
 _Info = TypeVar("_Info", FeatureInfo, LabelInfo)
@@ -12,24 +13,20 @@ _READING = ("format", "separator", "root")
 
 
 def inherited(own: Manifest, source: Manifest, left_alone: list[str]) -> Encoding:
-    """Returns the source's entries for the columns that both configure alike.
+    """Returns the source's entries for the columns that both configure alike."""
+    if not source.release and _has_same_rows(own, source):
+        raise InputError(
+            "federated.warm_start: its source was trained on these clients' files without privacy, "
+            "so its weights and statistics would carry them past federated.privacy, whatever the "
+            "epsilon. Start from a run on public data, or remove one of the two keys."
+        )
 
-    A source that was trained without privacy on the same files lends no vocabulary and no bucket
-    boundaries, which would spell out their cells.
-    """
-    shares_files = not {x.sha256 for x in own.sources}.isdisjoint(x.sha256 for x in source.sources)
-    is_exact = shares_files and not source.release
-
-    def lends(
-        name: str, ours: dict | None, theirs: dict | None, info: FeatureInfo | LabelInfo
-    ) -> bool:
+    def lends(name: str, ours: dict | None, theirs: dict | None) -> bool:
         keys = [
             {key: x for key, x in (each or {}).items() if x is not None and key not in _READING}
             for each in (ours, theirs)
         ]
-        is_alike = keys[0] == keys[1] and name not in left_alone
-        has_cells = info.vocabulary is not None or bool(getattr(info, "boundaries", None))
-        return is_alike and not (is_exact and has_cells)
+        return keys[0] == keys[1] and name not in left_alone
 
     ours, theirs = (x.config["features"] | (x.config.get("history") or {}) for x in (own, source))
     features = {
@@ -39,15 +36,23 @@ def inherited(own: Manifest, source: Manifest, left_alone: list[str]) -> Encodin
         )
         for name, info in own.features.items()
         if name in source.features
-        and lends(name, ours[name], theirs[name], source.features[name])
+        and lends(name, ours[name], theirs[name])
         and _size(info) == _size(source.features[name])
     }
     label, sections = source.label, (own.config.get("label"), source.config.get("label"))
-    if label and lends(label.column, *sections, label):
+    if label and lends(label.column, *sections):
         return Encoding(
             features=features, label=_without_extremes(label).model_copy(update={"counts": None})
         )
     return Encoding(features=features)
+
+
+def _has_same_rows(own: Manifest, source: Manifest) -> bool:
+    """Of one file, a filter may keep public rows for the source. Side tables come last."""
+    pairs = (own, source), (source, own)
+    shares_file = any(a.sources[0].sha256 in {x.sha256 for x in b.sources} for a, b in pairs)
+    keys = ("filters", "exclude_clients")
+    return shares_file and all(own.config.get(key) == source.config.get(key) for key in keys)
 
 
 def _size(info: FeatureInfo) -> object:

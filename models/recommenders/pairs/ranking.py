@@ -74,8 +74,11 @@ class RankingTask(Task):
         if unknown := int(self._train.counts[:FIRST_KNOWN_ID].sum()):
             log.warning(
                 "%s train examples teach nothing, as their '%s' is missing or outside its "
-                "vocabulary. Check that feature's max_size and min_count.",
+                "vocabulary. %s",
                 *(f"{unknown:,}", self._roles.item),
+                "Under privacy, give it a public one."
+                if reader.manifest.release
+                else "Check that feature's max_size and min_count.",
             )
 
     def check_start(self, reader: Reader) -> None:

@@ -134,6 +134,14 @@ def test_a_clients_own_values_come_out_no_more_often_than_delta(count):
         assert out > 1500 * DELTA / 3
 
 
+@pytest.mark.parametrize(
+    ("deviation", "delta", "passed"), [(1.0, 0.01, 4.151043), (20.0, 3e-7, 121.649595)]
+)
+def test_the_threshold_is_where_opendp_gives_this_delta(deviation, delta, passed):
+    """`make_gaussian_threshold` of OpenDP maps these back to delta, for 500 values a client."""
+    assert mechanisms.threshold(deviation, delta) == pytest.approx(passed, abs=1e-5)
+
+
 def one_row_each(values):
     return Column(np.asarray(values, float), np.arange(len(values)))
 
@@ -156,7 +164,8 @@ def test_a_scale_is_found_in_any_unit_beside_an_extreme_client(name, unit, offse
         values = DISTRIBUTIONS[name](rng, 3000) * unit + offset
         found, has_gaps = scales.scale(one_row_each([*values, 3e38]), 3000, Noise(0.05, rng))
         assert abs(found.centre - values.mean()) < 1.2 * values.std()
-        assert 0.5 < found.spread / np.sqrt(np.mean((values - found.centre) ** 2)) < 2
+        others = values[values != found.centre] - found.centre
+        assert 0.5 < found.spread / np.sqrt(np.mean(others**2)) < 2
         assert not has_gaps
 
 
@@ -167,13 +176,21 @@ def test_a_sentinel_does_not_flatten_the_rest_and_gaps_are_noticed():
     assert 0.7 < found.spread < 1.4 and found.reach < 32 and has_gaps
 
 
+@pytest.mark.parametrize("size", [1e-3, 1e4])
+def test_a_column_that_is_nearly_always_zero_has_the_scale_of_the_rest(size):
+    rng = np.random.default_rng(0)
+    values = (rng.random(60_000) < 0.02) * rng.uniform(size / 100, size, 60_000)
+    found, _ = scales.scale(Column(values, np.arange(60_000) // 20), 3000, Noise(0.04, rng))
+    assert found.centre == 0 and size / 3 < found.spread < size
+
+
 def test_too_few_clients_give_no_scale_rather_than_a_wrong_one():
     rng = np.random.default_rng(0)
     for clients in (4, 40, 100, 200, 400):
         for _ in range(40):
             numbers = one_row_each(rng.normal(1000, 10, clients))
             found, _ = scales.scale(numbers, clients, Noise(0.1, rng))
-            assert not found or abs(found.centre - 1000) + found.spread < 2000
+            assert not (found and found.spread) or abs(found.centre - 1000) + found.spread < 2000
 
 
 def test_boundaries_part_a_skewed_column_into_equal_shares():

@@ -225,13 +225,16 @@ def test_statistics_that_were_drawn_before_another_command_trained_are_not_used(
     assert contents(tmp_path / "run")["dataset.json"] == contents(run)["dataset.json"]
 
 
-def test_a_warm_start_takes_encodings_but_no_cells_from_the_same_files(every_type):
+def test_a_warm_start_takes_encodings_unless_they_are_exact_ones_of_the_same_rows(every_type):
     folder, _, (run, *_) = every_type
     own, central = Reader(folder / "out/data").manifest, RunFolder(folder / "out/central")
-    lent = inherited(own, central.read_manifest(), ["count"])
-    assert {"amount", "vector", "when"} <= lent.features.keys() and not lent.label
-    assert not {"count", "bucket", "colour", "words"} & lent.features.keys()
-    assert str(NUMBER) not in lent.model_dump_json()
+    with pytest.raises(InputError, match="these clients' files without privacy"):
+        inherited(own, central.read_manifest(), [])
+    public = central.read_manifest()
+    public.config["filters"] = [{"name": "opted_in"}]
+    lent = inherited(own, public, ["count"])
+    assert lent.features.keys() == own.features.keys() - {"count"} and lent.label
+    assert lent.features["amount"].scaling.mean == public.features["amount"].scaling.mean
     private = RunFolder(run).read_manifest()
     lent = inherited(own, private, ["colour"])
     again = release(

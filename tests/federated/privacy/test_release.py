@@ -116,7 +116,7 @@ def test_a_small_budget_gives_stand_ins_and_says_so(prepared):
     assert found.features["amount"].scale == "log" and found.features["colour"].vocabulary == []
     assert "amount" not in found.release.spent["scales"].columns
     said = " ".join(found.release.warnings)
-    assert "No scale showed for 'amount'" in said and "No value of 'colour'" in said
+    assert "No scale showed for 'amount'" in said
 
 
 @pytest.mark.parametrize(
@@ -204,3 +204,41 @@ def test_balanced_class_weights_go_by_noised_counts(make_dataset, tmp_path):
     )
     assert own != exact and own[1] / sum(own) == pytest.approx(0.25, abs=0.06)
     assert "y" in found["shares"]["sizes"]["columns"]
+
+
+def test_a_class_and_values_that_the_model_lacks_are_told_and_earn_no_auc(make_dataset, tmp_path):
+    kinds = ["rare" if n < 20 else "ab"[n % 2] for n in range(2000)]
+    columns = {"x": ["common" if n % 2 else n for n in range(2000)], "y": kinds}
+    columns["user"] = [n // 10 for n in range(2000)]
+    keys = {"client": {"column": "user"}, "split": {"by": "example", "test": 0.4}}
+    features = {"x": "categorical", "user": "categorical"}
+    data = make_dataset(columns, features=features, label={"column": "y"}, **keys)
+    privacy = {"epsilon": 20, "seed": 0, "mechanism": "ftrl"}
+    result = train(
+        {"model": "linear", "federated": {"privacy": privacy, "rounds": 2}}, data, tmp_path
+    )
+    said = " ".join(result["privacy"]["warnings"])
+    assert "1 of the 3 classes of 'y'" in said and "'user' names the client" in said
+    assert "% of 'x', beside 1 named" in said and "auc" not in result["test"]
+    assert "classes" not in (tmp_path / "dataset.json").read_text()
+    assert RunFolder(tmp_path).read_config()["federated"]["privacy"]["clip"] == 0.1
+
+    longer = {"model": "linear", "federated": {"privacy": privacy, "rounds": 9}}
+    with pytest.raises(InputError, match="the noise was chosen to spend epsilon 20 in fewer"):
+        train(longer, data, tmp_path)
+
+
+def test_a_private_recommender_takes_a_public_catalogue_and_personal_users(make_dataset, tmp_path):
+    columns = {"user": [n // 5 for n in range(100)], "item": [n % 7 for n in range(100)]}
+    items = {"type": "categorical", "vocabulary": list(range(5000))}
+    keys = {"client": {"column": "user"}, "split": {"validation": 0, "test": 0}}
+    data = make_dataset(columns, features={"user": "categorical", "item": items}, **keys)
+    federated = {
+        "privacy": {"epsilon": 2},
+        "rounds": 1,
+        "personal": {"variables": "embedding_user"},
+    }
+    result = train(
+        {"model": "matrix_factorization", "federated": federated | {"xla": False}}, data, tmp_path
+    )
+    assert "negatives" not in str(result["privacy"]["not_covered"])
