@@ -39,7 +39,7 @@ def workloads(datasets: Path) -> Iterator[tuple[str, str, Config]]:
     guess = guess_config(flights, label="arr_delay", client="tailnum").config
     yield _FLIGHTS, "rmse", load_config(guess, ["federated.privacy.epsilon=2"])
     private = demo.private_config(load_config(demo.CONFIG))
-    yield _DEMO, "auc", private
+    yield _DEMO, "auc", load_config(private, ["data.features.dest=categorical"])
     given = [f"data.features.{name}={keys}" for name, keys in _PUBLIC.items()]
     yield _DEMO_PUBLIC, "auc", load_config(private, given)
     for name, metric, clients in (

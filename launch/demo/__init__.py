@@ -43,7 +43,8 @@ def run_demo(
 def private_config(config: Config) -> Config:
     """Returns the private config, with the seed, rows and model of `config` for a fair match."""
     own, data = load_config(PRIVATE).values, config.values["data"]
-    data = {**data, "client": own["data"]["client"]}
+    features = {k: own["data"]["features"].get(k, x) for k, x in data["features"].items()}
+    data = {**data, "client": own["data"]["client"], "features": features}
     values = {**config.values, "data": data, "federated": own["federated"]}
     return dataclasses.replace(config, values=values)
 

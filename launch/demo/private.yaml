@@ -3,6 +3,8 @@
 # split stay the same. Its epsilon also pays for the vocabularies and the scales.
 data:
   client: {column: tailnum}
+  features:
+    dest: {type: categorical, hash_buckets: 128}   # Most have too few aircraft to be named.
 federated:
   rounds: 30
   clients_per_round: 150

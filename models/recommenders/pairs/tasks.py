@@ -100,7 +100,8 @@ def _crosstalk(spec: Spec, roles: Roles) -> list[str]:
 
 def _has_common_items(spec: Spec, item: str) -> bool:
     """Says whether privacy chose the items by their own column: many clients then agree on each."""
-    release, features = spec.manifest.release, spec.manifest.config["features"]
-    selected = release and release.spent.get("vocabularies")
-    is_shared = any(keys.get("vocabulary_of") == item for keys in features.values())
-    return bool(selected and item in selected.columns and not is_shared)
+    release, config = spec.manifest.release, spec.manifest.config
+    if not (selected := release and release.spent.get("vocabularies")):
+        return False
+    is_shared = any(keys.get("vocabulary_of") == item for keys in config["features"].values())
+    return item in selected.columns and not is_shared
