@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -74,14 +73,7 @@ def _rows(run: Path) -> tuple[int, int]:
 
 def main(argv: Sequence[str]) -> int:
     sizes = shell.parse_counts("dynamic", __doc__, FLAGS, argv)
-
-    def run() -> None:
-        machine = shell.machine()
-        with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
-            table = measure(Path(scratch), **sizes)
-        print(f"On {machine}.\n\n{table}")
-
-    return command.execute(run)
+    return shell.print_measured(measure, sizes)
 
 
 if __name__ == "__main__":

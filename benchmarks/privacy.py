@@ -2,7 +2,6 @@
 
 import logging
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -96,14 +95,7 @@ def measure(scratch: Path, keys: int) -> str:
 
 def main(argv: Sequence[str]) -> int:
     sizes = shell.parse_counts("privacy", __doc__, {"keys": 5}, argv)
-
-    def run() -> None:
-        machine = shell.machine()
-        with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
-            results = measure(Path(scratch), **sizes)
-        print(f"On {machine}.\n\n{results}")
-
-    return command.execute(run)
+    return shell.print_measured(measure, sizes)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import signal
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -37,6 +38,18 @@ def parse_counts(
 def machine() -> str:
     load = os.getloadavg()[0]
     return f"{cores()} {platform.machine()} cores with a load of {load:.2f} at the start"
+
+
+def print_measured(measure: Callable[..., str], sizes: Mapping[str, int]) -> int:
+    """Prints the machine and what `measure` makes of a scratch folder. Returns the exit status."""
+
+    def run() -> None:
+        at_start = machine()
+        with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
+            results = measure(Path(scratch), **sizes)
+        print(f"On {at_start}.\n\n{results}")
+
+    return command.execute(run)
 
 
 def launch(main: Callable[[Sequence[str]], int]) -> NoReturn:

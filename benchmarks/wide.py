@@ -1,7 +1,6 @@
 """Times `fedbeam init` and `fedbeam run` on tables with more and more columns."""
 
 import logging
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pyarrow.csv
 
 from benchmarks import shell
 from benchmarks.data import cost
-from pipeline.runtime import command
 
 log = logging.getLogger("fedbeam")
 
@@ -70,14 +68,7 @@ def _run(folder: Path, rows: pa.Table) -> tuple[cost.Cost, cost.Cost]:
 
 def main(argv: Sequence[str]) -> int:
     sizes = shell.parse_counts("wide", __doc__, FLAGS, argv)
-
-    def run() -> None:
-        machine = shell.machine()
-        with tempfile.TemporaryDirectory(prefix="fedbeam-benchmark-") as scratch:
-            results = measure(Path(scratch), **sizes)
-        print(f"On {machine}.\n\n{results}")
-
-    return command.execute(run)
+    return shell.print_measured(measure, sizes)
 
 
 if __name__ == "__main__":

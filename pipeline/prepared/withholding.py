@@ -27,10 +27,8 @@ def without_cells(section: Mapping[str, Any]) -> dict[str, Any]:
     files = data["source"].get("files")
     for paths in files.values() if isinstance(files, dict) else [files]:
         if isinstance(paths, list) and _may_name_clients(paths, data):
-            paths[:], data["private_cells"] = (
-                [WITHHELD] * len(paths),
-                data.get("private_cells") or [WITHHELD],
-            )
+            paths[:] = [WITHHELD] * len(paths)
+            data["private_cells"] = data.get("private_cells") or [WITHHELD]
     if not (cells := set(data.get("private_cells") or ())):
         return data
     data["private_cells"] = [WITHHELD]

@@ -20,6 +20,7 @@ from federated.privacy.statistics.sample import MOST_CLIENTS, Sample, items
 from federated.privacy.statistics.scales import Scale
 from pipeline.encoders import ENCODERS
 from pipeline.encoders.base import ListEncoder
+from pipeline.encoders.ops import NUMPY
 from pipeline.encoders.parsing import BYTES, Stored, Texts
 from pipeline.features import date, spread
 from pipeline.features.base import Feature
@@ -170,7 +171,7 @@ class FeatureRelease:
             self.lacking[SCALE].append(name)
             return None, False
         values, owners = self._sample.numbers(name)
-        values = np.sign(values) * np.log1p(np.abs(values)) if is_log else values
+        values = NUMPY.signed_log(values) if is_log else values
         found, has_gaps = self._scale(name, Column(values, owners), self._plan.noise((name, SCALE)))
         return found if found and found.spread else None, has_gaps
 
