@@ -86,12 +86,14 @@ class FeatureRelease:
 
     Attributes:
         lacking: The columns for which the noise hid a statistic, by its key in the config.
+        blurred: The columns that showed no more than a few steps of float32.
     """
 
     def __init__(self, sample: Sample, plan: Plan, clients: int, *, is_ahead: bool) -> None:
         self._sample, self._plan, self._is_ahead = sample, plan, is_ahead
         self._clients = min(clients, MOST_CLIENTS)
         self.lacking = collections.defaultdict[str, list[str]](list)
+        self.blurred: set[str] = set()
 
     def entry(
         self, name: str, feature: Any, exact: FeatureInfo, vocabulary: list[str] | None
@@ -139,9 +141,8 @@ class FeatureRelease:
         found, has_gaps = scales.scale(numbers, self._clients, noise)
         if not (found and found.spread):
             self.lacking[SCALE].append(name)
-        # The exact twin of a float32 is stored by what other clients hold, so is never read.
-        elif self._sample.is_float32(name) and is_blurred(found):
-            self.lacking["precision"].append(name)
+        if found and is_blurred(found):
+            self.blurred.add(name)
         return found, has_gaps
 
     def _length(self, name: str, info: FeatureInfo) -> int:

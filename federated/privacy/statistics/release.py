@@ -14,6 +14,7 @@ from federated.privacy.statistics.plan import Key, Plan, Query
 from federated.privacy.statistics.sample import MOST_CLIENTS, Sample
 from pipeline.encoders.labels import LabelEncoder
 from pipeline.encoders.parsing import Stored
+from pipeline.errors import InputError
 from pipeline.features import FEATURES
 from pipeline.features.base import Feature
 from pipeline.features.categorical import vocabulary_owner
@@ -32,8 +33,6 @@ _ITEMS = 50
 _CONSEQUENCES = {
     SCALE: "No scale showed for {}, so a fixed one stands in. Give a public mean and std.",
     LENGTH: "No length showed for {}, so a model reads 256 items. Give max_length.",
-    "precision": "The values of {} may differ by less than float32 shows. If so, give a public "
-    "mean and std.",
     _MEAN: "No mean showed for the example weights {}, so they count as they are.",
 }
 
@@ -78,6 +77,7 @@ def release(
     is_ahead = exact.config["split"].get("column") is not None
     answers = FeatureRelease(sample, plan, len(clients), is_ahead=is_ahead)
     infos = _entries(exact, keys, owners, known, plan, answers)
+    _check_precision(exact, answers.blurred)
 
     examples = 0
     if with_counts:
@@ -177,6 +177,21 @@ def _entries(
         or answers.entry(name, keys[name], info, vocabularies.get(owners[name]))
         for name, info in exact.features.items()
     }
+
+
+def _check_precision(exact: Manifest, blurred: set[str]) -> None:
+    """Refuses a column that lost its differences, which a constant one had none of.
+
+    Its float64 twin is stored or not by what other clients hold, so a private run never reads it.
+    """
+    for name, info in exact.features.items():
+        if name in blurred and info.dtype == "float64":
+            public = "boundaries" if info.boundaries else "mean and std"
+            raise InputError(
+                f"data.features.{name}: its values are large, and differ by less than float32 "
+                f"shows, so under federated.privacy the model would lose them. Give rough public "
+                f"{public} in this section, and prepare the data again."
+            )
 
 
 def _warnings(lacking: Mapping[str, list[str]]) -> Iterator[str]:

@@ -58,9 +58,6 @@ class Sample:
         is_missing = values == MISSING["int64"] if values.dtype == np.int64 else False
         return Column(np.where(is_missing, np.nan, values.astype(np.float64)), self._owners)
 
-    def is_float32(self, name: str) -> bool:
-        return self._parts[name][0].dtype == np.float32
-
     def texts(self, name: str) -> Column:
         """Returns a text, or a list of them, for each row. An empty one is missing."""
         return Column(pa.concat_arrays(self._parts[name]), self._owners)

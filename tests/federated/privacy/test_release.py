@@ -132,6 +132,28 @@ def test_four_sites_are_told_before_training_what_would_help(make_dataset, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("spread", [1, 500])
+@pytest.mark.parametrize(("keys", "public"), [({}, "mean and std"), ({"buckets": 4}, "boundaries")])
+def test_a_feature_that_float32_blurs_needs_public_values(make_dataset, spread, keys, public):
+    values = 1.7e9 + spread * np.random.default_rng(0).normal(size=300)
+
+    def feature(values, keys):
+        data = make_dataset(
+            {"x": values.tolist(), "y": "ab" * 150, "user": range(300)},
+            features={"x": {"type": "numeric", **keys}},
+            label={"column": "y"},
+            client={"column": "user"},
+            split={"validation": 0, "test": 0},
+        )
+        return released(data).features["x"]
+
+    with pytest.raises(InputError, match=f"data.features.x: .*float32.*public {public}"):
+        feature(values, keys)
+    given = {"boundaries": [1.7e9 + 0.5]} if keys else {"mean": 1.7e9, "std": spread}
+    assert feature(values, given).dtype == "float64"
+    assert feature(np.full(300, 1.7e9), keys).dtype != "float64"  # A constant loses nothing.
+
+
 def test_epsilon_is_that_of_the_shares_composed_and_settings_are_chosen(base, tmp_path, caplog):
     config = {"model": "linear", "federated": {"privacy": {"epsilon": 30}, "rounds": 3}}
     found = train(config, base, tmp_path)["privacy"]
