@@ -27,9 +27,10 @@ _PUBLIC = {
     "sched_arr_time": "{type: numeric, mean: 1500, std: 500, missing_flag: false}",
     "month": "{type: categorical, vocabulary: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]}",
     "origin": "{type: categorical, vocabulary: [EWR, JFK, LGA]}",
-    "dest": "{type: categorical, hash_buckets: 128}",
+    "carrier": "{type: categorical, hash_buckets: 128}",
 }
-_FLIGHTS, _DEMO, _DEMO_PUBLIC = "Flights, from `init`", "The demo", "The demo, public statistics"
+_FLIGHTS, _DEMO = "Flights, from `init`", "The demo, for a yes or no"
+_DEMO_PUBLIC = "The same, public statistics"
 
 
 def workloads(datasets: Path) -> Iterator[tuple[str, str, Config]]:
@@ -37,8 +38,8 @@ def workloads(datasets: Path) -> Iterator[tuple[str, str, Config]]:
     flights = datasets / "nycflights" / "nycflights.csv.gz"
     guess = guess_config(flights, label="arr_delay", client="tailnum").config
     yield _FLIGHTS, "rmse", load_config(guess, ["federated.privacy.epsilon=2"])
-    private = demo.private_config(load_config(demo.CONFIG))
-    yield _DEMO, "auc", load_config(private, ["data.features.dest=categorical"])
+    private = load_config(demo.CONFIG, ["data.label={column: arr_delay, type: binary, above: 15}"])
+    yield _DEMO, "auc", private
     given = [f"data.features.{name}={keys}" for name, keys in _PUBLIC.items()]
     yield _DEMO_PUBLIC, "auc", load_config(private, given)
     for name, metric, clients in (

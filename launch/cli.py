@@ -50,6 +50,13 @@ def _parser() -> argparse.ArgumentParser:
     run.epilog = "Other flags go to Beam, as in --direct_num_workers=4 or --runner=DaskRunner."
     run.add_argument("--config", required=True, metavar="FILE", help="the YAML config")
     run.add_argument("--output", required=True, metavar="OUT", help="the folder for all results")
+    run.add_argument(
+        "--splits",
+        type=int,
+        default=1,
+        metavar="N",
+        help="repeat it all over N random splits of the rows, for small data (default: 1)",
+    )
     command.add_common_flags(run)
     run.set_defaults(action=_run, takes_beam_args=True)
 
@@ -123,7 +130,8 @@ def _version() -> str:
 
 def _run(args: argparse.Namespace) -> None:
     config = load_config(args.config, args.overrides)
-    _show(run_experiment(config, args.output, overwrite=args.overwrite, beam_args=args.beam_args))
+    options = {key: vars(args)[key] for key in ("overwrite", "beam_args", "splits")}
+    _show(run_experiment(config, args.output, **options))
 
 
 def _demo(args: argparse.Namespace) -> None:

@@ -1,4 +1,5 @@
-# As a flight leaves New York: will it arrive over 15 minutes late? Each carrier is a client.
+# As a flight leaves New York: how many minutes late will it arrive? Each of some 3,600 aircraft is
+# a client, with about 13 flights to train on: too few to learn from alone.
 seed: 0
 data:
   source: {format: csv, files: [flights.csv.gz]}
@@ -9,20 +10,27 @@ data:
     sched_arr_time: numeric
     month: categorical
     origin: categorical
-    dest: categorical
-  label: {column: arr_delay, type: binary, above: 15}
-  client: {column: carrier}
-  split: {by: example, within: tailnum}   # the same rows as where aircraft are the clients
-model: {name: mlp, hidden: [64, 32]}
+    carrier: categorical
+  label: {column: arr_delay, type: number}
+  client: {column: tailnum}
+  split: {by: example}   # Given, so that the labels do not choose it.
+model: {name: mlp, hidden: [32]}
+# Rates, lengths and the cohort are given, so that the demo spends no time on a search for them.
 central:
-  epochs: 8
+  steps: 2000
   batch_size: 256
-  optimizer: {name: adam, learning_rate: 0.001}
+  optimizer: {name: adam, learning_rate: 0.02, schedule: {name: cosine, over: 2000}}
 federated:
-  rounds: 40
-  clients_per_round: 4
-  local_epochs: 1
-  batch_size: 64
+  rounds: 300
+  clients_per_round: 200
+  batch_size: 16
   client_optimizer: {name: sgd, learning_rate: 0.05}
-  rounds_per_eval: 2
-  train_alone: {steps: 3000}   # the report's baseline: each carrier on its own
+  server_optimizer:
+    name: adam
+    learning_rate: 0.02
+    beta_1: 0.6
+    schedule: {name: cosine, over: 300}
+  # For each aircraft. The same run without this key goes to federated-plain.
+  privacy: {epsilon: 1, delta: 1e-5}
+  rounds_per_eval: 20
+  rounds_per_checkpoint: 100

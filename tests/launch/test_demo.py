@@ -1,5 +1,4 @@
 import gzip
-import json
 import shutil
 
 import pytest
@@ -7,7 +6,6 @@ import pytest
 from launch.cli import dispatch
 from launch.demo import CONFIG, run_demo
 from launch.demo.make_sample import make_sample
-from launch.inspection import read_rows
 
 SAMPLE = CONFIG.with_name("flights.csv.gz")
 
@@ -34,38 +32,30 @@ def test_the_sample_is_small_and_does_not_give_the_answer_away():
     assert SAMPLE.stat().st_size < 1_500_000
 
 
-@pytest.mark.parametrize("mode", ["central", "federated"])
-def test_both_models_learn(outcome, mode):
-    assert outcome.results[mode]["test"]["auc"] > 0.87
+def test_federating_costs_little_and_privacy_costs_more(outcome):
+    rmse = {name: result["test"]["rmse"] for name, result in outcome.results.items()}
+    assert max(rmse["central"], rmse["federated-plain"]) < min(17.4, rmse["federated"])
+    assert rmse["federated"] < 19.5
 
 
-def test_the_private_run_protects_aircraft_and_is_scored_on_the_same_rows(outcome, output):
-    private = outcome.results["private"]
-    assert private["privacy"]["epsilon"] <= 1 and "'tailnum'" in private["privacy"]["unit"]
-    assert not any("train split:" in words for words in private["privacy"]["not_covered"])
-    assert private["test"]["auc"] > 0.85
-    rows = [read_rows(output / data, 10_000, split="test") for data in ("data", "aircraft-data")]
-    carriers, aircraft = (
-        sorted(str(sorted({**r, "client_id": 0}.items())) for r in x) for x in rows
-    )
-    assert carriers == aircraft and len(carriers) == private["test"]["examples"]
+def test_the_private_run_protects_aircraft(outcome):
+    privacy = outcome.results["federated"]["privacy"]
+    assert privacy["epsilon"] <= 1 and "'tailnum'" in privacy["unit"]
+    assert not any("train split:" in words for words in privacy["not_covered"])
 
 
 def test_the_report_has_every_part_and_no_caution(outcome, output):
     page = (output / "report.html").read_text()
-    for part in ("each client alone", "majority class", "AUC by epsilon", "data.<wbr>client"):
+    for part in ("each client alone", "RMSE by epsilon"):
         assert part in page
     assert 'class="caution"' not in page
-    for mode in ("central", "federated"):
-        clients = json.loads((output / mode / "baselines.json").read_text())["clients"]
-        assert clients["run"]["pooled"] == pytest.approx(outcome.results[mode]["test"], rel=1e-4)
 
 
 def test_the_command_prints_the_finished_demo_again(outcome, output, capsys):
     assert dispatch(["demo", "--output", str(output)]) == 0
-    aucs = [f"{result['test']['auc']:.4f}" for result in outcome.results.values()]
-    assert ["AUC", *aucs] in [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert all(auc in (output / "report.html").read_text() for auc in aucs)
+    errors = [f"{result['test']['rmse']:.2f}" for result in outcome.results.values()]
+    assert ["RMSE", *errors] in [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert all(error in (output / "report.html").read_text() for error in errors)
 
 
 def test_a_report_needs_only_the_runs_and_tells_namesakes_apart(outcome, output, tmp_path):
@@ -79,7 +69,7 @@ def test_a_report_needs_only_the_runs_and_tells_namesakes_apart(outcome, output,
 
 def test_a_report_takes_the_folder_of_an_experiment(outcome, output, tmp_path):
     assert dispatch(["report", str(output), "--output", str(tmp_path / "all.html")]) == 0
-    title = "<title>fedbeam: central, aircraft, federated, private</title>"
+    title = "<title>fedbeam: central, federated-plain, federated</title>"
     assert title in (tmp_path / "all.html").read_text()
 
 

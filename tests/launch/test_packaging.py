@@ -22,7 +22,6 @@ def test_the_wheel_holds_the_demo_and_the_reports_template(tmp_path):
         "launch/demo/README.md",
         "launch/demo/flights.csv.gz",
         "launch/demo/flights.yaml",
-        "launch/demo/private.yaml",
         "launch/report/parts/drawing.jinja",
         "launch/report/report.css",
         "launch/report/report.html.jinja",

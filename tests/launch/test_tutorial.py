@@ -8,21 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-import federated.run
 from launch.cli import dispatch
 
 TEXT = (Path(__file__).resolve().parents[2] / "docs/tutorial.md").read_text()
-PROGRAMS = {"fedbeam ": dispatch, "python -m federated.run ": federated.run.command}
 
 
 def run(line, capsys):
-    program = next((name for name in PROGRAMS if line.startswith(name)), None)
-    if program is None:
+    if not line.startswith("fedbeam "):
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         subprocess.check_call(["bash", "-c", line], env=os.environ | {"PATH": path})
         return
-    arguments, _, target = line.removeprefix(program).partition(" > ")
-    status = PROGRAMS[program](shlex.split(arguments))
+    arguments, _, target = line.removeprefix("fedbeam ").partition(" > ")
+    status = dispatch(shlex.split(arguments))
     out, err = capsys.readouterr()
     assert status == 0, err
     if target:
@@ -41,7 +38,7 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):
                 run(line, capsys)
 
     promised = float(re.search(r"test AUC above (0\.\d+)", TEXT)[1])
-    for name in ("central", "federated"):
+    for name in ("central", "federated", "federated-plain"):
         assert json.loads(Path(f"out/{name}/result.json").read_text())["test"]["auc"] > promised
     page = Path("out/report.html").read_text()
     for words in ("Effect of federating", "Effect of privacy", "Gain over training alone"):
