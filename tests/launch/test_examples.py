@@ -16,6 +16,11 @@ ROOT = Path(__file__).resolve().parents[2]
 PUBLISHED = {
     "adult": ("adult", 32_561 + 16_281, {}),
     "criteo": ("criteo", 1999, {}),
+    "flamby_heart_disease": (
+        "heart_disease",
+        920,
+        {"no_trestbps": 59, "no_chol": 27, "no_fbs": 89, "no_restecg": 1, "no_oldpeak": 4},
+    ),
     "flights_private": ("nycflights", 336_776, {"missing_label": 9430}),
     "heart_disease": ("heart_disease", 303 + 294 + 123 + 200, {}),
     "mnist": ("mnist", 70_000, {}),
@@ -93,6 +98,7 @@ def test_the_readmes_config_is_valid(tmp_path):
     [
         *("adult", "criteo", "flights_private", "heart_disease", "mnist_dirichlet", "movielens"),
         *("movietweetings", "shakespeare_lines", "shakespeare_plays", "sign_digits", "sms_spam"),
+        "flamby_heart_disease",
     ],
 )
 @pytest.mark.exhaustive(
