@@ -5,6 +5,7 @@ Each subcommand imports its work when it runs, so that `--help` loads neither Te
 
 import argparse
 import importlib.metadata
+import json
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -160,7 +161,7 @@ def _report(args: argparse.Namespace) -> None:
     from launch.report import write_report
 
     write_report(args.runs, args.output, data=args.data)
-    print(f"Report: {args.output}")
+    _show_verdict(args.output)
 
 
 def _schema(args: argparse.Namespace) -> None:
@@ -181,6 +182,16 @@ def _show(outcome: ExperimentOutcome) -> None:
     notes = () if is_private else cuts.sentences(outcome.manifest)
     print(held_out.question(outcome.manifest), *notes, sep="\n")
     if tables := score_tables(outcome.results):
-        print(f"\n{tables[0].as_text()}\n")
+        which = f"On the first of {count} splits:\n" if (count := len(outcome.splits)) > 1 else ""
+        print(f"\n{which}{tables[0].as_text()}\n")
     if outcome.report:
-        print(f"Report: {outcome.report}")
+        _show_verdict(outcome.report)
+
+
+def _show_verdict(page: str) -> None:
+    from launch.report import verdict, verdict_beside
+    from pipeline import storage
+
+    if text := verdict.as_text(json.loads(storage.read(verdict_beside(page)))):
+        print(f"{text}\n")
+    print(f"Report: {page}")

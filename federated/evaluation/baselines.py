@@ -1,189 +1,176 @@
 """Scores a finished run, central or federated, and the baselines that the report shows."""
 
 import contextlib
-import dataclasses
+import functools
 import logging
-import posixpath
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from federated import optimizers
-from federated.assembly import assemble
-from federated.client_data import ClientData
 from federated.config import FederatedConfig
-from federated.evaluation.alone import SampleScorer, affordable_steps
+from federated.evaluation.alone import AloneTrainer, affordable_steps, most_steps
+from federated.evaluation.block_scorers import BlockScorer
+from federated.evaluation.blocks import Blocks
+from federated.evaluation.boosting import fit_trees
 from federated.evaluation.config import TrainAlone
-from federated.evaluation.local_models import LocalModels
-from federated.evaluation.sample import SUPPORT, Sample, sample_scores
-from federated.evaluation.scores import local_trainings, usual_size
-from federated.evaluation.trivial import trivial_scores
-from federated.executors import Executors
-from federated.executors.tensorflow import TensorFlowExecutor
-from federated.executors.threads import Threads
-from federated.local_batches import LocalBatches
-from federated.parts import Parts
-from federated.programs.evaluation import EvaluationProgram, LocalTraining
-from federated.simulation import Simulation
+from federated.evaluation.jackknife import Tally
+from federated.evaluation.personalized import Personalized, fitting_of
+from federated.evaluation.sample import SUPPORT, describe_sample, draw_sample
+from federated.evaluation.trivial import fit_constant
 from models.task import Weights
 from pipeline.config import Config
-from pipeline.errors import InputError
 from pipeline.plugins import user_code
 from pipeline.runtime.command import unlogged
 from training import trees
 from training.config import CentralConfig
 from training.control import warm_start
 from training.experiment import Experiment
-from training.gradients import use_xla
-from training.optimizers.schedules import RateSchedule
-from training.runs.checkpoints import Checkpoints
 from training.runs.run_folder import CONFIG, RunFolder
 from training.serving.trained import Trained
 from training.table_files.load import load_tables
 
 log = logging.getLogger("fedbeam")
 
-_SCORE_BATCH = 32
 
-
-def score_baselines(folder: RunFolder, data: str, alone: TrainAlone | None) -> dict[str, Any]:
+def score_baselines(
+    folder: RunFolder, data: str, alone: TrainAlone | None, *, with_trees: bool = False
+) -> dict[str, Any]:
     """Returns the content of `baselines.json`, for a run that was trained on `data`.
 
     Args:
         alone: How clients train alone, which only a federated run's can. None leaves that out.
+        with_trees: Whether to fit boosted trees, unless the run has personal variables.
     """
-    with user_code.frozen(folder.read_code(values := folder.read_config())):
-        return _score(folder, values, data, alone)
-
-
-def _score(
-    folder: RunFolder, values: dict[str, Any], data: str, alone: TrainAlone | None
-) -> dict[str, Any]:
-    config = Config({k: v for k, v in values.items() if k != "data"}, origin=folder / CONFIG)
-    settings = None
-    if "federated" in config:
-        settings = config.section("federated", FederatedConfig)
-        settings = settings.model_copy(update={"train_alone": alone})
-    with unlogged():
-        experiment = Experiment.open(
-            config, data, settings or config.section("central", CentralConfig), resumed=folder.path
-        )
-    task, reader = experiment.task, experiment.reader
-    held_out = [name for name in ("test", "validation") if reader.manifest.splits[name].examples]
-    trivial = {split: trivial_scores(task, reader, split) for split in held_out}
-    scores: dict[str, Any] = {"trivial": trivial} if any(trivial.values()) else {}
-    if held_out and len(reader.clients(held_out[0])):
-        run = Trained(folder, values, reader.manifest, reader.preprocessor, task)
-        scores["clients"] = _by_client(run, experiment, settings, Sample.draw(reader, held_out[0]))
-    reader.check_unchanged()
-    return scores
-
-
-def _by_client(
-    run: Trained, experiment: Experiment, settings: FederatedConfig | None, sample: Sample
-) -> dict[str, Any]:
-    scores, (_, weights) = sample.describe(), run.weights()
-    steps = _steps_alone(experiment, settings, sample, weights) if settings else 0
-    with contextlib.ExitStack() as stack:
-        scorer = _scorer(experiment, settings, steps, sample, weights, stack)
+    with _opened(folder, data) as run:
+        if not run.held_out:
+            return {"jackknife": []}
+        settings = run.federated
         if settings and settings.personal:
-            scores["run"] = _personal_scores(run, experiment, settings, sample, weights, stack)
+            models = Personalized(run.experiment, settings, run.weights, run.stack)
+            models.restore(folder)
+            scores, share = run.with_personal(models), models.share
         else:
-            scores["run"] = scorer.shared(weights)
-        if settings and steps:
-            log.info("report: clients train alone, as a baseline: %d.", len(sample.clients))
-            scores["alone"] = scorer.alone(_first_weights(run, settings), steps)
-    return scores
+            scores, share = run.shared(with_trees=with_trees), SUPPORT
+        if settings and alone and "clients" in scores:
+            scores["clients"] |= run.alone(settings, alone, share)
+        return scores
 
 
-def _steps_alone(
-    experiment: Experiment, settings: FederatedConfig, sample: Sample, weights: Weights
-) -> int:
-    if not settings.train_alone:
-        return 0
-    manifest = experiment.reader.manifest
-    train, splitting = manifest.splits["train"], manifest.splitting
-    if splitting and splitting.by == "client" and splitting.client_share is not None:
-        log.info("report: no clients train alone, as each would only have to recall its own label.")
-        return 0
-    size = trees.size(trees.select(weights, experiment.task.trainable))
-    steps = settings.train_alone.steps or affordable_steps(
-        settings, train.examples / train.clients, size, len(sample.clients)
-    )
-    if not steps:
-        log.info(
-            "report: no clients train alone, as that would cost more than the run did. "
-            "To have them, set federated.train_alone.steps."
-        )
-    return steps
+def score_personalized(folder: RunFolder, data: str, like: FederatedConfig) -> dict[str, Any]:
+    """Returns the same for a run without personal variables, once clients fit those of `like`."""
+    with _opened(folder, data) as run:
+        if not run.held_out:
+            return {"jackknife": []}
+        models = Personalized(run.experiment, fitting_of(like), run.weights, run.stack)
+        models.choose_rate()
+        return run.with_personal(models)
 
 
-def _scorer(
-    experiment: Experiment,
-    settings: FederatedConfig | None,
-    steps: int,
-    sample: Sample,
-    weights: Weights,
-    stack: contextlib.ExitStack,
-) -> SampleScorer:
-    """Training is compiled only if clients are to take `steps`."""
-    task, train = experiment.task, experiment.reader.manifest.splits["train"]
-    batches, trainings = LocalBatches(experiment.seed, _SCORE_BATCH, 1, shuffle=False), []
-    if settings and steps:
-        # A size meant as "all of them" should not all be padding.
-        size = min(settings.batch_size, experiment.reader.clients("train").most_examples())
-        batches = LocalBatches(experiment.seed, size, 1, settings.shuffle)
-        own = optimizers.for_training_alone(settings)
-        # The schedule of the clients' optimizer goes by rounds, and here there are none.
-        usual = dataclasses.replace(Parts.of(settings).client_optimizer(), schedule=RateSchedule())
-        trainings = [LocalTraining(task.trainable + task.untrained, own() if own else usual, 1)]
-    # Each client is read once, and held only while it has its turn.
-    preprocessor = experiment.reader.preprocessor.in_blocks(task.layout)
-    data = ClientData(preprocessor, batches.batch_size, budget_bytes=0)
-    stack.callback(data.close)
-    threads = stack.enter_context(contextlib.closing(Threads(len(sample.clients))))
-    xla = bool(settings and steps and use_xla(task, settings.xla, is_padded=True))
-    # It sizes the chunks, so it counts an example as often as a client goes through it.
-    examples = max(train.examples / train.clients, steps * batches.batch_size)
-    simulation = Simulation(data, batches, threads, train.clients, threads.count, examples, xla)
-    rows = min(usual_size(experiment), (settings or FederatedConfig()).eval_batch_size)
-    program = EvaluationProgram(task, simulation, weights, [], trainings, rows)
-    return SampleScorer(
-        task, simulation, Executors(TensorFlowExecutor(simulation)), program, sample
-    )
+@contextlib.contextmanager
+def _opened(folder: RunFolder, data: str) -> Iterator["_Run"]:
+    values = folder.read_config()
+    with user_code.frozen(folder.read_code(values)), contextlib.ExitStack() as stack:
+        run = _Run(folder, values, data, stack)
+        yield run
+        run.reader.check_unchanged()
 
 
-def _first_weights(run: Trained, settings: FederatedConfig) -> Weights:
-    """Returns the weights that the run started from, so that a client alone has the same start."""
-    with unlogged():
-        if settings.warm_start:
-            warm_start.load(run.task, run.manifest, run.config, "federated", run.folder.path)
-        if settings.load_tables:
-            load_tables(run.task, run.manifest, settings.load_tables, "federated")
-    return run.task.initial_weights()
+class _Run:
+    """Holds a finished run with its dataset. It is scored on the first split that is `held_out`."""
+
+    def __init__(
+        self, folder: RunFolder, values: dict[str, Any], data: str, stack: contextlib.ExitStack
+    ) -> None:
+        config = Config({k: v for k, v in values.items() if k != "data"}, origin=folder / CONFIG)
+        self.federated, self.stack = None, stack
+        if "federated" in config:
+            self.federated = config.section("federated", FederatedConfig)
+        self._settings = self.federated or config.section("central", CentralConfig)
+        with unlogged():
+            self.experiment = Experiment.open(config, data, self._settings, resumed=folder.path)
+        self._task, self.reader = self.experiment.task, self.experiment.reader
+        manifest = self.reader.manifest
+        self.held_out = [name for name in ("test", "validation") if manifest.splits[name].examples]
+        self._trained = Trained(folder, values, manifest, self.reader.preprocessor, self._task)
+        _, self.weights = self._trained.weights()
+
+    def shared(self, *, with_trees: bool) -> dict[str, Any]:
+        """Scores the run's one model, and the baselines, on all the held-out examples."""
+        blocks = Blocks.of(self.reader, self.held_out[0])
+        scorer = BlockScorer(self._task, blocks, self._settings.eval_batch_size)
+        models = {"run": functools.partial(scorer.model, self.weights)} | self._trivial(scorer)
+        if with_trees and (boosted := fit_trees(self._task, self.reader)):
+            models["trees"] = functools.partial(scorer.baseline, boosted)
+        scores = self._scores(models, blocks, SUPPORT)
+        for name in models.keys() - {"run"}:
+            for split in self.held_out[1:]:
+                scores[name][split] = models[name](Blocks(self.reader, split)).scores()
+        if blocks.clients:  # These pair with a run on the same rows whose clients are others.
+            models.pop("trivial", None)
+            scores["jackknife"].append(_jackknife(models, Blocks(self.reader, blocks.split)))
+        return scores
+
+    def with_personal(self, personalized: Personalized) -> dict[str, Any]:
+        """Scores the clients' own models on the examples that they have not learnt from."""
+        blocks = Blocks.of(self.reader, self.held_out[0], personalized.share)
+        scorer = BlockScorer(self._task, blocks, self._settings.eval_batch_size)
+        models = {"run": personalized.tally, **self._trivial(scorer)}
+        return self._scores(models, blocks, personalized.share)
+
+    def alone(self, settings: FederatedConfig, alone: TrainAlone, share: float) -> dict[str, Any]:
+        """Returns the entry for clients that train alone, if they do."""
+        train, splitting = self.reader.manifest.splits["train"], self.reader.manifest.splitting
+        if splitting and splitting.by == "client" and splitting.client_share is not None:
+            log.info(
+                "report: no clients train alone, as each would only have to recall its own label."
+            )
+            return {}
+        sample = draw_sample(self.reader, self.held_out[0], share)
+        count, examples = len(sample.clients), train.examples / train.clients
+        size = trees.size(trees.select(self.weights, self._task.trainable))
+        if not (steps := alone.steps or affordable_steps(settings, examples, size, count)):
+            log.info(
+                "report: no clients train alone, as that would cost more than the run did. "
+                "To have them, set federated.train_alone.steps."
+            )
+            return {}
+        log.info("report: clients train alone, as a baseline: %d.", count)
+        settings = settings.model_copy(update={"train_alone": alone})
+        start = self._first_weights(settings)
+        trainer = AloneTrainer(self.experiment, settings, sample, start, steps, self.stack)
+        limit = alone.steps or most_steps(math.ceil(examples / settings.batch_size), size, count)
+        return {"alone": trainer.scores(limit)}
+
+    def _trivial(self, scorer: BlockScorer) -> dict[str, Callable[[Blocks], Tally]]:
+        constant = fit_constant(self._task, self.reader)
+        return {"trivial": functools.partial(scorer.baseline, constant)} if constant else {}
+
+    def _scores(
+        self, models: dict[str, Callable[[Blocks], Tally]], blocks: Blocks, share: float
+    ) -> dict[str, Any]:
+        whole = _jackknife(models, blocks)
+        baselines = {name: x for name, x in whole["estimates"].items() if name != "run"}
+        scores: dict[str, Any] = {
+            name: {blocks.split: x["scores"]} for name, x in baselines.items()
+        }
+        if blocks.clients:
+            sample = draw_sample(self.reader, blocks.split, share)
+            is_private = bool(self.federated and self.federated.privacy)
+            scores["clients"] = describe_sample(sample, is_private=is_private)
+            scores["clients"]["run"] = models["run"](sample).by_client()
+        return scores | {"jackknife": [whole]}
+
+    def _first_weights(self, settings: FederatedConfig) -> Weights:
+        """Returns the weights that the run started from, where a client alone starts too."""
+        run = self._trained
+        with unlogged():
+            if settings.warm_start:
+                warm_start.load(run.task, run.manifest, run.config, "federated", run.folder.path)
+            if settings.load_tables:
+                load_tables(run.task, run.manifest, settings.load_tables, "federated")
+        return run.task.initial_weights()
 
 
-def _personal_scores(
-    run: Trained,
-    experiment: Experiment,
-    settings: FederatedConfig,
-    sample: Sample,
-    served: Weights,
-    stack: contextlib.ExitStack,
-) -> dict[str, Any]:
-    """Scores each client under its own variables, as in the run's own evaluation."""
-    # With the sample's seed, a client that has no train examples is divided as for other runs.
-    seeded = dataclasses.replace(experiment, seed=sample.seed)
-    with unlogged():
-        assembly = assemble(seeded, settings, Parts.of(settings), "", stack)
-    result = run.folder.read_result() or {}
-    kind, step = posixpath.split(result["checkpoint"])
-    checkpoints = Checkpoints(run.folder / kind, attachment=assembly.engine.memories)
-    restored = checkpoints.restore(like=checkpoints.load(int(step)))
-    if restored is None or restored.step != int(step):
-        raise InputError(f"{checkpoints.path(int(step))} is damaged.")
-    fit, _ = local_trainings(settings, assembly)
-    assert fit is not None
-    weights = served | {name: restored.state[f"weights/{name}"] for name in fit.names}
-    rows = min(usual_size(experiment), settings.eval_batch_size)
-    models = LocalModels(assembly, fit, None, SUPPORT, rows)
-    sums = {client: first for client, (first,) in models.score(weights, sample.clients, ())}
-    return sample_scores(experiment.task, (sums[client] for client in sample.clients))
+def _jackknife(models: dict[str, Callable[[Blocks], Tally]], blocks: Blocks) -> dict[str, Any]:
+    estimates = {name: tally(blocks).estimates() for name, tally in models.items()}
+    return blocks.describe() | {"estimates": estimates}

@@ -41,8 +41,8 @@ class TrainAlone(schema.Section):
     """Sets the report's baseline of clients that each train on their own data only.
 
     Attributes:
-        steps: For each client. By default, all together take no more than the run took.
-        optimizer: By default the clients' own.
+        steps: The most for each client. By default up to 1,000, while validation improves.
+        optimizer: By default the clients' own, at the rate that is best on validation.
     """
 
     steps: schema.Count | None = None

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from training.tables.layout import Sizes
 
 _CLIENTS_AT_ONCE = 1024
 _FIT_STREAM, _TUNE_STREAM = 0, 2
+
+#: Cuts the examples that a client is scored on into parts, each of which gets its own sums.
+Cut = Callable[[Client, Iterable[Rows]], list[Iterable[Rows]]]
 
 
 class LocalModels:
@@ -56,11 +59,17 @@ class LocalModels:
             self._finder = RowFinder(self._task, tables, assembly.simulation, draws=False)
 
     def score(
-        self, weights: Weights, clients: Iterable[Client], tuned: Container[str]
+        self,
+        weights: Weights,
+        clients: Iterable[Client],
+        tuned: Container[str] = (),
+        *,
+        cut: Cut = lambda _, query: [query],
+        rate_factor: float = 1.0,
     ) -> Iterator[tuple[Client, list[Sums]]]:
         """Yields each client's sums, and for one in `tuned` also those after tuning."""
         origin = {name: np.asarray(weights[name]) for name in self._own.names}
-        for sizes, lookups in self._by_size(self._inputs(iter(clients), tuned)):
+        for sizes, lookups in self._by_size(self._inputs(iter(clients), tuned, cut)):
             flat = self._own.flat(origin, sizes)
             inputs = (
                 each._replace(
@@ -69,7 +78,7 @@ class LocalModels:
                 for ids, each in lookups
             )
             small = trees.as_tensors(layout.resized(weights, sizes))
-            yield from self._program(sizes, small).run(self._executors, small, inputs)
+            yield from self._program(sizes, small).run(self._executors, small, inputs, rate_factor)
 
     def _program(self, sizes: Sizes, weights: Weights) -> EvaluationProgram:
         if sizes not in self._programs:
@@ -92,7 +101,9 @@ class LocalModels:
                 groups[self._assembly.rows.sizes(lookups.ids)].append(lookups)
             yield from groups.items()
 
-    def _inputs(self, clients: Iterator[Client], tuned: Container[str]) -> Iterator[ClientInput]:
+    def _inputs(
+        self, clients: Iterator[Client], tuned: Container[str], cut: Cut
+    ) -> Iterator[ClientInput]:
         data, population = self._simulation.data, self._assembly.cohorts.clients
         while block := list(itertools.islice(clients, _CLIENTS_AT_ONCE)):
             fitting = {c.id for c in block if self._fit and not self._own.are_held(c.id)}
@@ -107,18 +118,21 @@ class LocalModels:
                 elif fits or tunes:
                     seed = self._simulation.batches.seed
                     train, query = support.divide(client, query, self._support, seed)
-                passes = self._passes(train, query, fits=fits, tunes=tunes)
+                passes = self._passes(train, cut(client, query), fits=fits, tunes=tunes)
                 yield ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 
     def _passes(
-        self, train: Iterable[Rows], query: Iterable[Rows], *, fits: bool, tunes: bool
+        self, train: Iterable[Rows], query: list[Iterable[Rows]], *, fits: bool, tunes: bool
     ) -> list[LocalPass]:
         size, fit, tune = self._simulation.batches.batch_size, self._fit, self._tune
-        score, batches = evaluation.scoring_pass(query, size), evaluation.batches_in(train, size)
-        passes = [score]
+        scores = [evaluation.scoring_pass(part, size) for part in query]
+        passes, batches = list(scores), evaluation.batches_in(train, size)
         if fit and fits:
             passes.insert(0, evaluation.training_pass(0, train, fit.epochs * batches, _FIT_STREAM))
         if tune and tunes:
             steps = tune.epochs * batches
-            passes += [evaluation.training_pass(int(bool(fit)), train, steps, _TUNE_STREAM), score]
+            passes += [
+                evaluation.training_pass(int(bool(fit)), train, steps, _TUNE_STREAM),
+                *scores,
+            ]
         return [each for each in passes if each.steps]  # One example leaves none to learn from.

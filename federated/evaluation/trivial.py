@@ -1,35 +1,27 @@
-"""Scores a model that ignores its features, and gives train's shares of the classes or its mean."""
+"""Defines a model that ignores its features, and gives train's class shares or its mean."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from keras import ops
 
+from federated.evaluation.block_scorers import Predict
 from models.heads import BinaryHead, ClassHead, Head, NumberHead
 from models.task import Task
 from pipeline.prepared.manifest import Manifest
-from pipeline.preprocess import Batch
 from pipeline.reader import Reader
-from training import trees
-
-_BATCH_BYTES, _MOST_ROWS = 16 << 20, 8192
 
 
-def trivial_scores(task: Task, reader: Reader, split: str) -> dict[str, float] | None:
-    """Returns the task's metrics on a split that is not empty, or None with no such answer."""
+def fit_constant(task: Task, reader: Reader) -> Predict | None:
+    """Returns the model, or None if the task has no such answer."""
     answer = _best_constant(task.head, reader.prepared)
     if answer is None:
         return None
 
-    def sums_of(batch: Batch) -> trees.Tree:
-        outputs = np.tile(answer.astype(np.float32), (len(batch.weight), 1))
-        sums = task.sums_by(lambda _: ops.convert_to_tensor(outputs), batch)
-        return {name: np.asarray(value, np.float64) for name, value in sums.items()}
+    def outputs(features: Mapping[str, Any]) -> np.ndarray:
+        return np.tile(answer.astype(np.float32), (len(next(iter(features.values()))), 1))
 
-    row_bytes = reader.preprocessor.example_bytes + 4 * len(answer)
-    size = min(_MOST_ROWS, max(_BATCH_BYTES // row_bytes, 1))
-    total: trees.Tree = {}
-    for batch in reader.numpy_batches(split, batch_size=size):
-        total = {name: total.get(name, 0) + sums for name, sums in sums_of(batch).items()}
-    return task.metrics(total)
+    return outputs
 
 
 def _best_constant(head: Head, manifest: Manifest) -> np.ndarray | None:

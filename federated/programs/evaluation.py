@@ -81,10 +81,19 @@ class EvaluationProgram(ClientProgram[_Weights, EvaluationState]):
         self._sums_like = backend.eval_shape(of_one_row, weights)
 
     def run(
-        self, executors: Executors, weights: Weights, clients: Iterable[ClientInput]
+        self,
+        executors: Executors,
+        weights: Weights,
+        clients: Iterable[ClientInput],
+        rate_factor: float = 1.0,
     ) -> Iterator[tuple[Client, list[Sums]]]:
-        """Yields each client with the sums of its scoring passes. Randomness is round 0's."""
-        rates = trees.as_tensors([float(each.optimizer.learning_rate) for each in self._trainings])
+        """Yields each client with the sums of its scoring passes. Randomness is round 0's.
+
+        Every training's learning rate is multiplied by `rate_factor`.
+        """
+        rates = trees.as_tensors(
+            [rate_factor * float(each.optimizer.learning_rate) for each in self._trainings]
+        )
         for block in self._blocks(iter(clients)):
             cohort = CohortInput.of(0, block)
             own = executors.for_each_client(self, {"weights": weights, "rates": rates}, cohort).own

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import federated.run
@@ -27,7 +26,7 @@ class _Experiment(outputs.Output):
     what = "an experiment"
 
     def files(self) -> Mapping[str, outputs.Proof]:
-        return {re.escape(report.REPORT): report.is_report}
+        return report.FILES
 
 
 def before_any_work(first: Split, later: Sequence[Split], *, overwrite: bool) -> None:

@@ -1,6 +1,7 @@
 """Writes the report, which sets runs side by side in one HTML file that needs no network."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from pipeline.errors import InputError
@@ -9,12 +10,22 @@ from pipeline.storage import outputs
 
 Path = str | os.PathLike[str]
 
-REPORT, _WHAT = "report.html", "a report"
+REPORT, VERDICT, _WHAT = "report.html", "report.json", "a report"
 is_report = outputs.starts_with(rb"\s*<!doctype html>.{0,500}<title>fedbeam: ")
+is_verdict = outputs.starts_with(rb'\s*\{\s*"format_version":\s*\d+,\s*"comparisons"')
+#: The files of a report under their usual names, as `Output.files` lists them.
+FILES = {re.escape(REPORT): is_report, re.escape(VERDICT): is_verdict}
+
+
+def verdict_beside(page: Path) -> str:
+    """Returns the path of the JSON file that goes with a report's page."""
+    return f"{os.path.splitext(page)[0]}.json"
 
 
 def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None) -> None:
-    """Writes the report on `runs` to the file `output`. An unfinished run shows its curves so far.
+    """Writes the report on `runs` to the file `output`, and its verdict as JSON beside it.
+
+    An unfinished run shows its curves so far.
 
     Args:
         runs: Folders, each of a run, of several runs, or of a sweep.
@@ -26,16 +37,21 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
     if not output.lower().endswith((".html", ".htm")) or os.path.isdir(output):
         raise InputError(f"{output}: the report is one HTML file. Give a name like report.html.")
     outputs.check_file(output, _WHAT, is_report)
+    outputs.check_file(verdict_beside(output), _WHAT, is_verdict)
 
     start_tensorflow()
     from launch.report import folders
     from launch.report.page import render
+    from launch.report.verdict import Verdict
 
     names = folders.find_runs([os.fspath(run) for run in runs])
     if data is not None:
         from launch.report.measuring import add_baselines
 
         add_baselines(list(names), os.fspath(data))
-    page = render(folders.read_runs(names))
+    verdict = Verdict.on(folders.read_runs(names))
+    page = render(verdict)
+    with outputs.create_file(verdict_beside(output), _WHAT, is_verdict) as file:
+        file.write(verdict.as_json())
     with outputs.create_file(output, _WHAT, is_report) as file:
         file.write(page.encode(errors="backslashreplace"))

@@ -1,93 +1,41 @@
 """Shows how scores are spread over a sample of clients, and who gains by not training alone."""
 
-import dataclasses
 import math
-import statistics
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from federated.evaluation.jackknife import MOST_SITES
 from federated.evaluation.summary import summarize
 from launch.report.charts import ticks_of
-from launch.report.metrics import BASELINES, Metric, metrics_among
+from launch.report.comparisons import ALONE
+from launch.report.metrics import Digits, Metric, ranked
 from launch.report.plot import Level, Line, Plot, Strip, Strips
 from launch.report.runs import StoredRun
 from launch.report.scores import HELD_OUT, is_finite
 from launch.report.series import Point, Series, grouped
-from launch.report.standings import alone_name, alone_of
-from launch.terminal import plural
+from launch.report.sites import Model, Site, site_rows
+from launch.report.within import AloneComparison, client_metric, mean_within
 
-#: With fewer examples in the median client, a share can take only a few values. The loss can any.
-_FEW_EXAMPLES = 10
-#: A metric must exist for this share of the clients. AUC needs both classes.
-_MOSTLY = 0.75
 _FIGURES = {"mean": "Mean", "median": "Median", "worst_tenth": "Worst tenth"}
-
-#: `pooled` and `each`, as `baselines.json` has them.
-Scores = Mapping[str, Any]
-
-
-@dataclasses.dataclass(frozen=True)
-class AloneComparison:
-    """Compares a federated run's model with those trained alone, on the same examples."""
-
-    series: Series
-    run: StoredRun
-    metric: Metric
-
-    @property
-    def sample(self) -> Mapping[str, Any]:
-        return self.run.baselines["clients"]
-
-    @property
-    def gains(self) -> list[tuple[int, float]]:
-        """Returns each client's size and how much better the shared model is, if both scored."""
-        sample, key = self.sample, self.metric.key
-        sign = 1 if self.metric.higher_is_better else -1
-        each = zip(sample["sizes"], sample["run"]["each"], sample["alone"]["each"], strict=True)
-        return [
-            (size, sign * (shared[key] - own[key]))
-            for size, shared, own in each
-            if is_finite(shared.get(key)) and is_finite(own.get(key))
-        ]
-
-    @property
-    def tally(self) -> str:
-        gains = [gain for _, gain in self.gains]
-        better, worse = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
-        return f"By {self.metric.title}, {better} of {len(gains)} clients gain and {worse} lose."
-
-    @property
-    def training(self) -> str:
-        alone = self.sample["alone"]
-        most = alone["most_steps"]
-        words = f"Alone, each kept its best of up to {plural(most, 'step')}, by validation loss."
-        if 2 * (longest := alone["steps"].count(most)) > len(alone["steps"]):
-            words += (
-                f" {longest} took them all, and may do better with more: raise "
-                "federated.train_alone.steps."
-            )
-        return words
-
-    @property
-    def plot(self) -> Plot | None:
-        # A log axis has no place for a client with nothing to learn from, but the least.
-        points = [Point(max(size, 1), gain, gain, gain) for size, gain in self.gains]
-        return Plot.of(
-            f"Gain in {self.metric.title} over training alone",
-            "The client's training examples",
-            [Line(self.series.name, self.series.colour, points, joined=False)],
-            [Level("each client alone", "alone", 0.0)],
-            show_y=ticks_of(self.metric),
-            log=True,
-        )
 
 
 class ClientScores(NamedTuple):
-    """Holds the scores of one sample of clients under every model that was scored on it."""
+    """Holds the scores of one sample of clients under every model that was scored on it.
+
+    Attributes:
+        sites: A row for each client, if they are few. Otherwise `strips` and `gains` show them.
+        joined: The series that `alone` compares with the clients' own models.
+    """
 
     clients: str
+    split: str
+    metric: Metric
+    models: list[Model]
+    sites: list[Site]
     strips: Strips
-    joinings: list[AloneComparison]
+    joined: Series | None
+    alone: AloneComparison | None
+    gains: Plot | None
 
 
 class Summary(NamedTuple):
@@ -107,8 +55,11 @@ def spreads(series: Sequence[Series]) -> list[ClientScores]:
         if (run := next((run for run in each.runs if "clients" in run.baselines), None))
     ]
     samples = grouped(
-        scored, lambda pair: (pair[1].dataset, pair[1].baselines["clients"]["sha256"])
+        scored, lambda x: (x[1].dataset, x[1].knowledge, x[1].baselines["clients"]["sha256"])
     )
+    # A central run by itself has nothing to show, once it stands beside personal models too.
+    refitted = {each.colour for each, run in scored if run.is_refitted}
+    samples = [x for x in samples if len(x) > 1 or x[0][0].colour not in refitted]
     return list(map(_spread, samples))
 
 
@@ -123,7 +74,7 @@ def summaries(series: Sequence[Series]) -> Iterator[Summary]:
         groups |= {f"{k.title()}, fine-tuned": x for k, x in scores.get("fine_tuned", {}).items()}
         groups = {name: group for name, group in groups.items() if group["clients"]}
         keys = [{k for k, x in g.items() if isinstance(x, dict)} for g in groups.values()]
-        metric = _ranked(set.intersection(*keys))[0]
+        metric = ranked(set.intersection(*keys))[0]
         rows = {
             name: [
                 f"{group[metric.key].get('clients', group['clients']):,}",
@@ -135,58 +86,58 @@ def summaries(series: Sequence[Series]) -> Iterator[Summary]:
         yield Summary(each, title, ["Clients", *_FIGURES.values()], rows)
 
 
-def pooled_metric(*scores: Scores) -> Metric | None:
-    """Returns the most telling metric that is finite in all `scores`."""
-    keys = [{key for key, x in each["pooled"].items() if is_finite(x)} for each in scores]
-    return next(iter(_ranked(set.intersection(*keys))), None)
-
-
 def _spread(scored: Sequence[tuple[Series, StoredRun]]) -> ClientScores:
-    first = scored[0][1]
-    models = [(each.name, each.colour, run.baselines["clients"]["run"]) for each, run in scored]
-    with_alone = [(each, run) for each, run in scored if alone_of(run)]
-    among = [each for each, _ in with_alone]
-    models += [(alone_name(each, among), "alone", alone_of(run)) for each, run in with_alone]
-    metric, sample = _metric([scores for _, _, scores in models]), first.baselines["clients"]
-    split, count = sample["split"], len(sample["sizes"])
+    first, samples = scored[0][1], [run.baselines["clients"] for _, run in scored]
+    pairs = [(each, sample) for (each, _), sample in zip(scored, samples, strict=True)]
+    pairs.sort(key=lambda pair: pair[0].first.mode == "central")
+    models = [Model(each.name, each.colour, sample["run"]) for each, sample in pairs]
+    joined, own = next((pair for pair in pairs if "alone" in pair[1]), (None, None))
+    models = [Model(ALONE, "alone", own["alone"]), *models] if own else models
+    metric = client_metric([model.scores for model in models])
+    alone = AloneComparison(own, metric) if own else None
+    split, count = samples[0]["split"], len(samples[0]["sizes"])
     total = first.manifest.splits[split].clients
     who = f"all {count}" if count == total else f"{count} drawn from the {total:,}"
+    gap = alone and alone.gap()
+    digits = Digits(metric, gap.sampling.margin if gap and gap.sampling else None)
     strips = Strips(
         f"{split.title()} {metric.title} of each client",
         f"{'Higher' if metric.higher_is_better else 'Lower'} is better. The clients are {who} that "
-        f"have {split} examples. The large dot is their median.",
-        ["Pooled", "Median", "Worst tenth"],
-        list(filter(None, (_strip(*model, metric) for model in models))),
+        f"have {split} examples. The large dot is their median, and the mean goes by examples.",
+        list(_FIGURES.values()),
+        list(filter(None, (_strip(model, digits) for model in models))),
         ticks_of(metric),
     )
-    return ClientScores(
-        first.clients, strips, [AloneComparison(each, run, metric) for each, run in with_alone]
+    sites = site_rows(samples, models, metric, alone) if total <= MOST_SITES else []
+    gains = _gains(joined, alone) if joined and alone else None
+    return ClientScores(first.clients, split, metric, models, sites, strips, joined, alone, gains)
+
+
+def _gains(series: Series, alone: AloneComparison) -> Plot | None:
+    metric, sizes = alone.metric, alone.sample["sizes"]
+    # A log axis has no place for a client with nothing to learn from, but the least.
+    points = [
+        Point(max(sizes[place], 1), *[metric.sign * difference] * 3)
+        for place, difference in alone.differences.items()
+    ]
+    return Plot.of(
+        f"Gain in {metric.title} over training alone",
+        "The client's training examples",
+        [Line(series.name, series.colour, points, joined=False)],
+        [Level(ALONE, "alone", 0.0)],
+        show_y=ticks_of(metric),
+        log=True,
     )
 
 
-def _metric(models: Sequence[Scores]) -> Metric:
-    """Returns the most telling metric that makes sense for a single client."""
-    clients = [client for scores in models for client in scores["each"]]
-    keys = {key for client in clients for key in client}
-    keys = {key for key in keys if sum(key in c for c in clients) >= _MOSTLY * len(clients)}
-    if statistics.median(client["examples"] for client in clients) < _FEW_EXAMPLES:
-        keys -= {"auc", "accuracy"}
-    return _ranked(keys)[0]
-
-
-def _ranked(keys: set[str]) -> list[Metric]:
-    """Returns the models' own metrics whose better direction is known, as the loss's is."""
-    own = {key for key in keys if key.partition("_")[0] not in BASELINES}
-    return [metric for metric in metrics_among(own) if metric.higher_is_better is not None]
-
-
-def _strip(name: str, colour: str, scores: Scores, metric: Metric) -> Strip | None:
-    each = [{k: math.nan if x is None else x for k, x in c.items()} for c in scores["each"]]
-    summary = summarize(each).get(metric.key, {})
+def _strip(model: Model, digits: Digits) -> Strip | None:
+    key = digits.metric.key
+    each = [{k: math.nan if x is None else x for k, x in c.items()} for c in model.scores["each"]]
+    summary = summarize(each).get(key, {})
     if not is_finite(median := summary.get("median")):
         return None
-    dots = [value for client in each if is_finite(value := client.get(metric.key))]
-    figures = scores["pooled"].get(metric.key), median, summary.get("worst_tenth")
+    dots = [value for client in each if is_finite(value := client.get(key))]
+    figures = mean_within(model.scores, digits.metric), median, summary.get("worst_tenth")
     lost = sum(not is_finite(client["loss"]) for client in each)
     note = f"{lost} diverged" if lost else ""
-    return Strip(name, colour, note, median, dots, list(map(metric.show, figures)))
+    return Strip(model.name, model.colour, note, median, dots, list(map(digits.score, figures)))

@@ -7,7 +7,8 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launch.report.runs import StoredRun
+from launch.experiment import repeats
+from launch.report.runs import LATER_SPLIT, StoredRun
 from launch.sweep.folder import RESULT, SweepFolder
 from pipeline import storage
 from pipeline.errors import InputError
@@ -23,7 +24,12 @@ def find_runs(paths: Sequence[str]) -> dict[str, str]:
         for run, alias in _runs_in(path).items():
             # Two sweeps, or a sweep and a folder in it, must not end with one name.
             aliases.setdefault(run, run if alias in aliases.values() else alias)
-    return dict(zip(aliases, short_names(list(aliases.values())), strict=True))
+    # A later split's run is named after the first split's.
+    later = {run: LATER_SPLIT.fullmatch(alias) for run, alias in aliases.items()}
+    firsts = {run: f"{x[1]}/{x[3]}" if x else aliases[run] for run, x in later.items()}
+    distinct = list(dict.fromkeys(firsts.values()))
+    names = dict(zip(distinct, short_names(distinct), strict=True))
+    return {run: names[firsts[run]] + (f"/split-{x[2]}" if x else "") for run, x in later.items()}
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
@@ -85,8 +91,10 @@ def _runs_in(path: str) -> dict[str, str]:
         return {path: path}
     if sweep := SweepFolder(path).read_result():
         return _of_sweep(path, sweep)
-    if inside := [run for name, _ in storage.entries(path) if _is_run(run := f"{path}/{name}")]:
-        return {run: run for run in inside}
+    folders = [path, *repeats.stored(path).values()]
+    inside = (f"{folder}/{name}" for folder in folders for name, _ in storage.entries(folder))
+    if runs := {run: run for run in inside if _is_run(run)}:
+        return runs
     raise InputError(
         f"{path} is not a run's folder, and holds none. Give the output of a trainer, of "
         "fedbeam run or of fedbeam sweep."

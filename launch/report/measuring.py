@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from federated.config import FederatedConfig
-from federated.evaluation.baselines import score_baselines
+from federated.evaluation.baselines import score_baselines, score_personalized
+from federated.evaluation.personalized import FITTING
 from launch.inspection import inspect_dataset
 from launch.inspection.folder import DatasetFiles
 from launch.report import withholding
+from launch.report.runs import knowledge_of
 from models import backend
 from pipeline.blocks import input_errors
 from pipeline.config import Config
@@ -31,6 +33,7 @@ def add_baselines(runs: Sequence[str], data: str, config: Config | None = None) 
     """Gives the finished `runs` that were trained on `data` the files that they lack.
 
     Clients train alone for just one of them: the first federated run, by choice without privacy.
+    Boosted trees are fitted for just one too, which has neither privacy nor personal variables.
 
     Args:
         config: Its `federated.train_alone` replaces that of the run, which may be older.
@@ -47,20 +50,48 @@ def add_baselines(runs: Sequence[str], data: str, config: Config | None = None) 
     if not folders:
         raise InputError(f"--data: no finished run among these was trained on {data}.")
     _add_inspection(folders, data)
-    federated = {f: section for f in folders if (section := f.read_config().get("federated"))}
+    configs = {folder: folder.read_config() for folder in folders}
+    federated = {f: section for f in folders if (section := configs[f].get("federated"))}
     chosen = min(federated, key=lambda f: bool(federated[f].get("privacy")), default=None)
+    shared = [folder for folder in folders if not knowledge_of(configs[folder])]
+    plain = [folder for folder in shared if not federated.get(folder, {}).get("privacy")]
+    pooled = min(plain, key=federated.__contains__, default=None)
+
+    def settings_of(folder: RunFolder) -> FederatedConfig:
+        own = Config({"federated": federated[folder]}, origin=folder / CONFIG)
+        return own.section("federated", FederatedConfig)
+
     for folder in folders:
         alone = None
         if folder is chosen:
-            source = config or Config({"federated": federated[folder]}, origin=folder / CONFIG)
-            alone = source.section("federated", FederatedConfig).train_alone
+            settings = (
+                config.section("federated", FederatedConfig) if config else settings_of(folder)
+            )
+            alone = settings.train_alone
         asked = alone and alone.model_dump(mode="json")
         with _forgiving(folder, BASELINES), folder.lock():
-            stored = folder.read_versioned(BASELINES)
-            is_outdated = stored and config and stored["train_alone"] != asked
-            if not stored or is_outdated or (asked and not stored["train_alone"]):
-                baselines = score_baselines(folder, data, alone)
-                folder.write_versioned(BASELINES, {"train_alone": asked, **baselines})
+            stored = folder.read_versioned(BASELINES) or {}
+            is_whole = "jackknife" in stored and (stored["with_trees"] or folder is not pooled)
+            had = stored.get("train_alone")
+            if not is_whole or (had != asked if config else asked and not had):
+                scores = score_baselines(folder, data, alone, with_trees=folder is pooled)
+                about = {"train_alone": asked, "with_trees": folder is pooled}
+                folder.write_versioned(BASELINES, about | scores)
+    personal = {knowledge_of(configs[f]): f for f in reversed(folders) if f not in shared}
+    for knowledge, other in personal.items():
+        for folder in plain:
+            _add_personalized(folder, data, knowledge, settings_of(other))
+
+
+def _add_personalized(folder: RunFolder, data: str, knowledge: str, like: FederatedConfig) -> None:
+    """Scores a run with what another knows of each client, so that the two can be compared."""
+    with _forgiving(folder, BASELINES), folder.lock():
+        stored = folder.read_versioned(BASELINES)
+        fitting = like.model_dump(mode="json", include=set(FITTING))
+        views = (stored or {}).get("personalized", {})
+        if stored and views.get(knowledge, {}).get("fitting") != fitting:
+            views[knowledge] = {"fitting": fitting, **score_personalized(folder, data, like)}
+            folder.write_versioned(BASELINES, stored | {"personalized": views})
 
 
 def _add_inspection(folders: Sequence[RunFolder], data: str) -> None:

@@ -26,6 +26,15 @@ class Metric:
     def heading(self) -> str:
         return self.title[:1].upper() + self.title[1:]
 
+    @property
+    def sign(self) -> int:
+        """Returns the factor that turns a difference into a gain."""
+        return 1 if self.higher_is_better else -1
+
+    @property
+    def gain_unit(self) -> str:
+        return "points of " * self.percent + self.title
+
     def show(self, value: float | None) -> str:
         if value is None or not math.isfinite(value):
             return "not finite"
@@ -35,25 +44,44 @@ class Metric:
             return f"{value:,.0f}"
         return f"{value:.4f}" if 1e-4 <= abs(value) < 1 else f"{value:#.4g}"
 
-    def show_gap(self, before: float, after: float) -> str:
-        """Formats the gap between the two as shown, so that a reader's subtraction agrees."""
-        first, second = (float(re.sub("[,%]", "", self.show(x))) for x in (before, after))
-        gap = float(f"{abs(second - first):.8g}")
-        return f"{gap:.2f} points" if self.percent else self.show(gap)
 
-    def show_change(self, before: float, after: float) -> str:
-        """Formats the change with a sign, or as 0 where the two look alike."""
-        if self.show(before) == self.show(after):
-            return "0"
-        return ("+" if after > before else "\N{MINUS SIGN}") + self.show_gap(before, after)
+@dataclasses.dataclass(frozen=True)
+class Digits:
+    """Formats figures to the decimal place that the `margin` of their interval supports.
 
-    def judge(self, before: float, after: float) -> str:
-        """Returns `same`, `better` or `worse`."""
-        if self.show(before) == self.show(after):
-            return "same"
-        return "better" if (after > before) == self.higher_is_better else "worse"
+    That is the place of the margin's first digit, or of its second if the first is 1 or 2.
+    """
+
+    metric: Metric
+    margin: float | None
+
+    def score(self, value: float | None) -> str:
+        if value is None or not math.isfinite(value):
+            return self.metric.show(value)
+        return self._rounded(value) + "%" * self.metric.percent
+
+    def amount(self, value: float) -> str:
+        """Formats the size of a gap."""
+        return self._rounded(value) + " points" * self.metric.percent
+
+    def gain(self, value: float) -> str:
+        shown = self._rounded(abs(value))
+        return ("+" if value > 0 else "\N{MINUS SIGN}") + shown if shown.strip("0.") else shown
+
+    def interval(self, gain: float) -> str:
+        if self.margin is None:
+            return "none"
+        return f"{self.gain(gain - self.margin)} to {self.gain(gain + self.margin)}"
+
+    def _rounded(self, value: float) -> str:
+        scale = 100 if self.metric.percent else 1
+        # With no margin to go by, it shows three digits.
+        size = self.margin / 3 if self.margin else (abs(value) or 1) / 100
+        places = min(-math.floor(math.log10(scale * size)), _MOST_PLACES)
+        return f"{round(scale * value, places):,.{max(places, 0)}f}"
 
 
+_MOST_PLACES = 12
 #: Most telling first.
 METRICS = (
     Metric("perplexity", "perplexity", higher_is_better=False),
@@ -100,3 +128,9 @@ def metrics_among(keys: set[str]) -> list[Metric]:
     known += _attack_metrics(keys)
     others = keys - {metric.key for metric in known} - {"examples"} - by_client
     return known + [Metric(key, key) for key in sorted(others)]
+
+
+def ranked(keys: set[str]) -> list[Metric]:
+    """Returns the models' own metrics whose better direction is known, as the loss's is."""
+    own = {key for key in keys if key.partition("_")[0] not in BASELINES}
+    return [metric for metric in metrics_among(own) if metric.higher_is_better is not None]

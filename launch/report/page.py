@@ -1,39 +1,37 @@
-"""Lays runs out as an HTML page."""
+"""Lays a verdict and its runs out as an HTML page."""
 
 import functools
-import itertools
-from collections.abc import Sequence
 
 import jinja2
 
-from launch.report import charts, clients, configs, privacy, scores, standings, verdict, withholding
+from launch.report import charts, clients, configs, privacy, scores, standings, summary
 from launch.report.plot import show_count
-from launch.report.runs import StoredRun
-from launch.report.series import gather, grouped
+from launch.report.series import grouped
+from launch.report.verdict import Verdict
 from launch.terminal import plural
 from pipeline import config_yaml
 from pipeline.features import cuts
 
 
-def render(runs: Sequence[StoredRun]) -> str:
+def render(verdict: Verdict) -> str:
     """Returns the whole report. A part for which no run has the figures is left out."""
-    series = gather(withholding.showable(runs))
-    spreads, baselines = clients.spreads(series), standings.baselines(series)
-    costs = list(verdict.costs(series))
-    gains = (verdict.gain(joining) for spread in spreads for joining in spread.joinings)
-    results = {each.name: each.result for each in series if each.result}
+    series, scored, comparisons = verdict.series, verdict.scored, verdict.comparisons
+    baselines = standings.baselines(series)
+    results = {each.name: each.result for each in scored if each.result}
     results |= {each.name: each.result for each in baselines}
     return _template().render(
+        verdict=verdict,
         series=series,
-        is_private=any(run.is_private for run in runs),
-        colours={each.name: each.colour for each in series} | {b.name: b.colour for b in baselines},
-        title=verdict.title(costs),
-        verdicts=[*costs, *itertools.islice(filter(None, gains), 1)],
-        cautions=list(verdict.cautions(series)),
-        standings=standings.standings(series),
+        is_private=any(each.first.is_private for each in series),
+        colours={each.name: each.colour for each in scored} | {b.name: b.colour for b in baselines},
+        title=summary.title(comparisons),
+        titles=summary.TITLES,
+        subjects=[summary.subject(x[0].first) for x in grouped(series, lambda x: x.held_out)],
+        leading=summary.leading(comparisons),
+        standings=standings.standings(scored, comparisons),
         curves=charts.learning_curves(series),
         epsilon_charts=charts.epsilon_charts(series),
-        spreads=spreads,
+        spreads=clients.spreads(scored),
         summaries=list(clients.summaries(series)),
         tables=scores.score_tables(results),
         differing=configs.differing(series),
@@ -55,8 +53,11 @@ def _template() -> jinja2.Template:
         "compact": lambda count: show_count(float(f"{count:.2g}") if count >= 1000 else count),
         "cuts": cuts.sentences,
         "epsilon": privacy.show_epsilon,
+        "lost_lead": summary.lost_lead,
         "meaning": privacy.meaning,
+        "measure": summary.measure,
         "number": _number,
+        "of_repeats": privacy.of_repeats,
         "plural": plural,
         "yaml": lambda values: config_yaml.dump(dict(values)),
     }

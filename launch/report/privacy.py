@@ -55,3 +55,12 @@ def cost(privacy: Privacy) -> str:
             f"(really {show_epsilon(privacy['epsilon'])})"
         )
     return f"privacy at epsilon {show_epsilon(privacy['epsilon'])}"
+
+
+def of_repeats(name: str, together: Privacy) -> str:
+    """Says what repeats of a private run have spent between them."""
+    return (
+        f"The {together['repeats']} repeats of {name} together spend epsilon "
+        f"{show_epsilon(together['epsilon'])} at delta {together['delta']:.3g}. That is the "
+        "guarantee if more than one of their models is used, or one is picked among them."
+    )

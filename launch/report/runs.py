@@ -6,12 +6,21 @@ import functools
 import itertools
 import json
 import math
+import re
+import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
+from federated.evaluation.config import ClientEval
+from launch.experiment import repeats
 from launch.terminal import plural
 from pipeline.prepared import held_out
 from pipeline.prepared.manifest import Manifest
+
+#: Matches a run of `fedbeam run --splits` after the first: its output, split number and name.
+LATER_SPLIT = re.compile(rf"(.*)/{repeats.FOLDER}/(\d+)/([^/]+)$")
+#: A row that took this many times its due, and this many seconds more, must have compiled.
+_COMPILING_RATIO, _COMPILING_SECONDS = 3, 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +32,7 @@ class StoredRun:
         rows: The rows of `metrics.csv`, without their empty cells.
         result: The content of `result.json`; None until the run has finished.
         baselines, inspection: The content of the files so named; empty for a run that lacks them.
+        refitted: Where the scores are those with another run's personal variables, its `knowledge`.
     """
 
     name: str
@@ -32,6 +42,7 @@ class StoredRun:
     result: Mapping[str, Any] | None
     baselines: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     inspection: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    refitted: str = ""
 
     @property
     def mode(self) -> str:
@@ -49,20 +60,62 @@ class StoredRun:
         return bool(self.privacy or self.config.get("federated", {}).get("privacy"))
 
     @property
+    def knowledge(self) -> str:
+        return self.refitted or knowledge_of(self.config)
+
+    @property
+    def is_refitted(self) -> bool:
+        return bool(self.refitted)
+
+    def as_compared(self) -> Self:
+        """Returns the run with the scores that go with its replicates.
+
+        Those of a run with personal variables are on the query sets that all runs share.
+        """
+        if not (self.result and self.knowledge and self.baselines.get("jackknife")):
+            return self
+        blocks = self.baselines["jackknife"][0]
+        split, own = blocks["split"], blocks["estimates"]["run"]["scores"]
+        return dataclasses.replace(self, result={**self.result, split: self.result[split] | own})
+
+    def personalized(self, knowledge: str) -> Self | None:
+        """Returns the run as it scores with this knowledge of each client, if that is stored."""
+        baselines = self.baselines.get("personalized", {}).get(knowledge)
+        if not (self.result and baselines and baselines["jackknife"]):
+            return None
+        result = {key: x for key, x in self.result.items() if key not in self.manifest.splits}
+        result[baselines["jackknife"][0]["split"]] = {}
+        changes = {"result": result, "baselines": baselines, "refitted": knowledge}
+        return dataclasses.replace(self, name=f"{self.name}, personalized", **changes).as_compared()
+
+    @property
+    def chosen(self) -> list[str]:
+        """Lists the dotted keys whose values the search chose."""
+        return [
+            f"{self.mode}.{key}" for key in (self.result or {}).get("search", {}).get("chosen", ())
+        ]
+
+    @property
+    def unit(self) -> str:
+        return "round" if self.mode == "federated" else "step"
+
+    @property
     def length(self) -> str:
         """Returns how far it has trained, as in `40 rounds`."""
-        unit = "round" if self.mode == "federated" else "step"
-        count = int(self.rows[-1][unit]) if self.rows else 0
-        return plural(count, unit)
+        return plural(int(self.rows[-1][self.unit]) if self.rows else 0, self.unit)
 
     @property
     def remarks(self) -> list[str]:
-        """Returns notes on an unusual start, an early stop, or which weights were scored."""
+        """Returns notes on an unusual start, a search, an early stop, or which weights count."""
         result, notes = self.result or {}, []
         if start := self.config.get(self.mode, {}).get("warm_start"):
             notes.append(f"It started from the weights of {start['run']}.")
         if loaded := self.config.get(self.mode, {}).get("load_tables"):
             notes.append(f"It started with vectors from files for {', '.join(loaded)}.")
+        if self.chosen:
+            trials = result["search"]["trials"]
+            how = f"by {plural(trials, 'trial')} on validation" if trials else "with no trials"
+            notes.append(f"These were chosen {how}: {', '.join(result['search']['chosen'])}.")
         if stop := result.get("stopped_early"):
             notes.append(f"It stopped early, as {stop['metric']} no longer improved.")
         if best := result.get("best"):
@@ -93,11 +146,30 @@ class StoredRun:
         """
         if axis in ("round", "privacy/epsilon"):
             return [row.get(axis, math.nan) for row in self.rows]
+        if axis == "seconds":
+            return list(itertools.accumulate(self._training_seconds()))
         columns = {"passes": ["examples"], "bytes": ["bytes_down", "bytes_up"]}.get(axis, [axis])
         if not all(column in row for row in self.rows for column in columns):
             return []
         unit = self.manifest.splits["train"].examples if axis == "passes" else 1
         return list(itertools.accumulate(sum(row[c] for c in columns) / unit for row in self.rows))
+
+    def _training_seconds(self) -> list[float]:
+        """Returns each row's time without compilation, which a run of one row cannot tell apart.
+
+        The first row compiles. So does the first after a resume, which only its time shows. Such a
+        row counts as long as its examples take in the others.
+        """
+        if len(self.rows) < 2 or not all({"seconds", "examples"} <= x.keys() for x in self.rows):
+            return []
+        usual = statistics.median_low(row["seconds"] for row in self.rows[1:])
+        pace = statistics.median_low(x["seconds"] / max(x["examples"], 1) for x in self.rows[1:])
+        seconds = []
+        for place, row in enumerate(self.rows):
+            due = pace * row["examples"]
+            is_slow = row["seconds"] > _COMPILING_RATIO * max(due, usual) + _COMPILING_SECONDS
+            seconds.append(min(due, row["seconds"]) if is_slow or not place else row["seconds"])
+        return seconds
 
     def curve(self, column: str, axis: str = "passes") -> list[tuple[float, float]]:
         """Returns pairs of a place on `axis` and a value, from the rows that have both."""
@@ -132,6 +204,15 @@ class StoredRun:
         if manifest.scores_own_encoding:
             dataset["encodings"] = manifest.model_dump(mode="json", include={"features"})
         return json.dumps(dataset, sort_keys=True)
+
+
+def knowledge_of(config: Mapping[str, Any]) -> str:
+    """Describes what a run learns of each client before it is scored, if anything."""
+    section = config.get("federated", {})
+    if not (personal := section.get("personal")):
+        return ""
+    share = (section.get("client_eval") or {}).get("support", ClientEval().support)
+    return f"{', '.join(sorted(personal['variables']))}; support {share:g}"
 
 
 def identity(manifest: Manifest) -> dict[str, Any]:

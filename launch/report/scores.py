@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from launch.report import privacy
-from launch.report.metrics import Metric, metrics_among
+from launch.report.metrics import Metric, metrics_among, ranked
 
 #: The content of a `result.json`.
 Result = Mapping[str, Any]
@@ -82,10 +82,7 @@ def have_same_count(results: Iterable[Result], split: str) -> bool:
 def _cell(result: Result, split: str, metric: Metric) -> str:
     if metric.key not in result.get(split, {}):
         return "-"
-    deviation = result.get("deviations", {}).get(split, {}).get(metric.key)
-    return metric.show(result[split][metric.key]) + (
-        f" ± {metric.show(deviation)}" if deviation else ""
-    )
+    return metric.show(result[split][metric.key])
 
 
 def is_finite(value: object) -> TypeGuard[float]:
@@ -93,28 +90,26 @@ def is_finite(value: object) -> TypeGuard[float]:
 
 
 def mean_result(results: Sequence[Result]) -> Result:
-    """Returns the first of these repeats, with their mean scores and `deviations`.
+    """Returns the first of these repeats, with their mean scores.
 
     A score that one of them lacks has no mean, as one over the others would flatter.
     """
     if len(results) == 1:
         return results[0]
-    merged, deviations = dict(results[0]), {}
+    merged = dict(results[0])
     for split in (split for split in HELD_OUT if split in merged):
         keys = [key for key, value in merged[split].items() if not isinstance(value, dict)]
         repeats = {key: [result.get(split, {}).get(key) for result in results] for key in keys}
         whole = {key: values for key, values in repeats.items() if all(map(is_finite, values))}
         merged[split] = dict.fromkeys(keys) | {k: statistics.fmean(x) for k, x in whole.items()}
-        deviations[split] = {key: statistics.stdev(values) for key, values in whole.items()}
-    return merged | {"deviations": deviations}
+    return merged
 
 
 def headline(result: Result) -> tuple[str, Metric] | None:
     """Returns the split and the metric that best sum a run up; None if nothing was held out."""
     for split in HELD_OUT:
-        for metric in metrics_among(set(result.get(split, {}))):
-            if metric.higher_is_better is not None:
-                return split, metric
+        for metric in ranked(set(result.get(split, {}))):
+            return split, metric
     return None
 
 
@@ -122,3 +117,14 @@ def diverged(result: Result) -> bool:
     """Returns whether the loss ended NaN or infinite, which makes other scores meaningless."""
     losses = (result[split].get("loss", 0.0) for split in HELD_OUT if split in result)
     return any(loss is None or not math.isfinite(loss) for loss in losses)
+
+
+def not_finite(result: Result) -> list[str]:
+    """Names the final scores that are NaN or infinite."""
+    return [
+        f"{split} {metric.title}"
+        for split in HELD_OUT
+        for metric in metrics_among(set(result.get(split, {})))
+        if (value := result[split][metric.key]) is None
+        or (isinstance(value, float) and not math.isfinite(value))
+    ]

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from launch.report import privacy
-from launch.report.runs import StoredRun, identity
+from launch.report.runs import LATER_SPLIT, StoredRun, identity
 from launch.report.scores import Result, mean_result
 from launch.terminal import plural
 from pipeline.config import differences
+from pipeline.prepared import held_out
 
 _T = TypeVar("_T")
 #: As many as the style sheet has.
@@ -56,12 +57,22 @@ class Series:
         return frozenset(run.held_out for run in self.runs)
 
     @property
+    def has_fresh_splits(self) -> bool:
+        """Tells whether the repeats hold out different rows. By time, no seed changes them."""
+        manifest = self.first.manifest
+        keys = manifest.config.get("split") or {}
+        is_given = keys.get("test" if manifest.splits["test"].examples else "validation") == 0
+        is_drawn = held_out.splitting(manifest).by in ("example", "client") and not is_given
+        return len(self.held_out) > 1 and is_drawn
+
+    @property
     def summary(self) -> str:
         """Says in a few words what sets the series apart."""
         run = self.first
         parts = [run.clients if run.mode == "federated" else "all the data in one place"]
         parts += [privacy.label(run.privacy)] if run.privacy else []
-        return " · ".join(parts + [plural(len(self.runs), "seed")] * (len(self.runs) > 1))
+        repeats = plural(len(self.runs), "split" if self.has_fresh_splits else "seed")
+        return " · ".join(parts + [repeats] * (len(self.runs) > 1))
 
     def scores(self, split: str, key: str) -> list[Any]:
         """Returns the final score of each repeat."""
@@ -83,7 +94,9 @@ class Series:
 def gather(runs: Sequence[StoredRun]) -> list[Series]:
     """Groups `runs` into series. Central runs come first, and private ones last."""
     groups: list[list[StoredRun]] = []
-    for run in sorted(runs, key=lambda run: (run.mode != "central", run.is_private)):
+    for run in sorted(
+        map(StoredRun.as_compared, runs), key=lambda run: (run.mode != "central", run.is_private)
+    ):
         if group := next((g for g in groups if all(_repeats(run, other) for other in g)), None):
             group.append(run)
         else:
@@ -99,6 +112,19 @@ def gather(runs: Sequence[StoredRun]) -> list[Series]:
     ]
 
 
+def with_personalized(series: Sequence[Series]) -> list[Series]:
+    """Follows each series with itself under the personal variables that others of them have."""
+    wanted = dict.fromkeys(each.first.knowledge for each in series)
+    scored = []
+    for each in series:
+        scored.append(each)
+        for knowledge in wanted:
+            if runs := list(filter(None, (run.personalized(knowledge) for run in each.runs))):
+                which = f" ({knowledge})" * (len(wanted) > 2)
+                scored.append(Series(f"{each.name}, personalized{which}", each.colour, runs))
+    return scored
+
+
 def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]]:
     groups: dict[Hashable, list[_T]] = {}
     for item in items:
@@ -107,14 +133,15 @@ def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> list[list[_T]
 
 
 def _repeats(run: StoredRun, other: StoredRun) -> bool:
-    """Returns whether two runs differ only in their seed.
+    """Returns whether two runs differ only in their seed, and in what was chosen for them.
 
     A copy of a run is no repeat of it: together they would look surer than they are.
     """
     if not (run.result and other.result):
         return False
     changes = differences(_settings(run), _settings(other))
-    changes = {key: x for key, x in changes.items() if not key.startswith("federated.train_alone")}
+    free = tuple(f"{key}." for key in ("federated.train_alone", *run.chosen, *other.chosen))
+    changes = {key: x for key, x in changes.items() if not f"{key}.".startswith(free)}
     is_fixed_alike = None not in changes.get("federated.privacy.seed", ())
     return "seed" in changes and changes.keys() <= _SEEDS and is_fixed_alike
 
@@ -122,7 +149,10 @@ def _repeats(run: StoredRun, other: StoredRun) -> bool:
 def _settings(run: StoredRun) -> dict[str, Any]:
     data = identity(run.manifest)
     del data["sizes"]  # They follow from the rest, and change with the data's seed.
-    return {**run.config, "data": data}
+    section = dict(run.config.get(run.mode, {}))
+    if start := section.get("warm_start"):  # Each split starts from its own run of that name.
+        section["warm_start"] = {**start, "run": LATER_SPLIT.sub(r"\1/\3", start["run"])}
+    return {**run.config, run.mode: section, "data": data}
 
 
 def _name(group: Sequence[StoredRun]) -> str:
@@ -130,4 +160,7 @@ def _name(group: Sequence[StoredRun]) -> str:
     if len(group) == 1:
         return group[0].name
     common = os.path.commonprefix([run.name for run in group])  # noqa: RUF071, they are no paths
-    return re.sub(r"(seed[-_=]?\d*)?$", "", common, count=1).rstrip("/-_. ") or group[0].mode
+    return (
+        re.sub(r"(seed[-_=]?\d*|/split-\d*)?$", "", common, count=1).rstrip("/-_. ")
+        or group[0].mode
+    )

@@ -1,13 +1,13 @@
 """Sets runs that were scored on the same rows side by side with their baselines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from launch.report import scores
 from launch.report.charts import ticks_of
-from launch.report.metrics import BASELINES
+from launch.report.comparisons import TREES, Comparison, trivial_name
+from launch.report.metrics import BASELINES, Digits
 from launch.report.plot import Strip, Strips, show_bytes
-from launch.report.runs import StoredRun
 from launch.report.scores import Result, is_finite, mean_result
 from launch.report.series import Series, grouped
 
@@ -23,57 +23,36 @@ class Baseline(NamedTuple):
     result: Result
 
 
-def alone_name(own: Series, among: Sequence[Series]) -> str:
-    """Names the train-alone baseline of `own`, where each of `among` has such a baseline."""
-    return f"clients of {own.name} alone" if len(among) > 1 else "each client alone"
-
-
-def alone_of(run: StoredRun) -> Result | None:
-    return run.baselines.get("clients", {}).get("alone")
-
-
 def baselines(series: Sequence[Series]) -> list[Baseline]:
-    """Returns the baselines that were scored on just the rows that all of `series` were."""
+    """Returns the baselines that were scored on the rows of `series`, averaged over its splits."""
     if len({each.held_out for each in series}) > 1:
         return []
-    candidates = [*_alone(series), *filter(None, [trivial(series)])]
-    return [each for each in candidates if each.name not in {one.name for one in series}]
+    # A run with personal variables may have been scored on fewer rows, so any other goes first.
+    least = min(each.first.knowledge for each in series)
+    runs = [run for each in series for run in each.runs if run.knowledge == least]
+    kinds = {
+        "trees": (TREES, "trees", "all the data in one place"),
+        "trivial": (trivial_name(runs[0]), "plain", "ignores the features"),
+    }
+    found = []
+    for kind, (name, colour, note) in kinds.items():
+        by_rows = {
+            run.held_out: run.baselines[kind] for run in reversed(runs) if kind in run.baselines
+        }
+        if by_rows and name not in {each.name for each in series}:
+            found.append(Baseline(name, colour, note, mean_result(list(by_rows.values()))))
+    return found
 
 
-def trivial(series: Sequence[Series]) -> Baseline | None:
-    """Returns the baseline that ignores the features, averaged over the data's seeds."""
-    runs = [run for each in series for run in each.runs if "trivial" in run.baselines]
-    if not (by_rows := {run.held_out: run.baselines["trivial"] for run in runs}):
-        return None
-    label = runs[0].manifest.label
-    name = "mean label" if label and label.type == "number" else "majority class"
-    return Baseline(name, "plain", "ignores the features", mean_result(list(by_rows.values())))
+def standings(series: Sequence[Series], comparisons: Sequence[Comparison]) -> list[Strips]:
+    """Returns one chart for each set of held-out rows, and each knowledge of the clients."""
+    scored = [each for each in series if each.result and not scores.diverged(each.result)]
+    scored.sort(key=lambda each: not each.first.knowledge)
+    groups = grouped(scored, lambda each: (each.held_out, each.first.knowledge))
+    return list(filter(None, (_standing(group, comparisons) for group in groups)))
 
 
-def standings(series: Sequence[Series]) -> list[Strips]:
-    """Returns one chart for each set of held-out rows."""
-    scored = (each for each in series if each.result and not scores.diverged(each.result))
-    return list(filter(None, map(_standing, grouped(scored, lambda each: each.held_out))))
-
-
-def _alone(series: Sequence[Series]) -> Iterator[Baseline]:
-    pairs = [(each, list(filter(None, map(_on_all_rows, each.runs)))) for each in series]
-    among = [each for each, results in pairs if results]
-    for each, results in pairs:
-        if results:
-            name, note = alone_name(each, among), each.first.clients
-            yield Baseline(name, "alone", note, mean_result(results))
-
-
-def _on_all_rows(run: StoredRun) -> Result | None:
-    """Returns the train-alone scores if the sample is every client, as only then they compare."""
-    if not (run.result and (alone := alone_of(run))):
-        return None
-    split, pooled = run.baselines["clients"]["split"], alone["pooled"]
-    return {split: pooled} if pooled["examples"] == run.result[split]["examples"] else None
-
-
-def _standing(series: Sequence[Series]) -> Strips | None:
+def _standing(series: Sequence[Series], comparisons: Sequence[Comparison]) -> Strips | None:
     results = [each.result or {} for each in series]
     if not (headline := scores.headline(results[0])):
         return None
@@ -85,12 +64,11 @@ def _standing(series: Sequence[Series]) -> Strips | None:
     is_central = series[0].first.mode == "central"
     reference = score if are_same and is_central and is_finite(score) else None
 
+    own = [x for x in comparisons if x.metric == metric and any(x.series is one for one in series)]
+    digits = next((each.digits for each in own), Digits(metric, None))
+
     def strip(name: str, colour: str, note: str, value: float, *costs: str) -> Strip:
-        change = ""
-        if reference is not None and name != series[0].name:
-            change = metric.show_change(reference, value).replace(" points", " pt")
-        cells = [metric.show(value), change, *(costs or ("", ""))]
-        return Strip(name, colour, note, value, (), cells)
+        return Strip(name, colour, note, value, (), [digits.score(value), *(costs or ("", ""))])
 
     rows = []
     for each, result in zip(series, results, strict=True):
@@ -114,9 +92,10 @@ def _standing(series: Sequence[Series]) -> Strips | None:
     same = f" All are scored on the same {examples:,.0f} examples." if examples else ""
     same = same if are_same else " They are not all scored on the same examples."
     return Strips(
-        f"{split.title()} {metric.title}",
+        f"{split.title()} {metric.title}"
+        + " with personal variables" * bool(series[0].first.knowledge),
         f"{way} is better.{same * (len(rows) > 1 and len(series[0].held_out) == 1)}",
-        ["Score", "Gap" if reference is not None else "", "Time", "Traffic"],
+        ["Score", "Time", "Traffic"],
         rows,
         ticks_of(metric),
         reference,
@@ -127,4 +106,4 @@ def _show_time(seconds: float) -> str:
     for size, unit in ((3600, "h"), (60, "min")):
         if seconds >= 2 * size:
             return f"{seconds / size:,.1f} {unit}"
-    return f"{seconds:.1f} s"
+    return f"{seconds:.{1 if seconds >= 1 else 2}f} s" if seconds else ""

@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from launch.report.runs import StoredRun
 from pipeline.prepared.withholding import without_cells
@@ -46,4 +47,14 @@ def _private(run: StoredRun) -> StoredRun:
         config={key: without_cells(x) if key == "data" else x for key, x in run.config.items()},
         manifest=run.manifest.model_copy(update=update),
         inspection={key: x for key, x in run.inspection.items() if key != "rejections"},
+        baselines=_without_names(run.baselines),
     )
+
+
+def _without_names(baselines: Mapping[str, Any]) -> dict[str, Any]:
+    kept = dict(baselines)
+    if "clients" in kept:
+        kept["clients"] = {key: x for key, x in kept["clients"].items() if key != "names"}
+    if "personalized" in kept:
+        kept["personalized"] = {k: _without_names(x) for k, x in kept["personalized"].items()}
+    return kept

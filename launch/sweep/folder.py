@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from launch.report import REPORT, is_report
+from launch import report
 from pipeline import storage
 from pipeline.job.output import DatasetFolder
 from pipeline.prepared.manifest import load_versioned
@@ -32,7 +32,7 @@ class SweepFolder(outputs.Output):
 
     def files(self) -> Mapping[str, outputs.Proof]:
         return {
-            re.escape(REPORT): is_report,
+            **report.FILES,
             re.escape(SUMMARY): outputs.starts_with(rb"trainer,[^\n]*best,runs,failed"),
             re.escape(TRIALS): outputs.starts_with(rb"trainer,[^\n]*run,error"),
             rf"{RUNS}/{_SETTING}/{_SEED}\.(log|done)": _is_beside_a_job,
@@ -56,7 +56,7 @@ class SweepFolder(outputs.Output):
     def begin(self) -> None:
         """Drops what sums the runs up. The sweep is unfinished from here on."""
         self.write_result()
-        self.remove(REPORT, SUMMARY, TRIALS)
+        self.remove(report.REPORT, report.VERDICT, SUMMARY, TRIALS)
 
     def clear(self, keeping: Collection[str]) -> None:
         """Deletes all that sweeps have written here, but for the datasets in `keeping`."""

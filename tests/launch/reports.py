@@ -2,8 +2,13 @@
 
 import dataclasses
 import math
+from html.parser import HTMLParser
 
+import numpy as np
+
+from launch.report.page import render
 from launch.report.runs import StoredRun
+from launch.report.verdict import Verdict
 from pipeline.prepared.manifest import Manifest
 
 MANIFEST = Manifest(
@@ -17,6 +22,27 @@ MANIFEST = Manifest(
     features={"plan": {"type": "categorical", "vocabulary": ["a", "b", "c"], "missing": 9}},
     label={"column": "late", "type": "binary", "counts": [1500, 500], "above": 15},
 )
+
+
+def page_of(*runs):
+    return render(Verdict.on(runs))
+
+
+class Page(HTMLParser):
+    """A report as a browser would take it apart."""
+
+    def __init__(self, *runs):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], [], ""
+        self.feed(page_of(*runs))
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        self.text += f" {data}"
 
 
 def make_run(mode, *, name=None, manifest=MANIFEST, finished=True, split="test", **scores):
@@ -50,19 +76,38 @@ def repeat(run, seed):
     return dataclasses.replace(run, name=f"{run.name}/seed-{seed}", config=config)
 
 
-def by_client(aucs, pooled, examples=25):
+def replicates(score, error, blocks=10):
+    """Leave-one-out scores whose jackknife standard error is `error`."""
+    return [(score + np.resize([1, -1], blocks) * error / math.sqrt(blocks - 1)).tolist()]
+
+
+def estimates(scores, error):
+    each = {key: replicates(x, error) for key, x in scores.items() if key != "examples"}
+    return {"scores": scores, "replicates": each}
+
+
+def by_client(aucs, examples, error):
     each = [{"examples": examples, "loss": 1 - auc, "auc": auc} for auc in aucs]
-    return {"pooled": {"examples": examples * len(aucs), "loss": 0.5, "auc": pooled}, "each": each}
+    return {"each": each, "replicates": [estimates(x, error)["replicates"] for x in each]}
 
 
-def measured(run, examples=25):
-    """With all that `fedbeam run` stores. At 25 examples, its four clients have every test row."""
-    clients = {"split": "test", "sha256": "cd", "sizes": [10, 90, 400, 1500]}
-    clients["run"] = by_client([0.7, 0.8, 0.9, 0.95], run.result["test"]["auc"], examples)
+def measured(run, examples=40, error=None):
+    """With all that `fedbeam run` stores.
+
+    The errors of all models go together, so that of a difference is the difference of their own.
+    """
+    if error is None:
+        error = 0.004 * (1 + (run.mode == "federated") + run.is_private)
+    about = {"split": "test", "unit": "sites", "count": 4, "sha256": "cd"}
+    clients = about | {"sizes": [10, 90, 400, 1500]}
+    clients["run"] = by_client([0.7, 0.8, 0.9, 0.95], examples, 0.01)
+    if not run.is_private:
+        clients["names"] = ["Ayr", "Bath", "Cork", "Derby"]
     if run.mode == "federated" and not run.is_private:
-        lengths = {"most_steps": 81, "steps": [9, 81, 81, 81]}
-        clients["alone"] = by_client([0.5, 0.6, 0.9, 0.97], 0.75, examples) | lengths
+        lengths = {"most_steps": 81, "steps": [9, 81, 81, 81], "is_cut_short": True}
+        clients["alone"] = by_client([0.5, 0.6, 0.9, 0.96], examples, 0.03) | lengths
     trivial = {"test": {"examples": 100, "loss": 0.6, "auc": 0.5}}
+    models = {"run": estimates(run.result["test"], error), "trivial": estimates(trivial["test"], 0)}
     inspection = {
         "rejections": [{"reason": "x: ... is not a number", "rows": 1, "file": "x.csv", "line": 7}],
         "sizes": {
@@ -71,5 +116,9 @@ def measured(run, examples=25):
         },
         "skew": {"clients": 4, "examples": 2000, "distance": 0.3, "by_chance": 0.04, "classes": 2},
     }
-    baselines = {"trivial": trivial, "clients": clients}
+    baselines = {
+        "trivial": trivial,
+        "clients": clients,
+        "jackknife": [about | {"estimates": models}],
+    }
     return dataclasses.replace(run, baselines=baselines, inspection=inspection)

@@ -86,7 +86,7 @@ def test_only_the_sections_present_are_run(run, tmp_path):
     assert run(without=["model", "central", "federated"]) == 0
     assert written() == {"data"}
     assert run(without=["central"]) == 0
-    assert written() == {"data", "federated", "report.html"}
+    assert written() == {"data", "federated", "report.html", "report.json"}
 
 
 @pytest.mark.parametrize(

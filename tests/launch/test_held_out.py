@@ -6,11 +6,10 @@ import pytest
 from federated.config import FederatedConfig
 from federated.privacy.scope import not_covered
 from launch.inspection import inspect_dataset
-from launch.report.page import render
 from launch.report.scores import score_tables
 from models.task import Task
 from pipeline.prepared.dataset import read_manifest
-from tests.launch.reports import make_run
+from tests.launch.reports import make_run, measured, page_of
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +36,7 @@ def test_each_says_which_question_is_answered_and_whether_the_labels_chose(prepa
     data = prepare(split=split)
     manifest = read_manifest(data)
     assert answer in inspect_dataset(data).as_text()
-    assert answer in render([make_run("central", manifest=manifest)])
+    assert answer in page_of(make_run("central", manifest=manifest))
     privacy = {"noise_multiplier": 1, "clip": 1}
     settings = FederatedConfig(rounds=1, clients_per_round=1, privacy=privacy)
     assert any(
@@ -47,9 +46,10 @@ def test_each_says_which_question_is_answered_and_whether_the_labels_chose(prepa
 
 def test_scores_on_different_examples_get_no_verdict():
     runs = [make_run("central", loss=0.5, auc=0.7), make_run("federated", loss=0.3, auc=0.9)]
-    assert "Federating improves" in render(runs) and "the same 100 examples" in render(runs)
+    runs = list(map(measured, runs))
+    assert "Federating improves" in page_of(*runs) and "the same 100 examples" in page_of(*runs)
     runs[1].result["test"]["examples"] = 50
-    page = render(runs)
+    page = page_of(*runs)
     assert "Federating improves" not in page and "the same 100 examples" not in page
     assert "on 100 test examples and federated on 50" in page
     (table,) = score_tables({run.name: run.result for run in runs})

@@ -7,19 +7,24 @@ import shutil
 
 import numpy as np
 import pytest
+import yaml
 
 import federated.run
 import training.run
 from federated.config import FederatedConfig
 from federated.evaluation import sample
 from federated.evaluation.alone import affordable_steps
+from federated.evaluation.baselines import score_baselines
+from federated.evaluation.config import TrainAlone
 from launch.cli import dispatch
 from launch.report.measuring import add_baselines
 from pipeline.config import load_config
 from pipeline.reader import Reader
 from tests import oracle
+from training.runs.run_folder import RunFolder
 
 BATCH, RATE, STOPS = 8, 1.0, (5, 15, 45, 135, 405)
+ALONE = {"steps": STOPS[-1], "optimizer": {"learning_rate": RATE}}
 
 
 def config(**federated):
@@ -35,7 +40,7 @@ def stored(run, name="baselines"):
 @pytest.fixture(scope="module")
 def run(table, tmp_path_factory):
     folder = tmp_path_factory.mktemp("measured") / "run"
-    federated.run.train(config(train_alone={"steps": STOPS[-1]}), table, folder)
+    federated.run.train(config(train_alone=ALONE), table, folder)
     assert not (folder / "baselines.json").exists()
     flags = [str(folder), f"--data={table}", f"--output={folder.parent / 'report.html'}"]
     assert dispatch(["report", *flags]) == 0
@@ -76,6 +81,17 @@ def test_each_client_trains_alone_and_keeps_its_best_on_validation(run, table):
         assert scores["pooled"]["loss"] == pytest.approx(np.concatenate(expected).mean(), abs=1e-4)
 
 
+@pytest.mark.parametrize("rate", [1e-3, 300])
+def test_training_alone_finds_its_own_rate(run, table, tmp_path, rate):
+    folder = RunFolder(shutil.copytree(run, tmp_path / "run"))
+    values = folder.read_config()
+    values["federated"]["client_optimizer"]["learning_rate"] = rate
+    (tmp_path / "run/inputs.json").unlink()
+    (tmp_path / "run/config.yaml").write_text(yaml.safe_dump(values))
+    alone = score_baselines(folder, str(table), TrainAlone(steps=135))["clients"]["alone"]
+    assert alone["pooled"]["loss"] < 1.3 * stored(run)["clients"]["alone"]["pooled"]["loss"]
+
+
 def test_the_trivial_baseline_knows_only_trains_shares(run, table):
     shares = np.bincount(oracle.examples(table, "train")[1])
     labels = oracle.examples(table, "test")[1]
@@ -88,11 +104,12 @@ def test_the_trivial_baseline_knows_only_trains_shares(run, table):
     )
 
 
-def test_client_sizes_are_stored_without_ids(run, table):
+def test_client_sizes_are_stored_without_ids_and_only_sites_are_named(run, table):
     bits = collections.Counter(len(y).bit_length() for _, y in oracle.clients(table).values())
     histogram = stored(run, "inspection")["sizes"]["histogram"]
     assert {place + 1: count for place, count in enumerate(histogram) if count} == bits
-    assert "u7" not in json.dumps([stored(run), stored(run, "inspection")])
+    assert "u7" not in json.dumps(stored(run, "inspection"))
+    assert stored(run)["clients"]["names"] == list(oracle.clients(table, "test"))
 
 
 def test_they_are_redone_only_when_the_weights_or_their_settings_change(run, table, tmp_path):
@@ -144,7 +161,8 @@ def test_held_out_clients_learn_from_half_and_all_models_meet_the_rest(
     assert dispatch(["report", str(tmp_path), *flags]) == 0
 
     one, other = (stored(tmp_path / mode) for mode in ("central", "federated"))
-    assert one["clients"]["sha256"] == other["clients"]["sha256"]
+    assert one["clients"]["sha256"] == other["clients"]["sha256"] and "names" not in one["clients"]
+    assert "9 of the 9 then learn from other test examples" in (tmp_path / "r.html").read_text()
     sizes, alone = one["clients"]["sizes"], other["clients"]["alone"]
     assert len(sizes) == 9 and set(sizes) == {0, 3, 12}
     for scores in (one["clients"]["run"], other["clients"]["run"], alone):

@@ -8,9 +8,8 @@ import time
 
 import pytest
 
-from launch.report.page import render
 from tests.browser import Browser
-from tests.launch.reports import MANIFEST, make_run, measured, private_run, repeat
+from tests.launch.reports import MANIFEST, make_run, measured, page_of, private_run, repeat
 
 HOSTILE = '"></title></style><script>window.ran=1</script><img src=x onerror="window.ran=1">'
 LONG = "W" * 120
@@ -56,9 +55,10 @@ def report(tmp_path_factory):
     runs = [measured(dataclasses.replace(run, manifest=manifest)) for run in runs]
     for run in runs:
         run.rows[0]["test/auc"] = run.rows[1]["test/auc"] ** 2
+        run.baselines["clients"]["names"] = [HOSTILE, LONG, "c", "d"]
         run.inspection["rejections"][0] |= {"reason": HOSTILE, "file": LONG}
     path = tmp_path_factory.mktemp("report") / "report.html"
-    path.write_text(render(runs), encoding="utf-8")
+    path.write_text(page_of(*runs), encoding="utf-8")
     return path
 
 
@@ -70,7 +70,7 @@ def test_it_draws_fits_and_keeps_to_itself(browser, report, width, scheme):
     assert browser.evaluate("[innerWidth, document.documentElement.scrollWidth]") == [width] * 2
     assert browser.evaluate(SPILLED) == []
     charts = browser.evaluate(CHARTS)
-    assert len(charts) >= 10
+    assert len(charts) >= 9
     for (left, top, right, bottom), drawn in charts:
         assert right - left > 280 and drawn
         assert all(left <= a <= c <= right and top <= b <= d <= bottom for a, b, c, d in drawn)

@@ -1,48 +1,14 @@
 import dataclasses
 import math
-from html.parser import HTMLParser
 
 import pytest
 
 from launch.report import charts, configs
-from launch.report.gaps import describe_gap
-from launch.report.page import render
 from launch.report.plot import Axis, Line, Plot
 from launch.report.runs import StoredRun
 from launch.report.scores import score_tables
 from launch.report.series import Point, gather
-from tests.launch.reports import MANIFEST, make_run, measured, private_run, repeat
-
-
-class Page(HTMLParser):
-    """A report as a browser would take it apart."""
-
-    def __init__(self, *runs):
-        super().__init__()
-        self.tags, self.attributes, self.text = [], [], ""
-        self.feed(render(runs))
-        self.text = " ".join(self.text.split())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes += attrs
-
-    def handle_data(self, data):
-        self.text += f" {data}"
-
-
-@pytest.mark.parametrize(
-    ("central", "federated", "words"),
-    [
-        ({"auc": 0.9, "accuracy": 0.5}, {"auc": 0.88, "accuracy": 0.9}, "worsens test AUC by 0.02"),
-        ({"accuracy": 0.9}, {"accuracy": 0.925}, "improves test accuracy by 2.50 points"),
-        ({"rmse": 2000.0}, {"rmse": 3500.0}, "worsens test RMSE by 1,500"),
-        ({"rmse": 3.0}, {"rmse": 2.0}, "improves test RMSE by 1.000"),
-        ({"auc": 0.90001}, {"auc": 0.90002}, "leaves test AUC unchanged"),
-    ],
-)
-def test_the_gap_is_told_in_the_metrics_own_direction(central, federated, words):
-    assert words in describe_gap({"test": central}, {"test": federated})
+from tests.launch.reports import MANIFEST, Page, make_run, measured, private_run, repeat
 
 
 def test_the_text_table_lines_up_and_marks_what_a_run_lacks():
@@ -66,7 +32,7 @@ def test_curves_run_by_passes_rounds_time_and_bytes():
 
 def test_central_stands_beside_federated_whatever_their_order():
     page = Page(make_run("federated", loss=0.4, auc=0.85), make_run("central"))
-    assert "worsens test AUC by 0.0500" in page.text
+    assert "Federating gives a test AUC of 0.850, against 0.900" in page.text
     assert "AUC 0.9000 0.8500" in page.text
     assert all(f"Test AUC by {axis}" in page.text for axis in ("round", "time", "traffic"))
     for absent in ("majority class", " alone", "Client sizes", "Label skew", "Rejected rows"):
@@ -156,19 +122,23 @@ def test_side_files_in_another_folder_are_the_same_data_too():
 
 def test_the_costs_of_federating_and_of_privacy_are_told_apart():
     central, federated = make_run("central"), make_run("federated", loss=0.4, auc=0.87)
-    text = Page(private_run(), federated, central).text
+    central, federated, private = map(measured, (central, federated, private_run()))
+    text = Page(private, federated, central).text
     for words in (
         "What federating and privacy cost",
-        "federated beside central Federating worsens test AUC by 0.0300",
-        "private beside federated Adding privacy at epsilon 2 worsens test AUC by 0.0700",
-        "Epsilon - - 2 Delta - - 1e-05",
+        "Federating worsens test AUC by 0.030: 0.870, against 0.900 with all the data in one place",
+        "Adding privacy at epsilon 2 worsens test AUC by 0.070: 0.800, against 0.870 without it.",
+        "Effect of privacy Worse private against federated",
+        "The plain twin, federated, was tuned like any plain run, on exact data, and is outside",
+        "It holds for these trained models",
+        "Epsilon - - 2 - Delta - - 1e-05 -",
         "at delta 1e-05, for one <user>.",
         "Not covered: the tuning",
     ):
         assert words in text
     assert "imulated" not in text
-    assert "with privacy at epsilon 2 worsens test AUC by 0.1" in Page(central, private_run()).text
-    assert "What privacy costs" in Page(federated, private_run()).text
+    assert "with privacy at epsilon 2 worsens test AUC by 0.1" in Page(central, private).text
+    assert "What privacy costs" in Page(federated, private).text
 
 
 def test_a_simulated_epsilon_is_marked_wherever_it_stands():
@@ -205,7 +175,7 @@ def test_privacy_is_not_blamed_for_another_model():
     linear = run(make_run("federated", name="linear", loss=0.4, auc=0.81), "linear")
     private = run(private_run(), "linear")
     text = Page(mlp, linear, private).text
-    assert "worsens test AUC by 0.0100" in text and "the model changes too" not in text
+    assert "private against linear" in text and "the model changes too" not in text
     assert "From mlp to private the model changes too" in Page(mlp, private).text
 
 
@@ -213,12 +183,10 @@ def test_baselines_stand_beside_the_runs():
     runs = make_run("central"), make_run("federated", loss=0.4, auc=0.86)
     text = Page(*map(measured, runs)).text
     for words in (
-        "central federated each client alone majority class AUC 0.9000 0.8600 0.7500 0.5000",
+        "The task is to predict whether 'late' is above 15, from 1 feature. The data is x.csv",
+        "central federated majority class AUC 0.9000 0.8600 0.5000",
         "It gives up 10% of the lead over the majority class.",
-        "Gain over training alone +0.1100 AUC",
-        "By AUC, 2 of 4 clients gain and 1 lose.",
-        "3 took them all, and may do better with more",
-        "each client alone 0.7500 0.7500 0.5000",
+        "They were still improving: for more, raise federated.train_alone.steps.",
         "From 10 to 1,500 training examples. The median client has 90.",
         "These clients 0.300 By chance, at their sizes 0.040",
         "x: ... is not a number 1 x.csv, line 7 Other reasons 1",
@@ -226,29 +194,31 @@ def test_baselines_stand_beside_the_runs():
         assert words in text
 
 
-def test_a_sample_of_the_clients_is_not_set_beside_scores_on_all_of_them():
-    text = Page(measured(make_run("federated"), examples=2)).text
-    assert "federated majority class AUC 0.9000 0.5000" in text
-    assert "0.9000 together, against 0.7500 alone, on 8 test examples of 4 clients" in text
-    assert "Test loss of each client" in text
-
-
-def test_a_client_that_diverged_ranks_last():
-    run = measured(make_run("federated"), examples=2)
+def test_a_client_that_diverged_ranks_last_and_is_told_of():
+    splits = MANIFEST.splits | {"test": MANIFEST.splits["test"].model_copy(update={"clients": 50})}
+    run = make_run("federated", manifest=MANIFEST.model_copy(update={"splits": splits}))
+    run = measured(run, examples=2)
     run.baselines["clients"]["alone"]["each"][3]["loss"] = None
-    assert "each client alone 1 diverged 0.5000 0.4500 not finite" in Page(run).text
+    text = Page(run).text
+    assert "Test loss of each client" in text and "Training alone diverged for 1 client" in text
+    assert "each client alone 1 diverged not finite 0.450 not finite" in text
+
+
+def test_time_leaves_out_what_compiling_took_at_the_start_and_after_a_resume():
+    run, seconds = make_run("central"), [9.0, 0.2, 0.3, 0.2, 7.0, 0.2, 0.1]
+    rows = [{"step": n, "seconds": x, "examples": 100} for n, x in enumerate(seconds)]
+    times = dataclasses.replace(run, rows=rows).along("seconds")
+    assert times == pytest.approx([0.2, 0.4, 0.7, 0.9, 1.1, 1.3, 1.4])
 
 
 def repeats(mode, *aucs):
     return [repeat(make_run(mode, loss=0.3, auc=auc), seed) for seed, auc in enumerate(aucs)]
 
 
-@pytest.mark.parametrize(("best", "words"), [(0.86, "do not overlap"), (0.95, "may be chance")])
-def test_repeats_give_a_mean_a_deviation_and_a_band(best, words):
-    runs = [*repeats("central", 0.88, 0.9, 0.92), *repeats("federated", 0.8, best)]
+def test_repeats_give_a_mean_and_a_band():
+    runs = [*repeats("central", 0.88, 0.9, 0.92), *repeats("federated", 0.8, 0.86)]
     page = Page(*runs)
-    assert "Test central federated AUC 0.9000 ± 0.0200" in page.text and words in page.text
-    assert "polygon" in page.tags and "comes from one run" not in page.text
+    assert "Test central federated AUC 0.9000 0.8300" in page.text and "polygon" in page.tags
     assert gather(runs)[0].curve("test/auc", "passes") == [pytest.approx((1, 0.9, 0.88, 0.92))]
 
 
@@ -261,6 +231,15 @@ def test_only_finished_runs_that_differ_in_nothing_but_the_seed_are_repeats():
     assert [(each.name, len(each.runs)) for each in found] == [
         *zip(names, [2, 1, 1, 1], strict=True)
     ]
+
+
+def test_repeats_may_differ_in_what_the_search_chose_and_in_nothing_else():
+    runs = repeats("federated", 0.8, 0.8, 0.8)
+    for run, rate, size in zip(runs, (1, 2, 3), (8, 8, 16), strict=True):
+        run.config["federated"] = {"server_optimizer": {"learning_rate": rate}, "batch_size": size}
+        run.result["search"] = {"chosen": ["server_optimizer", "batch"], "trials": 15}
+    assert [len(each.runs) for each in gather(runs)] == [2, 1]
+    assert "chosen by 15 trials on validation: server_optimizer, batch." in Page(*runs).text
 
 
 def test_a_repeat_that_diverged_is_not_averaged_away():
