@@ -6,11 +6,12 @@ client's length are chosen by validation loss.
 """
 
 import contextlib
+import copy
 import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -106,6 +107,8 @@ class AloneTrainer:
     ) -> None:
         task, reader = experiment.task, experiment.reader
         self._task, self._sample, self._start, self._steps = task, sample, start, steps
+        self._learners = list(sample.clients)
+        self._per_epoch: dict[tuple[Client, bool], int] = {}
         # A size meant as "all of them" should not all be padding.
         self._size = size = min(settings.batch_size, reader.clients("train").most_examples())
         self._data = ClientData(reader.preprocessor.in_blocks(task.layout), size, CACHE_BYTES)
@@ -128,6 +131,12 @@ class AloneTrainer:
         self._program = EvaluationProgram(task, simulation, start, [], [training], rows)
         self._executors = Executors(TensorFlowExecutor(simulation))
 
+    def tuning(self, weights: Weights, learners: Sequence[Client]) -> Self:
+        """Returns a trainer that starts from `weights`, in which all other clients take no step."""
+        other = copy.copy(self)
+        other._start, other._learners = weights, list(learners)
+        return other
+
     def scores(self, limit: int) -> dict[str, Any]:
         """Returns the sample's scores, with the `learning_rate` and each client's `steps`.
 
@@ -142,9 +151,12 @@ class AloneTrainer:
             longer = min(3 * choice.stops[-1], limit)
             choice = self._try(choice.rate_factor, [*choice.stops, longer])
         tally = Tally(self._task.metrics, self._sample.strata)
+        kept = dict(zip(self._learners, choice.steps, strict=True))
         inputs = (
-            self._final_input(client, [stop for stop in choice.stops if stop <= steps])
-            for client, steps in zip(self._sample.clients, choice.steps, strict=True)
+            self._final_input(
+                client, [stop for stop in choice.stops if stop <= kept.get(client, 0)]
+            )
+            for client in self._sample.clients
         )
         for client, parts in self._run(inputs, choice.rate_factor):
             for block, sums in enumerate(parts, self._sample.first_block(client)):
@@ -170,16 +182,18 @@ class AloneTrainer:
         return [_RATE_RATIO**best, _RATE_RATIO ** (best - 1)]
 
     def _try(self, rate_factor: float, stops: Sequence[int]) -> _Choice:
-        inputs, counts = [], {}
-        for client in self._sample.clients:
+        counts: dict[Client, int] = {}
+
+        def trial(client: Client) -> ClientInput:
             train, validation = self._for_choosing(client)
             counts[client] = sum(len(rows[0]) for rows in validation)
             # With nothing to choose by, its own examples still show whether it has diverged.
             score = evaluation.scoring_pass(validation if counts[client] else train, self._size)
-            if score.steps:
-                passes = (x for more in self._training(train, stops) for x in (more, score))
-                inputs.append(_input(client, passes))
-        by_client = {client: np.zeros(len(stops)) for client in counts}
+            training = self._training(client, train, stops, is_trial=True)
+            return _input(client, (each for more in training for each in (more, score)))
+
+        by_client = {client: np.zeros(len(stops)) for client in self._learners}
+        inputs = (each for each in map(trial, self._learners) if each.passes)
         for client, sums in self._run(inputs, rate_factor):
             losses = np.array([float(each["loss"]) for each in sums])
             by_client[client] = np.where(np.isfinite(losses), losses * bool(counts[client]), np.nan)
@@ -191,13 +205,17 @@ class AloneTrainer:
 
     def _final_input(self, client: Client, stops: Sequence[int]) -> ClientInput:
         train, query = self._examples(client)
-        passes = list(self._training(train, stops))
+        passes = list(self._training(client, train, stops, is_trial=False))
         parts = self._sample.cut(client, query)
         return _input(client, passes + [evaluation.scoring_pass(x, self._size) for x in parts])
 
-    def _training(self, train: Iterable[Rows], stops: Sequence[int]) -> Iterator[LocalPass]:
+    def _training(
+        self, client: Client, train: Iterable[Rows], stops: Sequence[int], *, is_trial: bool
+    ) -> Iterator[LocalPass]:
         """Yields the pass that leads to each stop. With no examples, it has no steps."""
-        per_epoch = evaluation.batches_in(train, self._size)
+        if (client, is_trial) not in self._per_epoch:  # To count them reads a large client whole.
+            self._per_epoch[client, is_trial] = evaluation.batches_in(train, self._size)
+        per_epoch = self._per_epoch[client, is_trial]
         for stream, (done, stop) in enumerate(itertools.pairwise([0, *stops])):
             more = evaluation.training_pass(0, train, stop - done if per_epoch else 0, stream)
             yield more._replace(skipped=done % max(per_epoch, 1))

@@ -118,7 +118,7 @@ class _Run:
         return self._scores(models, blocks, personalized.share)
 
     def alone(self, settings: FederatedConfig, alone: TrainAlone, share: float) -> dict[str, Any]:
-        """Returns the entry for clients that train alone, if they do."""
+        """Returns the entries for clients that train alone, if they do."""
         train, splitting = self.reader.manifest.splits["train"], self.reader.manifest.splitting
         if splitting and splitting.by == "client" and splitting.client_share is not None:
             log.info(
@@ -139,7 +139,12 @@ class _Run:
         start = self._first_weights(settings)
         trainer = AloneTrainer(self.experiment, settings, sample, start, steps, self.stack)
         limit = alone.steps or most_steps(math.ceil(examples / settings.batch_size), size, count)
-        return {"alone": trainer.scores(limit)}
+        scores = {"alone": trainer.scores(limit)}
+        new = [client for client in sample.clients if sample.support_size(client)]
+        if new and not settings.personal:
+            # Alone, these learn from held-out examples. The shared model must know those too.
+            scores["fine_tuned"] = trainer.tuning(self.weights, new).scores(limit)
+        return scores
 
     def _trivial(self, scorer: BlockScorer) -> dict[str, Callable[[Blocks], Tally]]:
         constant = fit_constant(self._task, self.reader)

@@ -115,7 +115,8 @@ class Blocks:
             return [query]
         sizes = self.sizes[list(self.clients).index(client)]
         blocks = np.repeat(np.arange(len(sizes), dtype=np.int16), sizes)
-        return [support.Selection(query, blocks == block) for block in range(len(sizes))]
+        windows = list(query)  # Or a large site would be decoded anew for each block.
+        return [support.Selection(windows, blocks == block) for block in range(len(sizes))]
 
     @functools.cached_property
     def _scored(self) -> list[int]:

@@ -30,8 +30,7 @@ def describe_sample(sample: Blocks, *, is_private: bool) -> dict[str, Any]:
         own.examples if (own := sample.in_split(client, "train")) else sample.support_size(client)
         for client in sample.clients
     ]
-    new = sum(not sample.in_split(client, "train") for client in sample.clients)
-    about = sample.describe() | {"sizes": sizes, "new_clients": new}
+    about = sample.describe() | {"sizes": sizes}
     if sample.unit == "sites" and len(sample.reader.clients()) <= MOST_SITES and not is_private:
         about["names"] = [client.id for client in sample.clients]
     return about

@@ -47,8 +47,10 @@ def _of_run(run: StoredRun) -> Iterator[str]:
         for name, result in results.items():
             if lost := scores.not_finite(result):
                 yield f"These scores of {name} are not finite, so not compared: {', '.join(lost)}."
-    alone = run.baselines.get("clients", {}).get("alone", {}).get("each", ())
-    if count := sum(not scores.is_finite(client["loss"]) for client in alone):
+    sample = run.baselines.get("clients", {})
+    sides = [sample[name]["each"] for name in ("alone", "fine_tuned") if name in sample]
+    losses = ([each["loss"] for each in client] for client in zip(*sides, strict=True))
+    if count := sum(not all(map(scores.is_finite, each)) for each in losses):
         yield (
             f"Training alone diverged for {plural(count, 'client')}, which the gain over it leaves "
             "out. Set a lower rate in federated.train_alone.optimizer."

@@ -92,7 +92,10 @@ def _spread(scored: Sequence[tuple[Series, StoredRun]]) -> ClientScores:
     pairs.sort(key=lambda pair: pair[0].first.mode == "central")
     models = [Model(each.name, each.colour, sample["run"]) for each, sample in pairs]
     joined, own = next((pair for pair in pairs if "alone" in pair[1]), (None, None))
-    models = [Model(ALONE, "alone", own["alone"]), *models] if own else models
+    if joined and own:
+        tuned = own.get("fine_tuned")
+        first_models = [Model(f"{joined.name}, fine-tuned", joined.colour, tuned)] if tuned else []
+        models = [Model(ALONE, "alone", own["alone"]), *first_models, *models]
     metric = client_metric([model.scores for model in models])
     alone = AloneComparison(own, metric) if own else None
     split, count = samples[0]["split"], len(samples[0]["sizes"])

@@ -57,7 +57,7 @@ class Comparison:
 
     @property
     def digits(self) -> Digits:
-        return Digits(self.metric, self.margin)
+        return Digits(self.metric, self.margin, self.score)
 
     @property
     def is_clear(self) -> bool:

@@ -79,7 +79,7 @@ def add_baselines(runs: Sequence[str], data: str, config: Config | None = None) 
                 folder.write_versioned(BASELINES, about | scores)
     personal = {knowledge_of(configs[f]): f for f in reversed(folders) if f not in shared}
     for knowledge, other in personal.items():
-        for folder in plain:
+        for folder in shared:
             _add_personalized(folder, data, knowledge, settings_of(other))
 
 

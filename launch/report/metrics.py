@@ -49,11 +49,13 @@ class Metric:
 class Digits:
     """Formats figures to the decimal place that the `margin` of their interval supports.
 
-    That is the place of the margin's first digit, or of its second if the first is 1 or 2.
+    That is the place of the margin's first digit, or of its second if the first is 1 or 2. With no
+    margin, it is the place of the third digit of `like`, or else of the figure itself.
     """
 
     metric: Metric
     margin: float | None
+    like: float | None = None
 
     def score(self, value: float | None) -> str:
         if value is None or not math.isfinite(value):
@@ -75,8 +77,7 @@ class Digits:
 
     def _rounded(self, value: float) -> str:
         scale = 100 if self.metric.percent else 1
-        # With no margin to go by, it shows three digits.
-        size = self.margin / 3 if self.margin else (abs(value) or 1) / 100
+        size = self.margin / 3 if self.margin else abs(self.like or value or 1) / 100
         places = min(-math.floor(math.log10(scale * size)), _MOST_PLACES)
         return f"{round(scale * value, places):,.{max(places, 0)}f}"
 

@@ -86,9 +86,8 @@ def _sentence(comparison: Comparison) -> str:
     if comparison.kind == "trees" and verdict != "unfinished":
         return _of_trees(comparison)
     cause, otherwise = _cause(comparison)
-    figures = (
-        f"{digits.score(comparison.score)}, against {digits.score(comparison.other)} {otherwise}"
-    )
+    score, other = map(digits.score, (comparison.score, comparison.other))
+    figures = f"{score}, against {other} {otherwise}"
     if verdict == "unfinished":
         names = " and ".join(each.name for each in comparison.improving)
         verb = "was" if len(comparison.improving) == 1 else "were"
@@ -104,7 +103,8 @@ def _sentence(comparison: Comparison) -> str:
         bound = f", so any cost is likely under {most}" if is_cost else ""
         return f"{cause} makes no clear difference to {what}: {figures}{bound}."
     verb = "improves" if verdict == "better" else "worsens"
-    return f"{cause} {verb} {what} by {digits.amount(abs(comparison.gain))}: {figures}."
+    by = digits.amount(abs(comparison.gain))
+    return f"{cause} {verb} {what} by about {by}, from {other} {otherwise} to {score}."
 
 
 def _of_trees(comparison: Comparison) -> str:
@@ -127,21 +127,10 @@ def _cause(comparison: Comparison) -> tuple[str, str]:
         "federating": ("Federating", pooled),
         "privacy": (f"Adding {spent}", "without it"),
         "both": (f"Federating with {spent}", pooled),
-        "alone": ("Training together", f"when each client trains alone{_head_start(series)}"),
+        "alone": ("Training together", "when each client trains alone"),
         "trees": (f"Using {model} in place of boosted trees", f"for trees {_POOLED}"),
         "trivial": (f"Training {model}", f"for the {comparison.against}"),
     }[comparison.kind]
-
-
-def _head_start(series: Series) -> str:
-    """Says so if clients that train alone have seen examples that the shared model has not."""
-    sample = series.first.baselines.get("clients", {})
-    if series.first.knowledge or not (count := sample.get("new_clients")):
-        return ""
-    return (
-        f", though {count} of the {len(sample['sizes'])} then learn from other {sample['split']} "
-        "examples that the shared model never saw"
-    )
 
 
 def _score(series: Series) -> str:

@@ -93,7 +93,8 @@ def _entry(comparison: Comparison) -> dict[str, Any]:
 
 def _row(entry: Mapping[str, Any]) -> list[str]:
     metric = metrics_among({entry["metric"]})[0]
-    digits = Digits(metric, None if entry["low"] is None else (entry["high"] - entry["low"]) / 2)
+    margin = None if entry["low"] is None else (entry["high"] - entry["low"]) / 2
+    digits = Digits(metric, margin, entry["score"])
     gain = metric.sign * entry["difference"]
     figures = digits.gain(gain), digits.interval(gain)
     return [entry["run"], entry["against"], metric.gain_unit, *figures, entry["verdict"]]

@@ -51,9 +51,14 @@ class AloneComparison:
     metric: Metric
 
     @property
+    def sides(self) -> tuple[Scores, Scores]:
+        """Returns the scores together and alone, with the same knowledge of each client."""
+        return self.sample.get("fine_tuned", self.sample["run"]), self.sample["alone"]
+
+    @property
     def differences(self) -> dict[int, float]:
         """Returns the run's score less that alone, by the place of each client that has both."""
-        key, each = self.metric.key, (self.sample[model]["each"] for model in ("run", "alone"))
+        key, each = self.metric.key, (side["each"] for side in self.sides)
         return {
             place: shared[key] - own[key]
             for place, (shared, own) in enumerate(zip(*each, strict=True))
@@ -62,8 +67,7 @@ class AloneComparison:
 
     def uncertainty_at(self, place: int) -> Uncertainty | None:
         """Returns the uncertainty of one site's difference."""
-        sides = (replicates_of(self.sample[x], place, self.metric) for x in ("run", "alone"))
-        ours, theirs = sides
+        ours, theirs = (replicates_of(side, place, self.metric) for side in self.sides)
         return intervals.paired(ours, theirs) if ours and theirs else None
 
     def gap(self) -> Gap | None:
@@ -74,8 +78,8 @@ class AloneComparison:
         if not places:
             return None
         ours, theirs = (
-            np.array([self.sample[model]["each"][place][self.metric.key] for place in places])
-            for model in ("run", "alone")
+            np.array([side["each"][place][self.metric.key] for place in places])
+            for side in self.sides
         )
         shares = np.array([self.sample["run"]["each"][place]["examples"] for place in places])
         shares = shares / shares.sum()
@@ -96,6 +100,12 @@ class AloneComparison:
         words = f"Alone, each kept its best of up to {most:,} steps{rate}, by validation loss."
         if alone.get("is_cut_short"):
             words += " They were still improving: for more, raise federated.train_alone.steps."
+        if tuned := self.sample.get("fine_tuned"):
+            words += (
+                f" The {len(tuned['steps'])} with no train examples learn from half of their "
+                f"{self.sample['split']} examples, so for the gain they fine-tune the shared model "
+                "on those too."
+            )
         return words
 
     def _sampling(

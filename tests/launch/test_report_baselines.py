@@ -162,13 +162,19 @@ def test_held_out_clients_learn_from_half_and_all_models_meet_the_rest(
 
     one, other = (stored(tmp_path / mode) for mode in ("central", "federated"))
     assert one["clients"]["sha256"] == other["clients"]["sha256"] and "names" not in one["clients"]
-    assert "9 of the 9 then learn from other test examples" in (tmp_path / "r.html").read_text()
     sizes, alone = one["clients"]["sizes"], other["clients"]["alone"]
     assert len(sizes) == 9 and set(sizes) == {0, 3, 12}
     for scores in (one["clients"]["run"], other["clients"]["run"], alone):
         assert [c["examples"] for c in scores["each"]] == [{0: 1, 3: 4, 12: 12}[n] for n in sizes]
     # A client's label never changes, which only its own model can know.
     assert alone["pooled"]["rmse"] < other["clients"]["run"]["pooled"]["rmse"] / 3
+
+    # So the gain over training alone lets the shared model learn from the same half.
+    tuned = other["clients"]["fine_tuned"]
+    assert tuned["pooled"]["rmse"] < other["clients"]["run"]["pooled"]["rmse"] / 3
+    (gain,) = (x for x in stored(tmp_path, "r")["comparisons"] if x["kind"] == "alone")
+    errors, counts = ([client[key] for client in tuned["each"]] for key in ("rmse", "examples"))
+    assert gain["score"] == pytest.approx(np.average(errors, weights=counts))
 
     held_out = np.isin(users, [int(client.id) for client in Reader(data).clients("test")])
     errors = 10 * (users[held_out] - users[~held_out].mean())

@@ -126,8 +126,8 @@ def test_the_costs_of_federating_and_of_privacy_are_told_apart():
     text = Page(private, federated, central).text
     for words in (
         "What federating and privacy cost",
-        "Federating worsens test AUC by 0.030: 0.870, against 0.900 with all the data in one place",
-        "Adding privacy at epsilon 2 worsens test AUC by 0.070: 0.800, against 0.870 without it.",
+        "Federating worsens test AUC by about 0.030, from 0.900 with all the data in one place to",
+        "Adding privacy at epsilon 2 worsens test AUC by about 0.070, from 0.870 without it to",
         "Effect of privacy Worse private against federated",
         "The plain twin, federated, was tuned like any plain run, on exact data, and is outside",
         "It holds for these trained models",
@@ -137,7 +137,7 @@ def test_the_costs_of_federating_and_of_privacy_are_told_apart():
     ):
         assert words in text
     assert "imulated" not in text
-    assert "with privacy at epsilon 2 worsens test AUC by 0.1" in Page(central, private).text
+    assert "with privacy at epsilon 2 worsens test AUC by about 0.1" in Page(central, private).text
     assert "What privacy costs" in Page(federated, private).text
 
 

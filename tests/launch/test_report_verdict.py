@@ -33,10 +33,10 @@ def colours(page):
 @pytest.mark.parametrize(
     ("key", "central", "federated", "verdict", "words", "gain"),
     [
-        ("auc", 0.9, 0.88, "worse", "worsens test AUC by 0.020", "-0.020"),
-        ("accuracy", 0.9, 0.925, "better", "improves test accuracy by 2.5 points", "+2.5"),
-        ("rmse", 3.0, 3.13, "worse", "worsens test RMSE by 0.130", "-0.130"),
-        ("rmse", 3.0, 2.0, "better", "improves test RMSE by 1.000", "+1.000"),
+        ("auc", 0.9, 0.88, "worse", "worsens test AUC by about 0.020", "-0.020"),
+        ("accuracy", 0.9, 0.925, "better", "improves test accuracy by about 2.5 points", "+2.5"),
+        ("rmse", 3.0, 3.13, "worse", "worsens test RMSE by about 0.130", "-0.130"),
+        ("rmse", 3.0, 2.0, "better", "improves test RMSE by about 1.000", "+1.000"),
         ("auc", 0.9, 0.895, "no clear difference", "any cost is likely under 0.014", "-0.005"),
     ],
 )
