@@ -10,6 +10,8 @@ from launch.report.runs import StoredRun
 
 #: With no held-out curve, a run has finished if its train loss would fall by less than this share.
 _TRAIN_LOSS_SHARE = 0.02
+#: In fewer rounds than this, the cohorts' differences hide any fall of the train loss.
+_LEAST_LENGTH = 10
 
 
 def gain_to_come(run: StoredRun, metric: Metric) -> float:
@@ -23,8 +25,9 @@ def gain_to_come(run: StoredRun, metric: Metric) -> float:
         if len(curve := _curve(run, f"{split}/{metric.key}", metric.sign)) > 1:
             return _extrapolated(curve)
     curve = _curve(run, "train/loss", -1)
-    is_flat = len(curve) > 1 and _extrapolated(curve) <= _TRAIN_LOSS_SHARE * abs(curve[-1][1])
-    return 0.0 if is_flat else math.inf
+    if len(curve) < 2 or curve[-1][0] < _LEAST_LENGTH:
+        return math.inf
+    return 0.0 if _extrapolated(curve) <= _TRAIN_LOSS_SHARE * abs(curve[-1][1]) else math.inf
 
 
 def remedy(run: StoredRun) -> str:

@@ -51,7 +51,7 @@ def make_run(mode, *, name=None, manifest=MANIFEST, finished=True, split="test",
     evaluation = {f"{split}/{key}": value for key, value in scores.items()} if split else {}
     row = {"seconds": 0.5, "examples": 1000, "train/loss": scores["loss"]}
     row |= {"bytes_down": 3000, "bytes_up": 1000} if mode == "federated" else {}
-    rows = [{unit: 1, **row}, {unit: 2, **row, **evaluation}]
+    rows = [{unit: 10, **row}, {unit: 20, **row, **evaluation}]
     result = {"mode": mode, **({split: {"examples": 100, **scores}} if split else {})}
     return StoredRun(name or mode, {mode: {}}, manifest, rows, result if finished else None)
 

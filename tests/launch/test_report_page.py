@@ -26,7 +26,7 @@ def test_curves_run_by_passes_rounds_time_and_bytes():
     assert run.curve("train/loss") == [(0.5, 0.3), (1.0, 0.3)]
     assert run.curve("test/auc") == [(1.0, 0.9)]
     along = [run.curve("test/auc", axis) for axis in ("round", "seconds", "bytes")]
-    assert along == [[(2, 0.9)], [(1.0, 0.9)], [(8000, 0.9)]]
+    assert along == [[(20, 0.9)], [(1.0, 0.9)], [(8000, 0.9)]]
     assert not any(make_run("central").curve("test/auc", axis) for axis in ("round", "bytes"))
 
 

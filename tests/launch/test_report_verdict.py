@@ -105,7 +105,8 @@ def test_an_early_stop_and_a_privacy_budget_each_finish_a_run():
 
 
 @pytest.mark.parametrize(
-    ("losses", "verdict"), [([0.5], "unfinished"), (1 / STEPS, "unfinished"), ([0.5] * 3, "worse")]
+    ("losses", "verdict"),
+    [([0.5] * 3, "unfinished"), (1 / STEPS, "unfinished"), ([0.5] * 12, "worse")],
 )
 def test_with_no_validation_curve_the_train_loss_decides(losses, verdict):
     central, federated = pair("auc", 0.9, 0.85)
