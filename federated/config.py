@@ -72,16 +72,14 @@ class Faults(schema.Section):
 class FederatedConfig(TrainerConfig):
     """
     Attributes:
-        rounds: The length. If absent with a label or questions, and no target epsilon: 20.
-        clients_per_round: How many are drawn for a round. If absent, it follows a target epsilon.
+        rounds: The length. If absent, until validation stops improving; 100 for a target epsilon.
+        clients_per_round: How many a round draws. If absent, it follows the data or epsilon.
         local_epochs: Passes of a client over its examples.
         batch_size: Examples in a client's step.
         shuffle: Shuffles a client's examples for each epoch.
-        client_optimizer: Moves a client's weights. `sgd` and `momentum` default to a rate of 0.1.
-            If absent with a label: `sgd` at 0.05, or at 0.01 for a number.
-        server_optimizer: Applies the aggregate. `sgd` and `momentum` default to a rate of 1.
-            If absent: `adam` with a target epsilon, and, unless `client_optimizer` is given, for
-            questions and for text with a label.
+        client_optimizer: Moves a client's weights. The search chooses a rate that is left unset.
+        server_optimizer: Applies the aggregate. If neither it nor `algorithm` is given, the search
+            chooses between `sgd` at a rate of 1 and `adam`. A target epsilon takes `adam`.
         algorithm: What clients and the server compute.
         aggregator: What each update passes, in order. The last makes one of them all.
         personal: Variables that stay on the client.

@@ -37,7 +37,7 @@ class Memories:
     def __init__(self, initial: np.ndarray, budget_bytes: int) -> None:
         self.initial, self._budget = initial, budget_bytes
         self._spill: IO[bytes] | None = None
-        self._forget()
+        self.forget()
 
     def close(self) -> None:
         if self._spill:
@@ -67,7 +67,7 @@ class Memories:
                 f"aggregators now keep {self.initial.size:,}. Undo the change to them, or pass "
                 "--overwrite."
             )
-        self._forget()
+        self.forget()
         for client_id, count in json.loads(read(length)).items():
             self._write(client_id, read(count))
 
@@ -76,7 +76,7 @@ class Memories:
             return client_id
         return _HASHED + hashlib.sha256(client_id.encode()).hexdigest()[:32]
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._held: dict[str, bytes | _Slot] = {}
         self._free, self._end = self._budget, 0
 

@@ -5,19 +5,21 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from federated import columns
-from federated.algorithms.base import Algorithm
+from federated.algorithms.base import Algorithm, Rates
 from federated.cohorts import Cohorts
 from federated.divergence import LostUpdates
 from federated.engines import RoundEngine, RoundResult
+from federated.engines.compiled import CompiledEngine
 from federated.memories import Memories
 from federated.privacy.budget import Budget
 from federated.sampling import Cohort
 from models import backend
-from pipeline.errors import InputError
+from pipeline.errors import Diverged
+from training import trees
 from training.control.profiler import profiling
 from training.control.trainer import Trainer
 from training.runs.writers import Row
@@ -49,13 +51,35 @@ class RoundTrainer(Trainer):
         self._budget, self._profile_folder = budget, profile_folder
         self.secret = budget.mechanism.secret if budget else None
         self._task = algorithm.task
-        self._client_optimizer = client_optimizer = algorithm.client_optimizer
-        self._server_optimizer = server_optimizer = algorithm.server_optimizer
-        self._result, self._warned = result, False
-        is_static = not (client_optimizer.learning_rate and server_optimizer.learning_rate)
-        self.guard = LostUpdates(
-            self._settings, self._cohort, len(cohorts.clients), is_static=is_static
+        self._client_optimizer = algorithm.client_optimizer
+        self._server_optimizer = algorithm.server_optimizer
+        self._result, self._population = result, len(cohorts.clients)
+        # A user's own algorithm may read a rate as it is made, and TFF compiles them in.
+        self.takes_rates = (
+            self._settings.engine != "tff" and ":" not in self._settings.algorithm.name
         )
+        self._begin()
+
+    @property
+    def client_rate(self) -> float:
+        return self._client_optimizer.learning_rate
+
+    def restart(self, rates: Mapping[str, float]) -> None:
+        client, server = rates["client_optimizer"], rates["server_optimizer"]
+        self._client_optimizer = self._client_optimizer.with_rate(client)
+        self._server_optimizer = self._server_optimizer.with_rate(server)
+        if isinstance(self._engine, CompiledEngine):
+            self._engine.rates = trees.as_tensors(Rates(client=client, server=server))
+        if self._memories:
+            self._memories.forget()
+        self._begin()
+
+    def _begin(self) -> None:
+        is_static = not (self.client_rate and self._server_optimizer.learning_rate)
+        self.guard = LostUpdates(
+            self._settings, self._cohort, self._population, is_static=is_static
+        )
+        self._warned = False
 
     def initialize(self) -> Tree:
         state = self._engine.initialize()
@@ -113,7 +137,7 @@ class RoundTrainer(Trainer):
                 *(round, lost, metrics["clients"]),
             )
         if not math.isfinite(metrics["model_delta_l2_norm"]):
-            raise InputError(
+            raise Diverged(
                 f"Training diverged in round {round}. Lower the learning_rate of "
                 "federated.server_optimizer or client_optimizer, and start again with --overwrite."
             )

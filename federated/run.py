@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from training.control.controller import Controller
     from training.distribution.process_group import ProcessGroup
     from training.runs.request import Request
+    from training.search.choice import Train
 
 log = logging.getLogger("fedbeam")
 
@@ -98,25 +99,49 @@ def train(
     Resumes the run in `output` if there is one, and returns the content of its `result.json`.
     """
     config = load_config(config)
+    with training(config, data) as train_one:
+        return train_one(config, output, overwrite=overwrite)
+
+
+@contextlib.contextmanager
+def training(config: Config, data: str | os.PathLike[str]) -> "Iterator[Train]":
+    """Yields a function that trains runs on `data`, with the devices that `config` names."""
     # Workers join first, so that a fault which only one of them meets still ends them all.
     group, replicas = _start(_settings(config))
-    from pipeline.prepared import dataset
-    from training.control import chief
+    from federated.search import space_of
+    from training.search import choice
+    from training.trials import Job, TrialRunner
 
-    with (
+    def asked(job: Job) -> "Request":
+        settings = _settled(job.config, job.manifest, "" if job.overwrite else job.output, group)
+        return _request(job.config, settings, job.manifest, job.output)
+
+    runner = TrialRunner(
         group,
-        dataset.locked(data),
-        _controller(config, data, output, replicas, group, overwrite=overwrite) as controller,
-    ):
-        return chief.run_on(group, controller, overwrite=overwrite)
+        asked,
+        lambda job: _controller(job.config, job.data, job.output, replicas, group, job.overwrite),
+    )
+    with choice.training(runner, os.fspath(data), "federated", space_of) as train_one:
+        parts = check(config, data).parts
+        with _user_errors(parts.user_files()):
+            yield train_one
 
 
 def request(
     config: Config, manifest: Manifest, output: str | os.PathLike[str], *, overwrite: bool = False
 ) -> "Request":
-    """Returns the run that `config` asks for on this dataset."""
-    settings = _settled(config, manifest, "" if overwrite else output)
-    return _request(config, settings, manifest, output)
+    """Returns the run that `config` asks for on this dataset, before any search."""
+    resumed = "" if overwrite else os.fspath(output)
+    config = _without_trials(config, manifest, resumed)
+    return _request(config, _settled(config, manifest, resumed), manifest, output)
+
+
+def _without_trials(config: Config, manifest: Manifest, resumed: str) -> Config:
+    _settings(config)
+    from federated.search import space_of
+    from training.search import choice
+
+    return choice.without_trials(config, "federated", manifest, resumed, space_of)
 
 
 def _settled(
@@ -127,7 +152,7 @@ def _settled(
 ) -> FederatedConfig:
     settings = _settings(config)
     from federated.defaults import settled
-    from training.runs.defaults import stored_section
+    from training.runs.stored import stored_section
 
     return settled(settings, manifest, stored_section(resumed, "federated", group))
 
@@ -166,8 +191,10 @@ def rehearsal(
         from federated.engines.tff.environment import tff_python
 
         tff_python()
+    from pipeline.prepared.dataset import read_manifest
     from training.distribution.process_group import ProcessGroup
 
+    config = _without_trials(config, read_manifest(data), resumed)
     with unlogged(), _controller(config, data, resumed, None, ProcessGroup()) as controller:
         yield controller
 
@@ -190,7 +217,6 @@ def _controller(
     output: str | os.PathLike[str],
     replicas: "Replicas | None",
     group: "ProcessGroup",
-    *,
     overwrite: bool = False,
 ) -> "Iterator[Controller]":
     check(config, data)

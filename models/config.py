@@ -63,6 +63,15 @@ def when_federated(**defaults: Any) -> Callable[[_Build], _Build]:
     return mark
 
 
+def unguided(build: _Build) -> _Build:
+    """Marks a model whose validation loss does not say how well it has trained.
+
+    Its unset rates and length keep their fixed defaults.
+    """
+    vars(build)["is_guided"] = False
+    return build
+
+
 def model_config(config: Config, *, federated: bool = False) -> Plugin:
     """Returns the function that builds the config's model, with its checked options."""
     choice = config.section("model", ModelChoice)

@@ -8,6 +8,10 @@ class InputError(Exception):
     """Signals wrong config or input. The message names the place, the cause and the remedy."""
 
 
+class Diverged(InputError):
+    """Signals that training has blown up. It ends a run, but only one trial of a search."""
+
+
 class StoreError(OSError):
     """Signals that an object store does not answer, or keeps failing. The data may be sound."""
 

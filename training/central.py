@@ -1,6 +1,7 @@
 """The central trainer feeds superbatches to an engine, which takes many steps a call."""
 
 import functools
+from collections.abc import Mapping
 
 from pipeline.reader import Reader
 from training import trees
@@ -33,9 +34,13 @@ class CentralTrainer(Trainer):
         self._loaded: trees.Tree | None = None
         self._rates: trees.Tree = {}
 
+    def restart(self, rates: Mapping[str, float]) -> None:
+        self._rates, self._loaded = self._step.rates(rates), None
+
     def initialize(self) -> trees.Tree:
         state = self._step.initialize()
-        self._rates = state.pop(RATES)
+        own = state.pop(RATES)
+        self._rates = self._rates or own
         return state
 
     def restored(self, state: trees.Tree) -> None:
@@ -65,7 +70,7 @@ class CentralTrainer(Trainer):
             "examples": examples,
             "train/loss": total / examples,
         }
-        return state, {**row, **self._step.metrics(state)}
+        return state, {**row, **self._step.metrics(state | {RATES: self._rates})}
 
     def _send_canary(self, start: int) -> None:
         replicas = self._step.replicas

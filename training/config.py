@@ -10,21 +10,29 @@ from training.optimization.config import StepKeys, TaskKeys
 
 
 class TrainerConfig(ControlKeys, TaskKeys):
-    """Holds the keys that mean the same to both trainers."""
+    """Holds the keys that mean the same to both trainers.
+
+    Attributes:
+        search: Whether trials on validation choose the rates and optimizers that are left unset.
+    """
+
+    free_keys = (*ControlKeys.free_keys, "search")
+
+    search: bool = True
 
 
 class CentralConfig(CentralControlKeys, StepKeys, TrainerConfig):
     """
     Attributes:
-        epochs: The length, in passes over train. With neither this nor `steps`: 10 for under
-            10,000 rows with a label, 3 for more or for questions, and else 5.
+        epochs: The length, in passes over train. With neither this nor `steps`, until validation
+            stops improving.
         steps: The length, in steps.
         shuffle_window: About how many examples are mixed at a time.
         strategy: Which devices and processes train.
         replicas: For `mirrored`: how many GPUs, or parts of the CPU.
     """
 
-    free_keys = (*CentralControlKeys.free_keys, "epochs", "steps")
+    free_keys = (*CentralControlKeys.free_keys, "search", "epochs", "steps")
 
     epochs: schema.Positive | None = None
     steps: schema.Count | None = None

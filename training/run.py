@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from training.control.schedule import Schedule
     from training.distribution.process_group import ProcessGroup
     from training.runs.request import Request
+    from training.search.choice import Train
+    from training.search.space import Space
 
 DEFAULT_EPOCHS = 5
 _SMALL_ROWS = 10_000
@@ -88,34 +90,85 @@ def train(
     Resumes the run in `output` if there is one, and returns the content of its `result.json`.
     """
     config = load_config(config)
+    with training(config, data) as train_one:
+        return train_one(config, output, overwrite=overwrite)
+
+
+@contextlib.contextmanager
+def training(config: Config, data: str | os.PathLike[str]) -> "Iterator[Train]":
+    """Yields a function that trains runs on `data`, with the devices that `config` names."""
     settings, name = _settings(config)
-    from pipeline.prepared import dataset
-    from training.control import chief
     from training.distribution import strategies
+    from training.search import choice
+    from training.trials import TrialRunner
 
     # Workers join first, so that a fault which only one of them meets still ends them all.
     strategy, group = strategies.start(name, settings.replicas, "central")
-    with group, dataset.locked(data):
-        controller = _controller(config, data, output, name, strategy, group, overwrite=overwrite)
-        return chief.run_on(group, controller, overwrite=overwrite)
+    runner = TrialRunner(
+        group,
+        lambda job: _request(job.config, job.manifest, job.output, job.overwrite, group),
+        lambda job: contextlib.nullcontext(
+            _controller(job.config, job.data, job.output, name, strategy, group, job.overwrite)
+        ),
+    )
+    with choice.training(runner, os.fspath(data), "central", _space) as train_one:
+        yield train_one
 
 
 def request(
+    config: Config, manifest: Manifest, output: str | os.PathLike[str], *, overwrite: bool = False
+) -> "Request":
+    """Returns the run that `config` asks for on this dataset, before any search."""
+    config = _without_trials(config, manifest, "" if overwrite else os.fspath(output))
+    return _request(config, manifest, output, overwrite)
+
+
+def _without_trials(config: Config, manifest: Manifest, resumed: str) -> Config:
+    _settings(config)
+    from training.search import choice
+
+    return choice.without_trials(config, "central", manifest, resumed, _space)
+
+
+def _space(config: Config, manifest: Manifest) -> "Space | None":
+    """Says what the section leaves to the default search."""
+    from training.search import space
+    from training.tables import plan
+
+    if not space.is_guided(config):
+        return None
+    settings = config.section("central", CentralConfig)
+    optimizers = {"optimizer": _optimizer(config, settings, 1)}
+    if settings.embedding_optimizer:
+        optimizers["embedding_optimizer"] = plan.bound(settings.embedding_optimizer)
+    given = {key: space.options_of(config, "central", key) for key in optimizers}
+    start = {k: x().learning_rate for k, x in optimizers.items() if space.RATE not in given[k]}
+    start = start if settings.search else {}
+    decays = "optimizer" in start and not given["optimizer"].keys() & {"schedule", "plateau"}
+    total = _schedule(settings, manifest.splits["train"].examples).total
+    return space.Space(
+        *("central", settings, "step", settings.batch_size),
+        length=total if settings.epochs or settings.steps else None,
+        families=[space.Family({}, start)] if start else [],
+        decaying="optimizer" if decays else None,
+    )
+
+
+def _request(
     config: Config,
     manifest: Manifest,
     output: str | os.PathLike[str],
-    *,
-    overwrite: bool = False,
+    overwrite: bool,
     group: "ProcessGroup | None" = None,
 ) -> "Request":
-    """Returns the run that `config` asks for on this dataset."""
     settings, _ = _settings(config)
     from training.runs import defaults
     from training.runs.request import Request, spell_out
     from training.runs.run_folder import RunFolder
+    from training.runs.stored import stored_section
     from training.tables import plan
 
-    stored = defaults.stored_section("" if overwrite else output, "central", group)
+    stored = stored_section("" if overwrite else output, "central", group)
     is_kept = len(defaults.kept(stored, dict.fromkeys(("epochs", "steps")))) == 2
     if not (settings.epochs or settings.steps or is_kept) and defaults.has_answers(manifest):
         rows = sum(split.examples for split in manifest.splits.values())
@@ -140,8 +193,10 @@ def rehearsal(
     """
     config = load_config(config, ["central.strategy=one_device", "central.replicas=null"])
     start_tensorflow()
+    from pipeline.prepared.dataset import read_manifest
     from training.distribution import strategies
 
+    config = _without_trials(config, read_manifest(data), resumed)
     strategy, group = strategies.start("one_device", None, "central")
     with unlogged():
         yield _controller(config, data, resumed, "one_device", strategy, group)
@@ -154,7 +209,6 @@ def _controller(
     name: str,
     strategy: "tf.distribute.Strategy",
     group: "ProcessGroup",
-    *,
     overwrite: bool = False,
 ) -> "Controller":
     from training.central import CentralTrainer
@@ -184,7 +238,7 @@ def _controller(
         if name == "parameter_server"
         else Lockstep(step, strategy, group, on_tpu=name == "tpu")
     )
-    asked = request(config, reader.manifest, output, overwrite=overwrite, group=group)
+    asked = _request(config, reader.manifest, output, overwrite, group)
     scoring = strategies.own_device() if name in _CLUSTERS else strategy  # The chief scores alone.
     return Controller(
         **vars(asked),

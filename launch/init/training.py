@@ -28,12 +28,12 @@ def guess_clients(sample: DataSample, source: dict[str, Any]) -> tuple[Commented
 def guess_trainers(rows: int, types: set[str]) -> dict[str, Any]:
     """Returns the `model`, `central` and `federated` sections for features of these `types`.
 
-    Rates, lengths, the cohort and the server's optimizer are left to the run, which chooses others
-    under privacy. Written here, they would pass for the user's choice.
+    Rates, lengths, the cohort and the server's optimizer are left to the run, which searches
+    for them. Written here, they would pass for the user's choice.
     """
     has_image = "image" in types
     return {
         "model": Commented({"name": "cnn"} if has_image else {"name": "mlp", "hidden": [64, 32]}),
         "central": {"batch_size": 32 if rows < 10_000 else 256},
-        "federated": {"batch_size": 20, "rounds_per_eval": 2},
+        "federated": {"batch_size": 20},
     }

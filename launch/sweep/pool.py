@@ -1,15 +1,19 @@
-"""Runs trials side by side, each in a process of its own, so that none can harm another."""
+"""Runs trials side by side in other processes. Those that differ only in rates share one.
+
+A failure ends its process, and the trials after it get a new one, so that none can harm another.
+"""
 
 import collections
 import contextlib
 import json
 import logging
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -38,28 +42,48 @@ def run(
 ) -> dict[str, str]:
     """Runs `trials`, and returns the cause of each failure by run."""
     at_once = at_once or min(cores(), _MOST_BY_DEFAULT)
-    waiting = collections.deque(_TrialProcess(trial, folder) for trial in trials)
-    total, ended, failures = len(waiting), 0, {}
-    log.info("sweep: %d of %d trials to run, %d at a time.", total, planned, at_once)
-    running: list[_TrialProcess] = []
+    waiting = collections.deque(_batches(trials, at_once))
+    ended, failures = 0, {}
+    log.info("sweep: %d of %d trials to run, %d at a time.", len(trials), planned, at_once)
+    running: list[_Worker] = []
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
-                running.append(waiting.popleft())
+                running.append(_Worker(waiting.popleft(), folder))
                 running[-1].start()
             time.sleep(0.05)
-            for job in [job for job in running if job.process.poll() is not None]:
-                running.remove(job)
-                ended += 1
-                if cause := job.finish():
-                    failures[job.trial.run] = cause
-                    log.warning("sweep: %s failed: %s See %s.", job, cause, job.log)
-                else:
-                    log.info("sweep: %d of %d: %s.", ended, total, job)
+            for worker in list(running):
+                has_ended = worker.process.poll() is not None
+                for trial in worker.newly_done():
+                    ended += 1
+                    log.info("sweep: %d of %d: %s.", ended, len(trials), _title(trial))
+                if not has_ended:
+                    continue
+                running.remove(worker)
+                if cause := worker.finish():
+                    (failed, *rest), ended = worker.due, ended + 1
+                    failures[failed.run], see = cause, folder / f"{failed.run}{_LOG}"
+                    log.warning("sweep: %s failed: %s See %s.", _title(failed), cause, see)
+                    waiting.extendleft([rest] if rest else [])
     finally:
-        for job in running:
-            job.resources.close()
+        for worker in running:
+            worker.resources.close()
     return failures
+
+
+def _batches(trials: Sequence[Trial], at_once: int) -> Iterator[Sequence[Trial]]:
+    """Groups trials that can share a compilation, but not so that a core would go without any."""
+    groups: dict[str, list[Trial]] = {}
+    for trial in trials:
+        groups.setdefault(trial.compiled_for, []).append(trial)
+    for group in groups.values():
+        parts = math.ceil(len(group) / math.ceil(len(trials) / at_once))
+        yield from (group[part::parts] for part in range(parts))
+
+
+def _title(trial: Trial) -> str:
+    values = (f"{key}={value}" for key, value in trial.point.items())
+    return " ".join([trial.trainer, *values, f"seed={trial.config.seed}"])
 
 
 def metric_names(trials: Sequence[Trial], data: Mapping[str, str], wanted: str) -> set[str]:
@@ -103,29 +127,40 @@ def _worker(
     )
 
 
-class _TrialProcess:
+class _Worker:
+    """Trains trials in turn, until one fails. Those that it has yet to finish are `due`."""
+
     process: "subprocess.Popen[bytes]"
 
-    def __init__(self, trial: Trial, folder: SweepFolder) -> None:
-        self.trial, self._folder, self.log = trial, folder, folder / f"{trial.run}{_LOG}"
+    def __init__(self, trials: Sequence[Trial], folder: SweepFolder) -> None:
+        self.due, self._count, self._folder = list(trials), len(trials), folder
         self.resources = contextlib.ExitStack()
 
-    def __str__(self) -> str:
-        values = (f"{key}={value}" for key, value in self.trial.point.items())
-        return " ".join([self.trial.trainer, *values, f"seed={self.trial.config.seed}"])
-
     def start(self) -> None:
-        folder, trial = self._folder, self.trial
-        folder.write(f"{trial.run}{_JOB}", _job_text(trial))
-        folder.write(f"{trial.run}{_LOG}", b"")
-        self._output = self.resources.enter_context(open(self.log, "r+b"))  # noqa: SIM115
-        paths = (folder / name for name in (f"{trial.run}{_JOB}", trial.data, trial.run))
-        self.process = self.resources.enter_context(_worker(["train", *paths], self._output))
+        folder, runs = self._folder, [self._folder / trial.run for trial in self.due]
+        for trial in self.due:
+            folder.write(f"{trial.run}{_JOB}", _job_text(trial))
+            folder.write(f"{trial.run}{_LOG}", b"")
+        scratch = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="fedbeam-"))
+        self._done, listed = Path(scratch, "done"), Path(scratch, "runs.json")
+        self._done.touch()
+        jobs = [[f"{run}{_JOB}", run, f"{run}{_LOG}"] for run in runs]
+        listed.write_text(json.dumps(jobs), encoding="utf-8")
+        with open(f"{runs[0]}{_LOG}", "ab") as output:
+            arguments: list[str | Path] = ["train", folder / self.due[0].data, listed, self._done]
+            self.process = self.resources.enter_context(_worker(arguments, output))
+
+    def newly_done(self) -> list[Trial]:
+        count = self._done.stat().st_size - (self._count - len(self.due))
+        done, self.due = self.due[:count], self.due[count:]
+        return done
 
     def finish(self) -> str | None:
-        """Cleans up, and returns why the trial failed, if it did."""
+        """Cleans up, and returns why the first trial that is due failed, if there is one."""
         with self.resources:
-            if not (status := self.process.returncode):
+            if not self.due:
                 return None
-            last = processes.tail(self._output, 1) if status > 0 else []
+            status = self.process.returncode
+            with open(self._folder / f"{self.due[0].run}{_LOG}", "rb") as output:
+                last = processes.tail(output, 1) if status > 0 else []
             return last[0].removeprefix("error: ") if last else f"It {processes.ending(status)}."

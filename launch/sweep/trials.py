@@ -48,6 +48,12 @@ class Trial:
         return f"{RUNS}/{self.setting}/seed-{self.config.seed}"
 
     @property
+    def compiled_for(self) -> str:
+        """Is the same for trials that differ only in their learning rates."""
+        shared = {k: x for k, x in self.point.items() if not k.endswith("optimizer.learning_rate")}
+        return f"{self.trainer}-{_name(shared)}/seed-{self.config.seed}"
+
+    @property
     def data(self) -> str:
         return f"{DATA}/{_name(_within(self.point, 'data'))}"
 
@@ -70,6 +76,7 @@ def _trials(config: Config, point: Point) -> Iterator[Trial]:
     for trainer, section in _SECTIONS.items():
         if trainer in whole:
             whole.section(trainer, section)
+            whole = load_config(whole, [f"{trainer}.search=false"])
             used = ("seed", "data", "model", trainer)
             values = {key: value for key, value in whole.values.items() if key in used}
             yield Trial(trainer, _within(point, *used), dataclasses.replace(whole, values=values))

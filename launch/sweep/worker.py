@@ -1,4 +1,6 @@
-"""Runs the process of one trial: `python -m launch.sweep.worker train JOB DATA RUN`.
+"""Runs a process of trials: `python -m launch.sweep.worker train DATA LIST DONE`.
+
+LIST is a JSON file with each trial's job, run and log. Each that ends well adds a byte to DONE.
 
 With `metrics NAME FILE JOB DATA [JOB DATA]...` it trains nothing. It lists in FILE the metrics of
 one job after the other, until it comes to NAME.
@@ -6,6 +8,8 @@ one job after the other, until it comes to NAME.
 
 import contextlib
 import json
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -24,9 +28,23 @@ def main(argv: Sequence[str]) -> int:
     return command.execute(lambda: work(*argv[1:]))  # type: ignore[operator]
 
 
-def _train(job: str, data: str, run: str) -> None:
-    with _opening(job) as (trainer, config):
-        trainer.train(config, data, run)
+def _train(data: str, listed: str, done: str) -> None:
+    trials = json.loads(Path(listed).read_text(encoding="utf-8"))
+    with _opening(trials[0][0]) as (trainer, first), trainer.training(first, data) as train:
+        for job, run, log in trials:
+            _write_to(log)
+            with _opening(job) as (_, config):
+                train(config, run)
+            with open(done, "ab") as tally:
+                tally.write(b".")
+
+
+def _write_to(log: str) -> None:
+    """Redirects all output from here on, that of TensorFlow's own code too."""
+    with open(log, "ab") as file:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+            os.dup2(file.fileno(), stream.fileno())
 
 
 def _list_metrics(wanted: str, file: str, *jobs: str) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 import pydantic
 from keras import ops
 
+from models.config import unguided
 from models.coordinates import Coordinates, is_continuous, lengths, with_gradients
 from models.heads import Head, Sums
 from models.media import Findings, Histogram, Media
@@ -36,6 +37,7 @@ _STRAY_SHARE = 0.01
 _POINTS = "\0points"
 
 
+@unguided  # That loss lacks the negatives, and with a label it has seen anomalies.
 def build(
     spec: Spec,
     *,

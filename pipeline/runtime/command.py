@@ -84,15 +84,17 @@ def execute(action: Callable[[], object], *, verbose: bool = False) -> int:
 
 
 @contextlib.contextmanager
-def unlogged() -> Iterator[None]:
-    """Silences the log, for work whose notes and warnings the real run gives."""
+def unlogged() -> Iterator[list[logging.LogRecord]]:
+    """Silences the log, for work whose notes and warnings the real run gives. Yields those."""
+    held: list[logging.LogRecord] = []
 
     def nothing(record: logging.LogRecord) -> bool:
+        held.append(record)
         return False
 
-    log.addFilter(nothing)
+    log.filters.insert(0, nothing)  # Inside another such block, this one gets them.
     try:
-        yield
+        yield held
     finally:
         log.removeFilter(nothing)
 

@@ -3,16 +3,17 @@
 Only the chief opens the run's folder, so the workers need no file system in common.
 """
 
+import contextlib
 import dataclasses
 import io
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pipeline.blocks import input_errors
 from pipeline.config import describe_differences, differences
-from pipeline.errors import InputError, Terminated
+from pipeline.errors import Diverged, InputError, Terminated
 from pipeline.prepared import dataset
 from training import trees
 from training.control import termination
@@ -29,20 +30,26 @@ _SIGTERM, _KEY = "whether to stop", "the key"
 _PART_BYTES = 4 << 20
 
 
-def run_on(group: ProcessGroup, controller: Controller, *, overwrite: bool) -> dict[str, Any]:
-    """Runs `controller` on the group. Every process calls this, and gets the chief's result."""
+def run_on(
+    group: ProcessGroup,
+    controller: Controller,
+    work: Callable[[Controller], dict[str, Any]],
+    *,
+    may_diverge: bool = False,
+) -> dict[str, Any]:
+    """Has the chief do `work` with the group. Every process calls this, and gets its result."""
     if group.size == 1:
-        return controller.run(overwrite=overwrite)
+        return work(controller)
     _check_same(group, controller)
     if not group.is_chief:
         log.info(
             "%s: worker %d follows the chief, which keeps the run.", controller.mode, group.rank
         )
         with termination.deferred() as sigterm, input_errors():
-            return _follow(group, controller.trainer, sigterm)
+            return _follow(group, controller.trainer, sigterm, (Diverged,) * may_diverge)
     leader = _Leader(group, controller.trainer)
     try:
-        result = dataclasses.replace(controller, trainer=leader).run(overwrite=overwrite)
+        result = work(dataclasses.replace(controller, trainer=leader))
     except Terminated as stop:
         group.announce(_ORDER, json.dumps({"terminated": stop.args}).encode())
         raise
@@ -101,7 +108,12 @@ class _Leader(Trainer):
         return self._trainer.result(rows)
 
 
-def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm) -> dict[str, Any]:
+def _follow(
+    group: ProcessGroup,
+    trainer: Trainer,
+    sigterm: termination.Sigterm,
+    harmless: Sequence[type[Exception]],
+) -> dict[str, Any]:
     state: trees.Tree = {}
     while "result" not in (order := json.loads(group.announce(_ORDER))):
         if "terminated" in order:
@@ -120,7 +132,8 @@ def _follow(group: ProcessGroup, trainer: Trainer, sigterm: termination.Sigterm)
             trainer.restored(state)
             if trainer.attachment:
                 _receive(group, trainer.attachment)
-        state, _ = trainer.advance(state, *order["advance"])
+        with contextlib.suppress(*harmless):  # The chief meets the same, and says what is next.
+            state, _ = trainer.advance(state, *order["advance"])
     return order["result"]
 
 

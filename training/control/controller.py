@@ -32,7 +32,7 @@ from training.table_files.load import load_tables
 log = logging.getLogger("fedbeam")
 
 #: Keys of a result that readers act on, though not every run has them.
-_RESERVED = ("format_version", "figures", "privacy", "best", "stopped_early")
+_RESERVED = ("format_version", "figures", "privacy", "best", "stopped_early", "search")
 
 
 class _Start(NamedTuple):
@@ -63,7 +63,8 @@ class Controller(Training):
                 if not overwrite and loop.resume():
                     self._check_same_release()
                     inputs = folder.read_inputs() or Inputs.of(self.config)
-                    folder.begin(inputs.model_copy(update={"config": self.config}), self.manifest)
+                    inputs = inputs.model_copy(update={"config": self.config})
+                    folder.begin(inputs, self.manifest, self.search)
                 else:
                     self._begin(loop, self._start(), overwrite=overwrite)
                 loop.train(sigterm)
@@ -136,11 +137,16 @@ class Controller(Training):
 
     def _begin(self, loop: Loop, start: _Start, *, overwrite: bool) -> None:
         schedule, loop.state = self.schedule, start.state
-        log.info("%s: training for %s %ss.", self.mode, f"{schedule.total:,}", schedule.unit)
+        if self.search and self.search["trials"]:
+            chosen = _by_key(self.search["chosen"]).items()
+            named = (f"{k}={x}" for k, x in chosen if k.endswith((".name", ".learning_rate")))
+            log.info("%s: chose %s.", self.mode, ", ".join(named))
+        length = f"{'up to ' * bool(self.settings.early_stopping)}{schedule.total:,}"
+        log.info("%s: training for %s %ss.", self.mode, length, schedule.unit)
         inputs = Inputs.of(self.config)
         if overwrite:
             self.folder.remove()  # Only now, so that no refusal costs the old run.
-        self.folder.begin(inputs, self.manifest)
+        self.folder.begin(inputs, self.manifest, self.search)
         if secret := self.trainer.secret:
             self.folder.write_key(secret.key)
         for name, content in start.sources.items():
@@ -157,6 +163,9 @@ class Controller(Training):
                 "%s: stopped early at %s %s, as %s had not improved in %d evaluations.",
                 *(self.mode, unit, f"{loop.done:,}", stopping.column, stopping.patience),
             )
+        if self.search:
+            chosen, trials = _by_key(self.search["chosen"]), self.search["trials"]
+            result["search"] = {"chosen": list(chosen), "trials": len(trials)}
         kind, step, state = run_folder.CHECKPOINTS, loop.done, loop.state
         if best := loop.best():
             kind, (step, state) = run_folder.BEST, best
@@ -186,6 +195,15 @@ class Controller(Training):
                 path = self.folder.write_figure(name, summaries.png(image))
                 result.setdefault("figures", []).append(path)
         return result
+
+
+def _by_key(chosen: dict[str, Any]) -> dict[str, Any]:
+    """Returns chosen values by key. Those of an optimizer each have their own, with a dot."""
+    flat: dict[str, Any] = {}
+    for key, value in chosen.items():
+        is_optimizer = key.endswith("optimizer")
+        flat |= {f"{key}.{name}": x for name, x in value.items()} if is_optimizer else {key: value}
+    return flat
 
 
 def _versions() -> dict[str, str]:

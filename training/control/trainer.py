@@ -1,6 +1,6 @@
 """States what the controller asks of a trainer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from training import trees
@@ -22,6 +22,12 @@ class Trainer:
     guard: RowGuard | None = None
     #: What a run keeps apart from its checkpoints. A new run has a new one; a resume gets the old.
     secret: Secret | None = None
+    #: Whether its learning rates are inputs of what it compiles, so that `restart` may change them.
+    takes_rates = True
+
+    def restart(self, rates: Mapping[str, float]) -> None:
+        """Gets ready for another run, with these learning rates by the key of their optimizer."""
+        raise NotImplementedError
 
     def initialize(self) -> trees.Tree:
         """Returns the first state, with the weights that the task's model has at this moment."""

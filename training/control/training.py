@@ -21,12 +21,14 @@ class Training(Request):
 
     Attributes:
         evaluate: Scores a state on a split that is not empty.
+        search: The content of `search.json`, if any value was chosen.
     """
 
     reader: Reader
     task: Task
     trainer: Trainer
     evaluate: Callable[[trees.Tree, str], dict[str, Any]]
+    search: Mapping[str, Any] | None = None
 
     @property
     def profile_steps(self) -> list[int]:

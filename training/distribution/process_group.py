@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from pipeline.errors import InputError
+from pipeline.errors import Diverged, InputError
 
 _LEAVING = "leaving"
 _GROUP_KEY = 1 << 20  # Clear of the strategy's own, which count up from 1.
@@ -104,7 +104,7 @@ class ProcessGroup:
 
 def _restated(rank: int, kind: str, message: str, *, is_final: bool) -> Exception:
     """Restates another process's error as this one's, so that all end with the same status."""
-    if kind == InputError.__name__:
+    if kind in (InputError.__name__, Diverged.__name__):
         return InputError(f"worker {rank}: {message}")
     if not is_final:
         return getattr(tf.errors, kind, tf.errors.UnknownError)(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from keras import ops
@@ -55,14 +56,18 @@ class Step:
     def initialize(self) -> Tree:
         task = self.task
         state = {"step": ops.zeros([], "int64"), **self._started(task.initial_weights())}
-        rates = {key: np.float32(each.learning_rate) for key, each in self._optimizers.items()}
-        state[RATES] = trees.as_tensors(rates)
+        state[RATES] = self.rates({})
         if gradients.needs_scale(task):
             state[_SCALE] = loss_scale.initialize()
         for name, keys in task.directories.items():
             if name in task.trainable:
                 state.setdefault(DIRECTORIES, {})[keys] = directory.initialize(task.tables[name])
         return state
+
+    def rates(self, others: Mapping[str, float]) -> Tree:
+        """Returns a state's learning rates: the optimizers' own, but for `others`."""
+        own = {key: others.get(key, each.learning_rate) for key, each in self._optimizers.items()}
+        return trees.as_tensors({key: np.float32(rate) for key, rate in own.items()})
 
     def split(self, state: Tree) -> tuple[Tree, dict[str, Tree]]:
         """Splits a state into what a step takes whole, and by weight what it takes by rows."""
@@ -120,7 +125,8 @@ class Step:
         for key, optimizer in self._optimizers.items():
             if optimizer.rate_varies:
                 column = key.replace("optimizer", "learning_rate")
-                row[column] = float(optimizer.rate(state[key], state["step"]))
+                rated = optimizer.with_rate(state[RATES][key])
+                row[column] = float(rated.rate(state[key], state["step"]))
         if _SCALE in state:
             row["loss_scale"] = float(state[_SCALE]["scale"])
             row["skipped_steps"] = int(state[_SCALE]["skipped"])

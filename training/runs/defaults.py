@@ -1,17 +1,11 @@
-"""Gives the keys that a config leaves unset the values that suit its dataset."""
+"""Gives the keys that a config leaves unset the fixed defaults that suit its dataset."""
 
-import contextlib
-import json
-import os
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from pipeline.config import differences
-from pipeline.errors import InputError
 from pipeline.prepared.manifest import Manifest
 from training.config import TrainerConfig
-from training.distribution.process_group import ProcessGroup
-from training.runs.run_folder import RunFolder
 
 _Settings = TypeVar("_Settings", bound=TrainerConfig)
 
@@ -23,19 +17,6 @@ def has_answers(manifest: Manifest) -> bool:
 
 def has_feature(manifest: Manifest, type: str) -> bool:
     return any(info.type == type for info in manifest.features.values())
-
-
-def stored_section(
-    run: str | os.PathLike[str], mode: str, group: ProcessGroup | None = None
-) -> dict[str, Any]:
-    """Returns the trainer's section of the run in `run`, if one has begun there."""
-    section: dict[str, Any] = {}
-    if os.fspath(run) and (group is None or group.is_chief):
-        with contextlib.suppress(InputError):  # Whoever checks the output will say so.
-            section = RunFolder(run).read_config().get(mode) or {}
-    if group and group.size > 1:
-        return json.loads(group.announce("the stored settings", json.dumps(section).encode()))
-    return section
 
 
 def kept(stored: Mapping[str, Any], fixed: Mapping[str, Any]) -> set[str]:

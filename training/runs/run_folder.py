@@ -26,6 +26,8 @@ DATASET = "dataset.json"
 COUNTS, KEY = "counts.json", "privacy.key"
 WARM_START, EVALUATIONS, FIGURES = "warm_start.json", "evaluations", "figures"
 LOADED = "load_tables.json"
+#: The values that were chosen for keys which the config left unset, and the trials that did it.
+SEARCH = "search.json"
 #: What the report needs of the dataset, and has to do without once the two have parted.
 BASELINES, INSPECTION = "baselines.json", "inspection.json"
 #: How the name of a profile ends, unlike that of one which a user captured in TensorBoard.
@@ -47,7 +49,7 @@ class RunFolder(outputs.Output):
         with contextlib.suppress(InputError):
             named += (self.read_result() or {}).get("figures", [])
         figures = dict.fromkeys(map(re.escape, named), outputs.by_name)
-        documents = (RESULT, BASELINES, INSPECTION, WARM_START, LOADED, COUNTS)
+        documents = (RESULT, BASELINES, INSPECTION, WARM_START, LOADED, COUNTS, SEARCH)
         saved = (f"({BEST}|{CHECKPOINTS})/{name}" for name in checkpoints.FILES)
         return {
             **dict.fromkeys(map(re.escape, documents), outputs.VERSIONED_JSON),
@@ -128,13 +130,16 @@ class RunFolder(outputs.Output):
         self.write(name, text)
         return content
 
-    def begin(self, inputs: Inputs, manifest: Manifest) -> None:
+    def begin(
+        self, inputs: Inputs, manifest: Manifest, search: Mapping[str, Any] | None = None
+    ) -> None:
         """Records what is about to be trained. The run is unfinished from here on."""
         self.remove(RESULT, BASELINES, FIGURES)  # They are of the weights that are about to change.
         self.write(DATASET, withholding.without_counts(manifest).to_json().encode())
         if manifest.release:
             counts = manifest.model_dump(mode="json", include=withholding.COUNTS)
             self.write_versioned(COUNTS, counts)
+        self.write_versioned(SEARCH, dict(search)) if search else self.remove(SEARCH)
         self.write(INPUTS, inputs.to_json())
         self.write(CONFIG, config_yaml.dump(inputs.config).encode())
 

@@ -1,0 +1,209 @@
+"""Chooses the values that a new run leaves open, and gives a stored run those that it had."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pipeline.config import Config, load_config
+from pipeline.prepared import dataset
+from pipeline.prepared.carving import carve_validation
+from pipeline.prepared.manifest import Manifest
+from pipeline.runtime.command import unlogged
+from pipeline.runtime.progress import Progress
+from training.control.config import Watched
+from training.distribution.process_group import ProcessGroup
+from training.runs.run_folder import SEARCH, RunFolder
+from training.runs.stored import from_chief, stored_section
+from training.search import effort, walk
+from training.search.effort import Effort
+from training.search.space import Space, Values, added, merged, under, watched, with_rates
+from training.trials import Job, TrialRunner
+
+log = logging.getLogger("fedbeam")
+
+#: Returns what a config leaves open on a dataset, or None if nothing may go by validation.
+SpaceOf = Callable[[Config, Manifest], Space | None]
+#: Takes a config, an output and `overwrite`, and returns the content of `result.json`.
+Train = Callable[..., dict[str, Any]]
+
+
+def without_trials(
+    config: Config, mode: str, manifest: Manifest, resumed: str, space_of: SpaceOf
+) -> Config:
+    """Returns the config with what the run in `resumed` chose, or else with what needs no trial."""
+    stored = _stored(resumed, mode, ProcessGroup())
+    if stored is None and (space := space_of(config, manifest)):
+        return under(config, mode, _by_rule(config, manifest, space))
+    return under(config, mode, (stored or {}).get("chosen", {}))
+
+
+@contextlib.contextmanager
+def training(runner: TrialRunner, data: str, mode: str, space_of: SpaceOf) -> Iterator[Train]:
+    """Yields a function that trains runs on `data`, which no job can replace meanwhile."""
+
+    def train(
+        config: Config, output: str | os.PathLike[str], *, overwrite: bool = False
+    ) -> dict[str, Any]:
+        job = Job(config, data, dataset.read_manifest(data), os.fspath(output), overwrite)
+        return _train(runner, job, mode, space_of)
+
+    with runner.group, dataset.locked(data), contextlib.closing(runner):
+        yield train
+
+
+def _train(runner: TrialRunner, job: Job, mode: str, space_of: SpaceOf) -> dict[str, Any]:
+    """Trains the job's run with every value chosen. A run that has begun searches no more."""
+    record = _stored("" if job.overwrite else job.output, mode, runner.group)
+    if record is None and (space := space_of(job.config, job.manifest)):
+        record = _choose(runner, job, space)
+    config = under(job.config, mode, (record or {}).get("chosen", {}))
+    return runner.run(dataclasses.replace(job, config=config), record or None)
+
+
+def _stored(run: str, mode: str, group: ProcessGroup) -> dict[str, Any] | None:
+    """Returns None for a new run, and an empty record for a stored one that chose nothing."""
+    if not stored_section(run, mode, group):
+        return None
+    return from_chief(group, "the search", lambda: RunFolder(run).read_versioned(SEARCH) or {})
+
+
+def _by_rule(config: Config, manifest: Manifest, space: Space) -> Values:
+    if space.length or not space.can_stop(manifest):
+        return space.values
+    return merged(space.values, space.until_converged(config, manifest))
+
+
+def _choose(runner: TrialRunner, job: Job, space: Space) -> dict[str, Any]:
+    """Returns the content of `search.json`, which is empty if nothing was open."""
+    mode, values = space.mode, _by_rule(job.config, job.manifest, space)
+    trials: list[Values] = []
+    needs_length = not (space.length or space.can_stop(job.manifest))
+    if space.settings.search and (space.families or needs_length):
+        runner.check(job)
+        with _validated(job, space) as tried:
+            if tried:
+                values, trials = _search(runner, tried, space, values, needs_length=needs_length)
+    if not (chosen := added(job.config, mode, values)):
+        return {}
+    return {"chosen": chosen, "metric": watched(space.settings)["metric"], "trials": trials}
+
+
+@contextlib.contextmanager
+def _validated(job: Job, space: Space) -> Iterator[Job | None]:
+    """Yields the job as trials run it, on data with a validation split; None if there is none."""
+    config = load_config(job.config, space.in_trials)
+    if job.manifest.splits["validation"].examples:
+        yield dataclasses.replace(job, config=config)
+        return
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as data:
+        # Workers of a parameter server read the data themselves, and cannot see this folder.
+        if os.environ.get("TF_CONFIG", "").count('"ps"') or not carve_validation(job.data, data):
+            log.warning(
+                "%s: there is no validation split to choose settings by, so unset keys have their "
+                "fixed defaults. Set data.split.validation.",
+                space.mode,
+            )
+            yield None
+            return
+        values = {key: section for key, section in config.values.items() if key != "data"}
+        config = dataclasses.replace(config, values=values)
+        yield Job(config, data, dataset.read_manifest(data), job.output, overwrite=True)
+
+
+def _search(
+    runner: TrialRunner, job: Job, space: Space, values: Values, *, needs_length: bool
+) -> tuple[Values, list[Values]]:
+    mode, steered = space.mode, values
+    if needs_length:  # Trials may go by validation, though the run will not.
+        stopping = space.until_converged(job.config, job.manifest)
+        job = dataclasses.replace(job, config=_unsteered(job.config, mode))
+        steered = merged(values, stopping)
+    best, trials = _best(runner, job, space, steered) if space.families else ({}, [])
+    if needs_length:
+        best = merged(best, _length(runner, job, space, merged(steered, best)))
+    return merged(values, best), trials
+
+
+def _unsteered(config: Config, mode: str) -> Config:
+    steering = ("evaluate_on", "early_stopping")
+    section = {key: x for key, x in (config.values[mode] or {}).items() if key not in steering}
+    return dataclasses.replace(config, values={**config.values, mode: section})
+
+
+def _best(runner: TrialRunner, job: Job, space: Space, base: Values) -> tuple[Values, list[Values]]:
+    """Returns the best values, and every trial. Each family's best few get a longer trial."""
+    mode, metric = space.mode, Watched.model_validate(watched(space.settings))
+    interval, short, long = Effort.of(job.manifest).in_units(space.examples)
+    short, long = (min(each, space.length or each) for each in (short, long))
+    keeps_best = not space.length or bool(space.settings.watched)
+    trials: list[Values] = []
+
+    def cost_of(values: Values, length: int) -> float:
+        config = under(job.config, mode, merged(base, values))
+        stops = [*range(interval, length, interval), length] if keeps_best else [length]
+        costs = runner.trial(dataclasses.replace(job, config=config), stops, metric)
+        cost = min(costs) if math.isfinite(costs[-1]) else math.inf
+        score = cost * (metric.sign or 1) if math.isfinite(cost) else None
+        trials.append({"values": values, f"{space.unit}s": length, "score": score})
+        progress.update(len(trials))
+        return cost
+
+    total = effort.SHORT_TRIALS + effort.LONG_TRIALS * (long > short)
+    log.info("%s: choosing what the config leaves unset, by %d trials on validation.", mode, total)
+    finalists: list[tuple[float, Values]] = []
+    found: walk.Rates = {}
+    # A family's share of the trials goes by how many rates it has to find.
+    shares = [len(family.start) or 1 / effort.SHORT_TRIALS for family in space.families]
+    counts = (_dealt(each, shares) for each in (effort.SHORT_TRIALS, effort.LONG_TRIALS))
+    with Progress(f"{mode} search", "trial", total) as progress:
+        for (values, start), count, longer in zip(space.families, *counts, strict=True):
+            grid = walk.FINE if len(start) == 1 and count > 2 * len(walk.FINE) else walk.COARSE
+            ranked = walk.walk(
+                {key: found.get(key, rate) for key, rate in start.items()},
+                grid,
+                count,
+                lambda rates, values=values: cost_of(with_rates(values, rates), short),  # type: ignore[misc]
+            )
+            found = ranked[0][0]
+            for rates, cost in ranked[:longer]:
+                own = with_rates(values, rates)
+                finalists.append((cost_of(own, long) if long > short else cost, own))
+                if math.isinf(finalists[-1][0]) and math.isfinite(cost):
+                    # It diverged late. Rates that are a third as high stand by for that.
+                    lower = {key: float(f"{rate / 3:.1g}") for key, rate in rates.items()}
+                    finalists.append((math.nextafter(math.inf, 0), with_rates(values, lower)))
+    cost, best = min(finalists, key=lambda each: each[0])
+    # If all diverged, the run's own guard can best say why.
+    return best if math.isfinite(cost) else with_rates(*space.families[0]), trials
+
+
+def _dealt(count: int, shares: list[float]) -> list[int]:
+    """Divides `count` in proportion, with at least one for each."""
+    ends = [max(round(count * x / sum(shares)), 1) for x in itertools.accumulate(shares)]
+    return [end - before for before, end in itertools.pairwise([0, *ends])]
+
+
+def _length(runner: TrialRunner, job: Job, space: Space, values: Values) -> Values:
+    """Trains until validation stops improving. Returns that length, and how the rate fell."""
+    mode, unit = space.mode, space.unit
+    log.info("%s: finding the length by a run that stops early.", mode)
+    with tempfile.TemporaryDirectory(prefix="fedbeam-") as output, unlogged():
+        config = under(job.config, mode, values)
+        result = runner.run(dataclasses.replace(job, config=config, output=output))
+        rows = from_chief(runner.group, "the rates", RunFolder(output).read_metrics)
+    length = result.get("best", {}).get(unit, result[f"{unit}s"])
+    chosen: Values = {f"{unit}s": length}
+    if space.decaying:
+        rates = [(row[unit], row["learning_rate"]) for row in rows if row[unit] <= length]
+        falls = [(end, now) for (end, was), (_, now) in itertools.pairwise(rates) if now < was]
+        if falls:
+            after, factors = [int(end) for end, _ in falls], [x / rates[0][1] for _, x in falls]
+            schedule = {"name": "piecewise", "after": after, "factors": factors}
+            chosen[space.decaying] = {"schedule": schedule}
+    return chosen

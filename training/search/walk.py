@@ -1,0 +1,47 @@
+"""Walks a logarithmic grid of learning rates, always onward from the best point so far."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+#: Rates by the key of their optimizer.
+Rates = Mapping[str, float]
+_Point = tuple[int, ...]
+
+#: The grid's rates in each decade.
+FINE, COARSE = (1, 2, 5), (1, 3)
+
+
+def walk(
+    start: Rates, grid: tuple[int, ...], count: int, cost_of: Callable[[Rates], float]
+) -> list[tuple[Rates, float]]:
+    """Tries `count` points, and returns them with their costs, the best first.
+
+    The grid has no ends, so a start that is far off costs trials and not the optimum. A trial that
+    diverged costs infinity. Of equal costs, the lower rates count as better.
+    """
+    costs: dict[_Point, float] = {}
+
+    def rates_at(point: _Point) -> Rates:
+        digits = (divmod(place, len(grid)) for place in point)
+        return {key: float(f"{grid[n]}e{e}") for key, (e, n) in zip(start, digits, strict=True)}
+
+    def ranked() -> list[_Point]:
+        return sorted(costs, key=lambda point: (costs[point], sum(point), point))
+
+    point = tuple(round(len(grid) * math.log10(rate)) for rate in start.values())
+    for _ in range(count):
+        costs[point] = cost_of(rates_at(point))
+        point = next(new for best in ranked() for new in _untried(best, costs))
+    return [(rates_at(point), costs[point]) for point in ranked()]
+
+
+def _untried(point: _Point, costs: Mapping[_Point, float]) -> Iterator[_Point]:
+    """Yields its neighbours: first those that carry on a move which helped, then higher rates."""
+
+    def moved(axis: int, by: int) -> _Point:
+        return tuple(place + by * (n == axis) for n, place in enumerate(point))
+
+    ways = (1, -1) if math.isfinite(costs[point]) else (-1,)
+    moves = [(axis, by) for by in ways for axis in reversed(range(len(point)))]
+    moves.sort(key=lambda move: moved(move[0], -move[1]) not in costs)
+    return (new for move in moves if (new := moved(*move)) not in costs)
