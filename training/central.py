@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 from pipeline.reader import Reader
 from training import trees
@@ -31,6 +32,7 @@ class CentralTrainer(Trainer):
         self._reader = reader.in_blocks(step.task.layout)
         self._settings, self._total = settings, total
         self._feed: Feed | None = None
+        self._datasets: dict[tuple[int, int], Any] = {}
         self._loaded: trees.Tree | None = None
         self._rates: trees.Tree = {}
 
@@ -96,4 +98,11 @@ class CentralTrainer(Trainer):
             start_batch=start,
             keep=superbatches.pays_to_keep(reader, (self._total - start) * size),
         )
-        return Feed(lambda: self._engine.iterate(build), steps, start, self._group)
+
+        def dataset(context: Any) -> Any:
+            # Each trial starts at 0 again, and need not decode the split anew.
+            if (key := (start, context.input_pipeline_id)) not in self._datasets:
+                self._datasets[key] = build(context)
+            return self._datasets[key]
+
+        return Feed(lambda: self._engine.iterate(dataset), steps, start, self._group)
