@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -15,14 +14,11 @@ from pipeline.prepared import dataset
 from pipeline.prepared.carving import carve_validation
 from pipeline.prepared.manifest import Manifest
 from pipeline.runtime.command import unlogged
-from pipeline.runtime.progress import Progress
-from training.control.config import Watched
 from training.distribution.process_group import ProcessGroup
 from training.runs.run_folder import SEARCH, RunFolder
 from training.runs.stored import from_chief, stored_section
-from training.search import effort, walk
-from training.search.effort import Effort
-from training.search.space import Space, Values, added, merged, under, watched, with_rates
+from training.search.contest import Contest
+from training.search.space import Space, Values, added, merged, under, watched
 from training.trials import Job, TrialRunner
 
 log = logging.getLogger("fedbeam")
@@ -124,7 +120,7 @@ def _search(
         stopping = space.until_converged(job.config, job.manifest)
         job = dataclasses.replace(job, config=_unsteered(job.config, mode))
         steered = merged(values, stopping)
-    best, trials = _best(runner, job, space, steered) if space.families else ({}, [])
+    best, trials = Contest(runner, job, space, steered).run() if space.families else ({}, [])
     if needs_length:
         best = merged(best, _length(runner, job, space, merged(steered, best)))
     return merged(values, best), trials
@@ -134,59 +130,6 @@ def _unsteered(config: Config, mode: str) -> Config:
     steering = ("evaluate_on", "early_stopping")
     section = {key: x for key, x in (config.values[mode] or {}).items() if key not in steering}
     return dataclasses.replace(config, values={**config.values, mode: section})
-
-
-def _best(runner: TrialRunner, job: Job, space: Space, base: Values) -> tuple[Values, list[Values]]:
-    """Returns the best values, and every trial. Each family's best few get a longer trial."""
-    mode, metric = space.mode, Watched.model_validate(watched(space.settings))
-    interval, short, long = Effort.of(job.manifest).in_units(space.examples)
-    short, long = (min(each, space.length or each) for each in (short, long))
-    keeps_best = not space.length or bool(space.settings.watched)
-    trials: list[Values] = []
-
-    def cost_of(values: Values, length: int) -> float:
-        config = under(job.config, mode, merged(base, values))
-        stops = [*range(interval, length, interval), length] if keeps_best else [length]
-        costs = runner.trial(dataclasses.replace(job, config=config), stops, metric)
-        cost = min(costs) if math.isfinite(costs[-1]) else math.inf
-        score = cost * (metric.sign or 1) if math.isfinite(cost) else None
-        trials.append({"values": values, f"{space.unit}s": length, "score": score})
-        progress.update(len(trials))
-        return cost
-
-    total = effort.SHORT_TRIALS + effort.LONG_TRIALS * (long > short)
-    log.info("%s: choosing what the config leaves unset, by %d trials on validation.", mode, total)
-    finalists: list[tuple[float, Values]] = []
-    found: walk.Rates = {}
-    # A family's share of the trials goes by how many rates it has to find.
-    shares = [len(family.start) or 1 / effort.SHORT_TRIALS for family in space.families]
-    counts = (_dealt(each, shares) for each in (effort.SHORT_TRIALS, effort.LONG_TRIALS))
-    with Progress(f"{mode} search", "trial", total) as progress:
-        for (values, start), count, longer in zip(space.families, *counts, strict=True):
-            grid = walk.FINE if len(start) == 1 and count > 2 * len(walk.FINE) else walk.COARSE
-            ranked = walk.walk(
-                {key: found.get(key, rate) for key, rate in start.items()},
-                grid,
-                count,
-                lambda rates, values=values: cost_of(with_rates(values, rates), short),  # type: ignore[misc]
-            )
-            found = ranked[0][0]
-            for rates, cost in ranked[:longer]:
-                own = with_rates(values, rates)
-                finalists.append((cost_of(own, long) if long > short else cost, own))
-                if math.isinf(finalists[-1][0]) and math.isfinite(cost):
-                    # It diverged late. Rates that are a third as high stand by for that.
-                    lower = {key: float(f"{rate / 3:.1g}") for key, rate in rates.items()}
-                    finalists.append((math.nextafter(math.inf, 0), with_rates(values, lower)))
-    cost, best = min(finalists, key=lambda each: each[0])
-    # If all diverged, the run's own guard can best say why.
-    return best if math.isfinite(cost) else with_rates(*space.families[0]), trials
-
-
-def _dealt(count: int, shares: list[float]) -> list[int]:
-    """Divides `count` in proportion, with at least one for each."""
-    ends = [max(round(count * x / sum(shares)), 1) for x in itertools.accumulate(shares)]
-    return [end - before for before, end in itertools.pairwise([0, *ends])]
 
 
 def _length(runner: TrialRunner, job: Job, space: Space, values: Values) -> Values:

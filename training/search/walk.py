@@ -29,9 +29,10 @@ def walk(
         return sorted(costs, key=lambda point: (costs[point], sum(point), point))
 
     point = tuple(round(len(grid) * math.log10(rate)) for rate in start.values())
-    for _ in range(count):
-        costs[point] = cost_of(rates_at(point))
+    costs[point] = cost_of(rates_at(point))
+    while len(costs) < count:
         point = next(new for best in ranked() for new in _untried(best, costs))
+        costs[point] = cost_of(rates_at(point))
     return [(rates_at(point), costs[point]) for point in ranked()]
 
 
@@ -41,7 +42,9 @@ def _untried(point: _Point, costs: Mapping[_Point, float]) -> Iterator[_Point]:
     def moved(axis: int, by: int) -> _Point:
         return tuple(place + by * (n == axis) for n, place in enumerate(point))
 
-    ways = (1, -1) if math.isfinite(costs[point]) else (-1,)
-    moves = [(axis, by) for by in ways for axis in reversed(range(len(point)))]
+    moves = [(axis, by) for by in (1, -1) for axis in reversed(range(len(point)))]
     moves.sort(key=lambda move: moved(move[0], -move[1]) not in costs)
-    return (new for move in moves if (new := moved(*move)) not in costs)
+    near = [moved(*move) for move in moves]
+    if math.isinf(costs[point]):  # Any of the rates may be why it diverged.
+        near = [tuple(place - 1 for place in point)]
+    return (new for new in near if new not in costs)
