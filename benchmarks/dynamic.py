@@ -44,7 +44,7 @@ def measure(scratch: Path, ids: int, capacity: int, batch_size: int) -> str:
             scratch / "log",
             "training.run",
             *(*flags, "--data", scratch / "data", "--output", run),
-            *("--set", f"central={{steps: {steps}, batch_size: {batch_size}}}"),
+            *("--set", f"central={{steps: {steps}, batch_size: {batch_size}, search: false}}"),
         )
         admitted, held = _rows(run)
         peaks.append(spent.megabytes)

@@ -97,7 +97,8 @@ def _prepare(folder: Path, clients: int) -> Path:
 def _train(config: Path, model: str | Mapping[str, Any], **settings: int) -> Cost:
     log.info("Training with %s", ", ".join(f"{key} {n:,}" for key, n in settings.items()))
     # A cache would hide the reading, and its growth up to its budget would pass for a leak.
-    federated = {"cache_mb": 0, "aggregator": "mean", "batch_size": EXAMPLES_A_CLIENT, **settings}
+    fixed = {"cache_mb": 0, "search": False, "aggregator": "mean", "batch_size": EXAMPLES_A_CLIENT}
+    federated = fixed | settings
     return cost.of_module(
         config.with_name("log"),
         "federated.run",

@@ -87,6 +87,7 @@ def _prepare(folder: Path, rows: int, cohort: int, rounds: int) -> Path:
     federated = {
         **dict.fromkeys(("rounds", "rounds_per_checkpoint"), WARM_UP + rounds),
         "clients_per_round": cohort,
+        "search": False,
         "client_optimizer": "sgd",
         "server_optimizer": "fedadam",  # Its moments are two more tables.
     }

@@ -30,6 +30,7 @@ class Workload:
     def config(self, datasets: Path, rounds: int) -> Config:
         federated = {
             "rounds": rounds,
+            "search": False,
             "clients_per_round": self.clients_per_round,
             "batch_size": 10,
             "client_optimizer": {"name": "sgd", "learning_rate": self.learning_rate},

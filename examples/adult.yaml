@@ -38,6 +38,7 @@ central:
   batch_size: 128
   optimizer: {name: adam, learning_rate: 0.001}
 federated:
+  algorithm: fedavg
   rounds: 50
   clients_per_round: 10
   local_epochs: 1

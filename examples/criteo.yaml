@@ -54,6 +54,7 @@ central:
   batch_size: 64
   optimizer: {name: adam, learning_rate: 0.002}
 federated:
+  algorithm: fedavg
   rounds: 60
   clients_per_round: 10
   batch_size: 20

@@ -33,6 +33,7 @@ central:
   batch_size: 32
   optimizer: {name: adam, learning_rate: 0.01}
 federated:
+  algorithm: fedavg
   rounds: 30
   clients_per_round: 4
   batch_size: 16

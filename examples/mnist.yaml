@@ -21,6 +21,7 @@ central:
   optimizer: {name: sgd, learning_rate: 0.05, momentum: 0.9}
   evaluate_on: test  # MNIST has no validation split.
 federated:
+  algorithm: fedavg
   rounds: 87
   clients_per_round: 10
   local_epochs: 1

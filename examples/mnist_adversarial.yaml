@@ -28,6 +28,7 @@ central:
       - {name: pgd, epsilon: 0.1, steps: 40, restarts: 2}
       - {name: momentum_pgd, epsilon: 0.1, steps: 20, loss: margin}
 federated:
+  algorithm: fedavg
   rounds: 15
   clients_per_round: 5
   batch_size: 20

@@ -31,6 +31,7 @@ central:
       - {name: pgd, epsilon: 2, norm: l2, steps: 20}
       - semantic
 federated:
+  algorithm: fedavg
   rounds: 15
   clients_per_round: 5
   batch_size: 20

@@ -21,6 +21,7 @@ central:
   optimizer: {name: adam, learning_rate: 0.002}
   evaluate_on: test  # MNIST has no validation split.
 federated:
+  algorithm: fedavg
   rounds: 30
   clients_per_round: 10
   batch_size: 50

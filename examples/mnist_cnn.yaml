@@ -17,6 +17,7 @@ central:
   optimizer: {name: adam, learning_rate: 0.002, schedule: {name: cosine, over: 1875}}
   evaluate_on: test  # MNIST has no validation split.
 federated:
+  algorithm: fedavg
   rounds: 10
   clients_per_round: 10
   batch_size: 20

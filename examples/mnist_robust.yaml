@@ -17,6 +17,7 @@ data:
   client: {partition: iid, count: 100}
 model: {name: mlp, hidden: [200, 200]}
 federated:
+  algorithm: fedavg
   rounds: 30
   clients_per_round: 20  # Among 10, the faulty would be half or more in one round of 40.
   batch_size: 10

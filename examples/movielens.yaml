@@ -23,6 +23,7 @@ central:
   batch_size: 256
   optimizer: {name: adam, learning_rate: 0.001}
 federated:
+  algorithm: fedavg
   rounds: 50
   clients_per_round: 10
   local_epochs: 1

@@ -27,6 +27,7 @@ central:
   batch_size: 256
   optimizer: {name: adam, learning_rate: 0.001}
 federated:
+  algorithm: fedavg
   rounds: 100
   clients_per_round: 50
   local_epochs: 1

@@ -25,6 +25,7 @@ central:
   batch_size: 512
   optimizer: {name: adam, learning_rate: 0.003}
 federated:
+  algorithm: fedavg
   rounds: 20
   clients_per_round: 8
   batch_size: 128

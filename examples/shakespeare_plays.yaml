@@ -18,6 +18,7 @@ central:
   batch_size: 32
   optimizer: {name: adam, learning_rate: 0.01}
 federated:
+  algorithm: fedavg
   rounds: 40
   clients_per_round: 10
   batch_size: 16

@@ -13,6 +13,7 @@ central:
   batch_size: 32
   optimizer: {name: adam, learning_rate: 0.001}
 federated:
+  algorithm: fedavg
   rounds: 30
   clients_per_round: 5
   local_epochs: 1

@@ -17,6 +17,7 @@ central:
   steps_per_eval: 100
   optimizer: {name: adam, learning_rate: 0.003, schedule: {name: cosine, over: 500}}
 federated:
+  algorithm: fedavg
   rounds: 40
   clients_per_round: 2
   batch_size: 16

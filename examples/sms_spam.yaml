@@ -16,6 +16,7 @@ central:
   batch_size: 64
   optimizer: {name: adam, learning_rate: 0.03}
 federated:
+  algorithm: fedavg
   rounds: 50
   clients_per_round: 10
   batch_size: 10

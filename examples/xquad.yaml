@@ -19,6 +19,7 @@ federated:
   rounds: 30
   clients_per_round: 5
   batch_size: 16
+  client_optimizer: {name: sgd, learning_rate: 0.1}
   server_optimizer: {name: adam, learning_rate: 0.01}
   rounds_per_eval: 5
   keep_best: f1

@@ -318,12 +318,17 @@ class Task:
             "examples": ops.sum(batch.weight),
             "loss": ops.sum(batch.weight * self.head.loss(batch.label, outputs)),
         }
+        if self.recipe.class_weights:  # What training lowers. The plain loss may even rise.
+            weighted = self.recipe.losses(self.head, batch.label, outputs)
+            sums["weighted_loss"] = ops.sum(batch.weight * weighted)
         own = self.head.sums(batch.label, outputs, batch.weight)
         return sums | {f"head/{name}" if name in sums else name: x for name, x in own.items()}
 
     def metrics(self, sums: Sums) -> dict[str, float]:
         examples = float(sums["examples"])
         common = {"examples": round(examples), "loss": float(sums["loss"]) / examples}
+        if self.recipe.class_weights:
+            common["weighted_loss"] = float(sums["weighted_loss"]) / examples
         # The head finds its sums under the names that it gave them.
         hidden = {name: sums[f"head/{name}"] for name in common if f"head/{name}" in sums}
         own = self.head.metrics({**sums, **hidden}, examples)

@@ -21,6 +21,7 @@ def measure(workload: Workload, data: Path, output: Path, laps: int) -> list[Lap
         # `fit` neither evaluates nor saves here.
         **dict.fromkeys(("steps", "steps_per_eval", "steps_per_checkpoint"), steps),
         "evaluate_on": "test",
+        "search": False,
         **workload.central,
     }
     train({"model": workload.model, "central": central}, data, output)

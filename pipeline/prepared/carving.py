@@ -64,7 +64,7 @@ def _rule(manifest: Manifest) -> _IsHeld:
     if by != "client" or manifest.splits["train"].clients < _LEAST_CLIENTS:
         return drawn
     parse = RecordParser({CLIENT_ID: Stored(BYTES)})
-    return lambda records: drawn(parse(records)[CLIENT_ID].values)
+    return lambda records: drawn(parse(records)[CLIENT_ID].tolist())
 
 
 def _group(

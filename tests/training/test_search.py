@@ -206,6 +206,15 @@ def test_the_search_reads_no_test_row_and_a_stopped_run_searches_no_more(
     assert resumed["search"]["trials"] == 15
 
 
+def test_class_weights_are_not_undone_by_choosing_on_the_plain_loss(table, tmp_path):
+    """Weights of 1,000 to 1 make the plain loss least before any training."""
+    result = train("central", table, tmp_path, class_weights={"k0": 1000})
+    assert result["best"]["metric"] == "validation/weighted_loss"
+    rows = [row for row in oracle.rows(tmp_path) if "validation/loss" in row]
+    assert result["validation"]["weighted_loss"] < rows[0]["validation/weighted_loss"]
+    assert stored(tmp_path, "central")["optimizer"]["learning_rate"] >= 0.001
+
+
 def test_a_refusal_of_the_output_comes_before_any_trial(ratings, tmp_path, monkeypatch):
     train("central", ratings, tmp_path, steps=1, search=False)
     monkeypatch.setattr(TrialRunner, "trial", None)

@@ -10,7 +10,7 @@ from models.attacks.config import Robustness
 from pipeline import schema
 from pipeline.errors import InputError, suggest
 
-_FALLING = ("loss", "rmse", "mae", "perplexity")
+_FALLING = ("loss", "weighted_loss", "rmse", "mae", "perplexity")
 _RISING = (
     *("accuracy", "auc", "precision", "recall", "f1", "top_", "hit_rate_", "ndcg_"),
     *("exact_match", "window_accuracy"),

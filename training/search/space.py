@@ -89,10 +89,10 @@ def is_guided(config: Config) -> bool:
 
 
 def watched(settings: TrainerConfig) -> Values:
-    """Returns the metric to go by: the one that the user watches, or else the loss."""
+    """Returns the metric to go by: the one that the user watches, or else the loss to lower."""
     if own := next(iter(settings.watched.values()), None):
         return {"metric": own.metric, "mode": own.mode}
-    return {"metric": "loss"}
+    return {"metric": "weighted_loss" if settings.class_weights else "loss"}
 
 
 def options_of(config: Config, mode: str, key: str) -> Values:
