@@ -60,7 +60,6 @@ class RoundTrainer(Trainer):
         )
         self._begin()
 
-    @property
     def client_rate(self) -> float:
         return self._client_optimizer.learning_rate
 
@@ -75,7 +74,7 @@ class RoundTrainer(Trainer):
         self._begin()
 
     def _begin(self) -> None:
-        is_static = not (self.client_rate and self._server_optimizer.learning_rate)
+        is_static = not (self.client_rate() and self._server_optimizer.learning_rate)
         self.guard = LostUpdates(
             self._settings, self._cohort, self._population, is_static=is_static
         )

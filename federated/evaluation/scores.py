@@ -107,14 +107,15 @@ def local_trainings(
     algorithm, fit, tune = assembly.algorithm, None, None
     # A rate that has decayed to nothing by the last round would fit nothing.
     optimizer = dataclasses.replace(algorithm.client_optimizer, schedule=RateSchedule())
+    rate: Callable[[], float] | None = assembly.trainer.client_rate
     if settings.personal:
         assert isinstance(algorithm, Personalized)
-        fit = LocalTraining(algorithm.names, optimizer, settings.personal.epochs)
+        fit = LocalTraining(algorithm.names, optimizer, settings.personal.epochs, rate)
     if section := settings.client_eval and settings.client_eval.fine_tune:
         if own := optimizers.for_tuning(settings):
-            optimizer = own()
+            optimizer, rate = own(), None
         every = algorithm.task.trainable + algorithm.task.untrained
-        tune = LocalTraining(every, optimizer, section.epochs)
+        tune = LocalTraining(every, optimizer, section.epochs, rate)
     return fit, tune
 
 

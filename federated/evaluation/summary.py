@@ -13,7 +13,9 @@ Metrics = Mapping[str, float]
 _COUNTS = ("clients", "nonfinite_clients", "improved_clients")
 _HIGHER_IS_BETTER = {
     **dict.fromkeys(("accuracy", "auc"), True),
-    **dict.fromkeys(("loss", "weighted_loss", "rmse", "mae", "perplexity", "bigram_perplexity"), False),
+    **dict.fromkeys(
+        ("loss", "weighted_loss", "rmse", "mae", "perplexity", "bigram_perplexity"), False
+    ),
 }
 
 

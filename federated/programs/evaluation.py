@@ -1,7 +1,7 @@
 """This program scores each client's own model, which the client may train first."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypedDict
 
 from keras import ops
@@ -26,11 +26,20 @@ _SCORE = 0
 
 
 class LocalTraining(NamedTuple):
-    """A client trains only the variables in `names`, with a fresh optimizer in each pass."""
+    """A client trains only the variables in `names`, with a fresh optimizer in each pass.
+
+    Attributes:
+        rate: Gives the rate in place of the optimizer's, where trials change it.
+    """
 
     names: list[str]
     optimizer: Optimizer
     epochs: int
+    rate: Callable[[], float] | None = None
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.rate() if self.rate else self.optimizer.learning_rate)
 
 
 class EvaluationState(TypedDict):
@@ -91,9 +100,7 @@ class EvaluationProgram(ClientProgram[_Weights, EvaluationState]):
 
         Every training's learning rate is multiplied by `rate_factor`.
         """
-        rates = trees.as_tensors(
-            [rate_factor * float(each.optimizer.learning_rate) for each in self._trainings]
-        )
+        rates = trees.as_tensors([rate_factor * each.learning_rate for each in self._trainings])
         for block in self._blocks(iter(clients)):
             cohort = CohortInput.of(0, block)
             own = executors.for_each_client(self, {"weights": weights, "rates": rates}, cohort).own
@@ -122,7 +129,7 @@ class EvaluationProgram(ClientProgram[_Weights, EvaluationState]):
         if phase == _SCORE:
             sums = self._sums(context.shared | own, batch)
             return {**state, "sums": trees.add(state["sums"], sums)}
-        (names, optimizer, _), optimizers = self._trainings[phase - 1], list(state["optimizers"])
+        (names, optimizer, *_), optimizers = self._trainings[phase - 1], list(state["optimizers"])
         optimizer = optimizer.with_rate(context.rates[phase - 1]).constrained(task.constraints)
         grads = gradients.compute(task, context.shared | own, batch, seed, ops.sum(batch.weight))
         wanted = {name: x for name, x in grads.gradients.items() if name in names}
