@@ -23,7 +23,10 @@ BATCH = 4
 def config(**federated):
     defaults = {"rounds": 2, "clients_per_round": 2, "batch_size": BATCH, "shuffle": False}
     defaults["client_optimizer"] = "sgd"
-    return {"model": oracle.MODEL, "federated": {**defaults, "xla": False, **federated}}
+    return {
+        "model": oracle.MODEL,
+        "federated": {**defaults, "search": False, "xla": False, **federated},
+    }
 
 
 @pytest.fixture(scope="module")

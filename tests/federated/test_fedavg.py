@@ -15,7 +15,11 @@ from tests import oracle
 def config(**federated):
     defaults = {"rounds": 3, "clients_per_round": 5, "batch_size": 8, "shuffle": False}
     defaults["client_optimizer"] = "sgd"
-    return {"seed": 1, "model": oracle.MODEL, "federated": defaults | federated}
+    return {
+        "seed": 1,
+        "model": oracle.MODEL,
+        "federated": {"search": False, **defaults, **federated},
+    }
 
 
 def numpy_fedavg(settings, data, *, epochs=1, momentum=0.0, server=(1.0, 0.0), uniform=False):

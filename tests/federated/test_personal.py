@@ -28,7 +28,7 @@ def config(mode="keep", **federated):
         "xla": False,
         "personal": {"variables": "output", "mode": mode, "epochs": FIT_EPOCHS},
     }
-    return {"model": oracle.MODEL, "federated": defaults | federated}
+    return {"model": oracle.MODEL, "federated": {"search": False, **defaults, **federated}}
 
 
 def batches(x, y, epochs=1):

@@ -16,7 +16,7 @@ from training.distribution import strategies, tpu
 def config(**federated):
     defaults = {"rounds": 4, "clients_per_round": 5, "xla": False, "evaluate_on": []}
     defaults["client_optimizer"] = "sgd"
-    return {"model": oracle.MODEL, "federated": defaults | federated}
+    return {"model": oracle.MODEL, "federated": {"search": False, **defaults, **federated}}
 
 
 def assert_close(run, other):

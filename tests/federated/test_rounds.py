@@ -10,7 +10,7 @@ from tests import oracle
 
 def config(**federated):
     defaults = {"rounds": 3, "clients_per_round": 3, "rounds_per_checkpoint": 1, "xla": False}
-    return {"model": oracle.MODEL, "federated": defaults | federated}
+    return {"model": oracle.MODEL, "federated": {"search": False, **defaults, **federated}}
 
 
 @pytest.fixture

@@ -138,6 +138,23 @@ def test_all_scale_numbers_as_the_warm_start_did(pair, table, make_dataset, tmp_
     assert found == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.exhaustive
+def test_all_search_together_and_outlive_a_trial_that_diverges(pair, table, tmp_path):
+    # At so high a rate every trial blows up, in every process, and then the run does.
+    server = {"name": "adam", "learning_rate": 3e38}
+    for name, keys in {"sound": {}, "wild": {"server_optimizer": server}}.items():
+        pair.run = RunFolder(tmp_path / name / "run0")
+        pair.folder = tmp_path / name
+        pair.folder.mkdir()
+        pair.start(config(search=True, rounds=2, **keys))
+        outs, errors = pair.end(*[0 if name == "sound" else 2] * 2)
+        if name == "sound":
+            alone = train(config(search=True, rounds=2), table, tmp_path / "alone")
+            assert json.loads(outs[1])["search"] == alone["search"]
+            assert_close(pair.run.path, tmp_path / "alone")
+    assert all("Training diverged" in error for error in errors)
+
+
 def test_all_stop_when_the_clients_diverge(pair):
     pair.start(config(client_optimizer={"learning_rate": 1e30}, batch_size=1))
     assert all("Training diverged by round 4" in error for error in pair.end(2, 2)[1])

@@ -25,7 +25,7 @@ def sgd(learning_rate, **options):
 def config(**federated):
     defaults = {
         **{"rounds": 5, "rounds_per_checkpoint": 2, "clients_per_round": 5, "batch_size": 8},
-        **{"shuffle": False, "xla": False, "client_optimizer": sgd(0.1)},
+        **{"search": False, "shuffle": False, "xla": False, "client_optimizer": sgd(0.1)},
         **{"server_optimizer": sgd(1), "algorithm": named("fedavg"), "aggregator": [named("mean")]},
     }
     return {"seed": 1, "model": oracle.MODEL, "federated": defaults | federated}

@@ -129,7 +129,7 @@ def test_scores_tables_and_the_report_are_made_again_in_place(project):
 
 def test_a_sweep_keeps_its_trials(project, monkeypatch):
     summary = (project / "sweep/summary.csv").read_text()
-    monkeypatch.setattr(pool._TrialProcess, "start", None)
+    monkeypatch.setattr(pool._Worker, "start", None)
     run_sweep(config_of(project, "central"), project / "sweep", grid=GRID)
     assert (project / "sweep/summary.csv").read_text() == summary
 

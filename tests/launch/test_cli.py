@@ -18,8 +18,8 @@ CONFIG = {
         "split": {"validation": 0, "test": 0.2},
     },
     "model": "linear",
-    "central": {"epochs": 2, "batch_size": 32},
-    "federated": {"rounds": 2, "clients_per_round": 2},
+    "central": {"epochs": 2, "batch_size": 32, "search": False},
+    "federated": {"rounds": 2, "clients_per_round": 2, "search": False},
 }
 
 

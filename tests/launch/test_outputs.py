@@ -42,9 +42,21 @@ VALUES = {
         "client": {"column": "user"},
     },
     "model": "own.py:build",
-    "central": {"steps": 2, "xla": False, "keep_best": True, "profile_steps": [2, 2]},
+    "central": {
+        "search": False,
+        "steps": 2,
+        "xla": False,
+        "keep_best": True,
+        "profile_steps": [2, 2],
+    },
 }
-ROUNDS = {"rounds": 1, "clients_per_round": 2, "xla": False, "algorithm": "scaffold"}
+ROUNDS = {
+    "search": False,
+    "rounds": 1,
+    "clients_per_round": 2,
+    "xla": False,
+    "algorithm": "scaffold",
+}
 #: What users keep in such folders, under names that the commands do not write.
 THEIRS = [
     *("notes.txt", "figures/roc.png", "checkpoints/bert.pt", "checkpoints/2024/arrays.npz"),

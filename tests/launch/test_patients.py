@@ -33,7 +33,7 @@ def test_init_keeps_a_patients_own_column_and_asks_for_no_more_than_train_has(tm
     in_train = manifest.splits["train"].clients
     assert manifest.splitting.by == "client"
     asked = federated.run.request(load_config(config), manifest, tmp_path / "run")
-    assert asked.settings.clients_per_round == min(in_train, 10)
+    assert asked.settings.clients_per_round == (in_train if in_train <= 20 else 10)
 
 
 def test_the_report_has_no_baseline_that_recalls_the_label_and_says_if_test_has_one(tmp_path):

@@ -30,7 +30,7 @@ ALONE = {"steps": STOPS[-1], "optimizer": {"learning_rate": RATE}}
 def config(**federated):
     settings = {"rounds": 2, "clients_per_round": 2, "batch_size": BATCH, "shuffle": False}
     settings |= {"xla": False, "evaluate_on": [], "client_optimizer": {"learning_rate": RATE}}
-    return {"model": oracle.MODEL, "federated": settings | federated}
+    return {"model": oracle.MODEL, "federated": {"search": False, **settings, **federated}}
 
 
 def stored(run, name="baselines"):
@@ -151,7 +151,7 @@ def test_held_out_clients_learn_from_half_and_all_models_meet_the_rest(
         client={"column": "user"},
         split={"by": "client", "validation": 0, "test": 0.4},
     )
-    central = {"seed": 7, "model": "linear", "central": {"steps": 1, "xla": False}}
+    central = {"seed": 7, "model": "linear", "central": {"steps": 1, "search": False, "xla": False}}
     training.run.train(central, data, tmp_path / "central")
     rounds = config(train_alone={"steps": 30, "optimizer": {"learning_rate": 0.1}})
     federated.run.train(rounds | {"model": "linear"}, data, tmp_path / "federated")

@@ -14,6 +14,7 @@ from launch.sweep.run import run_sweep
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from tests.folders import contents
+from training.run import train
 from training.runs.run_folder import RunFolder
 
 RATE = "central.optimizer.learning_rate"
@@ -109,9 +110,9 @@ def test_it_survives_a_failure_picks_the_best_and_resumes(config, tmp_path, caps
     assert "Training diverged" in failed["error"] and "Training diverged" in printed.err
     assert (output / "report.html").exists() and len(list((output / "data").iterdir())) == 1
 
-    started, start = [], pool._TrialProcess.start
+    started, start = [], pool._Worker.start
     monkeypatch.setattr(
-        pool._TrialProcess, "start", lambda job: (started.append(str(job)), start(job))
+        pool._Worker, "start", lambda job: (started.extend(map(pool._title, job.due)), start(job))
     )
     sweep = run_sweep(config, output, grid=[f"{RATE}=1e-1"], repeats=2)
     assert (
@@ -142,6 +143,27 @@ def test_it_survives_a_failure_picks_the_best_and_resumes(config, tmp_path, caps
         assert contents(output) == before and len(started) == 1
     longer = run_sweep(load_config(config, ["central.steps=31"]), output, grid=[f"{RATE}=0.1"])
     assert RunFolder(output / longer.best["central"].runs[0]).read_result()["steps"] == 31
+
+
+def test_trials_of_other_rates_share_a_process_and_come_out_as_if_alone(
+    config, tmp_path, monkeypatch
+):
+    started, start = [], pool._Worker.start
+    monkeypatch.setattr(pool._Worker, "start", lambda w: (started.append(len(w.due)), start(w)))
+    sweep = run_sweep(config, tmp_path / "out", grid=[f"{RATE}=0.3,0.01,1e9,0.1"], jobs=1)
+    assert started == [4, 1]  # The one after the failure gets a new process.
+    assert [bool(each.failures) for each in sweep.settings] == [False, False, True, False]
+    run = tmp_path / "out" / sweep.settings[1].runs[0]
+    assert run.with_suffix(".log").read_text().count("training for 30 steps") == 1
+    alone = train(load_config(config, [f"{RATE}=0.01"]), tmp_path / "out/data/base", tmp_path / "b")
+    assert RunFolder(run).read_result()["weights_sha256"] == alone["weights_sha256"]
+
+
+def test_a_trial_does_not_search(config, tmp_path):
+    sweep = run_sweep(config, tmp_path, grid=["central.batch_size=8"])
+    run = RunFolder(tmp_path / sweep.best["central"].runs[0])
+    assert run.read_config()["central"]["optimizer"]["learning_rate"] == 0.01
+    assert "search" not in run.read_result()
 
 
 def test_the_best_is_by_validation_among_settings_with_all_their_repeats(config, tmp_path):
@@ -198,7 +220,7 @@ def test_what_would_spoil_trials_is_refused_before_any(config, tmp_path, grid, m
 
 
 def test_an_edit_during_a_sweep_reaches_no_trial(config, tmp_path, monkeypatch):
-    own, start = tmp_path / "own.py", pool._TrialProcess.start
+    own, start = tmp_path / "own.py", pool._Worker.start
     own.write_text("from models.tabular.linear import build\n")
 
     def edit_and_start(job):
@@ -206,7 +228,7 @@ def test_an_edit_during_a_sweep_reaches_no_trial(config, tmp_path, monkeypatch):
         (tmp_path / "rows.csv").write_text("x,y\n")
         start(job)
 
-    monkeypatch.setattr(pool._TrialProcess, "start", edit_and_start)
+    monkeypatch.setattr(pool._Worker, "start", edit_and_start)
     sweep = run_sweep(load_config(config, ["model=own.py:build"]), tmp_path / "out")
     assert len(sweep.best["central"].runs) == 1
 

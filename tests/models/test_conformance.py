@@ -54,7 +54,7 @@ CENTRAL = {
 }
 FEDERATED = {
     **{"batch_size": ROWS, "clients_per_round": 2, "server_optimizer": SGD},
-    **{"rounds": 2, "rounds_per_checkpoint": 1, "evaluate_on": "test"},
+    **{"rounds": 2, "rounds_per_checkpoint": 1, "evaluate_on": "test", "search": False},
 }
 
 each_model = pytest.mark.parametrize("model", CASES)
@@ -310,7 +310,7 @@ def train_and_resume(trainer, config, data, run):
     run_on = chief.run_on
 
     def twice(team, controller, overwrite):
-        first = run_on(team, controller, overwrite=overwrite)
+        first = run_on(team, controller, work)
         (run / "result.json").unlink()
         Checkpoints(str(run / "checkpoints")).remove(2)
         again = run_on(team, controller, overwrite=False)

@@ -53,7 +53,7 @@ def config(model, mode, epochs=2, **keys):
         "federated": {"rounds": epochs, "clients_per_round": 1, "shuffle": False},
     }[mode]
     own["optimizer" if mode == "central" else "client_optimizer"] = OPTIMIZER
-    return {"model": model, mode: own | {"evaluate_on": "train", **keys}}
+    return {"model": model, mode: own | {"search": False, "evaluate_on": "train", **keys}}
 
 
 def of_family(family, **keys):

@@ -52,7 +52,7 @@ def test_a_trainer_refuses_before_it_writes(model, table, tmp_path, trainer, sec
 
 def test_its_findings_join_the_result_and_the_commands_refuse(model, table, tmp_path):
     run = tmp_path / "run"
-    result = training.run.train(model | {"central": {"steps": 1}}, table, run)
+    result = training.run.train(model | {"central": {"steps": 1, "search": False}}, table, run)
     assert result["note"] == "odd" and result["test"]["weights"] == 2
     assert "accuracy" in result["test"] and "figures" not in result
     for format in ("saved_model", "tflite"):

@@ -21,7 +21,7 @@ def build(spec):
 
 
 def config(model=oracle.MODEL, **central):
-    return {"seed": 3, "model": model, "central": {"batch_size": 32, **central}}
+    return {"seed": 3, "model": model, "central": {"batch_size": 32, "search": False, **central}}
 
 
 @pytest.mark.parametrize("xla", [True, False])

@@ -83,7 +83,9 @@ def run(table):
             evaluate=trainer.evaluate,
             folder=RunFolder(output),
         )
-        return chief.run_on(group or ProcessGroup(), controller, overwrite=overwrite)
+        return chief.run_on(
+            group or ProcessGroup(), controller, lambda c: c.run(overwrite=overwrite)
+        )
 
     return run
 

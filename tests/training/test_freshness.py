@@ -54,9 +54,15 @@ VALUES = {
         "client": {"column": "user"},
     },
     "model": "own.py:build",
-    "central": {"steps": 4, "steps_per_loop": 1, "steps_per_checkpoint": 2, "xla": False},
+    "central": {
+        "search": False,
+        "steps": 4,
+        "steps_per_loop": 1,
+        "steps_per_checkpoint": 2,
+        "xla": False,
+    },
     "federated": {
-        **{"rounds": 1, "clients_per_round": 2, "xla": False},
+        **{"search": False, "rounds": 1, "clients_per_round": 2, "xla": False},
         **{"algorithm": "parts.py:Algorithm", "aggregator": "combiner.py:Combiner"},
     },
 }
@@ -210,7 +216,7 @@ def test_edited_images_behind_a_column_of_paths_are_noticed(tmp_path, joined):
     if joined:
         join = {"photos": {"source": source, "column": "id"}}
         data |= {"source": source | {"files": "ids.csv"}, "join": join}
-    central = {"steps": 1, "xla": False}
+    central = {"steps": 1, "search": False, "xla": False}
     values = {"data": data | {"max_rejected": 0.5}, "model": "linear", "central": central}
     config, folders = Config(values, str(tmp_path)), (tmp_path / "data", tmp_path / "run")
     manifest = prepare(config, folders[0])

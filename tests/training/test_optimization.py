@@ -84,6 +84,7 @@ def test_weights_and_smoothing_change_training_as_in_numpy_and_not_scores(weight
         train, keys = central.train, keys | {"steps": 3, "optimizer": sgd}
     else:
         own = {"rounds": 3, "clients_per_round": 1, "client_optimizer": sgd, "micro_batches": 7}
+        own["algorithm"] = "fedavg"
         train, keys = federated.train, keys | own
         assert len(y) % 7, "the last micro-batch must need padding"
     config = {"model": oracle.MODEL, mode: keys}
@@ -198,6 +199,7 @@ def test_frozen_weights_stay_and_a_frozen_batch_norm_acts_as_in_inference(table,
 @pytest.mark.parametrize("keys", [PRIVATE, {"algorithm": "fedbuff"}])
 def test_frozen_weights_are_not_sent_or_noised(public_table, net, tmp_path, keys):
     keys = keys | {"rounds": 2, "clients_per_round": 4, "freeze": "norm", "xla": False}
+    keys["search"] = False
     config = {"model": net(norm=True, base=False), "federated": keys}
     federated.train(config, public_table, tmp_path)
     before = Experiment.open(load_config(config), public_table).task.initial_weights()
@@ -220,7 +222,7 @@ def test_a_plateau_and_an_average_steer_a_run_and_survive_a_resume(table, tmp_pa
         else:
             keys = {"rounds": length, "rounds_per_eval": 1, "server_optimizer": optimizer}
             keys["clients_per_round"] = 2
-        config = {"model": oracle.MODEL, mode: keys | {"xla": False}}
+        config = {"model": oracle.MODEL, mode: keys | {"search": False, "xla": False}}
         return {"central": central, "federated": federated}[mode].train(config, table, name)
 
     result, _, _ = train(5, tmp_path / "a"), train(3, tmp_path / "b"), train(5, tmp_path / "b")
@@ -247,7 +249,10 @@ def test_batch_norm_statistics_are_averaged_with_the_weights(table, net, tmp_pat
     else:
         keys = {"rounds": 4, "rounds_per_checkpoint": 1, "server_optimizer": optimizer}
         keys["clients_per_round"] = 2
-    config = {"model": net(norm=True), mode: keys | {"xla": False, "keep_checkpoints": 4}}
+    config = {
+        "model": net(norm=True),
+        mode: keys | {"search": False, "xla": False, "keep_checkpoints": 4},
+    }
     {"central": central, "federated": federated}[mode].train(config, table, tmp_path)
     each = [Checkpoints(f"{tmp_path}/checkpoints").load(step) for step in (4, 3, 2, 1)]
     weights = served.of_run(str(tmp_path))[1]
@@ -264,7 +269,7 @@ def test_the_scale_of_example_weights_changes_nothing(make_dataset, tmp_path, mo
     columns = {**dict(zip("abc", x, strict=True)), "kind": x.argmax(axis=0), "user": "pqr" * 40}
     keys = {"label": {"column": "kind"}, "client": {"column": "user"}, "example_weight": "w"}
     length = {"steps": 5} if mode == "central" else {"rounds": 3, "clients_per_round": 2}
-    config = {"model": oracle.MODEL, mode: length | {"xla": False}}
+    config = {"model": oracle.MODEL, mode: length | {"search": False, "xla": False}}
     for scale in (1 / weights.sum(), 3e4):
         cells = ["" if n % 9 == 0 else scale * w for n, w in enumerate(weights)]
         data = make_dataset(

@@ -69,7 +69,7 @@ def test_members_that_are_out_of_step_stop(on_three):
 def test_members_with_different_settings_are_refused(on_three, table):
     def action(own):
         run = SimpleNamespace(config={"seed": own.rank // 2}, manifest=read_manifest(table))
-        chief.run_on(own, run, overwrite=False)
+        chief.run_on(own, run, None)
 
     assert all("worker 2, settings change: seed (was 0, now 1)" in str(e) for e in on_three(action))
 

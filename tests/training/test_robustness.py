@@ -134,6 +134,7 @@ def test_adversarial_training_gives_up_the_weak_feature(data, plain, tmp_path, t
         result = train({"model": "linear", "central": CENTRAL | keys}, data, tmp_path)
     else:
         keys |= {"rounds": 5, "clients_per_round": 4, "evaluate_on": [], "xla": False}
+        keys["search"] = False
         result = federated.run.train({"model": "linear", "federated": keys}, data, tmp_path)
     score = "accuracy_under_fgsm_linf_0.3"
     assert result["test"][score] > 0.85 > 0.7 > plain[1]["test"][score]

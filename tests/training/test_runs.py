@@ -46,7 +46,10 @@ class Trainer:
         }[self.mode]
         schedule = {"": length, "_per_eval": 4, "_per_checkpoint": 4}
         own |= {f"{self.unit}s{key}": value for key, value in schedule.items()}
-        return {"model": f"{self.folder}/net.py:build", self.mode: own | changes}
+        return {
+            "model": f"{self.folder}/net.py:build",
+            self.mode: {"search": False, **own, **changes},
+        }
 
     def train(self, output, length=12, overwrite=False, **changes):
         return self.module.train(

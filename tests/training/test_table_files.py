@@ -129,6 +129,7 @@ def test_a_trainer_starts_from_a_dump_and_resumes_without_it(
     assert capsys.readouterr().out.splitlines()[1].split()[:4] == ["item", "10", "2", "value"]
     keys = keys | {"load_tables": {"item": str(tmp_path / "dump/embedding_item")}}
     config = {"model": MODEL, mode: {**keys, "freeze": "embedding_item", "xla": False}}
+    config[mode]["search"] = False
     train = {"central": training.run, "federated": federated.run}[mode].train
     result = train(config, other, tmp_path / "run")
 

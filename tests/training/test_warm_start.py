@@ -66,7 +66,7 @@ def load(source, data, model=oracle.MODEL, personal=None, **keys):
 def test_weights_go_from_central_to_federated_and_back(table, tmp_path):
     def train(mode, name, **keys):
         module = {"central": training.run, "federated": federated.run}[mode]
-        config = {"model": oracle.MODEL, mode: {"xla": False, **keys}}
+        config = {"model": oracle.MODEL, mode: {"search": False, "xla": False, **keys}}
         return module.train(config, table, tmp_path / name)
 
     sgd = {"name": "sgd", "learning_rate": 0.1}
@@ -232,6 +232,7 @@ def test_a_warm_start_scales_numbers_as_its_source_did(shifted, tmp_path, mode):
         keys = {"steps": length, "optimizer": still}
         if mode == "federated":
             keys = {"rounds": length, "clients_per_round": 2, "client_optimizer": still}
+            keys["algorithm"] = "fedavg"
         config = {"model": "linear", mode: {**keys, "xla": False, "warm_start": f"{tmp_path}/a"}}
         module = {"central": training.run, "federated": federated.run}[mode]
         return module.train(config, new, tmp_path / "b")
@@ -253,7 +254,13 @@ def test_a_warm_start_scales_numbers_as_its_source_did(shifted, tmp_path, mode):
 def test_numbers_that_cannot_take_the_sources_statistics_stop_the_run(shifted, tmp_path):
     def train(data, *allowed):
         start = {"run": f"{tmp_path}/a", "allow_changed": list(allowed)}
-        central = {"steps": 1, "xla": False, "evaluate_on": [], "warm_start": start}
+        central = {
+            "steps": 1,
+            "search": False,
+            "xla": False,
+            "evaluate_on": [],
+            "warm_start": start,
+        }
         training.run.train({"model": "linear", "central": central}, data, tmp_path / "b")
 
     make_source(tmp_path / "a", shifted(0, 1), "linear")

@@ -55,7 +55,7 @@ def every_type(tmp_path_factory):
     config = {
         "data": canary.every_type(folder, [*own, rejected]),
         "model": {"name": "mlp", "hidden": 4},
-        "central": {"steps": 1, "xla": False},
+        "central": {"steps": 1, "search": False, "xla": False},
         # Each client then keeps what it has not sent, under its id.
         "federated": federated | {"aggregator": "top_k", "max_loss_growth": None},
     }

@@ -13,8 +13,8 @@ PLACE = ["--project=some-project", "--zone=us-central1-a"]
 HARDWARE = ["--accelerator_type=v5litepod-8", "--runtime_version=v2-alpha-tpuv5-lite"]
 CONFIG = """
 model: {name: mlp, hidden: [4]}
-central: {steps: 6, batch_size: 16}
-federated: {rounds: 2, clients_per_round: 8}
+central: {steps: 6, batch_size: 16, search: false}
+federated: {rounds: 2, clients_per_round: 8, search: false}
 """
 
 

@@ -51,6 +51,7 @@ def fit(tmp_path_factory):
     def fit(data, model="linear", **central):
         folder = tmp_path_factory.mktemp("fitted")
         settings = {"steps": 20, "batch_size": 32, "xla": False, "evaluate_on": [], **central}
+        settings["search"] = False
         config = {"data": data, "model": model, "central": settings}
         prepare(config, folder / "data")
         result = train(config, folder / "data", folder / "run")

@@ -159,7 +159,10 @@ def build(spec):
 
 def test_a_recurrent_model_converts_for_one_example_a_call(mixed, tmp_path):
     (tmp_path / "own.py").write_text(RECURRENT.format(units=2))
-    config = {"model": f"{tmp_path}/own.py:build", "central": {"steps": 1, "xla": False}}
+    config = {
+        "model": f"{tmp_path}/own.py:build",
+        "central": {"steps": 1, "search": False, "xla": False},
+    }
     result = train(config, mixed.data, tmp_path / "run")
     about = export(tmp_path / "run", tmp_path / "lite", format="tflite", data=mixed.data)
     assert about["inputs"]["note"]["encoded"]["shape"] == [1, 4]
