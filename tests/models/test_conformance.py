@@ -309,11 +309,11 @@ def train_and_resume(trainer, config, data, run):
     """
     run_on = chief.run_on
 
-    def twice(team, controller, overwrite):
+    def twice(team, controller, work):
         first = run_on(team, controller, work)
         (run / "result.json").unlink()
         Checkpoints(str(run / "checkpoints")).remove(2)
-        again = run_on(team, controller, overwrite=False)
+        again = run_on(team, controller, work)
         assert {**again, "seconds": 0} == {**first, "seconds": 0}
         return again
 
