@@ -19,7 +19,8 @@ def gain_to_come(run: StoredRun, metric: Metric) -> float:
 
     A private run has finished, as its length is part of its budget.
     """
-    if run.is_private or (run.result or {}).get("stopped_early"):
+    result = run.result or {}
+    if run.is_private or result.get("stopped_early") or result.get("search", {}).get("converged"):
         return 0.0
     for split in ("validation", "test"):
         if len(curve := _curve(run, f"{split}/{metric.key}", metric.sign)) > 1:

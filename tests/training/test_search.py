@@ -222,6 +222,12 @@ def test_a_refusal_of_the_output_comes_before_any_trial(ratings, tmp_path, monke
         train("federated", ratings, tmp_path)
 
 
+def test_privacy_added_to_a_tuned_run_is_refused_as_such(ratings, tmp_path):
+    train("federated", ratings, tmp_path, xla="auto")
+    with pytest.raises(InputError, match=r"other settings: .*federated.privacy \(was unset"):
+        train("federated", ratings, tmp_path, xla="auto", privacy={"epsilon": 2})
+
+
 def test_a_private_run_lets_no_score_steer_it(public_table, tmp_path, monkeypatch):
     monkeypatch.setattr(TrialRunner, "trial", None)
     result = train("federated", public_table, tmp_path, privacy={"noise_multiplier": 1})
@@ -258,6 +264,7 @@ def test_with_no_validation_it_holds_some_out_and_then_trains_on_all(make_datase
     data = prepare(make_dataset, table, split={"validation": 0, "by": "example"})
     result = train(mode, data, tmp_path)
     assert result["search"]["trials"] == 15 and not result.keys() & {"validation", "best"}
+    assert result["search"].get("converged", False) == search_of(tmp_path)["converged"]
     assert result["test"]["rmse"] < 0.45 * np.std(table["y"])
 
 

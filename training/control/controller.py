@@ -166,6 +166,8 @@ class Controller(Training):
         if self.search:
             chosen, trials = _by_key(self.search["chosen"]), self.search["trials"]
             result["search"] = {"chosen": list(chosen), "trials": len(trials)}
+            if self.search.get("converged"):
+                result["search"]["converged"] = True
         kind, step, state = run_folder.CHECKPOINTS, loop.done, loop.state
         if best := loop.best():
             kind, (step, state) = run_folder.BEST, best

@@ -14,6 +14,7 @@ from pipeline.prepared import dataset
 from pipeline.prepared.carving import carve_validation
 from pipeline.prepared.manifest import Manifest
 from pipeline.runtime.command import unlogged
+from training.distribution.cluster import implied_strategy
 from training.distribution.process_group import ProcessGroup
 from training.runs.run_folder import SEARCH, RunFolder
 from training.runs.stored import from_chief, stored_section
@@ -33,10 +34,11 @@ def without_trials(
     config: Config, mode: str, manifest: Manifest, resumed: str, space_of: SpaceOf
 ) -> Config:
     """Returns the config with what the run in `resumed` chose, or else with what needs no trial."""
-    stored = _stored(resumed, mode, ProcessGroup())
-    if stored is None and (space := space_of(config, manifest)):
+    if not (space := space_of(config, manifest)):
+        return config
+    if (stored := _stored(resumed, mode, ProcessGroup())) is None:
         return under(config, mode, _by_rule(config, manifest, space))
-    return under(config, mode, (stored or {}).get("chosen", {}))
+    return under(config, mode, stored.get("chosen", {}))
 
 
 @contextlib.contextmanager
@@ -56,9 +58,10 @@ def training(runner: TrialRunner, data: str, mode: str, space_of: SpaceOf) -> It
 def _train(runner: TrialRunner, job: Job, mode: str, space_of: SpaceOf) -> dict[str, Any]:
     """Trains the job's run with every value chosen. A run that has begun searches no more."""
     record = _stored("" if job.overwrite else job.output, mode, runner.group)
-    if record is None and (space := space_of(job.config, job.manifest)):
-        record = _choose(runner, job, space)
-    config = under(job.config, mode, (record or {}).get("chosen", {}))
+    if not (space := space_of(job.config, job.manifest)):
+        return runner.run(job)
+    record = _choose(runner, job, space) if record is None else record
+    config = under(job.config, mode, record.get("chosen", {}))
     return runner.run(dataclasses.replace(job, config=config), record or None)
 
 
@@ -78,16 +81,16 @@ def _by_rule(config: Config, manifest: Manifest, space: Space) -> Values:
 def _choose(runner: TrialRunner, job: Job, space: Space) -> dict[str, Any]:
     """Returns the content of `search.json`, which is empty if nothing was open."""
     mode, values = space.mode, _by_rule(job.config, job.manifest, space)
-    trials: list[Values] = []
+    found: Values = {"trials": []}
     needs_length = not (space.length or space.can_stop(job.manifest))
     if space.settings.search and (space.families or needs_length):
         runner.check(job)
         with _validated(job, space) as tried:
             if tried:
-                values, trials = _search(runner, tried, space, values, needs_length=needs_length)
+                values, found = _search(runner, tried, space, values, needs_length=needs_length)
     if not (chosen := added(job.config, mode, values)):
         return {}
-    return {"chosen": chosen, "metric": watched(space.settings)["metric"], "trials": trials}
+    return {"chosen": chosen, "metric": watched(space.settings)["metric"], **found}
 
 
 @contextlib.contextmanager
@@ -99,7 +102,7 @@ def _validated(job: Job, space: Space) -> Iterator[Job | None]:
         return
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as data:
         # Workers of a parameter server read the data themselves, and cannot see this folder.
-        if os.environ.get("TF_CONFIG", "").count('"ps"') or not carve_validation(job.data, data):
+        if implied_strategy() == "parameter_server" or not carve_validation(job.data, data):
             log.warning(
                 "%s: there is no validation split to choose settings by, so unset keys have their "
                 "fixed defaults. Set data.split.validation.",
@@ -114,16 +117,19 @@ def _validated(job: Job, space: Space) -> Iterator[Job | None]:
 
 def _search(
     runner: TrialRunner, job: Job, space: Space, values: Values, *, needs_length: bool
-) -> tuple[Values, list[Values]]:
+) -> tuple[Values, Values]:
+    """Returns the chosen values, and the entries of `search.json` that say how they were found."""
     mode, steered = space.mode, values
     if needs_length:  # Trials may go by validation, though the run will not.
         stopping = space.until_converged(job.config, job.manifest)
         job = dataclasses.replace(job, config=_unsteered(job.config, mode))
         steered = merged(values, stopping)
     best, trials = Contest(runner, job, space, steered).run() if space.families else ({}, [])
+    found: Values = {"trials": trials}
     if needs_length:
-        best = merged(best, _length(runner, job, space, merged(steered, best)))
-    return merged(values, best), trials
+        length, found["converged"] = _length(runner, job, space, merged(steered, best))
+        best = merged(best, length)
+    return merged(values, best), found
 
 
 def _unsteered(config: Config, mode: str) -> Config:
@@ -132,8 +138,11 @@ def _unsteered(config: Config, mode: str) -> Config:
     return dataclasses.replace(config, values={**config.values, mode: section})
 
 
-def _length(runner: TrialRunner, job: Job, space: Space, values: Values) -> Values:
-    """Trains until validation stops improving. Returns that length, and how the rate fell."""
+def _length(runner: TrialRunner, job: Job, space: Space, values: Values) -> tuple[Values, bool]:
+    """Trains until validation stops improving, or the budget ends.
+
+    Returns the best length with how the rate fell up to it, and whether it stopped improving.
+    """
     mode, unit = space.mode, space.unit
     log.info("%s: finding the length by a run that stops early.", mode)
     with tempfile.TemporaryDirectory(prefix="fedbeam-") as output, unlogged():
@@ -149,4 +158,4 @@ def _length(runner: TrialRunner, job: Job, space: Space, values: Values) -> Valu
             after, factors = [int(end) for end, _ in falls], [x / rates[0][1] for _, x in falls]
             schedule = {"name": "piecewise", "after": after, "factors": factors}
             chosen[space.decaying] = {"schedule": schedule}
-    return chosen
+    return chosen, "stopped_early" in result
