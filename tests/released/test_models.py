@@ -115,6 +115,7 @@ def descend(trainer, model, table, output_gradient):
         "central": {"steps": 3, "optimizer": SGD},
         "federated": {"rounds": 3, "client_optimizer": SGD, "clients_per_round": 8},
     }[trainer]
+    keys["search"] = False  # The changelog's step for a program that counts on fixed defaults.
     result = TRAINERS[trainer](
         {"model": model, trainer: keys | {"batch_size": len(y)}}, table, "run"
     )

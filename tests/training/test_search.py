@@ -122,10 +122,37 @@ def test_a_trial_scores_what_a_run_of_its_values_would_and_the_best_wins(
     assert len(builds) - 1 <= (1 if mode == "central" else 3)
     trials = search_of(tmp_path / "run")["trials"]
     whole = [each for each in trials if each[unit] == 40 and each["score"]]
-    assert result["validation"]["loss"] == min(each["score"] for each in whole)
+    scores = [each["score"] for each in whole]
+    assert result["validation"]["loss"] in scores and result["validation"]["loss"] < 1.2 * min(
+        scores
+    )
     other = trials[5]
     alone = train(mode, ratings, tmp_path / "other", **other["values"], **{unit: other[unit]})
     assert alone["validation"]["loss"] == other["score"]
+
+
+@pytest.mark.parametrize(("lead", "rate"), [(0.02, 0.001), (0.5, 0.1)])
+def test_a_wild_rate_must_win_by_more_than_noise_and_one_lucky_score(
+    ratings, tmp_path, monkeypatch, lead, rate
+):
+    def trial(runner, job, stops, watched):
+        tried = job.config.values["central"]["optimizer"]["learning_rate"]
+        costs = [1 - lead * min(math.log10(tried / 0.001) / 2, 1)] * len(stops)
+        if tried == 0.002 and len(stops) > 5:
+            costs[3:6] = 1.2, 0.7, 1.2
+        return costs
+
+    monkeypatch.setattr(TrialRunner, "trial", trial)
+    train("central", ratings, tmp_path)
+    assert stored(tmp_path, "central")["optimizer"]["learning_rate"] == rate
+
+
+def test_a_run_goes_on_while_a_tiny_loss_still_falls(make_dataset, tmp_path):
+    table = columns()
+    data = prepare(make_dataset, table | {"y": table["x"]})
+    result = train("central", data, tmp_path, "linear", optimizer={"learning_rate": 0.03})
+    losses = [row["validation/loss"] for row in oracle.rows(tmp_path) if "validation/loss" in row]
+    assert "stopped_early" not in result and losses[-1] < losses[-13] / 2 < 1e-4
 
 
 def test_both_trainers_get_the_same_effort(ratings, tmp_path):

@@ -67,15 +67,29 @@ class Watched(schema.Section):
         return (self.sign or 1) * row.get(self.column, math.nan)
 
 
-class EarlyStopping(Watched):
+class Stalling(Watched):
+    """Says what counts as a gain in a metric.
+
+    Attributes:
+        min_delta: A gain beats the last gain by more than this.
+        min_share: And by more than this share of that score, whatever its scale.
+    """
+
+    min_delta: schema.NonNegative = 0.0
+    min_share: schema.ShareBelowOne | None = None
+
+    def is_gain(self, cost: float, record: float) -> bool:
+        relative = (self.min_share or 0) * abs(record) if math.isfinite(record) else 0
+        return cost < record - max(self.min_delta, relative)
+
+
+class EarlyStopping(Stalling):
     """
     Attributes:
         patience: The run stops after this many evaluations in a row without a gain.
-        min_delta: A gain beats the last gain by more than this.
     """
 
     patience: schema.Count = 5
-    min_delta: schema.NonNegative = 0.0
 
 
 class WarmStart(schema.Section):

@@ -96,7 +96,7 @@ class Controller(Training):
             )
         if self.profile_steps and self.profile_steps[0] > total:
             raise InputError(f"{mode}.profile_steps: the run ends at step {total:,}. Start sooner.")
-        if empty:
+        if empty and not (self.search and self.search["trials"]):  # Those held some of train out.
             log.warning("%s.evaluate_on: the %s split is empty, so is skipped.", mode, empty[0])
 
     def _check_same_release(self) -> None:
@@ -159,9 +159,10 @@ class Controller(Training):
         result: dict[str, Any] = {"mode": self.mode, f"{unit}s": loop.done}
         if stopping and loop.done < self.schedule.total:
             result["stopped_early"] = {"metric": stopping.column, "patience": stopping.patience}
+            enough = " enough" * bool(stopping.min_delta or stopping.min_share)
             log.info(
-                "%s: stopped early at %s %s, as %s had not improved in %d evaluations.",
-                *(self.mode, unit, f"{loop.done:,}", stopping.column, stopping.patience),
+                "%s: stopped early at %s %s, as %s had not improved%s in %d evaluations.",
+                *(self.mode, unit, f"{loop.done:,}", stopping.column, enough, stopping.patience),
             )
         if self.search:
             chosen, trials = _by_key(self.search["chosen"]), self.search["trials"]

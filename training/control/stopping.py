@@ -7,7 +7,7 @@ from training.runs.writers import Row
 
 
 class Patience:
-    """Counts the evaluations `waited` since the metric last beat its `record` by `min_delta`."""
+    """Counts the evaluations `waited` since the metric last gained on its `record`."""
 
     def __init__(self, settings: EarlyStopping | None) -> None:
         self._settings = settings
@@ -20,7 +20,7 @@ class Patience:
     def observe(self, row: Row) -> None:
         if self._settings:
             cost = self._settings.cost(row)
-            if cost < self.record - self._settings.min_delta:
+            if self._settings.is_gain(cost, self.record):
                 self.record, self.waited = cost, 0
             else:
                 self.waited += 1

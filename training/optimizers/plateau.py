@@ -10,11 +10,11 @@ from keras import ops
 
 from pipeline import schema
 from pipeline.errors import InputError
-from training.control.config import Watched
+from training.control.config import Stalling
 from training.trees import Tree
 
 
-class Plateau(Watched):
+class Plateau(Stalling):
     """Lowers the rate after so many evaluations without a gain.
 
     Attributes:
@@ -45,7 +45,7 @@ class Plateau(Watched):
         )
         # Rounded as `best` was, so that an unchanged score is never a gain.
         cost = float(np.float32(self.cost(row)))
-        if cost < best - self.min_delta:
+        if self.is_gain(cost, best):
             best, waited = cost, 0
         elif not cooling:
             waited += 1

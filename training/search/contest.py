@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 import math
+import statistics
 import sys
 from collections.abc import Iterator
 
@@ -20,6 +21,10 @@ log = logging.getLogger("fedbeam")
 
 #: A run of the user's length that is at most this many long trials is tried whole.
 _WHOLE = 4
+#: A trial's score is a mean over up to this many evaluations in a row, so no lucky one decides.
+_SMOOTHING = 3
+#: About the standard error of a difference in loss, as a share of the loss, on a single example.
+_NOISE = 0.5
 
 
 class Contest:
@@ -70,11 +75,21 @@ class Contest:
         stops = [*range(self._interval, length, self._interval)] if keeps_best else []
         job = dataclasses.replace(self._job, config=config)
         costs = self._runner.trial(job, [*stops, length], self._metric)
-        cost = min(costs) if math.isfinite(costs[-1]) else math.inf
+        width = min(max(len(costs) // 2, 1), _SMOOTHING)
+        means = (statistics.fmean(costs[n : n + width]) for n in range(len(costs) - width + 1))
+        cost = min(means) if math.isfinite(costs[-1]) else math.inf
         score = cost * (self._metric.sign or 1) if math.isfinite(cost) else None
         self._trials.append({"values": values, f"{space.unit}s": length, "score": score})
         self._progress.update(len(self._trials))
-        return cost
+        return cost + abs(cost) * self._doubt(family, rates) if math.isfinite(cost) else cost
+
+    def _doubt(self, family: Family, rates: Rates) -> float:
+        """Makes rates win by a standard error for each factor of 10 that they lie from the usual.
+
+        On little or noisy data, a wild rate would otherwise win now and then by chance.
+        """
+        decades = sum(abs(math.log10(rates[key] / usual)) for key, usual in family.start.items())
+        return decades * _NOISE / math.sqrt(self._job.manifest.splits["validation"].examples)
 
 
 def _dealt(count: int, shares: list[float]) -> list[int]:

@@ -10,8 +10,8 @@ from pipeline.preprocess import Preprocessor
 SHORT_TRIALS, LONG_TRIALS = 12, 3
 #: These count evaluations: the most in a run, and those without a gain that end it or halve a rate.
 BUDGET, PATIENCE, PLATEAU = 200, 12, 3
-#: A smaller fall of the loss is no gain. A guess has about 1, as a number is standardized.
-LEAST_GAIN = 1e-4
+#: A fall of the loss by a smaller share is no gain.
+LEAST_GAIN = 5e-4
 
 #: A pass over little data is too few steps to learn in. Large examples are costly, so get fewer.
 _LEAST_EXAMPLES, _LEAST_BYTES, _MOST_PASSES = 2_500, 1 << 18, 4

@@ -73,8 +73,9 @@ class Space:
         values[checkpoints] = max(getattr(settings, checkpoints), interval)
 
         def rule(patience: int) -> Values:
+            least = {"min_delta": 0.0, "min_share": effort.LEAST_GAIN}
             scaled = max(math.ceil(patience * interval / every), 2)
-            return {**watched(settings), "patience": scaled, "min_delta": effort.LEAST_GAIN}
+            return {**watched(settings), "patience": scaled, **least}
 
         if not settings.early_stopping:
             values["early_stopping"] = rule(effort.PATIENCE)
