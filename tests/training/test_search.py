@@ -10,12 +10,14 @@ import yaml
 
 import federated.run
 import training.run
+from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.prepared.carving import carve_validation
 from pipeline.prepared.dataset import read_manifest, read_records
 from pipeline.reader import Reader
 from tests import oracle
 from training.control.loop import Loop
+from training.control.stopping import Patience
 from training.search import effort, walk
 from training.trials import TrialRunner
 
@@ -139,7 +141,7 @@ def test_a_wild_rate_must_win_by_more_than_noise_and_one_lucky_score(
         tried = job.config.values["central"]["optimizer"]["learning_rate"]
         costs = [1 - lead * min(math.log10(tried / 0.001) / 2, 1)] * len(stops)
         if tried == 0.002 and len(stops) > 5:
-            costs[3:6] = 1.2, 0.7, 1.2
+            costs[3:6] = 1.3, 0.7, 1.3
         return costs
 
     monkeypatch.setattr(TrialRunner, "trial", trial)
@@ -147,12 +149,15 @@ def test_a_wild_rate_must_win_by_more_than_noise_and_one_lucky_score(
     assert stored(tmp_path, "central")["optimizer"]["learning_rate"] == rate
 
 
-def test_a_run_goes_on_while_a_tiny_loss_still_falls(make_dataset, tmp_path):
-    table = columns()
-    data = prepare(make_dataset, table | {"y": table["x"]})
-    result = train("central", data, tmp_path, "linear", optimizer={"learning_rate": 0.03})
-    losses = [row["validation/loss"] for row in oracle.rows(tmp_path) if "validation/loss" in row]
-    assert "stopped_early" not in result and losses[-1] < losses[-13] / 2 < 1e-4
+@pytest.mark.parametrize("scale", [1, 1e-6])
+def test_a_run_goes_on_while_its_loss_falls_however_small_that_is(ratings, tmp_path, scale):
+    config = {"model": MODEL, "central": {}}
+    stopping = training.run.request(load_config(config), read_manifest(ratings), tmp_path)
+    for factor, is_spent in ((0.99, False), (0.99999, True)):
+        patience = Patience(stopping.settings.early_stopping)
+        for number in range(20):
+            patience.observe({"validation/loss": scale * factor**number})
+        assert patience.is_spent == is_spent
 
 
 def test_both_trainers_get_the_same_effort(ratings, tmp_path):
