@@ -14,6 +14,8 @@ _GIVES_AWAY, _SUSPECT_NUMBER, _SUSPECT_CLASS = 0.98, 0.75, 0.9
 #: Pairs are sought among this many columns, in this many rows.
 _PAIR_COLUMNS, _PAIR_ROWS = 50, 500
 _MINUTES_A_DAY = 24 * 60
+#: A formula may miss the label by rounding: by no more than these shares of its size and spread.
+_OF_SIZE, _OF_SPREAD = 1e-4, 1e-2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,11 +136,15 @@ def _pairs(terms: dict[str, np.ndarray], truth: np.ndarray) -> Iterator[Leak]:
         if telling.sum() < _FEWEST_ROWS:
             continue
         a, b, y = a[telling], b[telling], truth[telling]
+        spread = np.subtract(*np.percentile(np.unique(y), [75, 25]))
+        allowed = np.minimum(_OF_SIZE * np.abs(y), _OF_SPREAD * spread)
+        # Clock times fix a label only up to whole days, which says little of one that spans many.
         late = (_minutes(a) - _minutes(b) - y) % _MINUTES_A_DAY
-        results = {"{} minus {}": a - b, "{} plus {}": a + b, "{} times {}": a * b}
-        results["{} minus {}, as clock times"] = y + late
-        for formula, result in results.items():
-            if (np.abs(result - y) <= 1e-4 * np.abs(y)).mean() >= 0.9 and _minority(y) >= 5:
+        late[np.abs(y) > 2 * _MINUTES_A_DAY] = np.nan
+        errors = {"{} minus {}": a - b - y, "{} plus {}": a + b - y, "{} times {}": a * b - y}
+        errors["{} minus {}, as clock times"] = late
+        for formula, error in errors.items():
+            if (np.abs(error) <= allowed).mean() >= 0.9 and _minority(y) >= 5:
                 reason = f"gives the label away, which is {formula.format(repr(one), repr(other))}"
                 yield Leak(one, reason, True)
                 break

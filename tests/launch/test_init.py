@@ -327,6 +327,22 @@ def test_columns_that_give_a_number_away(write, rng):
     assert len(guess.warnings) == 3 and "'end' minus 'start'" in guess.warnings[2]
 
 
+@pytest.mark.parametrize(("offset", "scale"), [(1.7e9, 1.5e6), (1e7, 10), (1e20, 1e17), (0, 1e-9)])
+def test_no_offset_or_scale_of_the_label_makes_a_leak(write, rng, offset, scale):
+    columns = {name: rng.normal(size=ROWS) for name in "abc"}
+    columns["near"] = offset + scale * rng.normal(size=ROWS)
+    guess = guess_config(write({**columns, "y": offset + scale * rng.normal(size=ROWS)}), label="y")
+    assert not [warning for warning in guess.warnings if "label away" in warning]
+
+
+def test_a_delay_is_the_difference_of_two_clock_times(write, rng):
+    due, delay = rng.integers(1440, size=ROWS), rng.integers(-30, 200, ROWS)
+    times = {"came": (due + delay) % 1440, "due": due}
+    columns = {name: x // 60 * 100 + x % 60 for name, x in times.items()}
+    guess = guess_config(write({**columns, "y": delay}), label="y")
+    assert "'came' minus 'due', as clock times" in guess.warnings[0]
+
+
 @pytest.mark.parametrize("rows", [20, 60, 1000])
 def test_noise_raises_no_alarm(write, rng, rows):
     columns = {f"n{k}": rng.integers(0, k, rows) * 7 for k in (2, 3, 10, 100, 10**6)}
