@@ -3,12 +3,11 @@
 import contextlib
 import functools
 import logging
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from federated.config import FederatedConfig
-from federated.evaluation.alone import AloneTrainer, affordable_steps, most_steps
+from federated.evaluation.alone import AloneTrainer, affordable_steps
 from federated.evaluation.block_scorers import BlockScorer
 from federated.evaluation.blocks import Blocks
 from federated.evaluation.boosting import fit_trees
@@ -62,7 +61,7 @@ def score_personalized(folder: RunFolder, data: str, like: FederatedConfig) -> d
         if not run.held_out:
             return {"jackknife": []}
         models = Personalized(run.experiment, fitting_of(like), run.weights, run.stack)
-        models.choose_rate()
+        models.choose_fitting()
         return run.with_personal(models)
 
 
@@ -126,9 +125,13 @@ class _Run:
             )
             return {}
         sample = draw_sample(self.reader, self.held_out[0], share)
+        # Alone, these learn from held-out examples. The shared model must know those too.
+        new = [] if settings.personal else list(filter(sample.support_size, sample.clients))
         count, examples = len(sample.clients), train.examples / train.clients
         size = trees.size(trees.select(self.weights, self._task.trainable))
-        if not (steps := alone.steps or affordable_steps(settings, examples, size, count)):
+        rounds = (self._trained.folder.read_result() or {})["rounds"]
+        steps = alone.steps or affordable_steps(settings, rounds, examples, size, count + len(new))
+        if not steps:
             log.info(
                 "report: no clients train alone, as that would cost more than the run did. "
                 "To have them, set federated.train_alone.steps."
@@ -138,12 +141,9 @@ class _Run:
         settings = settings.model_copy(update={"train_alone": alone})
         start = self._first_weights(settings)
         trainer = AloneTrainer(self.experiment, settings, sample, start, steps, self.stack)
-        limit = alone.steps or most_steps(math.ceil(examples / settings.batch_size), size, count)
-        scores = {"alone": trainer.scores(limit)}
-        new = [client for client in sample.clients if sample.support_size(client)]
-        if new and not settings.personal:
-            # Alone, these learn from held-out examples. The shared model must know those too.
-            scores["fine_tuned"] = trainer.tuning(self.weights, new).scores(limit)
+        scores = {"alone": trainer.scores()}
+        if new:
+            scores["fine_tuned"] = trainer.tuning(self.weights, new).scores()
         return scores
 
     def _trivial(self, scorer: BlockScorer) -> dict[str, Callable[[Blocks], Tally]]:

@@ -109,6 +109,10 @@ class Blocks:
     def first_block(self, client: Client) -> int:
         return self._first_blocks[client.id]
 
+    def parts(self, client: Client) -> int:
+        """Returns how many parts `cut` gives."""
+        return len(self.sizes[list(self.clients).index(client)]) if self.unit == "sites" else 1
+
     def cut(self, client: Client, query: Iterable[Rows]) -> list[Iterable[Rows]]:
         """Returns a client's scored examples in parts, one for each block from its first on."""
         if self.unit != "sites":

@@ -66,10 +66,18 @@ class LocalModels:
         *,
         cut: Cut = lambda _, query: [query],
         rate_factor: float = 1.0,
+        epochs: int | None = None,
+        as_new: bool = False,
     ) -> Iterator[tuple[Client, list[Sums]]]:
-        """Yields each client's sums, and for one in `tuned` also those after tuning."""
+        """Yields each client's sums, and for one in `tuned` also those after tuning.
+
+        Args:
+            epochs: The passes that fit personal variables, in place of the usual number.
+            as_new: Whether every client divides the given examples, as if it had no others.
+        """
         origin = {name: np.asarray(weights[name]) for name in self._own.names}
-        for sizes, lookups in self._by_size(self._inputs(iter(clients), tuned, cut)):
+        planned = self._inputs(iter(clients), tuned, cut, epochs, as_new=as_new)
+        for sizes, lookups in self._by_size(planned):
             flat = self._own.flat(origin, sizes)
             inputs = (
                 each._replace(
@@ -102,13 +110,20 @@ class LocalModels:
             yield from groups.items()
 
     def _inputs(
-        self, clients: Iterator[Client], tuned: Container[str], cut: Cut
+        self,
+        clients: Iterator[Client],
+        tuned: Container[str],
+        cut: Cut,
+        epochs: int | None,
+        *,
+        as_new: bool,
     ) -> Iterator[ClientInput]:
         data, population = self._simulation.data, self._assembly.cohorts.clients
         while block := list(itertools.islice(clients, _CLIENTS_AT_ONCE)):
             fitting = {c.id for c in block if self._fit and not self._own.are_held(c.id)}
             training_ids = [c.id for c in block if c.id in fitting or c.id in tuned]
-            in_train = {id: client for id in training_ids if (client := population.get(id))}
+            known = [] if as_new else training_ids
+            in_train = {id: client for id in known if (client := population.get(id))}
             train_windows = data.windows(list(in_train.values()))
             for client, query in zip(block, data.windows(block), strict=True):
                 fits, tunes = client.id in fitting, client.id in tuned
@@ -118,17 +133,24 @@ class LocalModels:
                 elif fits or tunes:
                     seed = self._simulation.batches.seed
                     train, query = support.divide(client, query, self._support, seed)
-                passes = self._passes(train, cut(client, query), fits=fits, tunes=tunes)
+                passes = self._passes(train, cut(client, query), epochs, fits=fits, tunes=tunes)
                 yield ClientInput(Participant(client, sum(each.steps for each in passes)), passes)
 
     def _passes(
-        self, train: Iterable[Rows], query: list[Iterable[Rows]], *, fits: bool, tunes: bool
+        self,
+        train: Iterable[Rows],
+        query: list[Iterable[Rows]],
+        epochs: int | None,
+        *,
+        fits: bool,
+        tunes: bool,
     ) -> list[LocalPass]:
         size, fit, tune = self._simulation.batches.batch_size, self._fit, self._tune
         scores = [evaluation.scoring_pass(part, size) for part in query]
         passes, batches = list(scores), evaluation.batches_in(train, size)
         if fit and fits:
-            passes.insert(0, evaluation.training_pass(0, train, fit.epochs * batches, _FIT_STREAM))
+            steps = (epochs or fit.epochs) * batches
+            passes.insert(0, evaluation.training_pass(0, train, steps, _FIT_STREAM))
         if tune and tunes:
             steps = tune.epochs * batches
             passes += [

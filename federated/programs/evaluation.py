@@ -41,6 +41,10 @@ class LocalTraining(NamedTuple):
     def learning_rate(self) -> float:
         return float(self.rate() if self.rate else self.optimizer.learning_rate)
 
+    def at_unit_rate(self) -> "LocalTraining":
+        """Returns the same training, for which a `rate_factor` is the rate itself."""
+        return self._replace(rate=lambda: 1.0)
+
 
 class EvaluationState(TypedDict):
     """Holds a client's `own` copies of the weights that differ by client, and its metric `sums`."""

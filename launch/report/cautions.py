@@ -7,6 +7,7 @@ from launch.report.comparisons import Comparison, changes, pairs
 from launch.report.runs import StoredRun
 from launch.report.series import Series
 from launch.report.withholding import SINGLE_CLASS
+from launch.report.within import LONGER_ALONE
 from launch.terminal import plural
 from pipeline.config import describe_differences
 
@@ -63,8 +64,13 @@ def _of_comparisons(comparisons: Sequence[Comparison]) -> Iterator[str]:
             score, other = map(each.digits.score, (each.score, each.other))
             chance = ", a gap that may be chance" * (each.gain > 0)
             yield (
-                f"{each.series.name} is no better than the {each.against}: its {each.split} "
+                f"{each.series.name} is {each.shortfall}: its {each.split} "
                 f"{each.metric.title} is {score}, against {other}{chance}."
+            )
+        if each.kind == "alone" and each.verdict == "better" and _is_cut_short(each.series):
+            yield (
+                "The gain over training alone may be too high, as those clients were still "
+                f"improving after their steps: {LONGER_ALONE}"
             )
     improving = {x.name: x for each in comparisons for x in each.improving}
     for name, series in improving.items():
@@ -80,6 +86,11 @@ def _of_comparisons(comparisons: Sequence[Comparison]) -> Iterator[str]:
             cause = f"{_ADD_DATA} what the runs lack."
         which = "There is no interval" + " for some comparisons" * (len(lacking) < len(comparisons))
         yield f"{which}, so a difference cannot be told from chance. {cause}"
+
+
+def _is_cut_short(series: Series) -> bool:
+    samples = (run.baselines.get("clients", {}) for run in series.runs)
+    return any(sample.get("alone", {}).get("is_cut_short") for sample in samples)
 
 
 def _of_pair(series: Series, other: Series) -> Iterator[str]:

@@ -84,8 +84,13 @@ class Comparison:
 
     @property
     def is_useless(self) -> bool:
-        """Tells whether this shows the series to be no better than the trivial baseline."""
+        """Tells whether the series is not clearly better than the trivial baseline here."""
         return self.kind == "trivial" and self.gain <= (self.margin or 0)
+
+    @property
+    def shortfall(self) -> str:
+        """Returns the words for a series that `is_useless`, whose score may still be ahead."""
+        return f"{'not clearly' if self.gain > 0 else 'no'} better than the {self.against}"
 
 
 def compare(series: Sequence[Series]) -> list[Comparison]:

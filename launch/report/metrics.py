@@ -50,7 +50,8 @@ class Digits:
     """Formats figures to the decimal place that the `margin` of their interval supports.
 
     That is the place of the margin's first digit, or of its second if the first is 1 or 2. With no
-    margin, it is the place of the third digit of `like`, or else of the figure itself.
+    margin, it is the place of the third digit of `like`, or else of the figure itself. A score, a
+    bound and an end of an interval get further places where they would otherwise read as 0.
     """
 
     metric: Metric
@@ -60,29 +61,54 @@ class Digits:
     def score(self, value: float | None) -> str:
         if value is None or not math.isfinite(value):
             return self.metric.show(value)
-        return self._rounded(value) + "%" * self.metric.percent
+        return self._rounded(value, _SCORE_DIGITS) + "%" * self.metric.percent
 
     def amount(self, value: float) -> str:
         """Formats the size of a gap."""
-        return self._rounded(value) + " points" * self.metric.percent
+        return self._rounded(value, 1) + " points" * self.metric.percent
 
-    def gain(self, value: float) -> str:
-        shown = self._rounded(abs(value))
+    def bound(self, value: float) -> str:
+        """Formats the most that a gap may be, which is rounded up."""
+        unit = 10.0 ** -self._places(value, 1) / self._scale
+        return self.amount(math.ceil(round(value / unit, 6)) * unit)
+
+    def gain(self, value: float, least_digits: int = 0) -> str:
+        shown = self._rounded(abs(value), least_digits)
         return ("+" if value > 0 else "\N{MINUS SIGN}") + shown if shown.strip("0.") else shown
 
     def interval(self, gain: float) -> str:
         if self.margin is None:
             return "none"
-        return f"{self.gain(gain - self.margin)} to {self.gain(gain + self.margin)}"
+        return f"{self.gain(gain - self.margin, 1)} to {self.gain(gain + self.margin, 1)}"
 
-    def _rounded(self, value: float) -> str:
-        scale = 100 if self.metric.percent else 1
+    @property
+    def _scale(self) -> int:
+        return 100 if self.metric.percent else 1
+
+    def _places(self, value: float, least_digits: int) -> int:
         size = self.margin / 3 if self.margin else abs(self.like or value or 1) / 100
-        places = min(-math.floor(math.log10(scale * size)), _MOST_PLACES)
-        return f"{round(scale * value, places):,.{max(places, 0)}f}"
+        places = -math.floor(math.log10(self._scale * size))
+        if value and least_digits:
+            shown = float(f"{self._scale * value:.{least_digits - 1}e}")
+            return max(places, least_digits - 1 - _exponent(shown))
+        return places
+
+    def _rounded(self, value: float, least_digits: int) -> str:
+        places = self._places(value, least_digits)
+        if not (shown := round(self._scale * value, places)):
+            return f"{0:.{min(max(places, 0), _MOST_PLACES)}f}"
+        if places <= _MOST_PLACES and _exponent(shown) < _MOST_PLACES:
+            return f"{shown:,.{max(places, 0)}f}"
+        return f"{shown:.{min(max(places + _exponent(shown), 0), _MOST_PLACES)}e}"
 
 
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
+
+
+#: A figure that needs more places, on either side of the point, has an exponent.
 _MOST_PLACES = 12
+_SCORE_DIGITS = 2
 #: Most telling first.
 METRICS = (
     Metric("perplexity", "perplexity", higher_is_better=False),
@@ -94,6 +120,7 @@ METRICS = (
     Metric("window_accuracy", "accuracy by window", higher_is_better=True, percent=True),
     Metric("rmse", "RMSE", higher_is_better=False),
     Metric("mae", "MAE", higher_is_better=False),
+    Metric("weighted_loss", "class-weighted loss", higher_is_better=False),
     Metric("loss", "loss", higher_is_better=False),
 )
 #: Each, with an underscore before a metric's name, is that metric of something that is not trained.

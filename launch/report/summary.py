@@ -45,10 +45,8 @@ def answer(series: Sequence[Series], comparisons: Sequence[Comparison]) -> list[
     if useless := [each for each in comparisons if each.is_useless]:
         names = " and ".join(each.series.name for each in useless)
         verb = "is" if len(useless) == 1 else "are"
-        start = (
-            "As far as these rows can tell," if any(x.gain > 0 for x in useless) else "Note that"
-        )
-        warning = f"{start} {names} {verb} no better than the {useless[0].against}."
+        mildest = max(useless, key=lambda each: each.gain > 0)
+        warning = f"Note that {names} {verb} {mildest.shortfall}."
         return [*sentences[: _MOST_SENTENCES - 1], warning]
     return sentences[:_MOST_SENTENCES] or list(filter(None, map(_score, series)))[:_MOST_SENTENCES]
 
@@ -73,7 +71,7 @@ def lost_lead(comparison: Comparison, among: Sequence[Comparison]) -> str:
     if comparison.verdict != "worse" or not floor or floor.metric != comparison.metric:
         return ""
     if floor.is_useless:
-        return f"That is no better than the {floor.against}."
+        return f"That is {floor.shortfall}."
     if comparison.kind == "alone":
         return ""
     share = comparison.gain / (comparison.gain - floor.gain)
@@ -98,7 +96,7 @@ def _sentence(comparison: Comparison) -> str:
     if comparison.margin is None:
         return f"{cause} gives a {what} of {figures}, but there is no interval to rule out chance."
     if verdict == "no clear difference":
-        most = digits.amount(comparison.margin - comparison.gain)
+        most = digits.bound(comparison.margin - comparison.gain)
         is_cost = comparison.kind in COSTS and comparison.margin
         bound = f", so any cost is likely under {most}" if is_cost else ""
         return f"{cause} makes no clear difference to {what}: {figures}{bound}."

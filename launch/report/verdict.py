@@ -13,6 +13,7 @@ from launch.report.comparisons import Comparison, compare
 from launch.report.metrics import Digits, metrics_among
 from launch.report.runs import StoredRun
 from launch.report.series import Series, gather, with_personalized
+from launch.report.within import without_exploded
 
 FORMAT_VERSION = 1
 
@@ -36,7 +37,7 @@ class Verdict:
 
     @classmethod
     def on(cls, runs: Sequence[StoredRun]) -> Self:
-        series = gather(withholding.showable(runs))
+        series = gather(withholding.showable(list(map(without_exploded, runs))))
         scored = with_personalized(series)
         comparisons = compare(scored)
         guarantees = {

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from federated.divergence import exploded
 from launch.report import intervals
 from launch.report.intervals import Gap, Replicates, Uncertainty
 from launch.report.metrics import Metric, ranked
+from launch.report.runs import StoredRun
 from launch.report.scores import is_finite
 
 #: With fewer examples in the median client, a share can take only a few values. The loss can any.
 _FEW_EXAMPLES = 10
+
+LONGER_ALONE = "for more, raise federated.train_alone.steps."
 
 #: The scores of `each` client and their `replicates`, as `baselines.json` has them.
 Scores = Mapping[str, Any]
@@ -27,7 +31,27 @@ def client_metric(models: Sequence[Scores]) -> Metric:
     keys = {k for k in keys if 2 * sum(c["examples"] for c in clients if k in c) > total}
     if statistics.median(client["examples"] for client in clients) < _FEW_EXAMPLES:
         keys -= {"auc", "accuracy"}
+    if "weighted_loss" in keys:  # Class weights give up accuracy on purpose, as they do plain loss.
+        keys -= {"accuracy"}
     return ranked(keys)[0]
+
+
+def without_exploded(run: StoredRun) -> StoredRun:
+    """Counts a client's own model as diverged if its loss is out of all proportion to the run's."""
+    sample = dict(run.baselines.get("clients", {}))
+    if "alone" not in sample:
+        return run
+
+    def checked(own: Scores, shared: Scores) -> Scores:
+        losses = own["loss"], shared["loss"]
+        if all(map(is_finite, losses)) and exploded(losses[0], 1, losses[1]):
+            return dict.fromkeys(own) | {"examples": own["examples"]}
+        return own
+
+    for name in sample.keys() & {"alone", "fine_tuned"}:
+        each = list(map(checked, sample[name]["each"], sample["run"]["each"]))
+        sample[name] = {**sample[name], "each": each}
+    return dataclasses.replace(run, baselines={**run.baselines, "clients": sample})
 
 
 def replicates_of(scores: Scores, place: int, metric: Metric) -> Replicates:
@@ -98,8 +122,10 @@ class AloneComparison:
         most = alone["most_steps"]
         rate = f" at a rate of {alone['learning_rate']:.3g}" if "learning_rate" in alone else ""
         words = f"Alone, each kept its best of up to {most:,} steps{rate}, by validation loss."
+        if not any(alone["steps"]):
+            words = f"Alone, no training of up to {most:,} steps beat the untrained start."
         if alone.get("is_cut_short"):
-            words += " They were still improving: for more, raise federated.train_alone.steps."
+            words += f" They were still improving: {LONGER_ALONE}"
         if tuned := self.sample.get("fine_tuned"):
             words += (
                 f" The {len(tuned['steps'])} with no train examples learn from half of their "

@@ -13,8 +13,8 @@ import federated.run
 import training.run
 from federated.config import FederatedConfig
 from federated.evaluation import sample
-from federated.evaluation.alone import affordable_steps
-from federated.evaluation.baselines import score_baselines
+from federated.evaluation.alone import AloneTrainer, affordable_steps
+from federated.evaluation.baselines import score_baselines, score_personalized
 from federated.evaluation.config import TrainAlone
 from launch.cli import dispatch
 from launch.report.measuring import add_baselines
@@ -48,7 +48,8 @@ def run(table, tmp_path_factory):
 
 
 def train_alone(weights, x, y):
-    """The weights at each stop."""
+    """The weights at the start and at each stop."""
+    yield weights
     starts = itertools.cycle(range(0, len(y), BATCH))
     for done, stop in itertools.pairwise((0, *STOPS)):
         for start in itertools.islice(starts, stop - done):
@@ -72,7 +73,7 @@ def test_each_client_trains_alone_and_keeps_its_best_on_validation(run, table):
 
     found = stored(run)["clients"]
     assert found["sizes"] == [len(train[id][1]) for id in test]
-    assert found["alone"]["steps"] == [STOPS[best[id]] for id in test]
+    assert found["alone"]["steps"] == [(0, *STOPS)[best[id]] for id in test]
     own = [oracle.losses(models[id][best[id]], *test[id]) for id in test]
     shared = [oracle.losses(oracle.final_weights(run), *test[id]) for id in test]
     for scores, expected in ((found["alone"], own), (found["run"], shared)):
@@ -90,6 +91,73 @@ def test_training_alone_finds_its_own_rate(run, table, tmp_path, rate):
     (tmp_path / "run/config.yaml").write_text(yaml.safe_dump(values))
     alone = score_baselines(folder, str(table), TrainAlone(steps=135))["clients"]["alone"]
     assert alone["pooled"]["loss"] < 1.3 * stored(run)["clients"]["alone"]["pooled"]["loss"]
+
+
+def test_a_client_that_diverges_keeps_its_untrained_start(make_dataset, tmp_path):
+    x = np.random.default_rng(0).normal(size=200)
+    data = number_data(make_dataset, x, x, np.arange(200) % 5)
+    alone = {"steps": 9, "optimizer": {"learning_rate": 1e3}}
+    federated.run.train(config(train_alone=alone) | {"model": "linear"}, data, tmp_path / "run")
+    add_baselines([str(tmp_path / "run")], str(data))
+    found = stored(tmp_path / "run")["clients"]["alone"]
+    assert not any(found["steps"]) and found["pooled"]["loss"] < 10
+
+
+def test_tiny_clients_with_a_rare_class_get_a_safe_rate_within_the_runs_steps(
+    make_dataset, tmp_path, monkeypatch
+):
+    rng = np.random.default_rng(0)
+    data = make_dataset(
+        {
+            "x": rng.normal(size=2000),
+            "y": 1 * (rng.random(2000) < 0.02),
+            "user": np.arange(2000) % 400,
+        },
+        features={"x": "numeric"},
+        label={"column": "y", "type": "binary"},
+        client={"column": "user"},
+        split={"by": "example", "validation": 0.1, "test": 0.1},
+    )
+    settings = config(rounds=50, clients_per_round=80, client_optimizer={"learning_rate": 3.0})
+    federated.run.train(settings | {"model": "linear"}, data, tmp_path / "run")
+    steps, training = [], AloneTrainer._training
+
+    def counted(*args, **keys):
+        passes = list(training(*args, **keys))
+        steps.extend(each.steps for each in passes)
+        return passes
+
+    monkeypatch.setattr(AloneTrainer, "_training", counted)
+    add_baselines([str(tmp_path / "run")], str(data))
+    alone = stored(tmp_path / "run")["clients"]["alone"]
+    assert 0 < sum(steps) <= 50 * 80 and max(x["loss"] for x in alone["each"]) < 10
+
+
+def number_data(make_dataset, x, y, users, validation=0.15):
+    return make_dataset(
+        {"x": x, "y": y, "user": users},
+        features={"x": "numeric"},
+        label={"column": "y", "type": "number"},
+        client={"column": "user"},
+        split={"by": "example", "validation": validation, "test": 0.15},
+    )
+
+
+@pytest.mark.parametrize(("rate", "validation"), [(1e-4, 0.15), (1.0, 0)])
+def test_the_central_run_gets_a_real_fit_of_personal_variables(
+    make_dataset, tmp_path, rate, validation
+):
+    rng, users = np.random.default_rng(0), np.arange(1200) % 30
+    x = rng.normal(size=len(users))
+    y = x + rng.normal(size=30)[users] + rng.normal(0, 0.3, len(users))
+    data = number_data(make_dataset, x, y, users, validation)
+    central = {"steps": 200, "optimizer": {"learning_rate": 0.03}, "search": False, "xla": False}
+    training.run.train({"model": "linear", "central": central}, data, tmp_path / "run")
+    like = FederatedConfig(
+        personal={"variables": "*bias"}, client_optimizer={"learning_rate": rate}
+    )
+    scores = score_personalized(RunFolder(tmp_path / "run"), str(data), like)
+    assert scores["jackknife"][0]["estimates"]["run"]["scores"]["rmse"] < 0.35
 
 
 def test_the_trivial_baseline_knows_only_trains_shares(run, table):
@@ -185,8 +253,8 @@ def test_held_out_clients_learn_from_half_and_all_models_meet_the_rest(
 
 @pytest.mark.parametrize(
     ("rounds", "weights", "steps"),
-    [(4, 100, 0), (5, 100, 60), (50, 100, 600), (10**6, 100, 1000), (10**6, 10**7, 100)],
+    [(19, 100, 0), (20, 100, 60), (200, 100, 600), (10**6, 100, 1000), (10**6, 10**7, 100)],
 )
 def test_training_alone_takes_no_more_steps_than_the_run(rounds, weights, steps):
-    settings = FederatedConfig(rounds=rounds, clients_per_round=10, batch_size=10)
-    assert affordable_steps(settings, 600, weights, clients=50) == steps
+    settings = FederatedConfig(rounds=10**7, clients_per_round=10, batch_size=10)
+    assert affordable_steps(settings, rounds, 600, weights, clients=50) == steps

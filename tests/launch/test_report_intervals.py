@@ -108,11 +108,22 @@ def test_seeds_on_the_same_rows_do_not_shrink_the_error_of_those_rows():
         ("accuracy", 0.06, 0.7872, "79%"),
         ("rmse", 450.0, 12_345.6, "12,300"),
         ("rmse", 4e-7, 1.234e-5, "0.0000123"),
+        ("loss", 1e28, 0.0441, "0.044"),
+        ("loss", 1e27, 5.43e27, "5.4e+27"),
+        ("rmse", 4e-17, 1.234e-15, "1.23e-15"),
         ("rmse", None, 1.234e-5, "0.0000123"),
     ],
 )
 def test_no_more_digits_are_shown_than_the_margin_supports(key, margin, value, shown):
     assert Digits(metrics_among({key})[0], margin).score(value) == shown
+
+
+def test_neither_a_bound_nor_an_end_of_an_interval_is_rounded_to_zero():
+    rmse, accuracy = (metrics_among({key})[0] for key in ("rmse", "accuracy"))
+    assert [Digits(rmse, 0.01).bound(x) for x in (0.00021, 0.0141)] == ["0.0003", "0.015"]
+    assert Digits(accuracy, 0.01).bound(0.014) == "1.4 points"
+    assert Digits(rmse, 7400).interval(7700) == "+300 to +15,000"
+    assert Digits(rmse, 8000).interval(7960) == "\N{MINUS SIGN}40 to +16,000"
 
 
 @pytest.mark.parametrize(("mechanism", "rate"), [("gaussian", 0.1), ("ftrl", 1.0)])

@@ -37,7 +37,7 @@ def colours(page):
         ("accuracy", 0.9, 0.925, "better", "improves test accuracy by about 2.5 points", "+2.5"),
         ("rmse", 3.0, 3.13, "worse", "worsens test RMSE by about 0.130", "-0.130"),
         ("rmse", 3.0, 2.0, "better", "improves test RMSE by about 1.000", "+1.000"),
-        ("auc", 0.9, 0.895, "no clear difference", "any cost is likely under 0.014", "-0.005"),
+        ("auc", 0.9, 0.895, "no clear difference", "any cost is likely under 0.015", "-0.005"),
     ],
 )
 def test_the_cost_of_federating_comes_first_and_a_gain_has_one_sign(
@@ -119,7 +119,8 @@ def test_a_run_that_is_no_better_than_the_trivial_baseline_is_said_to_be(score, 
     private = private_run()
     private.result["test"]["auc"] = score
     runs = *pair("auc", 0.9, 0.85), measured(private)
-    found, words = content(*runs), "private is no better than the majority class"
+    how = "not clearly" if score > 0.5 else "no"
+    found, words = content(*runs), f"private is {how} better than the majority class"
     assert len(found["summary"]) == 3
     for text in (found["summary"][-1], as_text(found), Page(*runs).text):
         assert (words in text) == is_useless
@@ -154,6 +155,29 @@ def test_each_site_has_a_row_and_the_gain_over_alone_is_the_mean_within_them():
     assert "each client alone federated central Gain over alone 95% interval Derby 1,500" in text
     assert "Bath 90 40 0.60 0.80 0.80 +0.20 +0.15 to +0.25" in text and "too few" not in text
     assert Page(measured(make_run("federated"), examples=20)).text.count("too few examples") == 4
+
+
+def test_a_client_whose_own_loss_is_absurd_is_left_out():
+    run = measured(make_run("federated"))
+    run.baselines["clients"]["alone"]["each"][0]["loss"] = 3e29
+    found = content(run)
+    assert found["comparisons"][0]["difference"] == pytest.approx((0.2 + 0 - 0.01) / 3)
+    assert "Training alone diverged for 1 client" in as_text(found)
+
+
+def test_a_gain_over_clients_that_were_cut_short_has_a_caution():
+    assert "training alone may be too high" in as_text(content(measured(make_run("federated"))))
+
+
+@pytest.mark.parametrize("examples", [5, 40])
+def test_with_class_weights_clients_are_compared_by_the_weighted_loss(examples):
+    run = measured(make_run("federated"))
+    for model, plain, weighted in (("run", 0.4, 0.3), ("alone", 0.05, 0.7)):
+        scores = {"loss": plain, "accuracy": 1 - plain, "weighted_loss": weighted}
+        run.baselines["clients"][model]["each"] = [{"examples": examples, **scores}] * 4
+    alone = content(run)["comparisons"][0]
+    assert (alone["metric"], alone["score"]) == ("weighted_loss", pytest.approx(0.3))
+    assert "class-weighted loss within each client" in Page(run).text
 
 
 def test_beside_a_private_run_sites_are_numbered():
