@@ -45,6 +45,8 @@ from training.optimizers.schedules import RateSchedule
 _MOST_STEPS, _MOST_EPOCHS, _FEW_EPOCHS = 1000, 200, 20
 #: Steps times weights, for all clients. A step here writes every row of a table, unlike a round's.
 _MOST_WRITES = 5e10
+#: On examples of no more bytes than these, so many writes take about a second in any run.
+_CHEAP_BYTES, _CHEAP_WRITES = 512, 3e7
 #: A client's model is scored after these shares of its steps.
 _STOPS = (1 / 81, 1 / 27, 1 / 9, 1 / 3, 1)
 #: A trial has up to so many passes for a client: at each stop one trains and two score.
@@ -65,15 +67,23 @@ _KEPT = 0.8
 
 
 def affordable_steps(
-    settings: FederatedConfig, rounds: int, mean_examples: float, weights: int, clients: int
+    settings: FederatedConfig,
+    rounds: int,
+    mean_examples: float,
+    weights: int,
+    clients: int,
+    example_bytes: int,
 ) -> int:
     """Returns a client's length, or 0 if that is not even one pass.
 
-    With all their trials, so many `clients` then take no more steps than the run's `rounds` did.
+    With all their trials, so many `clients` then take no more steps than the run's `rounds` did,
+    unless more cost next to nothing: a run that converged early must not make this a straw man.
     """
     per_epoch = math.ceil(mean_examples / settings.batch_size)
     per_round = min(settings.local_epochs * per_epoch, settings.max_local_steps or math.inf)
     share = rounds * settings.clients_per_round * per_round / clients / _LENGTHS
+    if example_bytes <= _CHEAP_BYTES:
+        share = max(share, _CHEAP_WRITES / weights / clients)
     steps = int(min(share, _MOST_STEPS, _MOST_EPOCHS * per_epoch, _MOST_WRITES / weights / clients))
     return steps if steps >= min(per_epoch, _MOST_STEPS) else 0
 

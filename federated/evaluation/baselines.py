@@ -130,7 +130,14 @@ class _Run:
         count, examples = len(sample.clients), train.examples / train.clients
         size = trees.size(trees.select(self.weights, self._task.trainable))
         rounds = (self._trained.folder.read_result() or {})["rounds"]
-        steps = alone.steps or affordable_steps(settings, rounds, examples, size, count + len(new))
+        steps = alone.steps or affordable_steps(
+            settings,
+            rounds,
+            examples,
+            size,
+            count + len(new),
+            self.reader.preprocessor.example_bytes,
+        )
         if not steps:
             log.info(
                 "report: no clients train alone, as that would cost more than the run did. "

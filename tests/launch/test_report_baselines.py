@@ -257,4 +257,9 @@ def test_held_out_clients_learn_from_half_and_all_models_meet_the_rest(
 )
 def test_training_alone_takes_no_more_steps_than_the_run(rounds, weights, steps):
     settings = FederatedConfig(rounds=10**7, clients_per_round=10, batch_size=10)
-    assert affordable_steps(settings, rounds, 600, weights, clients=50) == steps
+    assert affordable_steps(settings, rounds, 600, weights, 50, example_bytes=784) == steps
+
+
+def test_a_small_model_on_a_table_trains_alone_for_long_however_short_the_run():
+    settings = FederatedConfig(clients_per_round=10, batch_size=10)
+    assert affordable_steps(settings, 2, 600, 1000, 50, example_bytes=40) == 600
