@@ -121,7 +121,7 @@ def test_foreign_files_and_links_stay_whole(project, name, tmp_path, pytestconfi
     command, used, outside = commands(project)[name], tmp_path / "used", tmp_path / "outside"
     rng = random.Random(name)
     command(used, False)
-    ours = sorted(contents(used))
+    ours = sorted(contents(used).keys() - {"central"})  # A run's folder may be a link, by design.
     for each in ("arrays.npz", "checkpoint.json", "0000000002/arrays.npz", "part-00000.tfrecord"):
         plant(outside, each, outside, rng, link=False)
     beyond, ends = contents(outside), []

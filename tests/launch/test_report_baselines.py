@@ -128,6 +128,7 @@ def test_tiny_clients_with_a_rare_class_get_a_safe_rate_within_the_runs_steps(
         return passes
 
     monkeypatch.setattr(AloneTrainer, "_training", counted)
+    monkeypatch.setattr("federated.evaluation.alone._CHEAP_WRITES", 0)  # As for a costly model.
     add_baselines([str(tmp_path / "run")], str(data))
     alone = stored(tmp_path / "run")["clients"]["alone"]
     assert 0 < sum(steps) <= 50 * 80 and max(x["loss"] for x in alone["each"]) < 10
