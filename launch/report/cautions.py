@@ -67,7 +67,7 @@ def _of_comparisons(comparisons: Sequence[Comparison]) -> Iterator[str]:
                 f"{each.series.name} is {each.shortfall}: its {each.split} "
                 f"{each.metric.title} is {score}, against {other}{chance}."
             )
-        if each.kind == "alone" and each.verdict == "better" and _is_cut_short(each.series):
+        if each.is_cut_short:
             yield (
                 "The gain over training alone may be too high, as those clients were still "
                 f"improving after their steps: {LONGER_ALONE}"
@@ -86,11 +86,6 @@ def _of_comparisons(comparisons: Sequence[Comparison]) -> Iterator[str]:
             cause = f"{_ADD_DATA} what the runs lack."
         which = "There is no interval" + " for some comparisons" * (len(lacking) < len(comparisons))
         yield f"{which}, so a difference cannot be told from chance. {cause}"
-
-
-def _is_cut_short(series: Series) -> bool:
-    samples = (run.baselines.get("clients", {}) for run in series.runs)
-    return any(sample.get("alone", {}).get("is_cut_short") for sample in samples)
 
 
 def _of_pair(series: Series, other: Series) -> Iterator[str]:

@@ -75,8 +75,15 @@ class Comparison:
         ]
 
     @property
+    def is_cut_short(self) -> bool:
+        """Tells whether the series beats clients alone that were still improving."""
+        samples = (run.baselines.get("clients", {}) for run in self.series.runs)
+        is_ahead = self.kind == "alone" and self.is_clear and self.gain > 0
+        return is_ahead and any(each.get("alone", {}).get("is_cut_short") for each in samples)
+
+    @property
     def verdict(self) -> Verdict:
-        if self.improving:
+        if self.improving or self.is_cut_short:
             return "unfinished"
         if not self.is_clear:
             return "no clear difference"

@@ -87,7 +87,7 @@ def _sentence(comparison: Comparison) -> str:
     score, other = map(digits.score, (comparison.score, comparison.other))
     figures = f"{score}, against {other} {otherwise}"
     if verdict == "unfinished":
-        names = " and ".join(each.name for each in comparison.improving)
+        names = " and ".join(each.name for each in comparison.improving) or "the clients alone"
         verb = "was" if len(comparison.improving) == 1 else "were"
         return (
             f"It is too early to judge {cause[0].lower()}{cause[1:]}, as {names} {verb} still "

@@ -104,7 +104,7 @@ def measured(run, examples=40, error=None):
     if not run.is_private:
         clients["names"] = ["Ayr", "Bath", "Cork", "Derby"]
     if run.mode == "federated" and not run.is_private:
-        lengths = {"most_steps": 81, "steps": [9, 81, 81, 81], "is_cut_short": True}
+        lengths = {"most_steps": 81, "steps": [9, 81, 81, 81], "is_cut_short": False}
         clients["alone"] = by_client([0.5, 0.6, 0.9, 0.96], examples, 0.03) | lengths
     trivial = {"test": {"examples": 100, "loss": 0.6, "auc": 0.5}}
     models = {"run": estimates(run.result["test"], error), "trivial": estimates(trivial["test"], 0)}

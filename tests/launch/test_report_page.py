@@ -181,7 +181,9 @@ def test_privacy_is_not_blamed_for_another_model():
 
 def test_baselines_stand_beside_the_runs():
     runs = make_run("central"), make_run("federated", loss=0.4, auc=0.86)
-    text = Page(*map(measured, runs)).text
+    central, federated = map(measured, runs)
+    federated.baselines["clients"]["alone"]["is_cut_short"] = True
+    text = Page(central, federated).text
     for words in (
         "The task is to predict whether 'late' is above 15, from 1 feature. The data is x.csv",
         "central federated majority class AUC 0.9000 0.8600 0.5000",

@@ -165,8 +165,14 @@ def test_a_client_whose_own_loss_is_absurd_is_left_out():
     assert "Training alone diverged for 1 client" in as_text(found)
 
 
-def test_a_gain_over_clients_that_were_cut_short_has_a_caution():
-    assert "training alone may be too high" in as_text(content(measured(make_run("federated"))))
+def test_a_gain_over_clients_that_were_cut_short_is_unfinished():
+    run = measured(make_run("federated"))
+    assert content(run)["comparisons"][0]["verdict"] == "better"
+    run.baselines["clients"]["alone"]["is_cut_short"] = True
+    found = content(run)
+    assert found["comparisons"][0]["verdict"] == "unfinished"
+    assert "as the clients alone were still improving" in found["summary"][0]
+    assert "training alone may be too high" in as_text(found)
 
 
 @pytest.mark.parametrize("examples", [5, 40])
