@@ -4,14 +4,13 @@ import math
 
 from federated.config import FederatedConfig
 from federated.engines.tff import plan
+from federated.evaluation.jackknife import MOST_SITES
 from pipeline.config import Config
 from pipeline.prepared.manifest import Manifest
 from training.optimizers import OPTIMIZERS
 from training.search.space import RATE, Family, Space, is_guided, options_of
 
 _MODE, _CLIENT, _SERVER = "federated", "client_optimizer", "server_optimizer"
-#: So few clients are sites, which all take part in every round.
-_SITES = 20
 #: More examples a round than these hardly lower its noise, and so would be wasted.
 _ROUND_EXAMPLES, _LEAST_COHORT, _MOST_COHORT, _ROUNDS_A_PASS = 4096, 10, 100, 10
 #: Where the server's rate starts, for an optimizer whose steps do not go by the updates' size.
@@ -45,7 +44,7 @@ def space_of(config: Config, manifest: Manifest) -> Space | None:
 
 
 def _cohort(clients: int, mean_examples: float) -> int:
-    if clients <= _SITES:
+    if clients <= MOST_SITES:  # Sites all take part in every round.
         return clients
     enough = min(math.ceil(_ROUND_EXAMPLES / mean_examples), clients // _ROUNDS_A_PASS)
     return min(max(enough, _LEAST_COHORT), _MOST_COHORT)

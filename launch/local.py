@@ -13,22 +13,17 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from federated.config import FederatedConfig
 from launch.confinement import confined
 from launch.processes import LabelledProcesses
+from launch.trainers import MODULES, SECTIONS
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.runtime import command
 from pipeline.runtime.processes import ending
 from training.command import trainer_parser
-from training.config import CentralConfig, TrainerConfig
 
 log = logging.getLogger("fedbeam")
 
-_TRAINERS: dict[str, tuple[str, type[TrainerConfig]]] = {
-    "central": ("training.run", CentralConfig),
-    "federated": ("federated.run", FederatedConfig),
-}
 #: After a failure, how long the others have to say why they end too.
 _GRACE_SECONDS = 2.0
 _STOP = "stop"
@@ -87,10 +82,10 @@ def _trainer_command(args: Sequence[str], trainer: str | None, strategy: str) ->
     """Checks the trainer's section here, so that a mistake is reported once and at once."""
     flags = trainer_parser("launch.local ... --").parse_args(args)
     config = load_config(flags.config, flags.overrides)
-    trainer = trainer or next((name for name in _TRAINERS if name in config), "central")
+    trainer = trainer or next((name for name in SECTIONS if name in config), "central")
     if (trainer, strategy) == ("federated", "parameter_server"):
         raise InputError("--ps: only the central trainer has parameter servers. Leave it out.")
-    module, schema = _TRAINERS[trainer]
+    module, schema = MODULES[trainer], SECTIONS[trainer]
     chosen = f"{trainer}.strategy={strategy}"
     load_config(flags.config, [*flags.overrides, chosen]).section(trainer, schema)
     log.info("local: running %s with %s.", module, chosen)
@@ -162,7 +157,7 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--workers", type=int, required=True, metavar="N", help="worker processes")
     parser.add_argument("--ps", type=int, default=0, metavar="M", help="parameter servers (none)")
-    parser.add_argument("--trainer", choices=_TRAINERS, help="(the first that the config has)")
+    parser.add_argument("--trainer", choices=SECTIONS, help="(the first that the config has)")
     cut = argv.index("--") if "--" in argv else len(argv)
     flags, args, statuses = parser.parse_args(argv[:cut]), argv[cut + 1 :], []
 

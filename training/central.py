@@ -34,15 +34,14 @@ class CentralTrainer(Trainer):
         self._feed: Feed | None = None
         self._datasets: dict[tuple[int, int], Any] = {}
         self._loaded: trees.Tree | None = None
-        self._rates: trees.Tree = {}
+        self._rates = step.rates({})
 
     def restart(self, rates: Mapping[str, float]) -> None:
         self._rates, self._loaded = self._step.rates(rates), None
 
     def initialize(self) -> trees.Tree:
         state = self._step.initialize()
-        own = state.pop(RATES)
-        self._rates = self._rates or own
+        del state[RATES]
         return state
 
     def restored(self, state: trees.Tree) -> None:

@@ -1,26 +1,20 @@
 """Says which runs a config asks for on one split of the data, and where each goes."""
 
 import dataclasses
-import importlib
 import os
 from types import ModuleType
 from typing import Self
 
 from federated.config import FederatedConfig
+from launch import trainers
 from pipeline import storage
 from pipeline.config import Config, load_config
-from training.config import CentralConfig, TrainerConfig
 
 #: The folder of a private run's twin, which has the same config without `privacy`.
 PLAIN = "federated-plain"
 #: Every run that an experiment may have, in the order of training.
 RUNS = ("central", "federated", PLAIN)
 DATA = "data"
-
-_TRAINERS: dict[str, tuple[str, type[TrainerConfig]]] = {
-    "central": ("training.run", CentralConfig),
-    "federated": ("federated.run", FederatedConfig),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +27,10 @@ class Run:
 
     @property
     def trainer(self) -> ModuleType:
-        return importlib.import_module(_TRAINERS[self.mode][0])
+        return trainers.module_of(self.mode)
 
     def starts_from(self, folder: str) -> bool:
-        start = self.config.section(self.mode, _TRAINERS[self.mode][1]).warm_start
+        start = self.config.section(self.mode, trainers.SECTIONS[self.mode]).warm_start
         return bool(start and storage.resolve(start.run) == storage.resolve(folder))
 
 
@@ -52,7 +46,7 @@ class Split:
     def of(cls, config: Config, folder: str) -> Self:
         runs = {
             mode: Run(mode, config, os.path.join(folder, mode))
-            for mode in _TRAINERS
+            for mode in trainers.SECTIONS
             if mode in config
         }
         # A process can join a cluster only once, and so can train only one run in it.

@@ -87,8 +87,7 @@ def _add_personalized(folder: RunFolder, data: str, knowledge: str, like: Federa
     """Scores a run with what another knows of each client, so that the two can be compared."""
     with _forgiving(folder, BASELINES), folder.lock():
         stored = folder.read_versioned(BASELINES)
-        # A view that an earlier version stored lacks the mark, and is scored again.
-        fitting = like.model_dump(mode="json", include=set(FITTING)) | {"is_tuned": True}
+        fitting = like.model_dump(mode="json", include=set(FITTING))
         views = (stored or {}).get("personalized", {})
         if stored and views.get(knowledge, {}).get("fitting") != fitting:
             views[knowledge] = {"fitting": fitting, **score_personalized(folder, data, like)}

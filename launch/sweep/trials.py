@@ -6,23 +6,20 @@ a larger sweep keeps all that is done, and a change to the config meets the trai
 
 import dataclasses
 import hashlib
-import importlib
 import json
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
-from federated.config import FederatedConfig
+from launch import trainers
 from launch.sweep.folder import DATA, RUNS
 from launch.sweep.space import Point
 from pipeline import config_yaml
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
 from pipeline.sections.data_config import data_config
-from training.config import CentralConfig, TrainerConfig
 
 #: Settings times repeats.
 MOST = 10_000
-_SECTIONS: dict[str, type[TrainerConfig]] = {"central": CentralConfig, "federated": FederatedConfig}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +32,7 @@ class Trial:
 
     @property
     def module(self) -> ModuleType:
-        return importlib.import_module(
-            "training.run" if self.trainer == "central" else "federated.run"
-        )
+        return trainers.module_of(self.trainer)
 
     @property
     def setting(self) -> str:
@@ -73,7 +68,7 @@ def plan(config: Config, points: Sequence[Point], repeats: int) -> list[Trial]:
 def _trials(config: Config, point: Point) -> Iterator[Trial]:
     whole = load_config(config, [f"{key}={value}" for key, value in point.items()])
     whole = load_config(whole, [f"data.seed={data_config(whole).seed}"])  # Repeats share the data.
-    for trainer, section in _SECTIONS.items():
+    for trainer, section in trainers.SECTIONS.items():
         if trainer in whole:
             whole.section(trainer, section)
             whole = load_config(whole, [f"{trainer}.search=false"])

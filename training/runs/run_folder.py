@@ -139,7 +139,10 @@ class RunFolder(outputs.Output):
         if manifest.release:
             counts = manifest.model_dump(mode="json", include=withholding.COUNTS)
             self.write_versioned(COUNTS, counts)
-        self.write_versioned(SEARCH, dict(search)) if search else self.remove(SEARCH)
+        if search:
+            self.write_versioned(SEARCH, dict(search))
+        else:
+            self.remove(SEARCH)
         self.write(INPUTS, inputs.to_json())
         self.write(CONFIG, config_yaml.dump(inputs.config).encode())
 
