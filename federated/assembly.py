@@ -11,10 +11,8 @@ from federated.cohorts import Cohorts
 from federated.config import FederatedConfig
 from federated.engines.compiled import CompiledEngine
 from federated.engines.tff import plan
-from federated.engines.tff.engine import TffEngine
-from federated.executors import Executors
+from federated.executors import Executors, choice
 from federated.executors.native.choice import NativeExecutor
-from federated.executors.tensorflow import TensorFlowExecutor
 from federated.executors.threads import Threads
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
@@ -25,12 +23,14 @@ from federated.rounds import RoundTrainer
 from federated.simulation import Simulation
 from federated.tables.choice import choose
 from federated.tables.rows import RowTables
+from models import backend
 from pipeline.errors import InputError
 from pipeline.prepared.clients import Clients
+from training.distribution.devices import Devices
 from training.experiment import Experiment
 
 if TYPE_CHECKING:
-    from federated.executors.replicas import Replicas
+    from federated.engines.tff.engine import TffEngine
 
 _MAX_PRIVATE_BATCH = 4096
 
@@ -39,7 +39,7 @@ class Assembly(NamedTuple):
     algorithm: Algorithm
     simulation: Simulation
     cohorts: Cohorts
-    engine: CompiledEngine | TffEngine
+    engine: "CompiledEngine | TffEngine"
     trainer: RoundTrainer
     rows: RowTables
     budget: Budget | None
@@ -51,11 +51,11 @@ def assemble(
     parts: Parts,
     profile_folder: str,
     stack: contextlib.ExitStack,
-    replicas: "Replicas | None" = None,
+    devices: Devices | None = None,
 ) -> Assembly:
     """Returns the trainer and its parts. Their threads end when `stack` closes.
 
-    Rounds run on `replicas` if there are any. The simulation's threads are always this process's
+    Rounds run on `devices`, or else on one. The simulation's threads are always this process's
     own, so work on them needs no other process.
     """
     task, reader, seed = experiment.task, experiment.reader, experiment.seed
@@ -84,6 +84,7 @@ def assemble(
     preprocessor = reader.preprocessor.in_blocks(model_support.layout_for(task, parts))
     data = ClientData(preprocessor, batch_size, int(settings.cache_mb * 2**20))
     stack.callback(data.close)
+    replicas = choice.replicas_of(devices)
     on_tpu = bool(replicas and replicas.on_tpu)
     xla = model_support.xla_for(task, settings, batch_size, on_tpu=on_tpu)
     threads = stack.enter_context(contextlib.closing(Threads(size)))
@@ -91,16 +92,19 @@ def assemble(
     rows, result = choose(algorithm, settings, parts, reader.manifest)
     engine: CompiledEngine | TffEngine
     if settings.engine == "tff":
+        from federated.engines.tff import engine as tff
+
         translated = plan.translate(settings, parts, budget)
         most = clients.most_examples()
-        engine = TffEngine(algorithm, chain, simulation, settings, translated, most)
+        engine = tff.TffEngine(algorithm, chain, simulation, settings, translated, most)
     else:
-        native = [NativeExecutor(simulation)] if settings.xla == "auto" and not replicas else []
+        may_be_native = settings.xla == "auto" and not replicas and backend.NAME == "tensorflow"
+        native = [NativeExecutor(simulation)] if may_be_native else []
         engine = CompiledEngine(
             algorithm,
             chain,
             simulation,
-            Executors(*native, TensorFlowExecutor(simulation, replicas)),
+            Executors(*native, choice.general(simulation, replicas)),
             faults=settings.faults,
             memory_bytes=int(settings.client_state_mb * 2**20),
             rows=rows,

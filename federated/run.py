@@ -1,6 +1,6 @@
 """`python -m federated.run`: trains a model in federated rounds.
 
-TensorFlow is imported only once the config's shape has been checked, so that `--help` and a
+The back end is imported only once the config's shape has been checked, so that `--help` and a
 mistyped key answer at once.
 """
 
@@ -19,14 +19,15 @@ from pipeline.errors import InputError
 from pipeline.plugins import user_code
 from pipeline.plugins.registry import user_code_error
 from pipeline.prepared.manifest import Manifest
-from pipeline.runtime.command import launch, start_tensorflow, unlogged
+from pipeline.runtime.command import launch, unlogged
+from training import backends
 from training.command import run_trainer
 from training.distribution.cluster import read_cluster
 
 if TYPE_CHECKING:
-    from federated.executors.replicas import Replicas
     from federated.parts import Parts
     from training.control.controller import Controller
+    from training.distribution.devices import Devices
     from training.distribution.process_group import ProcessGroup
     from training.runs.request import Request
     from training.search.choice import Train
@@ -42,12 +43,12 @@ class Checked(NamedTuple):
 def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Checked:
     """Raises InputError for any fault in `model` and `federated`, also against `data` if given."""
     config = load_config(config)
-    settings = _settings(config)
+    settings = _settings(config, data)
     from pipeline.prepared.dataset import read_manifest
-    from training.distribution import strategies
+    from training.distribution import devices
 
     if settings.replicas:
-        strategies.reserve_devices(settings.strategy, settings.replicas, "federated")
+        devices.reserve(settings.strategy, settings.replicas, "federated")
     model_config(config)
     parts = _parts(settings)
     if data is not None:
@@ -55,12 +56,12 @@ def check(config: ConfigLike, data: str | os.PathLike[str] | None = None) -> Che
     return Checked(settings, parts)
 
 
-def _settings(config: Config) -> FederatedConfig:
-    """Checks what needs no TensorFlow, and then imports it."""
+def _settings(config: Config, data: str | os.PathLike[str] | None = None) -> FederatedConfig:
+    """Checks what needs no back end, and then imports that."""
     settings = config.section("federated", FederatedConfig)
     if settings.strategy == "multi_worker" and settings.engine != "tff":
         read_cluster("federated")
-    start_tensorflow()
+    backends.start(config, data)
     return settings
 
 
@@ -107,7 +108,8 @@ def train(
 def training(config: Config, data: str | os.PathLike[str]) -> "Iterator[Train]":
     """Yields a function that trains runs on `data`, with the devices that `config` names."""
     # Workers join first, so that a fault which only one of them meets still ends them all.
-    group, replicas = _start(_settings(config))
+    started = _start(_settings(config, data))
+    group = started.group
     from federated.search import space_of
     from training.search import choice
     from training.trials import Job, TrialRunner
@@ -119,7 +121,7 @@ def training(config: Config, data: str | os.PathLike[str]) -> "Iterator[Train]":
     runner = TrialRunner(
         group,
         asked,
-        lambda job: _controller(job.config, job.data, job.output, replicas, group, job.overwrite),
+        lambda job: _controller(job.config, job.data, job.output, started, job.overwrite),
     )
     with choice.training(runner, os.fspath(data), "federated", space_of) as train_one:
         parts = check(config, data).parts
@@ -185,29 +187,25 @@ def rehearsal(
 ) -> "Iterator[Controller]":
     """Yields the run's controller on one device, to be asked and not to be run.
 
-    Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
+    Unlike `check` it runs the back end, so this process cannot join a cluster afterwards.
     """
     if check(config, data).settings.engine == "tff":
         from federated.engines.tff.environment import tff_python
 
         tff_python()
     from pipeline.prepared.dataset import read_manifest
-    from training.distribution.process_group import ProcessGroup
+    from training.distribution import devices
 
     config = _without_trials(config, read_manifest(data), resumed)
-    with unlogged(), _controller(config, data, resumed, None, ProcessGroup()) as controller:
+    with unlogged(), _controller(config, data, resumed, devices.one()) as controller:
         yield controller
 
 
-def _start(settings: FederatedConfig) -> "tuple[ProcessGroup, Replicas | None]":
-    from federated.executors.replicas import Replicas
-    from training.distribution import strategies
+def _start(settings: FederatedConfig) -> "Devices":
+    from training.distribution import devices
 
     name = "one_device" if settings.engine == "tff" else settings.strategy
-    strategy, group = strategies.start(name, settings.replicas, "federated")
-    if strategies.is_one_device(strategy):
-        return group, None
-    return group, Replicas(strategy, group, on_tpu=settings.strategy == "tpu")
+    return devices.start(name, settings.replicas, "federated")
 
 
 @contextlib.contextmanager
@@ -215,8 +213,7 @@ def _controller(
     config: Config,
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    replicas: "Replicas | None",
-    group: "ProcessGroup",
+    devices: "Devices",
     overwrite: bool = False,
 ) -> "Iterator[Controller]":
     check(config, data)
@@ -225,12 +222,11 @@ def _controller(
     from federated.privacy.opening import private_manifest
     from pipeline.prepared.dataset import read_manifest
     from training.control.controller import Controller
-    from training.distribution import strategies
-    from training.distribution.evaluation import Evaluator
+    from training.distribution.devices import one
     from training.experiment import Experiment
     from training.runs.run_folder import TENSORBOARD, RunFolder
 
-    folder, resumed = RunFolder(output), "" if overwrite else output
+    folder, resumed, group = RunFolder(output), "" if overwrite else output, devices.group
     settings = _settled(config, read_manifest(data), resumed, group)
     parts, release = _parts(settings), None
     if settings.privacy:
@@ -240,19 +236,19 @@ def _controller(
     )
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
     own = settings if group.is_chief else settings.model_copy(update={"profile_rounds": []})
-    strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "federated"))
     with contextlib.ExitStack() as stack, _user_errors(parts.user_files()):
-        assembly = assemble(experiment, own, parts, folder / TENSORBOARD, stack, replicas)
+        assembly = assemble(experiment, own, parts, folder / TENSORBOARD, stack, devices)
         if budget := assembly.budget:
             for warning in budget.warnings:
                 log.warning("federated.privacy: %s", warning)
-        pooled = Evaluator(experiment.task, experiment.reader, strategy, settings.eval_batch_size)
+        pooled = one().evaluator(experiment.task, experiment.reader, settings.eval_batch_size)
         yield Controller(
             **vars(_request(config, settings, experiment.reader.manifest, output)),
             reader=experiment.reader,
             task=experiment.task,
             trainer=assembly.trainer,
             evaluate=scorer(experiment, settings, assembly, pooled),
+            devices=devices.names,
         )
 
 

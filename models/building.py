@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from models import probing
+from models import backend, probing
 from models.functional import BlockModel
 from models.recipe import Recipe
 from models.spec import Spec, table_name
@@ -35,7 +35,7 @@ def build_task(
 ) -> Task:
     """Builds the config's model for a dataset. Its names and weights depend on `seed` alone."""
     keras.backend.clear_session(free_memory=False)  # Restarts the numbers in layer names.
-    keras.utils.set_random_seed(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1))
+    backend.seed_initializers(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1))
     # Each layer keeps the policy under which it was made, so nothing needs it afterwards.
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(recipe.precision)

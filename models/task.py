@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from models import freezing, functional
+from models import backend, freezing, functional
 from models.heads import Head, Sums
 from models.layers import batch_norm, tables
 from models.layers.columns import KERAS
@@ -259,7 +259,7 @@ class Task:
         """Returns the model's weights. Those that change are kept in float32, whatever it uses."""
         weights, frozen = {}, set(self.frozen)
         for variable in self.model.weights:
-            name, value = self.name_of(variable), ops.convert_to_tensor(variable.numpy())
+            name, value = self.name_of(variable), backend.as_tensor(variable.numpy())
             changes = "float" in variable.dtype and name not in frozen
             weights[name] = ops.cast(value, "float32") if changes else value
         return weights

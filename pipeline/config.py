@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pipeline import config_yaml, schema
 from pipeline.errors import InputError, suggest
@@ -26,8 +26,9 @@ _SHORT_KEYS = {
 }
 
 
-class _Seed(schema.Section):
+class _TopLevel(schema.Section):
     seed: schema.Whole = 0
+    backend: Literal["auto", schema.Backend] = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Config:
     origin: str = "config"
 
     def __post_init__(self) -> None:
-        known = ("seed", *SECTIONS)
+        known = (*_TopLevel.model_fields, *SECTIONS)
         for key in self.values:
             if key not in known:
                 raise InputError(f"{self.origin}: {key}: unknown key. {suggest(str(key), known)}")
@@ -55,8 +56,15 @@ class Config:
 
     @property
     def seed(self) -> int:
-        given = {"seed": self.values.get("seed", 0)}
-        return schema.validate(_Seed, given, "", origin=self.origin).seed
+        return self._top_level("seed").seed
+
+    @property
+    def backend(self) -> Literal["auto", schema.Backend]:
+        return self._top_level("backend").backend
+
+    def _top_level(self, key: str) -> _TopLevel:
+        given = {key: self.values[key]} if key in self.values else {}
+        return schema.validate(_TopLevel, given, "", origin=self.origin)
 
     def section(self, name: str, kind: type[schema.S], **defaults: Any) -> schema.S:
         """Returns the section `name`, checked against its schema."""

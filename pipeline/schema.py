@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import pydantic
 from pydantic_core import ErrorDetails
 
 from pipeline.config_yaml import Unbracketed
 from pipeline.errors import InputError, suggest
+
+Backend = Literal["tensorflow", "jax"]
 
 
 class Section(pydantic.BaseModel):

@@ -3,6 +3,7 @@ import csv
 import gc
 import ipaddress
 import os
+import re
 import socket
 import sys
 from pathlib import Path
@@ -16,6 +17,10 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["GOOGLE_SERVICE_ACCOUNT"] = os.devnull
 
 ROOT = Path(__file__).resolve().parent.parent
+#: Keras fixes its back end for a process, so JAX's tests are a run of their own.
+ON_JAX = os.environ.get("KERAS_BACKEND") == "jax"
+if ON_JAX:
+    import models.backend  # noqa: F401
 
 
 def pytest_addoption(parser):
@@ -39,12 +44,31 @@ def pytest_pycollect_makeitem(collector, name):
     return made
 
 
+def pytest_ignore_collect(collection_path):
+    """Spares each back end's run the imports of the files that have no test for it."""
+    if not (collection_path.is_file() and collection_path.match("test_*.py")):
+        return None
+    text = collection_path.read_text(encoding="utf-8")
+    if ON_JAX:
+        return not re.search(r"mark\.(backends|jax)\b", text) or None
+    return collection_path.parent.name == "jax" or None
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("exhaustive"):
-        config.hook.pytest_deselected(items=[item for item in items if _is_exhaustive(item)])
-        items[:] = [item for item in items if not _is_exhaustive(item)]
+    def is_wanted(item):
+        return _suits_backend(item) and (config.getoption("exhaustive") or not _is_exhaustive(item))
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
     # The pipeline's many short files come last, so that the workers end together.
     items.sort(key=lambda item: item.path.is_relative_to(ROOT / "tests" / "pipeline"))
+
+
+def _suits_backend(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    if ON_JAX:
+        return bool(marks & {"backends", "jax"}) and "tensorflow" not in marks
+    return "jax" not in marks
 
 
 def _is_exhaustive(item):
@@ -55,8 +79,8 @@ def _is_exhaustive(item):
 
 def pytest_collection_finish(session):
     """Splits the CPU for the tests of replicas, which TensorFlow allows only before it starts."""
-    if "tensorflow" in sys.modules:
-        from training.distribution.strategies import reserve_devices
+    if "tensorflow" in sys.modules and not ON_JAX:
+        from training.distribution.tensorflow.strategies import reserve_devices
 
         reserve_devices("mirrored", 2, "tests")
 

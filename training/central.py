@@ -8,10 +8,11 @@ from pipeline.reader import Reader
 from training import trees
 from training.config import CentralConfig
 from training.control.trainer import Trainer
-from training.distribution import canary, superbatches
+from training.distribution import canary
 from training.distribution.engine import Engine
 from training.distribution.feed import Feed
 from training.distribution.process_group import ProcessGroup
+from training.distribution.tensorflow import superbatches
 from training.optimization.step import RATES, Step
 from training.runs import writers
 

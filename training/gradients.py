@@ -98,6 +98,8 @@ def needs_scale(task: Task) -> bool:
 
 def use_xla(task: Task, setting: bool | Literal["auto"], *, is_padded: bool = False) -> bool:
     """Decides on XLA. `auto` avoids it where it is slow: CPU convolutions, and `on_real_rows`."""
+    if backend.NAME == "jax":  # It has no other way to compile.
+        return True
     if setting != "auto":
         return setting
     layers = layers_of(task.model)

@@ -1,6 +1,6 @@
 """`python -m training.run`: trains a model centrally.
 
-TensorFlow is imported only once the config's shape has been checked, so that `--help` and a
+The back end is imported only once the config's shape has been checked, so that `--help` and a
 mistyped key answer at once.
 """
 
@@ -18,16 +18,16 @@ from pipeline.errors import InputError
 from pipeline.plugins import user_code
 from pipeline.plugins.registry import Plugin
 from pipeline.prepared.manifest import Manifest
-from pipeline.runtime.command import launch, start_tensorflow, unlogged
+from pipeline.runtime.command import launch, unlogged
+from training import backends
 from training.command import run_trainer
 from training.config import CentralConfig
 from training.distribution import cluster
 
 if TYPE_CHECKING:
-    import tensorflow as tf
-
     from training.control.controller import Controller
     from training.control.schedule import Schedule
+    from training.distribution.devices import Devices
     from training.distribution.process_group import ProcessGroup
     from training.runs.request import Request
     from training.search.choice import Train
@@ -42,15 +42,17 @@ def check(config: ConfigLike) -> None:
     """Raises InputError for any fault in the `model` and `central` sections."""
     config = load_config(config)
     settings, name = _settings(config)
-    from training.distribution import strategies
+    from training.distribution import devices
 
     is_local = name not in (*_CLUSTERS, "tpu")  # The others are counted only once they start.
-    devices = strategies.reserve_devices(name, settings.replicas, "central") if is_local else [""]
-    _optimizer(config, settings, len(devices))
+    count = devices.reserve(name, settings.replicas, "central") if is_local else 1
+    _optimizer(config, settings, count)
 
 
-def _settings(config: Config) -> tuple[CentralConfig, str]:
-    """Returns the section and the strategy that it means here, and then imports TensorFlow."""
+def _settings(
+    config: Config, data: str | os.PathLike[str] | None = None
+) -> tuple[CentralConfig, str]:
+    """Returns the section and the strategy that it means here, and then imports the back end."""
     settings = config.section("central", CentralConfig)
     name: str = settings.strategy
     if name == "auto" and (implied := cluster.implied_strategy()):
@@ -58,12 +60,12 @@ def _settings(config: Config) -> tuple[CentralConfig, str]:
         load_config(config, [f"central.strategy={name}"]).section("central", CentralConfig)
     if name in _CLUSTERS:
         cluster.read_cluster("central", name)
-    start_tensorflow()
+    backends.start(config, data)
     return settings, name
 
 
 def _optimizer(config: Config, settings: CentralConfig, replicas: int) -> Plugin:
-    """Checks all that needs TensorFlow but no data."""
+    """Checks all that needs the back end but no data."""
     from training.optimizers import OPTIMIZERS
     from training.tables import plan
 
@@ -97,18 +99,19 @@ def train(
 @contextlib.contextmanager
 def training(config: Config, data: str | os.PathLike[str]) -> "Iterator[Train]":
     """Yields a function that trains runs on `data`, with the devices that `config` names."""
-    settings, name = _settings(config)
-    from training.distribution import strategies
+    settings, name = _settings(config, data)
+    from training.distribution import devices
     from training.search import choice
     from training.trials import TrialRunner
 
     # Workers join first, so that a fault which only one of them meets still ends them all.
-    strategy, group = strategies.start(name, settings.replicas, "central")
+    started = devices.start(name, settings.replicas, "central")
+    group = started.group
     runner = TrialRunner(
         group,
         lambda job: _request(job.config, job.manifest, job.output, job.overwrite, group),
         lambda job: contextlib.nullcontext(
-            _controller(job.config, job.data, job.output, name, strategy, group, job.overwrite)
+            _controller(job.config, job.data, job.output, started, job.overwrite)
         ),
     )
     with choice.training(runner, os.fspath(data), "central", _space) as train_one:
@@ -189,40 +192,38 @@ def rehearsal(
 ) -> "Iterator[Controller]":
     """Yields the run's controller on one device, to be asked and not to be run.
 
-    Unlike `check` it runs TensorFlow, so this process cannot join a cluster afterwards.
+    Unlike `check` it runs the back end, so this process cannot join a cluster afterwards.
     """
     config = load_config(config, ["central.strategy=one_device", "central.replicas=null"])
-    start_tensorflow()
+    backends.start(config, data)
     from pipeline.prepared.dataset import read_manifest
-    from training.distribution import strategies
+    from training.distribution import devices
 
     config = _without_trials(config, read_manifest(data), resumed)
-    strategy, group = strategies.start("one_device", None, "central")
     with unlogged():
-        yield _controller(config, data, resumed, "one_device", strategy, group)
+        yield _controller(config, data, resumed, devices.one())
 
 
 def _controller(
     config: Config,
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    name: str,
-    strategy: "tf.distribute.Strategy",
-    group: "ProcessGroup",
+    devices: "Devices",
     overwrite: bool = False,
 ) -> "Controller":
     from training.central import CentralTrainer
     from training.control.controller import Controller
-    from training.distribution import strategies
     from training.distribution.engine import Engine
-    from training.distribution.evaluation import Evaluator
-    from training.distribution.lockstep import Lockstep, check_fit_for_tpu
-    from training.distribution.parameter_server import ParameterServers
+    from training.distribution.tensorflow import strategies
+    from training.distribution.tensorflow.lockstep import Lockstep, check_fit_for_tpu
+    from training.distribution.tensorflow.parameter_server import ParameterServers
     from training.experiment import Experiment
     from training.optimization.step import Step
     from training.tables import plan
 
     settings = config.section("central", CentralConfig)
+    assert isinstance(devices, strategies.Strategy)
+    name, strategy, group = devices.name, devices.strategy, devices.group
     replicas = 1 if name == "parameter_server" else strategy.num_replicas_in_sync
     optimizer = _optimizer(config, settings, replicas)
     experiment = Experiment.open(
@@ -239,13 +240,13 @@ def _controller(
         else Lockstep(step, strategy, group, on_tpu=name == "tpu")
     )
     asked = _request(config, reader.manifest, output, overwrite, group)
-    scoring = strategies.own_device() if name in _CLUSTERS else strategy  # The chief scores alone.
     return Controller(
         **vars(asked),
         reader=reader,
         task=task,
         trainer=CentralTrainer(step, engine, group, reader, settings, asked.schedule.total),
-        evaluate=Evaluator(task, reader, scoring, settings.eval_batch_size),
+        evaluate=devices.evaluator(task, reader, settings.eval_batch_size),
+        devices=devices.names,
     )
 
 

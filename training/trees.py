@@ -12,6 +12,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from models import backend
+
 Tree = dict[str, Any]
 
 map_leaves = keras.tree.map_structure
@@ -21,7 +23,7 @@ leaves = keras.tree.flatten
 
 def as_tensors(tree: Any) -> Any:
     """Converts a tree's NumPy arrays to tensors of the same types."""
-    return map_leaves(ops.convert_to_tensor, tree)
+    return map_leaves(backend.as_tensor, tree)
 
 
 def zeros_like(tree: Any) -> Any:

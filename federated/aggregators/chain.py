@@ -108,7 +108,7 @@ def _check_passed(stage: Stage, passed: Any, update: Tree, memory: Tree) -> None
 
 def _check_combined(combiner: CohortCombiner, entries: int) -> None:
     result = backend.eval_shape(combiner.combine, *cohort_like(entries))
-    is_vector = isinstance(result, Tensor) and result.shape.is_compatible_with([entries])
+    is_vector = list(getattr(result, "shape", ())) in ([entries], [None])
     if not (is_vector and result.dtype == "float32"):
         raise InputError(
             f"federated.aggregator: {type(combiner).__name__}.combine must return one float32 "

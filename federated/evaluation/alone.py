@@ -24,8 +24,7 @@ from federated.evaluation import choosing, support
 from federated.evaluation.blocks import Blocks
 from federated.evaluation.jackknife import Tally
 from federated.evaluation.scores import usual_size
-from federated.executors import ClientInput, Executors, LocalPass
-from federated.executors.tensorflow import TensorFlowExecutor
+from federated.executors import ClientInput, Executors, LocalPass, choice
 from federated.executors.threads import Threads
 from federated.local_batches import LocalBatches
 from federated.parts import Parts
@@ -151,7 +150,7 @@ class AloneTrainer:
         training = LocalTraining(task.trainable + task.untrained, optimizer, 1).at_unit_rate()
         rows = min(usual_size(experiment), settings.eval_batch_size)
         self._program = EvaluationProgram(task, simulation, start, [], [training], rows)
-        self._executors = Executors(TensorFlowExecutor(simulation))
+        self._executors = Executors(choice.general(simulation))
         # Decoding has a fixed cost, which clients that are read together share.
         splits = dict.fromkeys(("train", "validation", sample.split))
         own = (sample.in_split(client, split) for split in splits for client in sample.clients)

@@ -11,8 +11,7 @@ from federated.assembly import Assembly
 from federated.client_data import Rows
 from federated.evaluation import support
 from federated.evaluation.own_values import OwnValues
-from federated.executors import ClientInput, Executors, LocalPass
-from federated.executors.tensorflow import TensorFlowExecutor
+from federated.executors import ClientInput, Executors, LocalPass, choice
 from federated.programs import evaluation
 from federated.programs.evaluation import EvaluationProgram, LocalTraining
 from federated.sampling import Participant
@@ -52,7 +51,7 @@ class LocalModels:
         self._own = OwnValues(assembly, fit.names if fit else [])
         size = evaluation.CLIENTS_AT_ONCE
         self._simulation = dataclasses.replace(assembly.simulation, cohort_size=size)
-        self._executors = Executors(TensorFlowExecutor(self._simulation))
+        self._executors = Executors(choice.general(self._simulation))
         self._programs: dict[Sizes, EvaluationProgram] = {}
         self._finder = None
         if tables := self._own.by_rows:

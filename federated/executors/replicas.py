@@ -19,8 +19,8 @@ from federated.sampling import Participant
 from models import backend
 from pipeline.errors import InputError
 from training import trees
-from training.distribution import tpu
 from training.distribution.process_group import ProcessGroup, pack, unpack
+from training.distribution.tensorflow import tpu
 from training.trees import Tree
 
 

@@ -13,7 +13,7 @@ from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
 from pipeline.plugins import user_code
 from pipeline.prepared.manifest import Manifest
-from pipeline.runtime.command import start_tensorflow
+from training import backends
 
 log = logging.getLogger("fedbeam")
 
@@ -61,9 +61,9 @@ def run_experiment(
     config, output = load_config(config), os.fspath(output)
     if not output or os.path.isfile(output):
         raise InputError(f"the output '{output}' is not a folder. Name a new or an earlier one.")
-    repeats.check(config, splits)  # First, as it needs no TensorFlow and so fails at once.
+    repeats.check(config, splits)  # First, as it needs no back end and so fails at once.
 
-    start_tensorflow()
+    backends.start(config)
     from launch.experiment import checks, leftovers
 
     first = Split.of(config, output)

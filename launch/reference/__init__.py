@@ -3,12 +3,12 @@
 import json
 from typing import Literal
 
-from pipeline.runtime.command import start_tensorflow
+from training import backends
 
 
 def describe_config(format: Literal["json", "markdown"] = "json") -> str:
     """Returns the config's JSON Schema, or its reference as a Markdown page."""
-    start_tensorflow()  # A model's keys are the parameters of its function.
+    backends.start()  # A model's keys are the parameters of its function.
     from launch.reference import json_schema, markdown
 
     if format == "markdown":

@@ -5,7 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic_core import PydanticUndefined, to_jsonable_python
@@ -37,6 +37,7 @@ class Root(schema.Section):
 
     Attributes:
         seed: Decides first weights, the order of batches, dropout and each round's clients.
+        backend: The framework that trains. `auto` takes JAX where it has a GPU or a TPU.
         data: The raw files, and what is prepared from them.
         model: The model that both trainers use.
         central: Central training.
@@ -44,6 +45,7 @@ class Root(schema.Section):
     """
 
     seed: schema.Whole = 0
+    backend: Literal["auto", "tensorflow", "jax"] = "auto"
     data: DataConfig | None = None
     model: ModelChoice | None = None
     central: CentralConfig | None = None

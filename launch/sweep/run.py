@@ -18,7 +18,6 @@ from pipeline.config import ConfigLike, load_config
 from pipeline.errors import InputError
 from pipeline.plugins import user_code
 from pipeline.run import Prepared
-from pipeline.runtime.command import start_tensorflow
 
 log = logging.getLogger("fedbeam")
 
@@ -52,7 +51,6 @@ def run_sweep(
             raise InputError(f"--{flag}: it must be 1 or more.")
     points = space.points(grid, random, draws, config.seed, most=trials.MOST // repeats)
     planned = trials.plan(config, points, repeats)
-    start_tensorflow()
     trials.check(planned)
     with folder.lock():
         due, failures = _get_ready(planned, folder, metric, mode, overwrite, beam_args)

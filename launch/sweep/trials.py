@@ -72,7 +72,7 @@ def _trials(config: Config, point: Point) -> Iterator[Trial]:
         if trainer in whole:
             whole.section(trainer, section)
             whole = load_config(whole, [f"{trainer}.search=false"])
-            used = ("seed", "data", "model", trainer)
+            used = ("seed", "backend", "data", "model", trainer)
             values = {key: value for key, value in whole.values.items() if key in used}
             yield Trial(trainer, _within(point, *used), dataclasses.replace(whole, values=values))
 

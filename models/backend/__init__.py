@@ -1,57 +1,53 @@
 """The back end does what `keras.ops` cannot: it compiles, differentiates, loops and draws.
 
-All other mathematics is written in `keras.ops`, so another framework needs only these names.
+All other mathematics is written in `keras.ops`. These names come from the framework that Keras runs
+on, which `training.backends` chooses.
 """
 
-from models.backend.graphs import calls_python, control_flow, effects, used_inputs
-from models.backend.tensorflow import (
-    TRANSIENT_ERRORS,
-    VERSIONS,
-    ExecutionError,
-    RowVariable,
-    Tensor,
-    bitcast,
-    compile,
-    eval_shape,
-    fold_in,
-    fori_loop,
-    gather,
-    has_gpu,
-    in_xla,
-    jit,
-    normal,
-    only_cpus,
-    profile,
-    scan,
-    uniform,
-    unique_inverse,
-    value_and_grad,
-)
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "TRANSIENT_ERRORS",
-    "VERSIONS",
-    "ExecutionError",
-    "RowVariable",
-    "Tensor",
-    "bitcast",
-    "calls_python",
-    "compile",
-    "control_flow",
-    "effects",
-    "eval_shape",
-    "fold_in",
-    "fori_loop",
-    "gather",
-    "has_gpu",
-    "in_xla",
-    "jit",
-    "normal",
-    "only_cpus",
-    "profile",
-    "scan",
-    "uniform",
-    "unique_inverse",
-    "used_inputs",
-    "value_and_grad",
-]
+import keras
+
+if TYPE_CHECKING or keras.backend.backend() != "jax":
+    from models.backend import graphs as _traces
+    from models.backend import tensorflow as _framework
+    from models.backend.tensorflow import RowVariable as RowVariable
+    from models.backend.tensorflow import Tensor as Tensor
+else:
+    from models.backend import jax as _framework
+    from models.backend import jaxprs as _traces
+    from models.backend.jax import RowVariable as RowVariable
+    from models.backend.jax import Tensor as Tensor
+
+NAME = _framework.NAME
+VERSIONS = _framework.VERSIONS
+TRANSIENT_ERRORS = _framework.TRANSIENT_ERRORS
+ExecutionError = _framework.ExecutionError
+execution_error = _framework.execution_error
+
+has_gpu = _framework.has_gpu
+only_cpus = _framework.only_cpus
+profile = _framework.profile
+
+as_tensor = _framework.as_tensor
+compile = _framework.compile
+eval_shape = _framework.eval_shape
+in_xla = _framework.in_xla
+jit = _framework.jit
+value_and_grad = _framework.value_and_grad
+
+fori_loop = _framework.fori_loop
+scan = _framework.scan
+
+fold_in = _framework.fold_in
+normal = _framework.normal
+seed_initializers = _framework.seed_initializers
+uniform = _framework.uniform
+
+bitcast = _framework.bitcast
+gather = _framework.gather
+unique_inverse = _framework.unique_inverse
+
+control_flow = _traces.control_flow
+effects = _traces.effects
+used_inputs = _traces.used_inputs

@@ -1,9 +1,11 @@
 """This module reads TensorFlow's graphs, to tell what a function does without running it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
+
+from models.backend.traced import Effects
 
 _BLIND_TO_VALUES = ("Shape", "Size", "ZerosLike", "OnesLike")
 _KEEPING_VALUES = ("Identity", "Cast", "Reshape", "ExpandDims", "Squeeze")
@@ -11,22 +13,6 @@ _CONTROL_FLOW = {"WhileBodyFuncGraph": "loop", "CondBranchFuncGraph": "branch"}
 _CALLING_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _STATEFUL_DRAWS = ("Random", "Stateful", "Rng", "TruncatedNormal", "Multinomial")
 _ASSIGNING = ("AssignVariable", "AssignAddVariable", "AssignSubVariable", "ResourceScatter")
-
-
-class Effects(NamedTuple):
-    """Says what a function does beyond computing on its arguments, in any of its branches.
-
-    Attributes:
-        has_hidden_state: Whether it draws from a stateful generator or assigns to a variable.
-        calls_python: Whether its graph runs only inside this process.
-        variables: The ids of the framework's variables that it reads.
-        fits_xla: Whether XLA has all its operations.
-    """
-
-    has_hidden_state: bool
-    calls_python: bool
-    variables: frozenset[int]
-    fits_xla: bool
 
 
 def effects(function: Callable[..., Any], *arguments: Any) -> Effects:

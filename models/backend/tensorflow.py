@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -14,11 +15,12 @@ T = TypeVar("T")
 
 Tensor = tf.Tensor
 #: A compiled function raises this when it fails as it runs.
-ExecutionError = tf.errors.OpError
+ExecutionError: Any = tf.errors.OpError
 
-VERSIONS = {"tensorflow": tf.__version__}
+NAME = "tensorflow"
+VERSIONS: dict[str, str] = {"tensorflow": tf.__version__}
 #: A lost worker or a flaky file system raises these, so the work is worth another attempt.
-TRANSIENT_ERRORS = (
+TRANSIENT_ERRORS: tuple[Any, ...] = (
     tf.errors.AbortedError,
     tf.errors.DeadlineExceededError,
     tf.errors.FailedPreconditionError,
@@ -27,6 +29,11 @@ TRANSIENT_ERRORS = (
 )
 
 _in_xla = contextvars.ContextVar("in_xla", default=False)
+
+
+def execution_error(kind: str, message: str) -> Exception:
+    """Makes an `ExecutionError` like the one of the class `kind` that another process met."""
+    return getattr(tf.errors, kind, tf.errors.UnknownError)(None, None, message)
 
 
 def only_cpus() -> bool:
@@ -45,6 +52,11 @@ def profile(folder: str) -> contextlib.AbstractContextManager[Any]:
 def in_xla() -> bool:
     """Says whether XLA will compile the code that is being traced, so that shapes are static."""
     return _in_xla.get()
+
+
+def as_tensor(value: Any) -> Any:
+    """Converts a NumPy array to a tensor of the same type, and a Python number to 32 bits."""
+    return keras.ops.convert_to_tensor(value)
 
 
 def jit(function: Callable[..., T], *, xla: bool = False) -> Any:
@@ -150,6 +162,11 @@ def scan(
     )
     carry, written = fori_loop(0, count, write, (start, empty))
     return carry, tf.nest.map_structure(lambda all: all.stack(), written)
+
+
+def seed_initializers(seed: int) -> None:
+    """Decides the first weights of the layers that are made from now on."""
+    keras.utils.set_random_seed(seed)
 
 
 def fold_in(seed: Any, number: Any) -> Any:

@@ -14,6 +14,8 @@ from tests import oracle
 from tests.federated import trials
 from tests.federated.trials import MODEL_BYTES, config, named, sgd
 
+pytestmark = [pytest.mark.backends, pytest.mark.mesh]
+
 #: By algorithm: the other keys, and the bytes down and up for one client, counted by hand.
 CASES = {
     "fedavg": (

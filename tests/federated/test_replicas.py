@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from tests import oracle
 from tests.federated import test_fedavg
 from tests.training.test_runs import NET
-from training.distribution import strategies, tpu
+from training.distribution.tensorflow import strategies, tpu
 
 
 def config(**federated):

@@ -33,7 +33,8 @@ from tests.models.cases import CASES
 from training import gradients, trees
 from training.config import CentralConfig
 from training.control import chief
-from training.distribution import canary, engine, tpu
+from training.distribution import canary, engine
+from training.distribution.tensorflow import tpu
 from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS

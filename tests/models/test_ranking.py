@@ -16,8 +16,8 @@ from pipeline.errors import InputError
 from pipeline.prepared.manifest import SPLITS
 from pipeline.preprocess import Batch
 from training import serving
-from training.distribution import strategies
-from training.distribution.evaluation import Evaluator
+from training.distribution.tensorflow import strategies
+from training.distribution.tensorflow.evaluation import StrategyEvaluator
 from training.experiment import Experiment
 
 SEED = np.array([1, 2], np.int32)
@@ -113,7 +113,7 @@ def test_metrics_equal_those_of_a_sort_whatever_the_batches(data):
     assert 0 < expected["hit_rate_30"] < 1 and by_pairs == pytest.approx(expected, rel=1e-5)
     for replicas, batch_size in ((1, 7), (2, 64)):
         strategy = strategies.create("auto", strategies.reserve_devices("mirrored", replicas, ""))
-        found = Evaluator(task, reader, strategy, batch_size)({"weights": weights}, "test")
+        found = StrategyEvaluator(task, reader, strategy, batch_size)({"weights": weights}, "test")
         assert found == pytest.approx(expected, rel=1e-5)
 
 

@@ -7,7 +7,8 @@ import tensorflow as tf
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
-from training.distribution import feed, strategies, superbatches
+from training.distribution import feed
+from training.distribution.tensorflow import replicated, superbatches
 from training.run import train
 from training.runs.run_folder import RunFolder
 
@@ -118,7 +119,7 @@ def test_a_resume_reads_nothing_again_and_changes_no_bit(make_dataset, tmp_path)
 
 
 def test_input_seconds_counts_the_wait_for_input_alone(table, tmp_path, monkeypatch):
-    clock, iterate = SimpleNamespace(now=0), strategies.iterate
+    clock, iterate = SimpleNamespace(now=0), replicated.iterate
 
     def slowly(*arguments):
         for stack in iterate(*arguments):
@@ -126,7 +127,7 @@ def test_input_seconds_counts_the_wait_for_input_alone(table, tmp_path, monkeypa
             yield stack
 
     monkeypatch.setattr(feed, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(strategies, "iterate", slowly)
+    monkeypatch.setattr(replicated, "iterate", slowly)
     monkeypatch.setattr(superbatches, "steps_for", lambda *_: 4)
     train(config(steps=13, steps_per_loop=6, xla=False), table, tmp_path)
     assert [row["input_seconds"] for row in RunFolder(tmp_path).read_metrics()] == [10, 5, 5]

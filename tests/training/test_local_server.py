@@ -11,13 +11,13 @@ import pytest
 
 from pipeline.errors import InputError
 from tests.listeners import listening
-from training.distribution import strategies
 from training.distribution.cluster import Cluster
+from training.distribution.tensorflow import strategies
 
 # A process may join twice: `fedbeam run` does, for its two trainers.
 JOIN = """
 import pathlib, sys, time
-from training.distribution import strategies
+from training.distribution.tensorflow import strategies
 
 for _ in range(2 if sys.argv[1] == "multi_worker" else 1):
     strategies.start(sys.argv[1], None, "central")

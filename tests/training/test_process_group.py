@@ -20,19 +20,18 @@ def on_three(monkeypatch):
     """Runs a function of a group on three members. Returns each one's result or error."""
     barrier, blocks = threading.Barrier(3, timeout=60), {}
 
-    def gather_block(content, width, size):
-        blocks[threading.get_ident()] = np.frombuffer(content.ljust(width, b"\0"), np.uint8)
+    def gather_block(content, size):
+        blocks[threading.get_ident()] = np.frombuffer(content, np.uint8)
         barrier.wait()
         rows = np.stack(list(blocks.values()))  # In any order.
         barrier.wait()
         return rows
 
-    monkeypatch.setattr(process_group, "_gather_block", gather_block)
     monkeypatch.setattr(process_group, "_LARGEST_BLOCK", 2048)
 
     def run(action):
         def member(rank):
-            with ProcessGroup(rank, 3) as own:
+            with ProcessGroup(rank, 3, gather_block) as own:
                 return action(own)
 
         with ThreadPoolExecutor(3) as pool:

@@ -16,7 +16,8 @@ import yaml
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
-from training.distribution import canary, cluster, strategies, tpu
+from training.distribution import canary, cluster
+from training.distribution.tensorflow import strategies, tpu
 from training.run import check, train
 from training.runs.run_folder import RunFolder
 

@@ -11,7 +11,7 @@ from pipeline.errors import InputError
 from pipeline.in_graph import stream
 from pipeline.prepared import indexes
 from pipeline.reader import Reader
-from training.distribution import superbatches
+from training.distribution.tensorflow import superbatches
 
 ORDER = {"batch_size": 12, "shuffle_window": 50, "seed": 3, "start_batch": 7}
 

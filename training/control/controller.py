@@ -20,7 +20,7 @@ from pipeline.blocks import input_errors
 from pipeline.errors import InputError
 from pipeline.prepared import withholding
 from pipeline.prepared.manifest import SPLITS
-from training import trees
+from training import backends, trees
 from training.control import termination, warm_start
 from training.control.loop import Loop
 from training.control.training import Training
@@ -67,6 +67,7 @@ class Controller(Training):
                     folder.begin(inputs, self.manifest, self.search)
                 else:
                     self._begin(loop, self._start(), overwrite=overwrite)
+                self._name_devices()
                 loop.train(sigterm)
                 result = self._result(loop)
             return folder.write_result(result)
@@ -98,6 +99,11 @@ class Controller(Training):
             raise InputError(f"{mode}.profile_steps: the run ends at step {total:,}. Start sooner.")
         if empty and not (self.search and self.search["trials"]):  # Those held some of train out.
             log.warning("%s.evaluate_on: the %s split is empty, so is skipped.", mode, empty[0])
+
+    def _name_devices(self) -> None:
+        log.info("%s: on %s, with %s.", self.mode, backend.NAME, ", ".join(self.devices))
+        if advice := backends.unused_accelerator(backend.NAME, self.devices):
+            log.warning("%s", advice)
 
     def _check_same_release(self) -> None:
         """The statistics were drawn before the lock was taken, and must not be drawn twice."""
@@ -182,6 +188,8 @@ class Controller(Training):
             **self.scores(state, ["validation", "test"]),
             **self.trainer.result(self.folder.read_metrics()),
             "seconds": round(loop.seconds, 6),
+            "backend": backend.NAME,
+            "devices": list(self.devices),
             "versions": _versions(),
         }
         return self._with_findings(result, state)

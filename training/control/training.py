@@ -21,6 +21,7 @@ class Training(Request):
 
     Attributes:
         evaluate: Scores a state on a split that is not empty.
+        devices: The names of those that train.
         search: The content of `search.json`, if any value was chosen.
     """
 
@@ -28,6 +29,7 @@ class Training(Request):
     task: Task
     trainer: Trainer
     evaluate: Callable[[trees.Tree, str], dict[str, Any]]
+    devices: Sequence[str] = ()
     search: Mapping[str, Any] | None = None
 
     @property

@@ -7,18 +7,20 @@ left waiting.
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
+from models import backend
 from pipeline.errors import Diverged, InputError
 
 _LEAVING = "leaving"
-_GROUP_KEY = 1 << 20  # Clear of the strategy's own, which count up from 1.
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 10, 4 << 20
 _GO_ON = "Start all the workers again to go on from the last checkpoint."
+
+#: Takes this process's block and the group's size, and returns all blocks as rows of bytes.
+GatherBlock = Callable[[bytes, int], np.ndarray]
 
 
 class ProcessGroupError(ConnectionError):
@@ -28,8 +30,8 @@ class ProcessGroupError(ConnectionError):
 class ProcessGroup:
     """This process is number `rank` of `size`. Leaving its `with` block ends the others' too."""
 
-    def __init__(self, rank: int = 0, size: int = 1) -> None:
-        self.rank, self.size = rank, size
+    def __init__(self, rank: int = 0, size: int = 1, gather: GatherBlock | None = None) -> None:
+        self.rank, self.size, self._gather_block = rank, size, gather
         self._ended = size == 1
 
     @property
@@ -67,7 +69,7 @@ class ProcessGroup:
         """If the block fails in one process it fails in all, so that all can try it again."""
         try:
             yield
-        except tf.errors.OpError as error:
+        except backend.ExecutionError as error:
             if self.size > 1:
                 self._meet(topic, b"", error)
                 if self._ended:
@@ -80,7 +82,7 @@ class ProcessGroup:
         """Surrounds collective ops. Once one has failed, TensorFlow fails every later one."""
         try:
             yield
-        except tf.errors.OpError as error:
+        except backend.ExecutionError as error:
             if self.size == 1:
                 raise
             self._ended = True
@@ -94,9 +96,9 @@ class ProcessGroup:
         failure = error and [type(error).__name__, getattr(error, "message", None) or str(error)]
         note = json.dumps({"rank": self.rank, "topic": topic, "error": failure}).encode()
         with self.connected():
-            received = [
-                each.partition(b"\n") for each in _all_gather(note + b"\n" + content, self.size)
-            ]
+            assert self._gather_block is not None
+            everyone = _all_gather(self._gather_block, note + b"\n" + content, self.size)
+        received = [each.partition(b"\n") for each in everyone]
         by_rank = sorted(((json.loads(n), c) for n, _, c in received), key=lambda x: x[0]["rank"])
         self._ended = topic == _LEAVING or any(note["topic"] != topic for note, _ in by_rank)
         return [note for note, _ in by_rank], [content for _, content in by_rank]
@@ -107,36 +109,28 @@ def _restated(rank: int, kind: str, message: str, *, is_final: bool) -> Exceptio
     if kind in (InputError.__name__, Diverged.__name__):
         return InputError(f"worker {rank}: {message}")
     if not is_final:
-        return getattr(tf.errors, kind, tf.errors.UnknownError)(
-            None, None, f"worker {rank}: {message}"
-        )
+        return backend.execution_error(kind, f"worker {rank}: {message}")
     cause = ": ".join([kind, *message.strip().splitlines()[:1]])
     return ProcessGroupError(f"Worker {rank} has stopped ({cause}). {_GO_ON}")
 
 
-def _all_gather(content: bytes, size: int) -> list[bytes]:
-    """A small block brings each one's length, and mostly all of its content too."""
+def _all_gather(gather: GatherBlock, content: bytes, size: int) -> list[bytes]:
+    """A small block brings each one's length, and mostly all of its content too.
+
+    Blocks have only a few widths, as a back end keeps something for each.
+    """
+
+    def gather_block(part: bytes, width: int) -> np.ndarray:
+        return gather(part.ljust(width, b"\0"), size)
+
     framed = len(content).to_bytes(8, "little") + content
-    blocks = [_gather_block(framed[:_SMALLEST_BLOCK], _SMALLEST_BLOCK, size)]
+    blocks = [gather_block(framed[:_SMALLEST_BLOCK], _SMALLEST_BLOCK)]
     lengths = [8 + int.from_bytes(row[:8].tobytes(), "little") for row in blocks[0]]
     width = min(1 << max(lengths).bit_length(), _LARGEST_BLOCK)
     for start in range(_SMALLEST_BLOCK, max(lengths), width):
-        blocks.append(_gather_block(framed[start : start + width], width, size))
+        blocks.append(gather_block(framed[start : start + width], width))
     rows = np.concatenate(blocks, axis=1)
     return [row[8:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
-
-
-def _gather_block(content: bytes, width: int, size: int) -> np.ndarray:
-    # TensorFlow keeps every instance key for good, each with one shape: hence only a few widths.
-    with tf.device("/CPU:0"):
-        rows = tf.raw_ops.CollectiveGatherV2(
-            input=np.frombuffer(content.ljust(width, b"\0"), np.int64)[None],
-            group_size=size,
-            group_key=_GROUP_KEY,
-            instance_key=width,
-            ordering_token=[],
-        )
-    return rows.numpy().view(np.uint8)
 
 
 def pack(arrays: dict[str, Any]) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from models import backend
+from models.backend import graphs
 from models.freezing import layers_of
 from models.task import Weights
 from pipeline.errors import InputError
@@ -70,7 +70,7 @@ def _save(
         "serving_default": from_columns.get_concrete_function(**inputs.specs),
         examples: from_examples.get_concrete_function(records),
     }
-    if backend.calls_python(signatures[examples]):
+    if graphs.calls_python(signatures[examples]):
         raise InputError(
             "--format saved_model: a layer calls Python from within the graph, which no export can "
             "hold. Write it with keras.ops, or use fedbeam predict."

@@ -21,8 +21,7 @@ from pipeline.prepared import dataset
 from pipeline.prepared.manifest import Manifest
 from pipeline.preprocess import Batch
 from training import trees
-from training.distribution import strategies
-from training.distribution.evaluation import Evaluator
+from training.distribution import devices
 from training.robustness.audit import Audit
 from training.runs import run_folder, served
 from training.runs.checkpoints import Checkpoints, DamagedCheckpointError
@@ -175,9 +174,8 @@ class _Scorer:
     ) -> None:
         self._trained, self._split, reader = trained, split, trained.reader(data, split)
         self._reader = reader
-        strategy = strategies.create("auto", strategies.reserve_devices("one_device", 1, "central"))
         size = trained.batch_size(reader.preprocessor.example_bytes)
-        self._evaluator = Evaluator(_detailed(trained), reader, strategy, size)
+        self._evaluator = devices.one().evaluator(_detailed(trained), reader, size)
         is_private = bool(trained.manifest.release)
         theirs, ours = (
             _digest(x, is_private) for x in (reader.manifest, trained.folder.read_manifest())

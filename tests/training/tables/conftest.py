@@ -5,10 +5,10 @@ import tensorflow as tf
 from pipeline.config import load_config
 from training import trees
 from training.config import CentralConfig
-from training.distribution import strategies
 from training.distribution.feed import Piece
-from training.distribution.lockstep import Lockstep
 from training.distribution.process_group import ProcessGroup
+from training.distribution.tensorflow import strategies
+from training.distribution.tensorflow.lockstep import Lockstep
 from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS

@@ -16,7 +16,7 @@ from pipeline.preprocess import Batch
 from pipeline.sections.dynamic import Dynamic
 from tests import oracle
 from training import serving, trees
-from training.distribution.sharded_rows import ShardedRows
+from training.distribution.tensorflow.sharded_rows import ShardedRows
 from training.run import train
 from training.runs.checkpoints import Checkpoints
 from training.tables import directory

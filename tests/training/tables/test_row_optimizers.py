@@ -7,7 +7,7 @@ import tensorflow as tf
 from models.backend import RowVariable
 from pipeline.errors import InputError
 from training.distribution import stored_tables
-from training.distribution.sharded_rows import ShardedRows
+from training.distribution.tensorflow.sharded_rows import ShardedRows
 from training.tables import plan, sparse_rows
 from training.tables.config import EmbeddingOptimizer
 
@@ -143,7 +143,7 @@ def test_equal_choices_are_recorded_alike():
 
 @pytest.mark.parametrize("shards", [1, 2, 3, 11])
 def test_shards_act_as_one_array(shards, monkeypatch):
-    monkeypatch.setattr("training.distribution.sharded_rows._PART_BYTES", 40)
+    monkeypatch.setattr("training.distribution.tensorflow.sharded_rows._PART_BYTES", 40)
     rng = np.random.default_rng(shards)
     whole = rng.normal(size=(10, 2)).astype(np.float32)
     rows = ShardedRows(whole, ["/CPU:0"] * shards)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from pipeline.errors import InputError
 from training import trees
-from training.distribution.lockstep import check_fit_for_tpu
+from training.distribution.tensorflow.lockstep import check_fit_for_tpu
 
 NET = """
 import keras

@@ -1,29 +1,54 @@
-"""Chooses a `tf.distribute` strategy, and keeps a copy of a tree on each of its replicas."""
+"""Chooses a `tf.distribute` strategy, and joins its cluster."""
 
 import contextlib
+import dataclasses
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from typing import NoReturn
 
 import tensorflow as tf
 
+from models.task import Task
 from pipeline.errors import InputError
-from training import trees
-from training.distribution import local_server, tpu
+from pipeline.reader import Reader
+from training.distribution import local_server
 from training.distribution.cluster import Cluster, read_cluster
+from training.distribution.evaluation import Evaluator
 from training.distribution.process_group import ProcessGroup
+from training.distribution.tensorflow import messages, tpu
+from training.distribution.tensorflow.evaluation import StrategyEvaluator
 
 log = logging.getLogger("fedbeam")
 
 MIRRORED = (tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy)
 
 
-def reserve_devices(name: str, replicas: int | None, key: str) -> list[str]:
-    """Returns the devices to train on. With no GPU, splits the CPU into as many as are needed.
+@dataclasses.dataclass
+class Strategy:
+    """Holds the devices of the `strategy` that a config's `name` stands for."""
 
-    TensorFlow allows that only before its first operation, so this comes before all else.
-    """
+    name: str
+    strategy: tf.distribute.Strategy
+    group: ProcessGroup = dataclasses.field(default_factory=ProcessGroup)
+    names: list[str] = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        own = self.strategy.extended.worker_devices
+        kind = tf.DeviceSpec.from_string(own[0]).device_type or "CPU"
+        gpus = tf.config.get_visible_devices("GPU") if kind == "GPU" else []
+        model = gpus and tf.config.experimental.get_device_details(gpus[0]).get("device_name")
+        count = max(self.strategy.num_replicas_in_sync, len(own))
+        self.names = [f"{kind.lower()}:{n}{f' ({model})' * bool(model)}" for n in range(count)]
+
+    def evaluator(self, task: Task, reader: Reader, batch_size: int) -> Evaluator:
+        is_cluster = self.name in ("multi_worker", "parameter_server")
+        strategy = own_device() if is_cluster else self.strategy
+        return StrategyEvaluator(task, reader, strategy, batch_size)
+
+
+def reserve_devices(name: str, replicas: int | None, key: str) -> list[str]:
+    """Returns the devices of a local strategy. See `devices.reserve`."""
     gpus = len(tf.config.get_visible_devices("GPU"))
     count = 1 if name == "one_device" else replicas or gpus or 1
     if gpus:
@@ -52,18 +77,18 @@ def create(name: str, devices: list[str]) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(devices, cross_device_ops=reduction)
 
 
-def start(name: str, replicas: int | None, key: str) -> tuple[tf.distribute.Strategy, ProcessGroup]:
+def start(name: str, replicas: int | None, key: str) -> Strategy:
     """Starts a strategy and its process group. Call it before any TensorFlow operation.
 
     In a worker or a server of `parameter_server`, it never returns.
     """
     if name == "multi_worker":
-        return _join(key)
+        return Strategy(name, *_join(key))
     if name == "parameter_server":  # The chief drives the others, which only serve.
-        return _coordinate(key), ProcessGroup()
+        return Strategy(name, _coordinate(key))
     if name == "tpu":  # One process drives all of a pod.
-        return tpu.connect(key), ProcessGroup()
-    return create(name, reserve_devices(name, replicas, key)), ProcessGroup()
+        return Strategy(name, tpu.connect(key))
+    return Strategy(name, create(name, reserve_devices(name, replicas, key)))
 
 
 def is_one_device(strategy: tf.distribute.Strategy) -> bool:
@@ -79,7 +104,7 @@ def own_device() -> tf.distribute.Strategy:
 
 def _join(key: str) -> tuple[tf.distribute.Strategy, ProcessGroup]:
     cluster = read_cluster(key)
-    group = ProcessGroup(cluster.rank, len(cluster.addresses))
+    group = ProcessGroup(cluster.rank, len(cluster.addresses), messages.gather_block)
     log.info("%s: worker %d is waiting for all %d to start.", key, group.rank, group.size)
     resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver(cluster.job, cluster.task)
     with _joining(key, cluster):
@@ -121,63 +146,3 @@ def _joining(key: str, cluster: Cluster) -> Iterator[None]:
             f"Could not join the cluster as {cluster.addresses[cluster.rank]} ({cause}). Check "
             "that the port is free, and that no worker of an earlier attempt is still running."
         ) from error
-
-
-def iterate(
-    strategy: tf.distribute.Strategy,
-    build: Callable[[tf.distribute.InputContext], tf.data.Dataset],
-    group: ProcessGroup | None = None,
-) -> Iterator[Any]:
-    """Returns an iterator whose elements `strategy.run` takes, in one process of `group`."""
-    group, devices = group or ProcessGroup(), strategy.extended.worker_devices
-    if "TPU" in devices[0]:  # Each host of a pod reads for its own cores.
-        return iter(strategy.distribute_datasets_from_function(build))
-    # TensorFlow's own fetcher can take a minute a device to shut down.
-    context = tf.distribute.InputContext(group.size, group.rank, strategy.num_replicas_in_sync)
-    elements = iter(build(context))
-    return elements if len(devices) == 1 and "CPU" in devices[0] else _Dealer(strategy, elements)
-
-
-class _Dealer(Iterator[Any]):
-    """Deals the next elements to this process's replicas, one each."""
-
-    def __init__(self, strategy: tf.distribute.Strategy, elements: Iterator[Any]) -> None:
-        self._strategy, self._elements = strategy, elements
-
-    def __next__(self) -> Any:
-        devices = iter(self._strategy.extended.worker_devices)
-
-        def deal(_: tf.distribute.experimental.ValueContext) -> Any:
-            element = next(self._elements)
-            with tf.device(next(devices)):
-                return tf.nest.map_structure(tf.identity, element)
-
-        return self._strategy.experimental_distribute_values_from_function(deal)
-
-
-def on_each_replica(strategy: tf.distribute.Strategy, value: tf.Tensor) -> tf.Variable:
-    with strategy.scope():
-        return tf.Variable(
-            value,
-            trainable=False,
-            synchronization=tf.VariableSynchronization.ON_READ,
-            aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
-        )
-
-
-class Replicated:
-    """Keeps a tree of tensors on the devices between steps.
-
-    Inside `strategy.run` each replica reads and assigns its own copy, with no traffic between
-    them; they stay equal because all apply the same reduced gradient. Outside, `read` gives the
-    first copy and `assign` sets all.
-    """
-
-    def __init__(self, strategy: tf.distribute.Strategy, tree: trees.Tree) -> None:
-        self._variables = trees.map_leaves(lambda x: on_each_replica(strategy, x), tree)
-
-    def read(self) -> trees.Tree:
-        return trees.map_leaves(lambda variable: variable.read_value(), self._variables)
-
-    def assign(self, tree: trees.Tree) -> None:
-        trees.map_leaves(lambda v, new: v.assign(new, read_value=False), self._variables, tree)

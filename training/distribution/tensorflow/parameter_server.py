@@ -17,7 +17,7 @@ from training import trees
 from training.distribution import engine, stored_tables
 from training.distribution.cluster import read_cluster
 from training.distribution.feed import Piece
-from training.distribution.sharded_rows import ShardedRows
+from training.distribution.tensorflow.sharded_rows import ShardedRows
 from training.optimization.step import Step
 from training.tables import sparse_rows
 from training.trees import Tree

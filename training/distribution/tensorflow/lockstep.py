@@ -9,9 +9,10 @@ import tensorflow as tf
 from models.backend import RowVariable
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
-from training.distribution import collectives, engine, stored_tables, strategies, tpu
+from training.distribution import engine, stored_tables
 from training.distribution.feed import Piece
 from training.distribution.process_group import ProcessGroup
+from training.distribution.tensorflow import collectives, replicated, strategies, tpu
 from training.optimization.step import Step
 from training.tables import sparse_rows
 from training.tables.sparse_rows import SparseRows, Touched
@@ -26,7 +27,7 @@ class Lockstep:
     ) -> None:
         self._step, self._strategy, self._group = step, strategy, group
         self.devices: int = strategy.num_replicas_in_sync
-        self._state: strategies.Replicated | None = None
+        self._state: replicated.Replicated | None = None
         self._tables = stored_tables.StoredTables(step, {}, RowVariable)
         # A TPU's strategy compiles whatever it runs.
         self._xla, xla_update = (False, False) if on_tpu else engine.xla_for(step)
@@ -47,7 +48,7 @@ class Lockstep:
         self._read = tf.function(lambda: self._variables.read(), autograph=False)
 
     @property
-    def _variables(self) -> strategies.Replicated:
+    def _variables(self) -> replicated.Replicated:
         assert self._state is not None, "`load` comes first"
         return self._state
 
@@ -55,7 +56,7 @@ class Lockstep:
         return most
 
     def iterate(self, build: engine.Build) -> Iterator[Any]:
-        return strategies.iterate(self._strategy, build, self._group)
+        return replicated.iterate(self._strategy, build, self._group)
 
     def load(self, state: Tree) -> None:
         rest, parts = self._step.split(state)
@@ -65,11 +66,11 @@ class Lockstep:
             return
         # No sooner, as workers must meet to make variables, and so must be known to agree.
         with self._group.connected():
-            self._state = strategies.Replicated(self._strategy, rest)
+            self._state = replicated.Replicated(self._strategy, rest)
             self._tables = stored_tables.StoredTables(
                 self._step,
                 parts,
-                lambda x: RowVariable(strategies.on_each_replica(self._strategy, x)),
+                lambda x: RowVariable(replicated.on_each_replica(self._strategy, x)),
             )
 
     def read(self) -> Tree:

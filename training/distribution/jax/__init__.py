@@ -1,0 +1,1 @@
+"""Trains and scores on a mesh of JAX's devices."""

@@ -1,0 +1,90 @@
+"""Lays JAX's devices out along one axis, and moves trees between it and this process."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from models import backend
+from models.task import Task
+from pipeline.errors import InputError
+from pipeline.reader import Reader
+from training.distribution.evaluation import Evaluator
+from training.distribution.jax.evaluation import JaxEvaluator
+from training.distribution.process_group import ProcessGroup
+
+#: The mesh's only axis. Examples lie along it in a central step, and clients in a round.
+AXIS = "replicas"
+
+
+class Mesh:
+    """Holds the `devices` of every process of the `group`, in the order of the processes.
+
+    Outside an engine, a tree lies on this process's first device, where anything can read it.
+    """
+
+    def __init__(self, devices: Sequence[Any], group: ProcessGroup) -> None:
+        self.devices, self.group = list(devices), group
+        self.names = list(map(_name, devices))
+        self.grid = jax.sharding.Mesh(np.array(devices), (AXIS,))
+
+    @functools.cached_property
+    def local(self) -> "Mesh":
+        """Holds this process's own devices, as a mesh that needs no other process."""
+        own = [each for each in self.devices if each.process_index == jax.process_index()]
+        return self if self.group.size == 1 else Mesh(own, ProcessGroup())
+
+    def evaluator(self, task: Task, reader: Reader, batch_size: int) -> Evaluator:
+        return JaxEvaluator(task, reader, batch_size)
+
+    def replicated(self, tree: Any) -> Any:
+        """Puts a copy of a tree on every device. Each process brings the same values."""
+        tree = jax.tree.map(backend.as_tensor, tree)
+        if len(self.devices) == 1:
+            return tree
+        whole = NamedSharding(self.grid, PartitionSpec())
+        if self.group.size == 1:
+            return jax.device_put(tree, whole)
+
+        def spread(leaf: Any) -> Any:
+            copies = [jax.device_put(leaf, device) for device in self.local.devices]
+            return jax.make_array_from_single_device_arrays(leaf.shape, whole, copies)
+
+        return jax.tree.map(spread, tree)
+
+    def own_copy(self, tree: Any) -> Any:
+        """Returns this process's copy of a tree that is the same on every device."""
+        if len(self.devices) == 1:
+            return tree
+        return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
+
+
+def reserve_devices(name: str, replicas: int | None, key: str) -> list[Any]:
+    """Returns this process's devices for a local strategy. See `devices.reserve`."""
+    if replicas and replicas > max(jax.config.jax_num_cpu_devices, 1):
+        with contextlib.suppress(RuntimeError):  # Too late, but there may be enough already.
+            jax.config.update("jax_num_cpu_devices", replicas)
+    devices = jax.local_devices()
+    count = 1 if name == "one_device" else replicas or len(devices)
+    if count > len(devices) and backend.only_cpus():
+        raise InputError(
+            f"{key}.replicas: JAX has already started in this process, so the CPU can no longer "
+            f"be split into {count}. Train in a new process."
+        )
+    if count > len(devices):
+        there = f"{len(devices)} {devices[0].platform.upper()}s"
+        raise InputError(f"{key}.replicas: {count} are asked for, but there are {there}.")
+    return devices[:count]
+
+
+def start(name: str, replicas: int | None, key: str) -> Mesh:
+    return Mesh(reserve_devices(name, replicas, key), ProcessGroup())
+
+
+def _name(device: Any) -> str:
+    kind = "" if device.platform == "cpu" else f" ({device.device_kind})"
+    return f"{device.platform}:{device.id}{kind}"
