@@ -72,9 +72,9 @@ def _suits_backend(item):
 
 
 def _is_exhaustive(item):
-    mark = item.get_closest_marker("exhaustive")
     case = item.callspec.id if hasattr(item, "callspec") else None
-    return bool(mark) and case not in mark.kwargs.get("but", ())
+    marks = [mark.kwargs for mark in item.iter_markers("exhaustive")]
+    return any(case not in x.get("but", ()) for x in marks if ON_JAX or x.get("on") != "jax")
 
 
 def pytest_collection_finish(session):
