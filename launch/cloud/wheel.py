@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple
 import fedbeam_guard
 from fedbeam_guard import PACKAGES
 
-Target = Literal["tpu", "dataflow", "dataflow-tfds"]
+Target = Literal["tpu-jax", "tpu-tensorflow", "dataflow", "dataflow-tfds"]
 
 ROOT = Path(fedbeam_guard.__file__).resolve().parent
 #: The last release of `tensorflow-tpu`, which installs the same modules as `tensorflow`.
@@ -46,7 +46,9 @@ def file_name() -> str:
 def build(target: Target, folder: Path) -> Path:
     """Writes fedbeam's wheel into `folder`, and returns its path."""
     project = _project()
-    if target == "tpu":
+    if target == "tpu-jax":
+        requirements = project.requirements
+    elif target == "tpu-tensorflow":
         requirements = [
             f"tensorflow-tpu=={TPU_TENSORFLOW}" if re.match(r"tensorflow(?![\w.-])", each) else each
             for each in project.requirements

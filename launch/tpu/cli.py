@@ -57,9 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--data", required=True, metavar="gs://DATA", help="the prepared dataset")
     run.add_argument("--output", required=True, metavar="gs://RUN", help="a rerun resumes it")
     run.add_argument("--accelerator_type", required=True, metavar="TYPE", help="as in v5litepod-8")
-    run.add_argument(
-        "--runtime_version", required=True, metavar="IMAGE", help="as in v2-alpha-tpuv5-lite"
-    )
+    run.add_argument("--runtime_version", metavar="IMAGE", help="(the generation's base image)")
     run.add_argument("--trainer", choices=TRAINERS, default="central", help="(%(default)s)")
     run.add_argument("--spot", action="store_true", help="a cheaper TPU, which may be preempted")
     run.add_argument("--name", help="the TPU's name (derived from the output)")
@@ -111,9 +109,13 @@ def _logs(flags: argparse.Namespace) -> int:
     commands, status = _find(flags)
     if status.state != "ACTIVE":
         raise InputError(f"{commands.name} is {status.state}. Only an ACTIVE TPU has a log.")
-    output = Log(commands)
-    output.read(follow=flags.follow)
-    return int((output.end or "0").replace("lost", "1")) if flags.follow else 0
+    output = Log(commands.for_image(status.image))
+    if not flags.follow:
+        output.show()
+        return 0
+    while not output.is_over:
+        output.follow()
+    return output.status
 
 
 def _delete(flags: argparse.Namespace) -> int:

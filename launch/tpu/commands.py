@@ -2,10 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 from launch.cloud import names, shell
-from launch.tpu.hardware import Tpu
+from launch.tpu.hardware import Tpu, has_servers
 from pipeline.errors import InputError
 
 #: The label whose value tells which launch has created a resource.
@@ -20,12 +21,16 @@ _SSH_OPTIONS = ("-oServerAliveInterval=15", "-oConnectTimeout=20")
 
 @dataclasses.dataclass(frozen=True)
 class Commands:
-    """Builds the gcloud commands for one queued resource, whose only node has its name."""
+    """Builds the gcloud commands for one queued resource, whose only node has its name.
+
+    `trainers` names the hosts that run a trainer, in the words of gcloud's `--worker`.
+    """
 
     name: str
     project: str
     zone: str
     internal_ip: bool = False
+    trainers: str = "all"
 
     def __post_init__(self) -> None:
         names.check_name("--name", self.name)
@@ -34,12 +39,15 @@ class Commands:
         if not re.fullmatch(r"[a-z]+-[a-z]+\d+-[a-z0-9]+", self.zone):
             raise InputError(f"--zone: {self.zone!r} is not a zone. Give one like us-central1-a.")
 
+    def for_image(self, image: str) -> Self:
+        return dataclasses.replace(self, trainers="0" if has_servers(image) else "all")
+
     def create(self, tpu: Tpu, label: str) -> list[str]:
         return [
             *self._about("queued-resources", "create", self.name),
             f"--node-id={self.name}",
             f"--accelerator-type={tpu.accelerator_type}",
-            f"--runtime-version={tpu.runtime_version}",
+            f"--runtime-version={tpu.image}",
             *["--spot"] * tpu.spot,
             *tpu.create_flags,
             *("--labels", label),
@@ -64,10 +72,15 @@ class Commands:
         return self._remote("all", ["install"])
 
     def start(self, *, overwrite: bool) -> list[str]:
-        return self._remote("0", ["start", *["--overwrite"] * overwrite])
+        return self._remote(self.trainers, ["start", *["--overwrite"] * overwrite])
 
-    def log(self, seen: int, *, follow: bool) -> list[str]:
-        return self._remote("0", ["follow" if follow else "show", str(seen)])
+    def hosts(self) -> list[str]:
+        return self._remote(self.trainers, ["name"])
+
+    def log(self, seen: Mapping[str, int], *, seconds: int) -> list[str]:
+        """Returns the command that prints each host's lines after those `seen`, for `seconds`."""
+        counts = [f"{host}={count}" for host, count in seen.items() if count]
+        return self._remote(self.trainers, ["follow", str(seconds), *counts])
 
     def read(self, url: str) -> list[str]:
         return ["gcloud", "storage", "cat", url, f"--project={self.project}"]

@@ -3,7 +3,8 @@
 #
 #   install               sets up Python, fedbeam and the user's files
 #   start [--overwrite]   starts the trainer, apart from this connection
-#   show N | follow N     prints its output after line N: so far, or until it ends
+#   name                  prints what this host is called in the log
+#   follow S [NAME=N]...  prints the output after this host's line N, to its end or for S seconds
 #
 # gcloud repeats a command whose connection has dropped, so each is safe to run twice, even at once.
 set -euo pipefail
@@ -14,6 +15,8 @@ source ./settings.sh
 
 # The launcher tries again after any other status.
 readonly HOPELESS=3
+# The name of a TPU's host ends in the worker's number.
+readonly host=${HOSTNAME##*-w-}
 
 set_up() {
     # The image's Python is too old for fedbeam, so uv fetches another.
@@ -68,26 +71,36 @@ train() {
     # A host that shuts down signals us too. The trainer may save its work, but gives no status.
     trap exit TERM
     touch started
-    if [[ $TPU_NAME == local ]]; then
+    if [[ $backend == jax ]]; then
+        export JAX_PLATFORMS=tpu,cpu # Or JAX would go on without a TPU that fails to start.
+    elif [[ $TPU_NAME == local ]]; then
         local library=$here/venv/lib/python$python_version/site-packages/libtpu/libtpu.so
-        export NEXT_PLUGGABLE_DEVICE_USE_C_API=true
+        export TPU_NAME NEXT_PLUGGABLE_DEVICE_USE_C_API=true
         export TF_PLUGGABLE_DEVICE_LIBRARY_PATH=$library TPU_LIBRARY_PATH=$library
     else
-        export TPU_LOAD_LIBRARY=0 # The pod's servers hold the chips.
+        export TPU_NAME TPU_LOAD_LIBRARY=0 # The pod's servers hold the chips.
     fi
-    export TPU_NAME PYTHONUNBUFFERED=1 PYTHONUTF8=1
+    export PYTHONUNBUFFERED=1 PYTHONUTF8=1
     local status=0
     (cd -- "$folder" && exec "$here/venv/bin/python" -P -m "$module" \
         --config="$here/config.yaml" "${flags[@]}" "$@" 9>&-) || status=$?
-    echo "$status" >status
+    echo "$status $(date +%s%N)" >status
+}
+
+name() {
+    printf '\036%s\037\n' "$host"
 }
 
 send() {
-    ((++number <= seen)) || printf '\036%d %s %s\037\n' "$number" "$1" "${2//[$'\036\037']/}"
+    local text=${2//[$'\036\037']/}
+    ((++number <= seen)) || printf '\036%s %d %s %d %s\037\n' "$host" "$number" "$1" ${#text} "$text"
 }
 
-print_log() {
-    local follow=$1 seen=$2 number=0 line='' start='' alive=true LC_ALL=C
+follow() {
+    local until=$((SECONDS + $1)) seen=0 number=0 line='' start='' alive=true count LC_ALL=C
+    for count in "${@:2}"; do
+        if [[ $count == "$host="* ]]; then seen=${count#*=}; fi
+    done
     if [[ ! -e started ]]; then
         echo "The trainer has not started yet." >&2
         exit "$HOPELESS"
@@ -100,7 +113,7 @@ print_log() {
         done
         start+=$line # The rest of it is yet to be written.
         $alive || break
-        $follow || return 0
+        ((SECONDS < until)) || return 0
         flock --shared --wait 1 running true && alive=false
     done <log
     if [[ -n $start ]]; then send log "$start"; fi
@@ -109,8 +122,6 @@ print_log() {
 }
 
 case $1 in
-install | set_up | start | train) "$@" ;;
-show) print_log false "$2" ;;
-follow) print_log true "$2" ;;
+install | set_up | start | train | name | follow) "$@" ;;
 *) exit "$HOPELESS" ;;
 esac

@@ -1,6 +1,7 @@
 """Plans and checks a launch, for both a real run and a dry one."""
 
 import dataclasses
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,10 @@ from launch.tpu.payload import Payload, gather
 from pipeline import config_yaml
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError, suggest
+from pipeline.schema import Backend
+from training.backends import why_not_jax
+
+log = logging.getLogger("fedbeam")
 
 TRAINERS = {"central": "training.run", "federated": "federated.run"}
 _LIBTPU_INDEX = "https://storage.googleapis.com/libtpu-tf-releases/index.html"
@@ -34,6 +39,7 @@ class TpuJob:
 
     config: Config
     trainer: str
+    backend: Backend
     data: str
     output: str
     tpu: Tpu
@@ -63,7 +69,6 @@ class TpuJob:
             raise InputError(f"--output: {output} is the dataset. Give the run its own folder.")
         if trainer not in TRAINERS:
             raise InputError(f"--trainer: there is no '{trainer}'. {suggest(trainer, TRAINERS)}")
-        tpu.check()
         name = names.name_for(output) if tpu.name is None else tpu.name
         commands = Commands(name, tpu.project, tpu.zone, "--internal-ips" in tpu.create_flags)
         config = load_config(config)
@@ -71,9 +76,14 @@ class TpuJob:
             others = "".join(f", or give --trainer {each}" for each in TRAINERS if each in config)
             raise InputError(f"{config.origin}: there is no `{trainer}` section. Add one{others}.")
         config = load_config(config, [f"{trainer}.strategy=tpu"])
-        payload = gather(config, trainer, tpu.cores, include)
+        backend, why = _backend(config, trainer, tpu)
+        tpu.check(backend, why)
+        if backend != "jax" and config.backend == "auto":
+            log.info("tpu: the back end is TensorFlow, as %s.", why)
+        payload = gather(config, trainer, backend, tpu.cores, include)
         return cls(
-            config, trainer, data, output, tpu, commands, payload, requirements, overwrite, verbose
+            *(config, trainer, backend, data, output, tpu, commands.for_image(tpu.image)),
+            *(payload, requirements, overwrite, verbose),
         )
 
     def staging(self) -> str:
@@ -81,11 +91,11 @@ class TpuJob:
         texts = {
             "config.yaml": config_yaml.dump(self.payload.config),
             "settings.sh": self._settings(),
-            "overrides.txt": _OVERRIDES,
+            "overrides.txt": _OVERRIDES if self.backend == "tensorflow" else "",
         }
         lines = [
             f"mkdir {FOLDER}",
-            shell.wrapped(shell.python("launch.cloud.wheel", "tpu", FOLDER)),
+            shell.wrapped(shell.python("launch.cloud.wheel", f"tpu-{self.backend}", FOLDER)),
             shell.line(["cp", str(Path(__file__).with_name("host.sh")), FOLDER]),
             *(f">{FOLDER}/{name} {shell.line(['printf', '%s', texts[name]])}" for name in texts),
         ]
@@ -100,11 +110,15 @@ class TpuJob:
     def _settings(self) -> str:
         """Returns the variables of `host.sh`."""
         extras = f"[{','.join(self.payload.extras)}]" if self.payload.extras else ""
-        packages = [f"--find-links={_LIBTPU_INDEX}", f"./{wheel.file_name()}{extras}"]
-        packages += [*_FOR_PODS * self.tpu.is_pod, *self.requirements]
+        packages, python = [f"./{wheel.file_name()}{extras}"], sys.version_info[:2]
+        if self.backend == "tensorflow":
+            packages = [f"--find-links={_LIBTPU_INDEX}", *packages, *_FOR_PODS * self.tpu.is_pod]
+            python = min(python, _NEWEST_PYTHON)
+        packages += self.requirements
         flags = [f"--data={self.data}", f"--output={self.output}", *["--verbose"] * self.verbose]
         words = {
-            "python_version": "{}.{}".format(*min(sys.version_info[:2], _NEWEST_PYTHON)),
+            "python_version": "{}.{}".format(*python),
+            "backend": self.backend,
             "TPU_NAME": self.commands.name if self.tpu.is_pod else "local",
             "module": TRAINERS[self.trainer],
             # The user's code may open a file by a relative path.
@@ -113,3 +127,18 @@ class TpuJob:
         lines = [f"{name}={shell.line([word])}" for name, word in words.items()]
         lines += [f"packages=({shell.line(packages)})", f"flags=({shell.line(flags)})"]
         return "".join(f"{line}\n" for line in lines)
+
+
+def _backend(config: Config, trainer: str, tpu: Tpu) -> tuple[Backend, str]:
+    """Returns the hosts' back end, and as a clause why it is that."""
+    idle = [f"{other}=null" for other in TRAINERS if other != trainer and other in config]
+    obstacle = why_not_jax(load_config(config, idle))
+    if config.backend == "jax" and obstacle:
+        raise InputError(f"backend: JAX cannot run this, as {obstacle}. Set backend: tensorflow.")
+    if config.backend != "auto":
+        return config.backend, f"the config has backend: {config.backend}"
+    if obstacle:
+        return "tensorflow", obstacle
+    if tpu.is_for_tensorflow:
+        return "tensorflow", "--runtime_version is an image of TensorFlow's"
+    return "jax", "JAX is the default"

@@ -11,10 +11,11 @@ import training.run
 from federated.config import FederatedConfig
 from models.config import MODELS, model_config
 from pipeline import storage
-from pipeline.config import Config
+from pipeline.config import Config, load_config
 from pipeline.errors import InputError
 from pipeline.plugins import neighbours
 from pipeline.plugins.registry import Choice
+from pipeline.schema import Backend
 from pipeline.sections.data_config import data_config
 from training.config import CentralConfig, TrainerConfig
 
@@ -35,12 +36,16 @@ class Payload(NamedTuple):
     extras: list[str]
 
 
-def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> Payload:
+def gather(
+    config: Config, trainer: str, backend: Backend, cores: int, include: Sequence[str]
+) -> Payload:
     """Gathers the payload. Raises InputError for any fault that shows without the data."""
-    settings = _checked(config, trainer, cores)
+    # This machine need not have the hosts' back end.
+    settings = _checked(load_config(config, ["backend=auto"]), trainer, cores)
     given, model = config.values["model"], model_config(config)
     values: dict[str, Any] = {
         "seed": config.seed,
+        "backend": backend,
         "model": {**(given if isinstance(given, Mapping) else {}), "name": model.name},
         trainer: {
             **config.values[trainer],
@@ -53,7 +58,7 @@ def gather(config: Config, trainer: str, cores: int, include: Sequence[str]) -> 
         values["data"] = data_config(config).model_dump(mode="json", exclude=unset)
 
     named = [("--include", os.path.abspath(os.path.expanduser(path))) for path in include]
-    extras = set()
+    extras = {"tpu"} if backend == "jax" else set()
     if model.name in MODELS.entries and (backbone := getattr(model.options, "backbone", None)):
         values["model"]["backbone"] = backbone
         named += [("model.backbone", backbone)] * os.path.isabs(backbone)
@@ -86,8 +91,8 @@ def _checked(config: Config, trainer: str, cores: int) -> TrainerConfig:
         rounds = federated.run.check(config).settings
         if rounds.clients_per_round < cores:
             log.warning(
-                "federated.clients_per_round: a core trains one client at a time, so %d leave "
-                "some of the %d cores idle.",
+                "federated.clients_per_round: a client trains on one core, so %d leave some of "
+                "the %d cores idle.",
                 *(rounds.clients_per_round, cores),
             )
         return rounds

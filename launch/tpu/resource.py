@@ -27,6 +27,7 @@ class ResourceStatus(NamedTuple):
 
     state: str
     accelerator_type: str
+    image: str
     owner: str | None
     by_user: bool
     reason: str
@@ -46,6 +47,7 @@ def status_of(commands: Commands, *, patient: bool = False) -> ResourceStatus | 
     return ResourceStatus(
         state=state.get("state", "STATE_UNSPECIFIED"),
         accelerator_type=node.get("acceleratorType", ""),
+        image=node.get("runtimeVersion", ""),
         owner=node.get("labels", {}).get(OWNER),
         by_user=state.get("stateInitiator") == "USER" or state.get("state") == "DELETING",
         reason=state.get("failedData", {}).get("error", {}).get("message", ""),

@@ -44,6 +44,8 @@ def train_on_tpu(
 ) -> int:
     """Creates `tpu`, trains on it and deletes it. Returns the trainer's exit status.
 
+    With a trainer on each host of a pod, that is the status of the first to fail.
+
     Args:
         data: A prepared dataset in Cloud Storage.
         output: The run's folder there.
@@ -95,6 +97,11 @@ def _check_dataset(job: TpuJob) -> None:
         )
     manifest = Manifest.from_json(content, path)
     check_prepared_from(job.config, manifest, job.data)
+    for name in (name for name, info in manifest.features.items() if info.dynamic):
+        raise InputError(
+            f"--data: the feature '{name}' has a dynamic table, which a TPU cannot train on "
+            "either back end. Use hash_buckets in its place, and prepare again."
+        )
     if job.trainer == "federated":
         settings = job.config.section("federated", FederatedConfig)
         check_cohort(settings, manifest.splits["train"].clients, job.data)
@@ -156,15 +163,16 @@ class _Launch:
         log.info("tpu: starting the %s trainer.", self._job.trainer)
         self._retry(lambda: gcloud.call(commands.start(overwrite=overwrite)))
         output = Log(commands)
-        self._retry(lambda: output.read(follow=True), progress=lambda: output.seen)
-        if output.end not in ("0", "2"):
+        while not output.is_over:
+            self._retry(output.follow, progress=lambda: output.lines)
+        if output.status not in (0, 2):
             self._resource.check()
             for _ in range(_LOOKS_AFTER_FAILURE * self._job.tpu.spot):
                 gcloud.pause()
                 self._resource.check()
-        if output.end == "lost":
+        if output.is_lost:
             raise TpuLost("has shut down under the trainer")
-        return int(output.end or 1)
+        return output.status
 
     def _retry(self, step: Callable[[], object], progress: Callable[[], int] = int) -> None:
         """Repeats a step over ssh for as long as a connection may be all that is wrong."""

@@ -4,6 +4,7 @@ from launch.cloud import shell
 from launch.tpu.commands import OWNER
 from launch.tpu.gcloud import POLL_SECONDS
 from launch.tpu.job import TpuJob
+from launch.tpu.log import FOLLOW_SECONDS, PATIENCE
 from launch.tpu.resource import DELETE_TRIES, ENDED, left_behind
 from launch.tpu.run import CONNECTIONS
 
@@ -59,18 +60,31 @@ done
 {install}
 {start}
 
+{hosts} >hosts
+declare -A seen=() ended=()
+for host in $(grep -aoP '(?<=\x1e)[^\x1f]+' hosts); do seen[$host]=0; done
+
 # The lines come numbered, as they come again after a dropped connection.
-frame=$'\036([0-9]+) (log|out|end) ([^\036\037]*)\037' seen=0 failures=0 LC_ALL=C
-while ((failures++ < {connections})); do
+frame=$'\036([^ \036]+) ([0-9]+) (log|out|end) ([0-9]+) ([^\036\037]*)\037'
+failures=0 overdue=0 speaker='' LC_ALL=C
+while ((failures++ < {connections} && overdue < {patience})); do
+    ((${{#ended[@]}} == 0)) || overdue=$((overdue + 1))
     while IFS= read -r line; do
-        [[ $line =~ $frame && ${{BASH_REMATCH[1]}} == $((seen + 1)) ]] || continue
-        seen=$((seen + 1)) failures=1 text=${{BASH_REMATCH[3]}}
-        case ${{BASH_REMATCH[2]}} in
-        log) printf '%s\n' "$text" >&2 ;;
-        out) printf '%s\n' "$text" ;;
-        end) exit "${{text/lost/1}}" ;;
+        if [[ $line == connected ]]; then failures=0; fi
+        [[ $line =~ $frame ]] || continue
+        host=${{BASH_REMATCH[1]}} text=${{BASH_REMATCH[5]}} label=''
+        ((BASH_REMATCH[2] == seen[$host] + 1 && BASH_REMATCH[4] == ${{#text}})) || continue
+        seen[$host]=${{BASH_REMATCH[2]}} failures=1
+        ((${{#seen[@]}} == 1)) || label="[worker $host] "
+        case ${{BASH_REMATCH[3]}} in
+        log) printf '%s\n' "$label$text" >&2 ;;
+        out) [[ ${{speaker:=$host}} != "$host" ]] || printf '%s\n' "$text" ;;
+        end)
+            ended[$host]=1 status=${{text%% *}}
+            [[ $status == 0 && ${{#ended[@]}} != "${{#seen[@]}}" ]] || exit "${{status/lost/1}}"
+            ;;
         esac
-    done < <({follow})
+    done < <({follow} && echo connected)
     sleep {pause}
 done
 exit 1
@@ -95,5 +109,7 @@ def script(job: TpuJob) -> str:
         upload=shell.wrapped(commands.upload()),
         install=shell.wrapped(commands.install()),
         start=shell.wrapped(commands.start(overwrite=job.overwrite)),
-        follow=shell.wrapped(commands.log(0, follow=True), indent),
+        hosts=shell.wrapped(commands.hosts()),
+        patience=PATIENCE,
+        follow=shell.wrapped(commands.log({}, seconds=FOLLOW_SECONDS), indent),
     )

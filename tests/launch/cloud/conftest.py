@@ -10,7 +10,7 @@ from launch.tpu import cli, gcloud
 from tests.launch.cloud import stand_in
 
 PLACE = ["--project=some-project", "--zone=us-central1-a"]
-HARDWARE = ["--accelerator_type=v5litepod-8", "--runtime_version=v2-alpha-tpuv5-lite"]
+HARDWARE = ["--accelerator_type=v5litepod-8"]
 CONFIG = """
 model: {name: mlp, hidden: [4]}
 central: {steps: 6, batch_size: 16, search: false}

@@ -10,9 +10,11 @@ A life may have:
 
     states     those that `describe` gives, one a call; the last one stays
     refusal    what `create` fails with, and `made` if the resource then exists all the same
-    trainer    Python that plays the trainer; `real` runs it from the wheel, on this CPU
+    trainer    Python that plays the trainer of `worker`; `real` runs it from the wheel, on this CPU
     cut        flags with which a real trainer stops early, and is then preempted
     drops      how many connections to the log break after a line and a half
+    tears      how many connections to the log splice the second line of one host into another's
+    deaf       a worker that no connection to the log reaches
     silences   how often `describe` fails once a trainer has run
     busy       how often `delete` is refused
     broken     what the installation fails with
@@ -28,7 +30,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TRAINER = "print('step 1', file=sys.stderr); print('done')"
@@ -84,15 +88,22 @@ class Gcloud(Program):
             if state["resource"]["state"]["state"] != "ACTIVE":
                 raise Failure("This TPU has terminal state PREEMPTED, so it cannot be used")
             hosts = sorted((self.folder / "hosts" / str(state["created"])).iterdir())
-            life = self.life(state)
-            if is_dropped := life.get("drops") and "follow" in self.flags.get("command", ""):
-                life["drops"] -= 1
-        for home in hosts if self.flags["worker"] == "all" else [hosts[int(self.flags["worker"])]]:
-            if verb == "scp":
+            life = self.life(state) if "follow" in self.flags.get("command", "") else {}
+            if fault := next((key for key in ("drops", "tears") if life.get(key)), None):
+                life[fault] -= 1
+        hosts = hosts if self.flags["worker"] == "all" else [hosts[int(self.flags["worker"])]]
+        if verb == "scp":
+            for home in hosts:
                 shutil.copytree(self.words[4], home / self.words[4], dirs_exist_ok=True)
-            elif status := self.ssh(home, is_dropped):
-                return status
-        return 0
+            return 0
+        if fault == "tears":
+            return self.tear(*hosts[:2])
+
+        def ssh(home):
+            return 255 if home.name == str(life.get("deaf")) else self.ssh(home, fault == "drops")
+
+        with ThreadPoolExecutor(len(hosts)) as pool:  # As gcloud does, it waits for every host.
+            return next(filter(None, list(pool.map(ssh, hosts))), 0)
 
     def storage(self, path):
         if not path.exists():
@@ -107,6 +118,7 @@ class Gcloud(Program):
         if "refusal" not in life or life.get("made"):
             labels = dict([self.arguments[self.arguments.index("--labels") + 1].split("=")])
             node = {"acceleratorType": kind, "labels": labels}
+            node["runtimeVersion"] = self.flags["runtime-version"]
             state["resource"] = {
                 "state": {"state": "ACCEPTED"},
                 "tpu": {"nodeSpec": [{"node": node}]},
@@ -143,15 +155,26 @@ class Gcloud(Program):
         state["resource"] = None
         switch_off(state)
 
-    def ssh(self, home, is_dropped):
+    def remote(self, home, **options):
         env = {"PATH": f"{self.folder}/host-bin:{os.defpath}", "HOME": str(home)}
-        command = ["bash", "-c", self.flags["command"]]
+        env["HOSTNAME"] = f"t1v-n-0123abcd-w-{home.name}"
+        return subprocess.Popen(["bash", "-c", self.flags["command"]], cwd=home, env=env, **options)
+
+    def ssh(self, home, is_dropped):
         if not is_dropped:
-            return subprocess.call(command, cwd=home, env=env)
-        with subprocess.Popen(command, cwd=home, env=env, stdout=subprocess.PIPE) as remote:
-            sys.stdout.buffer.write(remote.stdout.readline() + remote.stdout.readline()[:-4])
+            return self.remote(home).wait()
+        with self.remote(home, stdout=subprocess.PIPE) as remote:
+            os.write(1, remote.stdout.readline() + remote.stdout.readline()[:-4])
             remote.kill()
         return 255
+
+    def tear(self, *homes):
+        ours, theirs = (
+            self.remote(home, stdout=subprocess.PIPE).communicate()[0].splitlines(keepends=True)
+            for home in homes
+        )
+        spliced = [ours[1][:-6], theirs[1][:-3], ours[1][-6:], theirs[1][-3:]]
+        os.write(1, b"".join([ours[0], theirs[0], *spliced, *ours[2:], *theirs[2:]]))
 
 
 def switch_off(state):
@@ -196,7 +219,8 @@ class Python(Program):
                 cut = self.life(state).get("cut", [])
                 status = self.train(state["python"], cut)
                 return self.end() if cut else status
-            exec(trainer, {"sys": sys, "os": os, "host": self})
+            worker = int(Path.home().name)
+            exec(trainer, {"sys": sys, "os": os, "time": time, "host": self, "worker": worker})
         finally:
             with state_of(self.folder) as state:
                 state["trainers"].remove(os.getpgrp())
@@ -212,6 +236,11 @@ class Python(Program):
         """The TPU is taken away under the trainer."""
         with state_of(self.folder) as state:
             state["resource"]["state"] = {"state": "SUSPENDED", "stateInitiator": by}
+        self.vanish()
+
+    def vanish(self):
+        """This host alone shuts down under its trainer."""
+        with state_of(self.folder) as state:
             state["trainers"].remove(os.getpgrp())
         os.killpg(0, signal.SIGKILL)
 

@@ -117,7 +117,12 @@ def test_the_images_folder_pins_this_python_and_beam(tmp_path):
 
 @pytest.mark.parametrize(
     ("target", "tensorflow"),
-    [("tpu", {"tensorflow-tpu"}), ("dataflow", set()), ("dataflow-tfds", {"tensorflow"})],
+    [
+        ("tpu-jax", {"tensorflow"}),
+        ("tpu-tensorflow", {"tensorflow-tpu"}),
+        ("dataflow", set()),
+        ("dataflow-tfds", {"tensorflow"}),
+    ],
 )
 def test_each_wheel_asks_for_one_tensorflow_at_most(tmp_path, target, tensorflow):
     with zipfile.ZipFile(wheel.build(target, tmp_path)) as archive:

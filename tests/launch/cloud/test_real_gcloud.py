@@ -34,11 +34,13 @@ def test_gcloud_knows_every_command_and_flag(sdk, tmp_path):
         "upload": commands.upload(),
         "install": commands.install(),
         "start": commands.start(overwrite=True),
-        "log": commands.log(3, follow=True),
+        "log": commands.log({"0": 3, "1": 0}, seconds=300),
+        "hosts": commands.hosts(),
         "read": commands.read("gs://bucket/a"),
         "generation": commands.generation("gs://bucket/a"),
     }
-    assert set(by_method) == {name for name in vars(Commands) if name[0] != "_"} - {"internal_ip"}
+    others = {"internal_ip", "trainers", "for_image"}
+    assert set(by_method) == {name for name in vars(Commands) if name[0] != "_"} - others
     wrong = [
         [*commands.delete(), "--forse"],
         [w for w in by_method["create"] if "--accel" not in w],
@@ -65,7 +67,7 @@ def test_the_states_and_fields_that_are_read_are_the_apis(sdk):
         "FailedData": ["error"],
         "Tpu": ["nodeSpec"],
         "NodeSpec": ["node"],
-        "Node": ["acceleratorType", "labels"],
+        "Node": ["acceleratorType", "labels", "runtimeVersion"],
     }
     for name, fields in read.items():
         assert set(fields) <= set(re.findall(r"(?m)^ +(\w+) = ", classes[name])), name

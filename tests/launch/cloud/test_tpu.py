@@ -2,28 +2,47 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
 import time
+import zipfile
+from pathlib import Path
 
+import keras
 import pytest
 import yaml
 
 import federated.run
 import training.run
-from launch.tpu import script
+from launch.tpu import log, script
+from launch.tpu import run as launcher
 from pipeline.prepared.dataset import read_manifest
+from tests.launch.cloud import stand_in
 
 SAY = "print('step 1', file=sys.stderr, flush=True)"
 PREEMPTED = {"trainer": f"{SAY}; host.end()"}
-ENDLESS = {"trainer": f"{SAY}; import time; time.sleep(300)"}
+ENDLESS = {"trainer": f"{SAY}; time.sleep(300)"}
+POD = "--accelerator_type=v4-32"
 ODD = """it's "a" $(touch made) `touch made` $HOME; é\\"""
 
 
 def resource(state="ACTIVE", **labels):
     node = {"acceleratorType": "v4-8", "labels": labels}
     return {"state": {"state": state}, "tpu": {"nodeSpec": [{"node": node}]}}
+
+
+def installed(cloud):
+    """What each host was asked to install, and what its wheel requires."""
+    (wheel,) = cloud.folder.glob("hosts/1/0/fedbeam-job/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+        return [call for call in cloud.calls("uv") if call[0] == "pip"], archive.read(name).decode()
+
+
+def sent_config(cloud):
+    return yaml.safe_load((cloud.folder / "hosts/1/0/fedbeam-job/config.yaml").read_text())
 
 
 def until(condition):
@@ -51,7 +70,7 @@ def test_it_waits_installs_trains_and_deletes(cloud, capsys):
         assert yaml.safe_load(file)["central"]["strategy"] == "tpu"
 
 
-def test_every_host_of_a_pod_is_installed_and_one_trains(cloud, capsys):
+def test_with_tensorflows_image_every_host_is_installed_and_one_trains(cloud, capsys):
     cloud.plan({"trainer": "print(os.environ['TPU_NAME'], os.environ['TPU_LOAD_LIBRARY'])"})
     pod = ["--accelerator_type=v4-32", "--runtime_version=tpu-vm-tf-2.20.0-pod-pjrt"]
     assert cloud.launch(*pod, "--name=mine", "--trainer=federated", "--requirement=scipy>1") == 0
@@ -59,6 +78,162 @@ def test_every_host_of_a_pod_is_installed_and_one_trains(cloud, capsys):
     assert len(list(cloud.folder.glob("hosts/1/*/fedbeam-job/installed"))) == 4
     assert [call[-1] for call in cloud.calls("uv") if call[0] == "pip"] == ["scipy>1"] * 4
     assert [call[2] for call in cloud.calls("python")] == ["federated.run"]
+    assert sent_config(cloud)["backend"] == "tensorflow"
+
+
+@pytest.fixture
+def run(cloud, capsysbinary, monkeypatch, is_dry):
+    """Launches, or runs the dry run's script. Gives the status, the output and the log."""
+
+    def run(*flags):
+        if is_dry:
+            done = dry_run(cloud, capsysbinary, monkeypatch, *flags)
+            return done.returncode, done.stdout, done.stderr
+        return cloud.launch(*flags), *(each.decode() for each in capsysbinary.readouterr())
+
+    return run
+
+
+BOTH_WAYS = pytest.mark.parametrize("is_dry", [False, True], ids=["launch", "script"])
+
+
+@BOTH_WAYS
+def test_jax_trains_on_every_host_until_the_last_has_finished(cloud, run):
+    trainer = """
+print(os.environ["JAX_PLATFORMS"], [x for x in os.environ if "TPU" in x], file=sys.stderr)
+if worker == 2:  # The chief, which is the last to end.
+    time.sleep(0.5)
+    open(host.local("gs://bucket/result"), "w").close()
+print("result")
+"""
+    cloud.plan({"trainer": trainer})
+    status, out, err = run(POD)
+    assert (status, out, cloud["resource"]) == (0, "result\n", None)
+    assert (cloud.bucket / "result").exists()
+    assert [err.count(f"[worker {n}] tpu,cpu []\n") for n in range(4)] == [1] * 4
+    calls = [[word for word in call if "--config" not in word] for call in cloud.calls("python")]
+    assert calls == [calls[0]] * 4
+    config = sent_config(cloud)
+    assert (config["backend"], config["central"]["strategy"]) == ("jax", "tpu")
+    installs, metadata = installed(cloud)
+    assert [call[-1].endswith(".whl[tpu]") for call in installs] == [True] * 4
+    assert "jax[tpu]" in metadata and "tensorflow-tpu" not in metadata
+
+
+@BOTH_WAYS
+def test_one_host_that_fails_ends_those_that_wait_for_it(cloud, run):
+    fails = "print('out of memory', file=sys.stderr); sys.exit(7)"
+    cloud.plan({"trainer": f"if worker == 1: {fails}\ntime.sleep(300)"})
+    status, _, err = run(POD)
+    assert (status, cloud.changes(), cloud["resource"]) == (7, ["create", "delete"], None)
+    assert "[worker 1] out of memory" in err
+
+
+@pytest.mark.parametrize(
+    ("ends", "status"),
+    [(["134 30", "134 20", "137 10"], 137), (["1 10", "2 30", "0 5"], 2)],
+    ids=["the first", "bad input"],
+)
+def test_the_status_is_that_of_the_cause(cloud, capsys, ends, status):
+    """All have ended by the time that the launcher hears of any."""
+    cloud.plan({}, resource=resource(**{"fedbeam-launch": "earlier"}))
+    with stand_in.state_of(cloud.folder) as state:
+        state["created"] = 1
+    for worker, end in enumerate(ends):
+        (home := cloud.folder / f"hosts/1/{worker}/fedbeam-job").mkdir(parents=True)
+        shutil.copy(Path(log.__file__).with_name("host.sh"), home)
+        for name in ("settings.sh", "started", "log", "out"):
+            (home / name).touch()
+        (home / "status").write_text(end)
+    assert cloud.command("logs", "--follow") == status
+
+
+@BOTH_WAYS
+def test_a_host_that_stays_when_the_others_have_finished_is_a_failure(cloud, run, monkeypatch):
+    for module in (log, script):
+        monkeypatch.setattr(module, "FOLLOW_SECONDS", 0)
+    cloud.plan({"trainer": "if worker == 2: time.sleep(300)"})
+    assert (run(POD)[0], cloud["resource"]) == (1, None)
+
+
+@BOTH_WAYS
+def test_a_quiet_trainer_outlasts_many_connections(cloud, run, monkeypatch):
+    for module in (log, script):
+        monkeypatch.setattr(module, "FOLLOW_SECONDS", 0)
+    for module in (launcher, script):
+        monkeypatch.setattr(module, "CONNECTIONS", 2)
+    trainer = """
+while open(host.folder / "cloud.json").read().count("host.sh follo" + "w") < 5:
+    time.sleep(0.02)
+"""
+    cloud.plan({"trainer": trainer})
+    assert run()[0] == 0
+
+
+def test_a_host_that_never_answers_does_not_hang_the_launch(cloud, capsys, monkeypatch):
+    monkeypatch.setattr(log, "FOLLOW_SECONDS", 0)
+    monkeypatch.setattr(launcher, "CONNECTIONS", 2)
+    cloud.plan(ENDLESS | {"deaf": 1})
+    assert (cloud.launch(POD), cloud["resource"]) == (1, None)
+
+
+@pytest.mark.parametrize("how", ["end", "vanish"], ids=["preempted", "one host shuts down"])
+def test_a_pod_that_loses_a_host_is_replaced_whole(cloud, capsys, how):
+    cloud.plan({"trainer": f"if worker == 1: host.{how}()\ntime.sleep(300)"}, {})
+    assert cloud.launch(POD, "--spot") == 0
+    assert "Restart 1 of 5" in capsys.readouterr().err
+    assert (cloud.changes(), cloud["resource"]) == (["create", "delete"] * 2, None)
+    assert len(list(cloud.folder.glob("hosts/2/*/fedbeam-job/status"))) == 4
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("fault", ["drops", "tears"])
+def test_lines_that_cut_into_each_other_come_whole_and_once(cloud, run, fault):
+    cloud.plan({"trainer": "for n in range(4): print('line', n, file=sys.stderr)", fault: 1})
+    status, _, err = run(POD)
+    assert status == 0
+    for label in (f"[worker {worker}] " for worker in range(4)):
+        lines = [line for line in err.splitlines() if line.startswith(label)]
+        assert lines == [f"{label}line {n}" for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "image"),
+    [  # From Google's "TPU software versions".
+        ("v3-8", "tpu-ubuntu2204-base"),
+        ("v4-32", "tpu-ubuntu2204-base"),
+        ("v5p-16", "v2-alpha-tpuv5"),
+        ("v5litepod-16", "v2-alpha-tpuv5-lite"),
+        ("v6e-16", "v2-alpha-tpuv6e"),
+    ],
+)
+def test_the_image_is_googles_for_the_generation(cloud, capsys, kind, image):
+    assert cloud.launch("--dry_run", f"--accelerator_type={kind}") == 0
+    assert f"--runtime-version={image} " in capsys.readouterr().out
+
+
+def test_a_tpu7x_runs_jax_on_the_image_that_is_given(cloud, capsys):
+    assert cloud.launch("--dry_run", "--accelerator_type=tpu7x-16", "--runtime_version=mine") == 0
+    assert "backend: jax" in capsys.readouterr().out
+
+
+def test_only_the_trainers_own_section_decides_the_back_end(cloud, capsys):
+    assert cloud.launch("--dry_run", "--set=federated.engine=tff") == 0
+    assert "backend: jax" in capsys.readouterr().out
+
+
+def test_code_that_needs_tensorflow_gets_it(cloud, capsys, tmp_path):
+    (tmp_path / "own.py").write_text("import tensorflow\n\ndef build(spec): ...")
+    own = "--set=model={name: 'own.py:build'}"
+    assert cloud.launch(own, "--set=backend=jax") == 2
+    assert "JAX cannot run this, as own.py imports TensorFlow" in capsys.readouterr().err
+    assert cloud.launch(own, POD) == 2
+    assert "which a pod needs when own.py imports TensorFlow" in capsys.readouterr().err
+    cloud.plan({"trainer": "print(os.environ['TPU_NAME'], 'JAX_PLATFORMS' in os.environ)"})
+    assert (cloud.launch(own), capsys.readouterr().out) == (0, "local False\n")
+    (install,), metadata = installed(cloud)
+    assert install[-1].endswith(".whl") and "tensorflow-tpu" in metadata
+    assert sent_config(cloud)["backend"] == "tensorflow"
 
 
 @pytest.mark.parametrize(
@@ -105,15 +280,12 @@ def test_overwrite_holds_only_until_the_new_run_has_begun(cloud):
     assert ["--overwrite" in call for call in cloud.calls("python")] == [True, True, False]
 
 
-@pytest.mark.parametrize("is_dry", [False, True], ids=["launch", "script"])
-def test_a_bad_network_loses_no_line_and_leaves_no_tpu(cloud, capsysbinary, monkeypatch, is_dry):
+@BOTH_WAYS
+def test_a_bad_network_loses_no_line_and_leaves_no_tpu(cloud, run, is_dry):
     trainer = "for n in range(20): print('line', n, file=sys.stderr)"
     cloud.plan({"trainer": trainer, "drops": 1 if is_dry else 12, "silences": 2})
-    if is_dry:
-        said = dry_run(cloud, capsysbinary, monkeypatch).stderr
-    else:
-        assert cloud.launch() == 0
-        said = capsysbinary.readouterr().err.decode()
+    status, _, said = run()
+    assert status == 0
     lines = [line for line in said.splitlines() if line.startswith("line")]
     assert lines == [f"line {n}" for n in range(20)]
     assert (len(cloud.calls("python")), cloud["resource"]) == (1, None)
@@ -138,13 +310,13 @@ def test_a_signal_deletes_the_tpu(cloud, capsys, number, phase):
     cloud.plan(ENDLESS if phase == "training" else {"states": ["WAITING_FOR_RESOURCES"]})
 
     def interrupt():
-        until(lambda: cloud["trainers" if phase == "training" else "resource"])
+        until(lambda: len(cloud["trainers"]) == 4 if phase == "training" else cloud["resource"])
         signal.pthread_kill(threading.main_thread().ident, number)
 
     before = signal.signal(number, signal.default_int_handler)  # A background job ignores SIGINT.
     try:
         threading.Thread(target=interrupt).start()
-        assert cloud.launch() == 1
+        assert cloud.launch(POD) == 1
     finally:
         signal.signal(number, before)
     assert "interrupted" in capsys.readouterr().err
@@ -162,11 +334,11 @@ def test_what_others_have_created_is_never_deleted(cloud, capsys):
 
 def test_a_launcher_that_is_killed_leaves_a_trainer_to_watch_and_delete(cloud, forks, capsys):
     cloud.plan(ENDLESS)
-    launcher = forks.start("-m", "launch.tpu", *cloud.flags())
-    until(lambda: launcher.poll() is not None or any("follow" in str(c) for c in cloud["calls"]))
+    process = forks.start("-m", "launch.tpu", *cloud.flags())
+    until(lambda: process.poll() is not None or any("follow" in str(c) for c in cloud["calls"]))
     until(lambda: "step 1" in (cloud.folder / "hosts/1/0/fedbeam-job/log").read_text())
-    launcher.kill()
-    launcher.wait()
+    process.kill()
+    process.wait()
 
     assert (cloud.command("status"), cloud.command("logs")) == (0, 0)
     out, err = capsys.readouterr()
@@ -191,10 +363,12 @@ def test_a_launcher_that_is_killed_leaves_a_trainer_to_watch_and_delete(cloud, f
         (["--set=model.name=absent.py:build"], "absent.py"),
         (["--trainer=federated", "--set=federated.engine=tff"], "TFF does not run on a TPU"),
         (["--trainer=federated", "--set=federated.clients_per_round=9"], "than the 8 clients"),
-        (["--accelerator_type=tpu7x-8"], "does not run TensorFlow"),
+        (["--accelerator_type=tpu7x-8", "--set=backend=tensorflow"], "does not run TensorFlow"),
+        (["--accelerator_type=tpu7x-8"], "does not support in the Cloud TPU API"),
+        (["--runtime_version=tpu-vm-tf-2.20.0-pjrt", "--set=backend=jax"], "is for TensorFlow"),
         (["--accelerator_type=v5e-8"], "v5litepod"),
         (["--accelerator_type=v5litepod-12"], "does not exist"),
-        (["--accelerator_type=v5litepod-16"], "starts no TensorFlow servers"),
+        (["--accelerator_type=v5litepod-16", "--set=backend=tensorflow"], "no TensorFlow servers"),
         (["--runtime_version=v2-alpha-tpuv6e"], "for another generation"),
         (["--zone=us-central1"], "is not a zone"),
         (["--name=$(id)"], "is not a valid name"),
@@ -250,7 +424,7 @@ def test_the_script_spares_what_it_has_not_created(cloud, capsysbinary, monkeypa
     assert cloud.changes() == ["create"]
 
 
-@pytest.mark.parametrize("is_dry", [False, True], ids=["launch", "script"])
+@BOTH_WAYS
 def test_names_stay_text_through_both_shells(cloud, capsysbinary, monkeypatch, tmp_path, is_dry):
     (home := tmp_path / ODD).mkdir()
     (home / ODD).write_text("content")
@@ -293,7 +467,7 @@ def test_the_wheel_trains_the_users_own_model_on_the_host(cloud, tmp_path, table
 
     # The host is this machine, so the files are taken away before it could find them.
     cloud.plan({"trainer": "real", "remove": [str(own)]})
-    assert cloud.launch(f"--trainer={trainer}") == 0
+    assert cloud.launch(f"--trainer={trainer}", f"--set=backend={keras.backend.backend()}") == 0
     there = json.loads((cloud.bucket / "run/result.json").read_text())
     assert there["weights_sha256"] == here["weights_sha256"]
     assert {path.name for path in own.glob("*.*")} == {"model.py", f"{trainer}_sizes.py"}
@@ -310,7 +484,7 @@ def test_a_warm_started_run_resumes_on_the_next_tpu(cloud, tmp_path, table, caps
 
     first = {"trainer": "real", "cut": ["--set=central.steps=3"], "remove": [f"{tmp_path}/first"]}
     cloud.plan(first, {"trainer": "real"})
-    assert cloud.launch("--spot") == 0
+    assert cloud.launch("--spot", f"--set=backend={keras.backend.backend()}") == 0
     assert "step 3" in capsys.readouterr().err.partition("Restart 1 of 5")[2]
     there = json.loads((cloud.bucket / "run/result.json").read_text())
     assert there["weights_sha256"] == here["weights_sha256"]
