@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from federated.executors.native import term
 from federated.executors.native.contraction import Axis, contract, contract_row, single
 from federated.executors.native.pointers import (
     Buffers,
@@ -92,6 +93,8 @@ def backward(buffers: Buffers, layer: Any, above: Any, count: int, is_first: boo
         for example in range(count):
             upstream = at(memory, above.deltas + example * above.size + above.origin)
             _deltas(buffers, layer, example, upstream, cells, (length, in_patch, in_filter))
+    if buffers.term.is_on:
+        term.step_kernel(buffers, layer)
     for example in range(count):
         upstream = at(memory, above.deltas + example * above.size + above.origin)
         _update_weights(buffers, layer, example, upstream, cells, (length, in_filter, in_patch))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from federated.executors.native import narrow
+from federated.executors.native import narrow, term
 from federated.executors.native.pointers import Buffers, Pointer, at, clear, native, repeat
 from federated.executors.native.sparse import BITS, add_rows, count_bits, dot_rows, nonzero
 from federated.executors.native.vectors import LANES
@@ -25,10 +25,15 @@ def forward(buffers: Buffers, layer: Any, above: Any, count: int, rectified: boo
         narrow.forward(buffers, layer, outputs, count)
     else:
         for begin in range(0, size, BITS):  # These rows stay in the cache for all the examples.
-            rows = at(kernel, begin * width)
+            rows, length = at(kernel, begin * width), min(BITS, size - begin)
+            if buffers.term.is_on:
+                needed = 0
+                for example in range(count):
+                    needed |= nonzero(at(inputs, example * size + begin), length)
+                term.settle_rows(buffers, layer, begin, needed)
             for example in range(count):
                 values = at(inputs, example * size + begin)
-                bits = nonzero(values, min(BITS, size - begin))
+                bits = nonzero(values, length)
                 add_rows(at(outputs, example * width), bits, values, np.intp(1), rows, width)
     if rectified:
         for n in range(count * width):  # It lets a NaN through.
@@ -63,6 +68,8 @@ def _by_rows(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_fir
             mask[n] |= bit if values[n] != 0 else 0
     if not is_first:
         clear(deltas, count * size)
+    if buffers.term.is_on:
+        term.defer(buffers, layer)
     order = buffers.tables[1]
     for place in range(_by_bits(masks, size, groups, order, buffers.tables[2], buffers.tables[3])):
         n = order[place]
@@ -72,7 +79,10 @@ def _by_rows(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_fir
             dot_rows(row, masks[group * size + n], at(deltas, first), size, rows, width)
         for group in range(groups):
             first, rows = group * BITS * size + n, at(upstream, group * BITS * width)
-            add_rows(row, masks[group * size + n], at(inputs, first), size, rows, width)
+            if buffers.term.is_on and not group:
+                term.settle(buffers, layer, n, masks[n], at(inputs, first), rows)
+            else:
+                add_rows(row, masks[group * size + n], at(inputs, first), size, rows, width)
 
 
 @native

@@ -8,10 +8,20 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from federated.executors.native import convolution, dense, ends, shuffling
+from federated.executors.native import convolution, dense, ends, shuffling, term
 from federated.executors.native.compiling import compiled
 from federated.executors.native.layout import InputRun, Layer, records
-from federated.executors.native.pointers import Buffers, Pointer, at, located, native, repeat
+from federated.executors.native.pointers import (
+    Buffers,
+    Pointer,
+    Term,
+    at,
+    clear,
+    located,
+    native,
+    repeat,
+)
+from federated.executors.native.sparse import BITS, lowest
 
 #: How many tables of offsets a pass needs.
 TABLES = 6
@@ -42,6 +52,9 @@ class Pass(NamedTuple):
         client: Its row of the scores, the seeds and the results.
         mirror: Unless it is negative, each label is taken from this.
         weight: The factor on the client's update in the total.
+        offsets: The address of those of the client's `term`, padded, or 0 if it has no term.
+        all_steps: Unless it is 0, the offsets end as the mean gradient of the client's so many
+            steps. That follows from its change of weights, if the term has no slope.
     """
 
     pixels: int
@@ -56,6 +69,8 @@ class Pass(NamedTuple):
     key_high: int
     mirror: int
     weight: int
+    offsets: int
+    all_steps: int
 
 
 @functools.cache
@@ -73,6 +88,8 @@ def descent(has_blocks: bool) -> Callable[..., None]:
         places: np.ndarray,
         start: np.ndarray,
         rate: float,
+        kernel_slope: float,
+        bias_slope: float,
         words: np.ndarray,
         passes: np.ndarray,
         order: np.ndarray,
@@ -93,12 +110,16 @@ def descent(has_blocks: bool) -> Callable[..., None]:
         top, each, random = layers[last], tables.shape[1], at(generator, 0)
         some = at(tables, 0), at(tables, each), at(tables, 2 * each)
         more = at(tables, 3 * each), at(tables, 4 * each), at(tables, 5 * each)
-        buffers = Buffers(at(memory, 0), at(memory, fixed.spare), (*some, *more), at(winners, 0))
+        space = at(memory, 0), at(memory, fixed.spare), (*some, *more), at(winners, 0)
+        factors: Any = np.float32(rate), kernel_slope, bias_slope
         for number in range(len(passes)):
             work, picks = passes[number], at(order, 0)
-            score = at(scores, work.client * SCORES)
+            score, offsets = at(scores, work.client * SCORES), located(work.offsets, np.float32)
+            buffers = Buffers(*space, Term(work.offsets != 0, offsets, *factors))
             if work.is_first:
                 repeat(buffers.memory, at(start, 0), len(start), 1)
+                for n in range(last):  # The client before may have been cut short by an error.
+                    clear(at(memory, layers[n].owes), layers[n].size if layers[n].owes else 0)
                 seeds[work.client] = _seed(random, at(words, 0), len(words) - 3, work)
             for n in range(work.examples):
                 picks[n] = n
@@ -122,10 +143,19 @@ def descent(has_blocks: bool) -> Callable[..., None]:
                     score[FIRST_LOSS] = score[LOSS] / count
                 score[EXAMPLES] += count
                 for n in range(last - 1, -1, -1):
+                    if buffers.term.is_on:
+                        term.step_bias(buffers, layers[n])
                     if n >= fixed.blocks:
                         dense.backward(buffers, layers[n], layers[n + 1], count, n == 0)
                     elif has_blocks:
                         convolution.backward(buffers, layers[n], layers[n + 1], count, n == 0)
+            for n in range(last if work.is_last and buffers.term.is_on else 0):
+                for begin in range(0, layers[n].size if layers[n].owes else 0, BITS):
+                    term.settle_rows(buffers, layers[n], begin, lowest(BITS))
+            if work.is_last and work.all_steps:
+                scale = np.float32(1 / (rate * work.all_steps))
+                for n in range(len(start)):
+                    offsets[n] = scale * (start[n] - memory[n]) - offsets[n]
             if work.is_last and len(results):
                 result = at(results, work.client * len(places))
                 for n in range(len(places)):
@@ -201,5 +231,6 @@ def _signature() -> Any:
     )
     numbers, bits = array(np.float32), array(np.uint64)
     buffers = numbers, array(np.intp, 2), array(np.int32), bits
-    given = constants, layers, runs, bits, numbers, numba.float64, bits, passes, array(np.intp)
+    factors = numba.float64, numba.float32, numba.float32
+    given = constants, layers, runs, bits, numbers, *factors, bits, passes, array(np.intp)
     return numba.void(*buffers, *given, array(np.float64, 2), bits, array(np.float32, 2), numbers)

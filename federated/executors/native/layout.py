@@ -5,6 +5,7 @@ The weights come first. Widths are padded to whole vectors, with units whose wei
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,9 +26,11 @@ class Layer(NamedTuple):
     """A layer of `units`, or filters, padded to `width`. Its outputs are the next one's inputs.
 
     An example has `size` numbers among the `inputs`, and as many `deltas`: their gradient, times
-    minus the learning rate. The rest is for a block.
+    minus the learning rate. From `channels` on, the attributes are for a block.
 
     Attributes:
+        bias: It follows the `kernel`.
+        owes: Where a number for each row of the kernel begins, if it has rows. See `term`.
         channels: Numbers in a pixel of the input.
         pitch: Numbers in a row of it, with any border of zeros.
         origin: Where the image begins within that border.
@@ -43,6 +46,7 @@ class Layer(NamedTuple):
     deltas: int = 0
     kernel: int = 0
     bias: int = 0
+    owes: int = 0
     channels: int = 0
     pitch: int = 0
     origin: int = 0
@@ -70,6 +74,7 @@ class MemoryLayout:
     Attributes:
         layers: The blocks, the dense layers, and one whose inputs are the model's outputs.
         shapes: Those of the weights in Keras, by name.
+        raveled: Where each lies among the `real_weights` numbers of `trees.ravel`.
         weights: How many numbers the padded weights take.
         spare: Where the room begins that a layer may use within one pass.
         size: How many numbers there are in all.
@@ -94,10 +99,15 @@ class MemoryLayout:
             rows, columns, real = 1, 1, dense.units
         self.layers.append(Layer(_whole(real), _whole(real), real))
 
-        self.weights = self.size
+        names = sorted(self.shapes)
+        edges = [0, *itertools.accumulate(math.prod(self.shapes[name]) for name in names)]
+        self.raveled = dict(zip(names, map(slice, edges, edges[1:]), strict=True))
+        self.real_weights, self.weights = edges[-1], self.size
         for number, layer in enumerate(self.layers):
             inputs, deltas = (self._take(batch_size * layer.size) for _ in range(2))
-            self.layers[number] = layer._replace(inputs=inputs, deltas=deltas)
+            has_rows = len(network.blocks) <= number < len(self.layers) - 1 and layer.width > LANES
+            owes = self._take(layer.size) if has_rows else 0
+            self.layers[number] = layer._replace(inputs=inputs, deltas=deltas, owes=owes)
         self.spare = self._take(self._spare)
         groups = -(-batch_size // BITS)
         lengths = [(groups * x.size, x.kernel_rows * x.span, x.width) for x in self.layers]
@@ -115,7 +125,7 @@ class MemoryLayout:
     def places(self) -> np.ndarray:
         """Where each weight lies, in the order of `trees.ravel`."""
         cells = self.cells(np.arange(self.weights, dtype=np.uint64))
-        return np.concatenate([cells[name].ravel() for name in sorted(cells)])
+        return np.concatenate([cells[name].ravel() for name in self.raveled])
 
     def _add_block(self, block: ConvBlock) -> None:
         (height, breadth, _), convolution = block.input_shape, block.convolution

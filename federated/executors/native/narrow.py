@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from federated.executors.native import term
 from federated.executors.native.pointers import Buffers, Pointer, at, clear, native
 from federated.executors.native.sparse import BITS, add_rows, dot_rows, lowest
 
@@ -34,6 +35,8 @@ def backward(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_fir
         for n in range(count * size):
             delta = deltas[n]  # Read either way, or the loop keeps a branch.
             deltas[n] = delta if inputs[n] > 0 else np.float32(0)
+    if buffers.term.is_on:
+        term.step_kernel(buffers, layer)
     for first in range(0, count, BITS):
         examples, factors = lowest(count - first), at(upstream, first * width)
         rows = at(inputs, first * size)

@@ -20,6 +20,9 @@ BITS = 64
 # The most numbers of a row that stay in registers.
 _SPAN = LANES * (16 if vectors.HAS_AVX512 else 6)
 
+#: A target, offsets, a factor and a slope. The target gains factor * (slope * target + offsets).
+Step = tuple[Pointer, Pointer, float, float]
+
 
 @native
 def add_rows(
@@ -28,6 +31,17 @@ def add_rows(
     """For each bit k, `target` gains row k of `matrix` times `factors[k * stride]`."""
     for begin in range(0, width if bits else 0, _SPAN):
         _add_rows(at(target, begin), bits, factors, stride, at(matrix, begin), width, width - begin)
+
+
+@native(forceinline=True)
+def step_and_add_rows(
+    step: Step, bits: int, factors: Pointer, stride: int, matrix: Pointer, width: int
+) -> None:
+    """Takes the `step`, and does what `add_rows` does while its target is still in registers."""
+    target, offsets, factor, slope = step
+    for begin in range(0, width, _SPAN):
+        part = at(target, begin), at(offsets, begin), factor, slope
+        _step_and_add_rows(part, bits, factors, stride, at(matrix, begin), width, width - begin)
 
 
 @native
@@ -110,8 +124,24 @@ def _each_bit(builder: ir.IRBuilder, bits: Any) -> Iterator[Any]:
 
 @_for_any_length
 def _add_rows(builder: ir.IRBuilder, offsets: range, *arguments: Any) -> None:
-    target, bits, factors, stride, matrix, pitch = arguments
-    sums = [vectors.Sum(builder, target, offset) for offset in offsets]
+    target, *rows = arguments
+    _add_to(builder, [vectors.Sum(builder, target, n) for n in offsets], offsets, *rows)
+
+
+@_for_any_length
+def _step_and_add_rows(builder: ir.IRBuilder, offsets: range, *arguments: Any) -> None:
+    step, *rows = arguments
+    target, addends, *numbers = cgutils.unpack_tuple(builder, step)
+    factor, slope = (vectors.splat(builder, number) for number in numbers)
+    sums = [vectors.Sum(builder, target, n) for n in offsets]
+    for total, n in zip(sums, offsets, strict=True):
+        old, addend = vectors.load(builder, target, n), vectors.load(builder, addends, n)
+        total.add(factor, vectors.multiply_add(builder, slope, old, addend))
+    _add_to(builder, sums, offsets, *rows)
+
+
+def _add_to(builder: ir.IRBuilder, sums: list[vectors.Sum], offsets: range, *rows: Any) -> None:
+    bits, factors, stride, matrix, pitch = rows
     with _each_bit(builder, bits) as k:
         factor = vectors.spread(builder, factors, builder.mul(k, stride))
         row = builder.gep(matrix, [builder.mul(k, pitch)])

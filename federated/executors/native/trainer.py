@@ -26,15 +26,23 @@ _MATRICES = np.uint8, np.float32, np.int32
 
 
 class Broadcast(NamedTuple):
-    """Holds what all of a round's clients start from. The `weights` are padded."""
+    """Holds what all of a round's clients start from. The `weights` are padded.
+
+    Attributes:
+        kernel_slope: With `bias_slope`, that of the `term`. It acts on clients that have offsets.
+        keeps_gradients: Whether each client's offsets end as its mean gradient. See `Pass`.
+    """
 
     round: int
     weights: np.ndarray
     rate: float
+    kernel_slope: float = 0.0
+    bias_slope: float = 0.0
+    keeps_gradients: bool = False
 
 
-#: One client's participant, its windows, and its `mirror` and `weight` as in a `Pass`.
-NativeClient = tuple[Participant, Iterable[Rows], int, int]
+#: One client's participant, its windows, and its `mirror`, `weight` and `offsets` as in a `Pass`.
+NativeClient = tuple[Participant, Iterable[Rows], int, int, np.ndarray | None]
 
 
 class TrainedClients(NamedTuple):
@@ -72,8 +80,11 @@ class NativeTrainer:
         described = (Constants, [constants]), (Layer, layout.layers), (InputRun, layout.runs)
         self._fixed = [records(*each) for each in described]
 
+    def zeros(self) -> np.ndarray:
+        return _aligned(self._layout.weights)
+
     def padded(self, weights: Weights) -> np.ndarray:
-        padded = _aligned(self._layout.weights)
+        padded = self.zeros()
         for name, cells in self._layout.cells(padded).items():
             cells[...] = np.asarray(weights[name]).reshape(cells.shape)
         return padded
@@ -81,6 +92,18 @@ class NativeTrainer:
     def unpadded(self, padded: np.ndarray) -> dict[str, np.ndarray]:
         cells, shapes = self._layout.cells(padded), self._layout.shapes
         return {name: values.reshape(shapes[name]) for name, values in cells.items()}
+
+    def unraveled(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns a view of each weight of a vector that begins as from `trees.ravel`."""
+        parts, shapes = self._layout.raveled, self._layout.shapes
+        return {name: flat[part].reshape(shapes[name]) for name, part in parts.items()}
+
+    def raveled(self, padded: np.ndarray) -> np.ndarray:
+        flat = np.empty(self._layout.real_weights, np.float32)
+        parts = self.unraveled(flat)
+        for name, cells in self._layout.cells(padded).items():
+            parts[name].reshape(cells.shape)[...] = cells
+        return flat
 
     def train(
         self, broadcast: Broadcast, clients: Iterable[NativeClient], capacity: int, *, summed: bool
@@ -95,8 +118,9 @@ class NativeTrainer:
         )
         prefix = map(shuffling.words_of, (self._batches.seed, broadcast.round))
         words = np.array([*itertools.chain(*prefix), 0, 0, 0], np.uint64)
-        shared = *self._workspace(), *self._fixed, places, broadcast.weights, broadcast.rate, words
-        for passes in self._calls(clients):
+        factors = broadcast.rate, broadcast.kernel_slope, broadcast.bias_slope
+        shared = *self._workspace(), *self._fixed, places, broadcast.weights, *factors, words
+        for passes in self._calls(clients, broadcast.keeps_gradients):
             order = np.empty(passes["examples"].max(), np.intp)
             self._descend(*shared, passes, order, *trained)
         return trained
@@ -106,23 +130,25 @@ class NativeTrainer:
         """This is lazy, as it has twice the weights' size and a run that only sums needs none."""
         return self._layout.places()
 
-    def _calls(self, clients: Iterable[NativeClient]) -> Iterator[np.ndarray]:
+    def _calls(
+        self, clients: Iterable[NativeClient], keeps_gradients: bool
+    ) -> Iterator[np.ndarray]:
         """Yields each call's passes, whose windows stay in memory until the next is asked for."""
         passes: list[tuple[int, ...]] = []  # To make each a `Pass` would show in a round's time.
-        held: list[Rows] = []
+        held: list[tuple[Rows, np.ndarray | None]] = []
         size, most, examples = self._batches.batch_size, CALL_BYTES // self._row_bytes, 0
-        for number, (participant, windows, mirror, weight) in enumerate(clients):
+        for number, (participant, windows, mirror, weight, offsets) in enumerate(clients):
             left, (high, low) = participant.steps, divmod(participant.client.key, 2**32)
+            address = 0 if offsets is None else _address(offsets)
+            own = number, low, high, mirror, weight, address, left * keeps_gradients
             while left:
                 for rows in windows:
                     count = len(rows[0])
                     steps = min(left, -(-count // size))
                     a, b, c = [0 if n is None else _address(rows[n]) for n in self._matrices]
                     first, last = left == participant.steps, left == steps
-                    passes.append(
-                        (a, b, c, count, steps, first, last, number, low, high, mirror, weight)
-                    )
-                    held.append(rows)
+                    passes.append((a, b, c, count, steps, first, last, *own))
+                    held.append((rows, offsets))
                     left, examples = left - steps, examples + count
                     if examples >= most or len(passes) == CALL_PASSES:
                         yield records(Pass, passes)

@@ -27,7 +27,10 @@ def load(builder: ir.IRBuilder, start: Any, offset: Any) -> Any:
 
 def spread(builder: ir.IRBuilder, start: Any, offset: Any) -> Any:
     """Returns the float at `offset`, in every lane."""
-    number = builder.load(builder.gep(start, [offset]))
+    return splat(builder, builder.load(builder.gep(start, [offset])))
+
+
+def splat(builder: ir.IRBuilder, number: Any) -> Any:
     single = builder.insert_element(VECTOR(None), number, ir.IntType(32)(0))
     return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
 

@@ -6,7 +6,9 @@ import pytest
 from keras import layers, ops
 
 from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.fednova import FedNova
 from federated.algorithms.fedprox import FedProx
+from federated.algorithms.scaffold import Scaffold
 from federated.executors.native.choice import MAX_BATCH, native_network
 from federated.executors.native.network import recognise
 from federated.packing import Packing
@@ -120,12 +122,14 @@ def test_a_model_whose_inputs_are_not_the_datas_is_left_to_keras(data):
     assert native_network(FedAvg(tower(), SGD(), SGD()), packed(**data), 8) is None
 
 
-def test_it_takes_fedavg_with_plain_sgd_on_small_batches():
+@pytest.mark.parametrize("known", [FedAvg, FedProx, Scaffold])
+def test_it_takes_three_algorithms_with_plain_sgd_on_small_batches(known):
     task = tower()
 
-    def is_native(optimizer, algorithm=FedAvg, batch_size=MAX_BATCH):
+    def is_native(optimizer, algorithm=known, batch_size=MAX_BATCH):
         return native_network(algorithm(task, optimizer, Adam()), packed(), batch_size) is not None
 
     assert is_native(SGD(learning_rate=0.3, schedule=RateSchedule(warmup=3)))
     assert not any(map(is_native, [Adam(), SGD(momentum=0.5), SGD(clipnorm=1), SGD(clipvalue=1)]))
-    assert not is_native(SGD(), FedProx) and not is_native(SGD(), batch_size=MAX_BATCH + 1)
+    assert not is_native(SGD(), FedNova) and not is_native(SGD(), batch_size=MAX_BATCH + 1)
+    assert not is_native(SGD(), type("Own", (known,), {"descend": FedAvg.descend}))

@@ -20,6 +20,8 @@ from tests.federated.native import networks
 from training import trees
 
 RATE, ROUND = 0.05, 3
+#: The term's slopes for kernels and for biases.
+SLOPES = 3.0, 1.0
 SAME, VALID = ("same", "same"), ("valid", "valid")
 NETWORKS = {
     "logistic": {"image": (5, 7, 1), "outputs": 10},
@@ -35,10 +37,13 @@ NETWORKS = {
 
 
 class Case:
-    """A network with random weights, and clients with one window or several."""
+    """A network with random weights, and clients with one window or several.
 
-    def __init__(self, network, batch_size=4, *, seed=0, shuffle=True):
-        self.rng = np.random.default_rng(seed)
+    With `slopes`, each client adds a term with random offsets of its own to its gradients.
+    """
+
+    def __init__(self, network, batch_size=4, *, seed=0, shuffle=True, slopes=None):
+        self.rng, self.slopes = np.random.default_rng(seed), slopes
         self.task, self.packing, self._specs = networks.build(**network)
         self.batches = LocalBatches(seed, batch_size, 1, shuffle)
         self.trainer = NativeTrainer(recognise(self.task), self.task, self.packing, self.batches)
@@ -50,32 +55,42 @@ class Case:
     def lesson(self, sizes, steps, key=2**63 + 5, weight=1):
         given = self.task, self.packing, self._specs
         windows = [networks.examples(*given, size, self.rng) for size in sizes]
-        return Participant(Client("a", key, "", 0, 0, sum(sizes)), steps), windows, -1, weight
+        participant, offsets = Participant(Client("a", key, "", 0, 0, sum(sizes)), steps), None
+        if self.slopes:
+            drawn = trees.map_leaves(lambda x: self.rng.normal(0, 0.1, x.shape), self.weights)
+            offsets = self.trainer.padded(drawn)
+        return participant, windows, -1, weight, offsets
 
-    def train(self, clients, summed=False):
-        broadcast = Broadcast(ROUND, self.trainer.padded(self.weights), RATE)
+    def train(self, clients, summed=False, **options):
+        weights = self.trainer.padded(self.weights)
+        broadcast = Broadcast(ROUND, weights, RATE, *self.slopes or (), **options)
         return self.trainer.train(broadcast, clients, len(clients), summed=summed)
 
     def expected(self, lesson):
-        """The client's weights end to end, its summed loss, its examples and its seed."""
+        """The client's weights end to end, its summed loss, examples, seed and mean gradient."""
         (participant, windows, *_), weights = lesson, trees.map_leaves(tf.constant, self.weights)
         seed, runs = self.batches.plan(ROUND, participant.client, windows, participant.steps)
-        loss = examples = 0
+        loss = examples = gradients = 0
         for rows, all_picks, counts in runs:
             for picks, count in zip(all_picks, counts, strict=True):
                 batch = self.packing.unpack([matrix[picks] for matrix in rows], count)
                 with tf.GradientTape() as tape:
                     tape.watch(weights)
                     total = self.task.loss(weights, batch, seed).total
-                step = trees.scale(tape.gradient(total, weights), RATE / count)
-                weights = trees.subtract(weights, step)
+                step = trees.scale(tape.gradient(total, weights), 1 / count)
+                gradients += trees.ravel(step).numpy()
+                for name, offsets in (
+                    self.trainer.unpadded(lesson[4]).items() if self.slopes else ()
+                ):
+                    step[name] += self.slopes[offsets.ndim == 1] * weights[name] + offsets
+                weights = trees.subtract(weights, trees.scale(step, RATE))
                 loss, examples = loss + float(total), examples + count
-        return trees.ravel(weights).numpy(), loss, examples, seed
+        return trees.ravel(weights).numpy(), loss, examples, seed, gradients / participant.steps
 
     def check(self, clients):
         trained = self.train(clients)
         for number, lesson in enumerate(clients):
-            weights, loss, examples, seed = self.expected(lesson)
+            weights, loss, examples, seed, _ = self.expected(lesson)
             assert np.abs(weights - trees.ravel(self.weights)).max() > 1e-3
             np.testing.assert_allclose(trained.weights[number], weights, rtol=2e-6, atol=4e-6)
             assert trained.scores[number, [LOSS, EXAMPLES]] == pytest.approx([loss, examples], 1e-5)
@@ -88,9 +103,35 @@ def test_steps_equal_tensorflows(name):
     case.check([case.lesson([7], 3), case.lesson([1], 1)])
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+def test_steps_with_a_term_equal_tensorflows(name):
+    case = Case(NETWORKS[name], slopes=SLOPES)
+    case.check([case.lesson([7], 3), case.lesson([1], 1)])
+
+
+@pytest.mark.parametrize("slope", [0, 0.01, 0.9 / RATE, 1 / RATE, 1.5 / RATE])
+def test_a_row_that_steps_have_skipped_catches_up_at_any_slope(slope, monkeypatch):
+    # With one example a step, the row of an id is needed about once in seven, or never.
+    monkeypatch.setattr(trainer, "CALL_PASSES", 1)
+    case = Case(NETWORKS["regression"], batch_size=1, slopes=(slope, slope))
+    case.check([case.lesson([5, 6], 16)])
+
+
+@pytest.mark.parametrize("name", ["mixed", "one_block"])
+def test_offsets_may_end_as_the_mean_gradient(name, monkeypatch):
+    monkeypatch.setattr(trainer, "CALL_PASSES", 1)
+    case = Case(NETWORKS[name], slopes=(0, 0))
+    clients = [case.lesson([6], 5), case.lesson([3], 1)]
+    expected = [case.expected(lesson)[-1] for lesson in clients]
+    case.train(clients, keeps_gradients=True)
+    found = [case.trainer.raveled(offsets) for *_, offsets in clients]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=5e-6)
+
+
+@pytest.mark.parametrize("slopes", [None, SLOPES], ids=["plain", "term"])
 @pytest.mark.parametrize("name", ["logistic", "wide", "one_block"])
-def test_a_batch_may_have_more_examples_than_a_word_has_bits(name):
-    case = Case(NETWORKS[name], batch_size=130)
+def test_a_batch_may_have_more_examples_than_a_word_has_bits(name, slopes):
+    case = Case(NETWORKS[name], batch_size=130, slopes=slopes)
     case.check([case.lesson([194], 2)])
 
 
@@ -109,7 +150,7 @@ def test_random_networks_equal_tensorflow_and_stay_within_their_memory(seed):
         paddings = [*rng.choice(["same", "valid"], 2)]
         blocks = [(some(90) + 3, (some(3), some(3)), *paddings) for _ in range(some(2))]
         network |= {"image": (9 + some(5), 9 + some(5), some(4)), "blocks": blocks}
-    case = Case(network, batch_size=some(70), seed=seed)
+    case = Case(network, batch_size=some(70), seed=seed, slopes=SLOPES if seed % 4 > 1 else None)
     guards = [np.full(array.size + 2048, 77, array.dtype) for array in case.trainer._workspace()]
     workspace = [
         guard[1024:-1024].reshape(array.shape)
@@ -129,9 +170,10 @@ def test_windows_and_epochs_are_dealt_as_for_tensorflow_over_any_calls(seed, shu
     case.check([case.lesson([128, 67], 7, key) for key in (0, 2**32 - 1, 2**32, 2**64 - 1)])
 
 
+@pytest.mark.parametrize("slopes", [None, SLOPES], ids=["plain", "term"])
 @pytest.mark.parametrize("name", ["mixed", "odd_sizes"])
-def test_the_total_weighs_updates_and_a_client_that_diverges_leaves_no_trace(name):
-    case = Case(NETWORKS[name])
+def test_the_total_weighs_updates_and_a_client_that_diverges_leaves_no_trace(name, slopes):
+    case = Case(NETWORKS[name], slopes=slopes)
     clients = [case.lesson([6], 2, weight=weight) for weight in (3, 5)]
     start = trees.ravel(case.weights).numpy()
     updates = case.train(clients).weights - start

@@ -1,0 +1,37 @@
+"""States FedProx and SCAFFOLD as the `term` that each adds to a client's gradients."""
+
+import numpy as np
+
+from federated.algorithms.base import Algorithm
+from federated.algorithms.fedprox import FedProx
+from federated.algorithms.scaffold import Scaffold
+from federated.executors.native.trainer import Broadcast, NativeTrainer
+from training.trees import Tree
+
+
+class Correction:
+    """Holds one round's `broadcast`, and gives each of its clients the term's offsets.
+
+    FedProx adds mu (w - x), where x is the server's weights. SCAFFOLD adds c - c_i, and a client's
+    next c_i is its mean gradient.
+    """
+
+    def __init__(
+        self, algorithm: Algorithm, trainer: NativeTrainer, shared: Tree, round: int
+    ) -> None:
+        server, factor = shared["server"], algorithm.client_optimizer.schedule.factor(round)
+        weights, rate = trainer.padded(server["weights"]), float(shared["rates"]["client"])
+        mu = algorithm.mu if isinstance(algorithm, FedProx) else 0.0
+        is_scaffold = isinstance(algorithm, Scaffold)
+        self.broadcast = Broadcast(round, weights, rate * float(factor), mu, mu, is_scaffold)
+        self._trainer = trainer
+        self._pull = np.multiply(weights, -mu, out=trainer.zeros()) if mu else None
+        self._control = trainer.padded(server["control"]) if is_scaffold else None
+
+    def offsets(self, memory: np.ndarray | None) -> np.ndarray | None:
+        """Returns them padded, for a client with this raveled memory, which begins with any c_i."""
+        if self._control is None:
+            return self._pull
+        assert memory is not None
+        own = self._trainer.padded(self._trainer.unraveled(memory))
+        return np.subtract(self._control, own, out=own)
