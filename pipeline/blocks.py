@@ -13,17 +13,27 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline import storage
+from pipeline import shuffling, storage
 from pipeline.errors import InputError, StoreError
 from pipeline.prepared import dataset, indexes, tfrecord
 
 #: How a tf.data input words an error of ours, so that `input_errors` finds it in TensorFlow's.
 FAULT, OUTAGE = "unreadable input: {} (end of message)", "outage: "
 _REQUESTS_AHEAD = 8
+#: In records: how many are shuffled at a time, and what a permutation costs beside its own.
+_RUN_COST, _LEAST_COST = 1 << 14, 64
+
+
+class Window(NamedTuple):
+    """Says that the next records are the `picks` among those of some `blocks`, end to end."""
+
+    blocks: np.ndarray
+    picks: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,29 +113,64 @@ def scan(path: str, offset: int = 0, size: int | None = None) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def stream(
+def seeds_of(seed: int) -> list[int]:
+    """Returns the seeds for the order of an epoch's blocks, and of a window's records."""
+    return np.random.SeedSequence(seed).generate_state(2).tolist()
+
+
+def windows(
     blocks: Blocks, *, shuffle_window: int, seed: int, epochs: int | None, start: int
-) -> Iterator[bytes]:
-    """Yields the records from position `start` to the end of the last epoch."""
+) -> Iterator[Window]:
+    """Yields the order of the records from position `start` to the end of the last epoch."""
     if blocks.total == 0:
         return
     count, per_window = len(blocks.examples), blocks.per_window(shuffle_window)
-    first_epoch, position = divmod(start, blocks.total)
+    per_epoch = -(-count // per_window)
+    block_seed, record_seed = seeds_of(seed)
 
-    def order(size: int, *key: int) -> np.ndarray:
+    def orders(seed: int, sizes: Iterable[tuple[int, int]]) -> Iterator[np.ndarray]:
         if not shuffle_window:
-            return np.arange(size)
-        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key)).permutation(size)
+            return (np.arange(size) for _, size in sizes)
+        runs = (np.array(run).T for run in _runs(sizes))
+        return (order for run in runs for order in shuffling.permutations(seed, *run))
 
-    for epoch in itertools.count(first_epoch) if epochs is None else range(first_epoch, epochs):
-        ordered = order(count, epoch)
-        first, skipped = blocks.seek(ordered, per_window, position)
-        loaded = blocks.read_each(ordered[first * per_window :])
-        for window in range(first, -(-count // per_window)):
-            records = list(itertools.chain.from_iterable(itertools.islice(loaded, per_window)))
-            picks = order(len(records), epoch, window)[skipped:]
-            yield from map(records.__getitem__, picks.tolist())
-            position = skipped = 0
+    first_epoch, position = divmod(start, blocks.total)
+    numbers = itertools.count(first_epoch) if epochs is None else range(first_epoch, epochs)
+    of_blocks = orders(block_seed, ((epoch, count) for epoch in numbers))
+    if (ordered := next(of_blocks, None)) is None:
+        return
+    first, skipped = blocks.seek(ordered, per_window, position)
+    every = (
+        order[place : place + per_window]
+        for order in itertools.chain([ordered], of_blocks)
+        for place in range(0, count, per_window)
+    )
+    members, ahead = itertools.tee(itertools.islice(every, first, None))
+    sizes = enumerate((blocks.examples[x].sum() for x in ahead), first_epoch * per_epoch + first)
+    for own, picks in zip(members, orders(record_seed, sizes), strict=True):
+        yield Window(own, picks[skipped:])
+        skipped = 0
+
+
+def _runs(sizes: Iterable[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
+    """Groups numbered sizes, as a draw of many small permutations costs about as much as one."""
+    run, total = [], 0
+    for each in sizes:
+        run.append(each)
+        if (total := total + each[1] + _LEAST_COST) >= _RUN_COST:
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
+
+
+def stream(blocks: Blocks, order: Iterable[Window]) -> Iterator[bytes]:
+    """Yields the records of these windows."""
+    order, ahead = itertools.tee(order)
+    loaded = blocks.read_each(block for window in ahead for block in window.blocks)
+    for window in order:
+        records = list(itertools.chain.from_iterable(itertools.islice(loaded, len(window.blocks))))
+        yield from map(records.__getitem__, window.picks.tolist())
 
 
 @contextlib.contextmanager

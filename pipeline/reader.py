@@ -222,14 +222,16 @@ class Reader:
     ) -> Iterator[Batch]:
         """Yields each `Batch` as NumPy arrays, and needs no TensorFlow.
 
-        The options are those of `batches`, but a seed gives another order than it does there.
+        The options are those of `batches`, and so are the batches.
         """
         order: dict[str, Any] = {"shuffle_window": shuffle_window, "seed": seed, "epochs": epochs}
         sizes = {"batch_size": batch_size, "num_examples": num_examples, "start_batch": start_batch}
         schema.validate(_Options, order | sizes, "")
         preprocessor, size = self.preprocessor, int(batch_size)
         table = self.blocks(split, client).first(num_examples)
-        records = blocks.stream(table, start=int(start_batch) * size, **order)
+        records = blocks.stream(
+            table, blocks.windows(table, start=int(start_batch) * size, **order)
+        )
         run = _run_of(table, preprocessor.example_bytes, size, len(preprocessor.columns))
         return _batched(records, preprocessor, size, run, pad)
 

@@ -1,24 +1,21 @@
 """The central trainer feeds superbatches to an engine, which takes many steps a call."""
 
-import functools
 from collections.abc import Mapping
-from typing import Any
 
 from pipeline.reader import Reader
 from training import trees
 from training.config import CentralConfig
 from training.control.trainer import Trainer
-from training.distribution import canary
+from training.distribution import canary, feed
 from training.distribution.engine import Engine
 from training.distribution.feed import Feed
 from training.distribution.process_group import ProcessGroup
-from training.distribution.tensorflow import superbatches
 from training.optimization.step import RATES, Step
 from training.runs import writers
 
 
 class CentralTrainer(Trainer):
-    """Trains to step `total` at most."""
+    """Trains to step `total` at most. The batches of `reader` are in the task's layout."""
 
     def __init__(
         self,
@@ -30,10 +27,9 @@ class CentralTrainer(Trainer):
         total: int,
     ) -> None:
         self._step, self._engine, self._group = step, engine, group
-        self._reader = reader.in_blocks(step.task.layout)
+        self._reader = reader
         self._settings, self._total = settings, total
         self._feed: Feed | None = None
-        self._datasets: dict[tuple[int, int], Any] = {}
         self._loaded: trees.Tree | None = None
         self._rates = step.rates({})
 
@@ -75,34 +71,20 @@ class CentralTrainer(Trainer):
         return state, {**row, **self._step.metrics(state | {RATES: self._rates})}
 
     def _send_canary(self, start: int) -> None:
-        replicas = self._step.replicas
-        batches = self._reader.batches(
-            batch_size=self._settings.batch_size // replicas,
-            epochs=None,
-            start_batch=start * replicas,
-            shuffle_window=self._settings.shuffle_window,
-            seed=self._step.seed,
-        )
-        canary.check(self._step, self._engine, self._group, next(iter(batches)))
+        size = self._settings.batch_size // self._step.replicas
+        # In the stored order, as a shuffled batch would have every process read a whole window.
+        place = start * self._settings.batch_size % self._reader.manifest.splits["train"].examples
+        batches = self._reader.numpy_batches(batch_size=size, start_batch=place // size, pad=True)
+        canary.check(self._step, self._engine, self._group, next(batches))
 
     def _feed_from(self, start: int) -> Feed:
         reader, size = self._reader, self._settings.batch_size
-        steps = self._engine.superbatch_steps(superbatches.steps_for(reader, size))
-        build = functools.partial(
-            superbatches.superbatches,
-            reader,
-            steps=steps,
+        reading = feed.Reading(
+            steps=self._engine.superbatch_steps(feed.steps_for(reader, size)),
             batch_size=size,
             shuffle_window=self._settings.shuffle_window,
             seed=self._step.seed,
             start_batch=start,
-            keep=superbatches.pays_to_keep(reader, (self._total - start) * size),
+            keep=feed.pays_to_keep(reader, (self._total - start) * size),
         )
-
-        def dataset(context: Any) -> Any:
-            # Each trial starts at 0 again, and need not decode the split anew.
-            if (key := (start, context.input_pipeline_id)) not in self._datasets:
-                self._datasets[key] = build(context)
-            return self._datasets[key]
-
-        return Feed(lambda: self._engine.iterate(dataset), steps, start, self._group)
+        return Feed(lambda: self._engine.superbatches(reading), reading.steps, start, self._group)

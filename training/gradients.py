@@ -17,6 +17,7 @@ from training import trees
 from training.optimization import loss_scale
 
 T = TypeVar("T")
+Spread = Callable[[Batch], Batch]
 
 _CONVOLUTIONS = tuple(
     kind for name, kind in vars(keras.layers).items() if "Conv" in name and isinstance(kind, type)
@@ -48,16 +49,19 @@ def compute(
     scale: Tensor | None = None,
     *,
     is_padded: bool = True,
+    spread: Spread | None = None,
 ) -> Gradients:
     """Returns this batch's part of the gradient of the mean loss over so many `examples`.
 
     Args:
         scale: For float16, the loss scale of a caller that keeps one, and skips an overflow.
         is_padded: Whether the batch may end in rows of weight 0.
+        spread: Lays the rows of the batch, or of each micro-batch, out over devices.
     """
 
     def at(scale: Tensor | None) -> Gradients:
         def of_part(weights: Weights, part: Batch, seed: Tensor) -> Gradients:
+            part = spread(part) if spread else part
             run = functools.partial(_differentiate, task, weights, seed, examples, scale)
             if not is_padded:
                 return run(part)

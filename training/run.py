@@ -42,11 +42,12 @@ def check(config: ConfigLike) -> None:
     """Raises InputError for any fault in the `model` and `central` sections."""
     config = load_config(config)
     settings, name = _settings(config)
+    from models import backend
     from training.distribution import devices
 
     is_local = name not in (*_CLUSTERS, "tpu")  # The others are counted only once they start.
     count = devices.reserve(name, settings.replicas, "central") if is_local else 1
-    _optimizer(config, settings, count)
+    _optimizer(config, settings, 1 if backend.NAME == "jax" else count)  # JAX cuts no batch.
 
 
 def _settings(
@@ -213,18 +214,12 @@ def _controller(
 ) -> "Controller":
     from training.central import CentralTrainer
     from training.control.controller import Controller
-    from training.distribution.engine import Engine
-    from training.distribution.tensorflow import strategies
-    from training.distribution.tensorflow.lockstep import Lockstep, check_fit_for_tpu
-    from training.distribution.tensorflow.parameter_server import ParameterServers
     from training.experiment import Experiment
     from training.optimization.step import Step
     from training.tables import plan
 
     settings = config.section("central", CentralConfig)
-    assert isinstance(devices, strategies.Strategy)
-    name, strategy, group = devices.name, devices.strategy, devices.group
-    replicas = 1 if name == "parameter_server" else strategy.num_replicas_in_sync
+    group, replicas = devices.group, devices.replicas
     optimizer = _optimizer(config, settings, replicas)
     experiment = Experiment.open(
         config, data, settings, resumed="" if overwrite else output, group=group
@@ -232,19 +227,14 @@ def _controller(
     task, reader = experiment.task, experiment.reader
     tables = plan.make(task, settings, optimizer())
     step = Step(task, optimizer(), settings, experiment.seed, replicas, tables)
-    if name == "tpu":
-        check_fit_for_tpu(step, reader.preprocessor.example_spec)
-    engine: Engine = (
-        ParameterServers(step, strategy, settings.steps_per_loop)
-        if name == "parameter_server"
-        else Lockstep(step, strategy, group, on_tpu=name == "tpu")
-    )
+    in_blocks = reader.in_blocks(task.layout)
+    engine = devices.engine(step, in_blocks, settings.steps_per_loop)
     asked = _request(config, reader.manifest, output, overwrite, group)
     return Controller(
         **vars(asked),
         reader=reader,
         task=task,
-        trainer=CentralTrainer(step, engine, group, reader, settings, asked.schedule.total),
+        trainer=CentralTrainer(step, engine, group, in_blocks, settings, asked.schedule.total),
         evaluate=devices.evaluator(task, reader, settings.eval_batch_size),
         devices=devices.names,
     )

@@ -1,4 +1,4 @@
-"""Streams the records of `pipeline.blocks` through tf.data, in an order that TensorFlow draws."""
+"""Streams the records of `pipeline.blocks` through tf.data, in the order of its `windows`."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from pipeline import storage
-from pipeline.blocks import FAULT, OUTAGE, Blocks
+from pipeline.blocks import FAULT, OUTAGE, Blocks, seeds_of
 from pipeline.errors import InputError, StoreError
 
 #: Python reads this much in far less time than TensorFlow takes to trace and start its reader.
@@ -37,7 +37,7 @@ def stream(
     count, largest = len(blocks.examples), int(blocks.examples.max())
     per_window = blocks.per_window(shuffle_window)
     windows = -(-count // per_window)
-    block_seed, record_seed = np.random.SeedSequence(seed).generate_state(2).astype(np.int64)
+    block_seed, record_seed = seeds_of(seed)
 
     def shuffled(values: tf.Tensor, seed: int, number: tf.Tensor) -> tf.Tensor:
         if not shuffle_window:

@@ -33,8 +33,8 @@ from tests.models.cases import CASES
 from training import gradients, trees
 from training.config import CentralConfig
 from training.control import chief
-from training.distribution import canary, engine
-from training.distribution.tensorflow import tpu
+from training.distribution import canary
+from training.distribution.tensorflow import loops, tpu
 from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
@@ -282,13 +282,13 @@ def test_xla_takes_a_loop_of_steps_with_static_shapes(subject_of, step_of, model
     def program(stack, first, last):
         def one(number):
             old = tf.nest.map_structure(tf.identity, state)
-            new, loss = take_step(step, old, engine.batch_at(stack, number))
+            new, loss = take_step(step, old, loops.batch_at(stack, number))
             tf.nest.map_structure(lambda variable, x: variable.assign(x), state, new)
             return loss
 
-        losses = engine.loop(one, 2, first, last)
+        losses = loops.loop(one, 2, first, last)
         weights = tf.nest.map_structure(tf.identity, state["weights"])
-        return losses, step.task.metric_sums(weights, engine.batch_at(stack, first))
+        return losses, step.task.metric_sums(weights, loops.batch_at(stack, first))
 
     given = tf.nest.map_structure(lambda x: tf.stack([x] * 2), batch), *tf.constant([1, 2])
     assert tpu.unfit_type(program.get_concrete_function(*given).graph) is None

@@ -302,9 +302,19 @@ def test_the_batches_of_one_client(reader, train, client, monkeypatch):
         {"client": "Zoë/東京", "batch_size": np.int32(10)},
         {"split": "validation", "epochs": None},
         {"epochs": 0},
+        {"batch_size": 7, "epochs": 3, "start_batch": 70, **SHUFFLE},
+        {"epochs": 60, "shuffle_window": 1, "seed": 2**40},
+        {
+            "epochs": 10**6 + 2,
+            "start_batch": 10**6,
+            "batch_size": 100,
+            "num_examples": 100,
+            **SHUFFLE,
+        },
+        {"client": "Zoë/東京", "epochs": 2, "shuffle_window": 10**6},
     ],
 )
-def test_numpy_batches_are_those_of_tf_data_in_the_stored_order(reader, options, monkeypatch):
+def test_numpy_batches_are_those_of_tf_data(reader, options, monkeypatch):
     monkeypatch.setattr("pipeline.reader._PARSE_RECORDS", 30)
     pairs = zip(reader.numpy_batches(**options), reader.batches(**options), strict=True)
     for ours, theirs in pairs:

@@ -26,6 +26,8 @@ def config(model=oracle.MODEL, **central):
 
 
 @pytest.mark.parametrize("xla", [True, False])
+@pytest.mark.backends
+@pytest.mark.mesh
 def test_steps_and_scores_equal_numpy(table, tmp_path, xla):
     sgd = {"name": "sgd", "learning_rate": 0.3}
     settings = config(steps=25, steps_per_loop=10, optimizer=sgd, eval_batch_size=7, xla=xla)
@@ -68,6 +70,8 @@ def test_two_replicas_equal_one(table, tmp_path, xla):
     assert results[1]["test"] == pytest.approx(results[0]["test"], abs=1e-5)
 
 
+@pytest.mark.backends
+@pytest.mark.mesh
 def test_epochs_set_the_length_and_each_ends_with_an_evaluation(table, tmp_path):
     per_epoch = Reader(table).manifest.splits["train"].examples / 32
     result = train(config(epochs=2, steps_per_loop=1), table, tmp_path)
@@ -76,6 +80,7 @@ def test_epochs_set_the_length_and_each_ends_with_an_evaluation(table, tmp_path)
     assert evaluated == [np.ceil(per_epoch), np.ceil(2 * per_epoch)]
 
 
+@pytest.mark.backends
 def test_divergence_stops_the_run_and_spares_the_last_checkpoint(table, tmp_path):
     sgd = {"name": "sgd", "learning_rate": 1e12}
     with pytest.raises(InputError, match=r"diverged.*central\.optimizer\.learning_rate"):
@@ -128,7 +133,7 @@ def test_input_seconds_counts_the_wait_for_input_alone(table, tmp_path, monkeypa
 
     monkeypatch.setattr(feed, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     monkeypatch.setattr(replicated, "iterate", slowly)
-    monkeypatch.setattr(superbatches, "steps_for", lambda *_: 4)
+    monkeypatch.setattr(feed, "steps_for", lambda *_: 4)
     train(config(steps=13, steps_per_loop=6, xla=False), table, tmp_path)
     assert [row["input_seconds"] for row in RunFolder(tmp_path).read_metrics()] == [10, 5, 5]
 

@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.in_graph import stream
 from pipeline.prepared import indexes
 from pipeline.reader import Reader
+from training.distribution import feed
 from training.distribution.tensorflow import superbatches
 
 ORDER = {"batch_size": 12, "shuffle_window": 50, "seed": 3, "start_batch": 7}
@@ -34,7 +35,9 @@ def test_the_replicas_stacks_make_up_the_readers_batches(data, pipelines, replic
     for number in range(pipelines):
         context = tf.distribute.InputContext(pipelines, number, replicas)
         own = list(
-            superbatches.superbatches(reader, context, steps=9, keep=keep, **ORDER).take(3 * each)
+            superbatches.superbatches(
+                reader, feed.Reading(steps=9, keep=keep, **ORDER), context
+            ).take(3 * each)
         )
         found += [own[replica::each] for replica in range(each)]
     expected = list(reader.batches(epochs=None, **ORDER).take(27))
@@ -46,11 +49,9 @@ def test_the_replicas_stacks_make_up_the_readers_batches(data, pipelines, replic
 def test_a_split_is_kept_only_if_it_fits_and_would_be_read_twice(data, monkeypatch):
     reader = Reader(data)
     twice = 2 * reader.manifest.splits["train"].examples
-    assert superbatches.pays_to_keep(reader, twice) and not superbatches.pays_to_keep(
-        reader, twice - 1
-    )
-    monkeypatch.setattr(superbatches, "CACHE_BYTES", 100)
-    assert not superbatches.pays_to_keep(reader, twice)
+    assert feed.pays_to_keep(reader, twice) and not feed.pays_to_keep(reader, twice - 1)
+    monkeypatch.setattr(feed, "CACHE_BYTES", 100)
+    assert not feed.pays_to_keep(reader, twice)
 
 
 def test_another_host_needs_no_python_and_its_faults_are_explained(data, tmp_path, monkeypatch):

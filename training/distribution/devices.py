@@ -6,8 +6,10 @@ from typing import Protocol
 from models import backend
 from models.task import Task
 from pipeline.reader import Reader
+from training.distribution.engine import Engine
 from training.distribution.evaluation import Evaluator
 from training.distribution.process_group import ProcessGroup
+from training.optimization.step import Step
 
 
 class Devices(Protocol):
@@ -20,6 +22,13 @@ class Devices(Protocol):
 
     group: ProcessGroup
     names: list[str]
+
+    @property
+    def replicas(self) -> int:
+        """Says into how many slices a central step cuts its batch, each with a pass of its own."""
+
+    def engine(self, step: Step, reader: Reader, steps_per_loop: int) -> Engine:
+        """Returns what takes central steps here, on the batches of `reader`."""
 
     def evaluator(self, task: Task, reader: Reader, batch_size: int) -> Evaluator:
         """Returns one that needs no other process, as the chief scores alone."""

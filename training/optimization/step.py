@@ -18,7 +18,7 @@ from training.optimization import loss_scale
 from training.optimization.config import StepKeys
 from training.optimizers import Optimizer
 from training.runs.writers import Row
-from training.tables import directory, layout, sparse_rows
+from training.tables import layout, sparse_rows, usage
 from training.tables.plan import Plan
 from training.trees import Tree
 
@@ -61,7 +61,7 @@ class Step:
             state[_SCALE] = loss_scale.initialize()
         for name, keys in task.directories.items():
             if name in task.trainable:
-                state.setdefault(DIRECTORIES, {})[keys] = directory.initialize(task.tables[name])
+                state.setdefault(DIRECTORIES, {})[keys] = usage.initialize(task.tables[name])
         return state
 
     def rates(self, others: Mapping[str, float]) -> Tree:
@@ -80,12 +80,21 @@ class Step:
     def with_samples(self, state: Tree, batch: Batch, replica: Tensor) -> Batch:
         return self.task.with_samples(batch, self._seed(state, replica))
 
-    def gradients(self, state: Tree, batch: Batch, replica: Tensor) -> gradients.Gradients:
+    def gradients(
+        self, state: Tree, batch: Batch, replica: Tensor, spread: gradients.Spread | None = None
+    ) -> gradients.Gradients:
         """Returns one replica's part of the global batch's gradient, which float16 may overflow."""
         seed, examples = self._seed(state, replica), float(self.settings.batch_size)
         scale = state[_SCALE]["scale"] if _SCALE in state else None
         return gradients.compute(
-            self.task, state["weights"], batch, seed, examples, scale, is_padded=False
+            self.task,
+            state["weights"],
+            batch,
+            seed,
+            examples,
+            scale,
+            is_padded=False,
+            spread=spread,
         )
 
     def update(self, state: Tree, grads: Weights, assigned: Weights) -> Tree:
@@ -131,7 +140,7 @@ class Step:
             row["loss_scale"] = float(state[_SCALE]["scale"])
             row["skipped_steps"] = int(state[_SCALE]["skipped"])
         for keys, own in state.get(DIRECTORIES, {}).items():
-            totals = zip(directory.TOTALS, np.asarray(own["totals"]).tolist(), strict=True)
+            totals = zip(usage.TOTALS, np.asarray(own["totals"]).tolist(), strict=True)
             row |= {f"{keys.split('/')[-2]}/{name}": total for name, total in totals}
         return row
 

@@ -14,8 +14,6 @@ from models.layers.tables import Table
 from pipeline.encoders.base import FIRST_KNOWN_ID, NO_KEY
 from training.trees import Tree
 
-#: The entries of `totals`.
-TOTALS = ("admitted", "evicted")
 _FREE, _IN_USE = -1, tf.int64.max
 
 
@@ -25,19 +23,6 @@ class Placed(NamedTuple):
     keys: tf.Tensor
     rows: tf.Tensor
     evicted: tf.Tensor
-
-
-def initialize(table: Table) -> Tree:
-    """Returns what training keeps beside the directory: each row's count of uses, and last step."""
-    assert table.dynamic is not None
-
-    def usage() -> Tree:
-        return {name: tf.zeros([table.rows], tf.int64) for name in ("count", "step")}
-
-    state = {"held": usage(), "totals": tf.zeros([len(TOTALS)], tf.int64)}
-    if table.dynamic.admit_after > 1:
-        state["waiting"] = {"keys": tf.fill([table.rows], tf.constant(NO_KEY, tf.int64)), **usage()}
-    return state
 
 
 def admit(table: Table, keys: RowVariable, state: Tree, seen: tf.Tensor, step: tf.Tensor) -> Placed:

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from models import backend
 from pipeline.config import load_config
+from pipeline.preprocess import map_batches
 from training import trees
 from training.config import CentralConfig
+from training.distribution import devices
 from training.distribution.feed import Piece
-from training.distribution.process_group import ProcessGroup
-from training.distribution.tensorflow import strategies
-from training.distribution.tensorflow.lockstep import Lockstep
 from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
@@ -16,7 +15,7 @@ from training.tables import plan
 
 
 class Bench:
-    """The engine that a config gives, to be fed a batch at a time."""
+    """The engine that a config gives, to be fed a batch at a time. JAX takes all its devices."""
 
     def __init__(self, data, model, replicas=1, **central):
         config = load_config({"model": model, "central": {"xla": False, **central}})
@@ -25,20 +24,27 @@ class Bench:
         self.task, self.reader = experiment.task, experiment.reader
         optimizer = OPTIMIZERS.bind(settings.optimizer, "optimizer")()
         tables = plan.make(self.task, settings, optimizer)
-        self.step = Step(self.task, optimizer, settings, 0, replicas, tables)
-        self._strategy = strategies.create("auto", ["/CPU:0", "/CPU:1"][:replicas])
-        self.engine = Lockstep(self.step, self._strategy, ProcessGroup(), on_tpu=False)
+        self._devices = devices.start(
+            "auto", None if backend.NAME == "jax" else replicas, "central"
+        )
+        self.step = Step(self.task, optimizer, settings, 0, self._devices.replicas, tables)
+        self.engine = self._devices.engine(self.step, self.reader, 1)
         self.engine.load(self.step.initialize())
 
     def take(self, batch):
         """Returns the batch's summed loss."""
+        return self.engine.run([Piece(self.superbatch(batch), 0, 0, 1)])[0]
+
+    def superbatch(self, batch):
+        stack = map_batches(lambda x: np.asarray(x)[None], batch)
+        if backend.NAME == "jax":
+            return lambda: trees.as_tensors(stack)
 
         def deal(context):
             count, rank = context.num_replicas_in_sync, context.replica_id_in_sync_group
-            return trees.map_leaves(lambda x: tf.split(x, count)[rank][None], batch)
+            return trees.as_tensors(map_batches(lambda x: np.split(x, count, 1)[rank], stack))
 
-        stack = self._strategy.experimental_distribute_values_from_function(deal)
-        return self.engine.run([Piece(stack, 0, 0, 1)])[0]
+        return self._devices.strategy.experimental_distribute_values_from_function(deal)
 
     def state(self):
         return trees.map_leaves(np.array, self.engine.read())

@@ -19,7 +19,7 @@ from training import serving, trees
 from training.distribution.tensorflow.sharded_rows import ShardedRows
 from training.run import train
 from training.runs.checkpoints import Checkpoints
-from training.tables import directory
+from training.tables import directory, usage
 
 TABLE, KEYS = "embedding_user/embeddings", "embedding_user/keys"
 MLP = {"name": "mlp", "hidden": [4], "embedding_size": 3}
@@ -29,7 +29,7 @@ def opened(store=lambda x: RowVariable(tf.Variable(x)), **keys):
     """A directory's keys, and a compiled step that enters some more."""
     table = Table(keys["capacity"] + 2, 1, ["user"], dynamic=Dynamic(**keys))
     table.build()
-    held, state = trees.map_leaves(store, (table.directory.numpy(), directory.initialize(table)))
+    held, state = trees.map_leaves(store, (table.directory.numpy(), usage.initialize(table)))
     specs = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.int64)
     admit = tf.function(
         lambda seen, step: directory.admit(table, held, state, seen, step), specs, autograph=False

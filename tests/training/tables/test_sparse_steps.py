@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from models import backend
 from pipeline.errors import InputError
 from training import trees
 from training.distribution.tensorflow.lockstep import check_fit_for_tpu
@@ -129,13 +130,17 @@ SIMPLE = {"optimizer": SGD, "embedding_optimizer": SGD}
         (1, SIMPLE | {"precision": "mixed_bfloat16"}, 2e-3),
     ],
 )
+@pytest.mark.backends
+@pytest.mark.mesh
 def test_it_trains_step_for_step_like_plain_tensorflow(
     bench, clicks, net, replicas, central, tolerance
 ):
+    if backend.NAME == "jax" and "gather_precision" in central:
+        tolerance = 1e-6  # Its devices exchange float32, whatever the key says.
     ours = bench(clicks, net, replicas, batch_size=16, **central)
     assert len(ours.step.plan.tables) == 4
     if "loss_scale" in (state := ours.step.initialize()):
-        state["loss_scale"]["scale"] = tf.constant(1024.0)  # So that no step is skipped.
+        state["loss_scale"]["scale"] = np.float32(1024)  # So that no step is skipped.
         ours.engine.load(state)
     plain, gaps = Plain(ours.state()["weights"], central), []
     for batch in ours.reader.batches(batch_size=16).take(6):
@@ -145,10 +150,11 @@ def test_it_trains_step_for_step_like_plain_tensorflow(
     assert max(gaps) < tolerance and (tolerance == 1e-6 or max(gaps) > 1e-6)
 
 
+@pytest.mark.backends
 def test_an_overflow_skips_the_rows_too(bench, clicks, net):
     ours = bench(clicks, net, batch_size=16, precision="mixed_float16", embedding_optimizer="adam")
     state = ours.step.initialize()
-    state["loss_scale"]["scale"] = tf.constant(2.0**24)
+    state["loss_scale"]["scale"] = np.float32(2**24)
     ours.engine.load(state)
     before = ours.state()
     ours.take(next(iter(ours.reader.batches(batch_size=16))))

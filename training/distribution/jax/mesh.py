@@ -13,9 +13,12 @@ from models import backend
 from models.task import Task
 from pipeline.errors import InputError
 from pipeline.reader import Reader
+from training.distribution.engine import Engine
 from training.distribution.evaluation import Evaluator
+from training.distribution.jax.engine import DataParallel
 from training.distribution.jax.evaluation import JaxEvaluator
 from training.distribution.process_group import ProcessGroup
+from training.optimization.step import Step
 
 #: The mesh's only axis. Examples lie along it in a central step, and clients in a round.
 AXIS = "replicas"
@@ -26,6 +29,9 @@ class Mesh:
 
     Outside an engine, a tree lies on this process's first device, where anything can read it.
     """
+
+    #: A central step sees one global batch, however many devices share the work.
+    replicas = 1
 
     def __init__(self, devices: Sequence[Any], group: ProcessGroup) -> None:
         self.devices, self.group = list(devices), group
@@ -38,23 +44,37 @@ class Mesh:
         own = [each for each in self.devices if each.process_index == jax.process_index()]
         return self if self.group.size == 1 else Mesh(own, ProcessGroup())
 
+    def engine(self, step: Step, reader: Reader, steps_per_loop: int) -> Engine:
+        return DataParallel(step, reader, self)
+
     def evaluator(self, task: Task, reader: Reader, batch_size: int) -> Evaluator:
         return JaxEvaluator(task, reader, batch_size)
+
+    def sharding(self, axis: int | None = None) -> NamedSharding:
+        """Divides this axis of an array among the devices. With None, each has the whole."""
+        spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
+        return NamedSharding(self.grid, spec)
+
+    def spread(self, tree: Any) -> Any:
+        """Has a compiled function divide a tree's first axis, of any length, among the devices."""
+        if len(self.devices) == 1:
+            return tree
+        return jax.lax.with_sharding_constraint(tree, self.sharding(0))
 
     def replicated(self, tree: Any) -> Any:
         """Puts a copy of a tree on every device. Each process brings the same values."""
         tree = jax.tree.map(backend.as_tensor, tree)
         if len(self.devices) == 1:
             return tree
-        whole = NamedSharding(self.grid, PartitionSpec())
+        whole = self.sharding()
         if self.group.size == 1:
             return jax.device_put(tree, whole)
 
-        def spread(leaf: Any) -> Any:
+        def on_all(leaf: Any) -> Any:
             copies = [jax.device_put(leaf, device) for device in self.local.devices]
             return jax.make_array_from_single_device_arrays(leaf.shape, whole, copies)
 
-        return jax.tree.map(spread, tree)
+        return jax.tree.map(on_all, tree)
 
     def own_copy(self, tree: Any) -> Any:
         """Returns this process's copy of a tree that is the same on every device."""

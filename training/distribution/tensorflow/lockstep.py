@@ -9,41 +9,52 @@ import tensorflow as tf
 from models.backend import RowVariable
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
-from training.distribution import engine, stored_tables
-from training.distribution.feed import Piece
+from pipeline.reader import Reader
+from training.distribution import stored_tables
+from training.distribution.feed import Piece, Reading
 from training.distribution.process_group import ProcessGroup
-from training.distribution.tensorflow import collectives, replicated, strategies, tpu
+from training.distribution.tensorflow import collectives, loops, replicated, superbatches, tpu
+from training.distribution.tensorflow.dynamic_tables import DynamicTables
 from training.optimization.step import Step
 from training.tables import sparse_rows
 from training.tables.sparse_rows import SparseRows, Touched
 from training.trees import Tree
+
+_MIRRORED = (tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy)
 
 
 class Lockstep:
     """This is the engine of `one_device`, `mirrored`, `multi_worker` and `tpu`."""
 
     def __init__(
-        self, step: Step, strategy: tf.distribute.Strategy, group: ProcessGroup, *, on_tpu: bool
+        self,
+        step: Step,
+        reader: Reader,
+        strategy: tf.distribute.Strategy,
+        group: ProcessGroup,
+        *,
+        on_tpu: bool,
     ) -> None:
         self._step, self._strategy, self._group = step, strategy, group
+        self._datasets = superbatches.Datasets(reader)
         self.devices: int = strategy.num_replicas_in_sync
         self._state: replicated.Replicated | None = None
-        self._tables = stored_tables.StoredTables(step, {}, RowVariable)
+        self._tables = DynamicTables(step, {}, RowVariable)
         # A TPU's strategy compiles whatever it runs.
-        self._xla, xla_update = (False, False) if on_tpu else engine.xla_for(step)
+        self._xla, xla_update = (False, False) if on_tpu else loops.xla_for(step)
         # Elsewhere XLA cannot compile the exchange between replicas, so takes the halves around it.
         whole = self._xla and self.devices == 1 and not step.plan.tables
-        self._sample = engine.sampler(step, xla=self._xla)
-        self._gradients = engine.compiled(step.gradients, xla=self._xla and not whole)
+        self._sample = loops.sampler(step, xla=self._xla)
+        self._gradients = loops.compiled(step.gradients, xla=self._xla and not whole)
         fused, alone = xla_update and not whole, self.devices == 1
         # With the variables inside, XLA updates in place. But one trace holds one replica's.
-        self._update = engine.compiled(
+        self._update = loops.compiled(
             lambda *x: stored_tables.update(step, *x), xla=fused and not alone
         )
-        self._apply = engine.compiled(self._update_variables, xla=fused and alone)
-        self._own_loop = engine.compiled(self._loop_on_replica, xla=whole)
+        self._apply = loops.compiled(self._update_variables, xla=fused and alone)
+        self._own_loop = loops.compiled(self._loop_on_replica, xla=whole)
         # Mirrored replicas can meet only at the top level of what they run, not inside a loop.
-        inside = self.devices == 1 or not isinstance(strategy, strategies.MIRRORED)
+        inside = self.devices == 1 or not isinstance(strategy, _MIRRORED)
         self._run = tf.function(self._loop_inside if inside else self._loop_around, autograph=False)
         self._read = tf.function(lambda: self._variables.read(), autograph=False)
 
@@ -55,7 +66,8 @@ class Lockstep:
     def superbatch_steps(self, most: int) -> int:
         return most
 
-    def iterate(self, build: engine.Build) -> Iterator[Any]:
+    def superbatches(self, reading: Reading) -> Iterator[Any]:
+        build = functools.partial(self._datasets.get, reading)
         return replicated.iterate(self._strategy, build, self._group)
 
     def load(self, state: Tree) -> None:
@@ -67,7 +79,7 @@ class Lockstep:
         # No sooner, as workers must meet to make variables, and so must be known to agree.
         with self._group.connected():
             self._state = replicated.Replicated(self._strategy, rest)
-            self._tables = stored_tables.StoredTables(
+            self._tables = DynamicTables(
                 self._step,
                 parts,
                 lambda x: RowVariable(replicated.on_each_replica(self._strategy, x)),
@@ -85,7 +97,7 @@ class Lockstep:
         return losses
 
     def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
-        strategy, function = self._strategy, engine.compiled(function, xla=self._xla)
+        strategy, function = self._strategy, loops.compiled(function, xla=self._xla)
 
         def on_replica(batch: Batch) -> Any:
             rest = self._variables.read()
@@ -103,7 +115,7 @@ class Lockstep:
 
     def _loop_on_replica(self, superbatch: Batch, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
         take_step = functools.partial(self._take_step, superbatch)
-        return engine.loop(take_step, superbatch.weight.shape[0], first, last)
+        return loops.loop(take_step, superbatch.weight.shape[0], first, last)
 
     def _loop_around(self, superbatch: Any, first: tf.Tensor, last: tf.Tensor) -> tf.Tensor:
         def take_step(number: tf.Tensor) -> tf.Tensor:
@@ -111,12 +123,12 @@ class Lockstep:
             return self._strategy.reduce("SUM", losses, axis=None)
 
         own = self._strategy.experimental_local_results(superbatch)[0]
-        return engine.loop(take_step, own.weight.shape[0], first, last)
+        return loops.loop(take_step, own.weight.shape[0], first, last)
 
     def _take_step(self, superbatch: Batch, number: tf.Tensor) -> tf.Tensor:
         rest, replica = self._variables.read(), tf.distribute.get_replica_context()
         rank = replica.replica_id_in_sync_group
-        batch = self._sample(rest, engine.batch_at(superbatch, number), rank)
+        batch = self._sample(rest, loops.batch_at(superbatch, number), rank)
         self._tables.admit(batch, rest["step"] + 1, collectives.all_gather)
         state, batch, ids = self._tables.look_up(rest, batch)
         grads, loss, assigned = self._gradients(state, batch, rank)

@@ -13,10 +13,13 @@ from typing import Any
 import tensorflow as tf
 
 from pipeline.preprocess import Batch
+from pipeline.reader import Reader
 from training import trees
-from training.distribution import engine, stored_tables
+from training.distribution import stored_tables
 from training.distribution.cluster import read_cluster
-from training.distribution.feed import Piece
+from training.distribution.feed import Piece, Reading
+from training.distribution.tensorflow import loops, superbatches
+from training.distribution.tensorflow.dynamic_tables import DynamicTables
 from training.distribution.tensorflow.sharded_rows import ShardedRows
 from training.optimization.step import Step
 from training.tables import sparse_rows
@@ -31,27 +34,30 @@ _CALLS = 4
 class ParameterServers:
     """This is the engine of `parameter_server`, in the chief's process."""
 
-    def __init__(self, step: Step, strategy: tf.distribute.Strategy, steps_per_loop: int) -> None:
+    def __init__(
+        self, step: Step, reader: Reader, strategy: tf.distribute.Strategy, steps_per_loop: int
+    ) -> None:
         self._step, self._strategy, self._steps_per_loop = step, strategy, steps_per_loop
+        self._datasets = superbatches.Datasets(reader)
         jobs = read_cluster("central", "parameter_server").jobs
         self.devices = len(jobs["worker"])
         servers = [f"/job:ps/task:{number}/device:CPU:0" for number in range(len(jobs["ps"]))]
         self._shard = lambda value: ShardedRows(value, servers, _reachable)
-        self._tables = stored_tables.StoredTables(step, {}, self._shard)
+        self._tables = DynamicTables(step, {}, self._shard)
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
         tf.get_logger().addFilter(_report_lost_workers)
         self._variables: Tree = {}
-        self._xla = engine.xla_for(step)[0]
-        self._sample = engine.sampler(step, xla=self._xla)
-        self._gradients = engine.compiled(step.gradients, xla=self._xla)
-        self._update = engine.compiled(lambda *x: stored_tables.update(step, *x), xla=self._xla)
+        self._xla = loops.xla_for(step)[0]
+        self._sample = loops.sampler(step, xla=self._xla)
+        self._gradients = loops.compiled(step.gradients, xla=self._xla)
+        self._update = loops.compiled(lambda *x: stored_tables.update(step, *x), xla=self._xla)
         self._run = tf.function(self._loop, autograph=False)
 
     def superbatch_steps(self, most: int) -> int:
         return min(most, -(-self._steps_per_loop // (_CALLS * self.devices)))
 
-    def iterate(self, build: engine.Build) -> Iterator[Any]:
-        return iter(build(tf.distribute.InputContext()))
+    def superbatches(self, reading: Reading) -> Iterator[Any]:
+        return iter(self._datasets.get(reading, tf.distribute.InputContext()))
 
     def load(self, state: Tree) -> None:
         rest, parts = self._step.split(state)
@@ -62,7 +68,7 @@ class ParameterServers:
                 return
             with self._strategy.scope():
                 self._variables = trees.map_leaves(lambda x: tf.Variable(x, False), rest)
-            self._tables = stored_tables.StoredTables(self._step, parts, self._shard)
+            self._tables = DynamicTables(self._step, parts, self._shard)
 
     def read(self) -> Tree:
         with _reachable():  # Copies, which no longer need a server.
@@ -82,7 +88,7 @@ class ParameterServers:
         return losses
 
     def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
-        function, results = engine.compiled(function, xla=self._xla), {}
+        function, results = loops.compiled(function, xla=self._xla), {}
 
         @tf.function(autograph=False)
         def run(own: Batch) -> Any:
@@ -102,9 +108,9 @@ class ParameterServers:
         def take_step(number: tf.Tensor) -> tf.Tensor:
             # A batch's own number decides its dropout, whenever its turn comes.
             old = self._pull() | {"step": bounds[0] + tf.cast(number, tf.int64)}
-            return self._take_step(old, engine.batch_at(superbatch, number))
+            return self._take_step(old, loops.batch_at(superbatch, number))
 
-        return engine.loop(
+        return loops.loop(
             take_step, superbatch.weight.shape[0], *tf.unstack(tf.cast(bounds[1:], "int32"))
         )
 

@@ -14,14 +14,16 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from training.distribution import local_server
 from training.distribution.cluster import Cluster, read_cluster
+from training.distribution.engine import Engine
 from training.distribution.evaluation import Evaluator
 from training.distribution.process_group import ProcessGroup
 from training.distribution.tensorflow import messages, tpu
 from training.distribution.tensorflow.evaluation import StrategyEvaluator
+from training.distribution.tensorflow.lockstep import Lockstep, check_fit_for_tpu
+from training.distribution.tensorflow.parameter_server import ParameterServers
+from training.optimization.step import Step
 
 log = logging.getLogger("fedbeam")
-
-MIRRORED = (tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy)
 
 
 @dataclasses.dataclass
@@ -40,6 +42,17 @@ class Strategy:
         model = gpus and tf.config.experimental.get_device_details(gpus[0]).get("device_name")
         count = max(self.strategy.num_replicas_in_sync, len(own))
         self.names = [f"{kind.lower()}:{n}{f' ({model})' * bool(model)}" for n in range(count)]
+
+    @property
+    def replicas(self) -> int:
+        return 1 if self.name == "parameter_server" else self.strategy.num_replicas_in_sync
+
+    def engine(self, step: Step, reader: Reader, steps_per_loop: int) -> Engine:
+        if self.name == "parameter_server":
+            return ParameterServers(step, reader, self.strategy, steps_per_loop)
+        if on_tpu := self.name == "tpu":
+            check_fit_for_tpu(step, reader.preprocessor.example_spec)
+        return Lockstep(step, reader, self.strategy, self.group, on_tpu=on_tpu)
 
     def evaluator(self, task: Task, reader: Reader, batch_size: int) -> Evaluator:
         is_cluster = self.name in ("multi_worker", "parameter_server")

@@ -1,8 +1,4 @@
-"""Gives the train split's batches without end, many to a tensor, for calls of many steps.
-
-They are the very batches of `Reader.batches`. A superbatch spares tf.data, and whoever reads it,
-the cost of handling each batch alone, which is more than that of a small model's step.
-"""
+"""Gives the train split's superbatches through tf.data."""
 
 from collections.abc import Callable
 
@@ -12,40 +8,29 @@ import tensorflow as tf
 from pipeline.in_graph.batches import decoder, pipeline_options
 from pipeline.in_graph.stream import stream
 from pipeline.preprocess import Batch
-from pipeline.reader import CACHE_BYTES, Reader
-
-_MOST_STEPS, _MOST_EXAMPLES, _MOST_BYTES = 128, 1 << 14, 16 << 20
-
-
-def steps_for(reader: Reader, batch_size: int) -> int:
-    """Returns the batches in a superbatch that is worth a call, while several fit in memory."""
-    table = reader.blocks("train")
-    each = max(int(table.size.sum()) // table.total, reader.preprocessor.example_bytes)
-    return int(np.clip(min(_MOST_EXAMPLES, _MOST_BYTES // each) // batch_size, 1, _MOST_STEPS))
+from pipeline.reader import Reader
+from training.distribution.feed import Reading
 
 
-def pays_to_keep(reader: Reader, examples: int) -> bool:
-    """Says whether reading so many `examples` goes twice through a split that fits in memory."""
-    stored = reader.manifest.splits["train"].examples
-    return examples >= 2 * stored and stored * reader.preprocessor.example_bytes <= CACHE_BYTES
+class Datasets:
+    """Keeps each dataset that it builds: a trial starts at 0 again, and need not decode anew."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._built: dict[tuple[Reading, int], tf.data.Dataset] = {}
+
+    def get(self, reading: Reading, context: tf.distribute.InputContext) -> tf.data.Dataset:
+        if (key := (reading, context.input_pipeline_id)) not in self._built:
+            self._built[key] = superbatches(self._reader, reading, context)
+        return self._built[key]
 
 
 @tf.autograph.experimental.do_not_convert
 def superbatches(
-    reader: Reader,
-    context: tf.distribute.InputContext,
-    *,
-    steps: int,
-    batch_size: int,
-    shuffle_window: int,
-    seed: int,
-    start_batch: int,
-    keep: bool,
+    reader: Reader, reading: Reading, context: tf.distribute.InputContext
 ) -> tf.data.Dataset:
-    """Yields for each of a pipeline's replicas in turn its slices of `steps` global batches.
-
-    With `keep`, the split is decoded once into memory, and only the numbers of its rows flow.
-    """
+    """Yields for each of a pipeline's replicas in turn its slices of a superbatch."""
+    steps, batch_size, keep = reading.steps, reading.batch_size, reading.keep
     replicas = context.num_replicas_in_sync
     places = np.arange(steps * batch_size).reshape(steps, replicas, -1).swapaxes(0, 1)
     own = np.split(places, context.num_input_pipelines)[context.input_pipeline_id]
@@ -57,10 +42,10 @@ def superbatches(
 
     records = stream(
         reader.blocks("train"),
-        shuffle_window=shuffle_window,
-        seed=seed,
+        shuffle_window=reading.shuffle_window,
+        seed=reading.seed,
         epochs=None,
-        start=start_batch * batch_size,
+        start=reading.start_batch * batch_size,
         parallel_reads=1 if keep else tf.data.AUTOTUNE,
         row_numbers=keep,
     )

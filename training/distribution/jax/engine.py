@@ -1,0 +1,125 @@
+"""Trains data-parallel on a mesh: each device has the whole state, and a slice of every batch."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from models.backend import RowVariable
+from pipeline.preprocess import Batch, map_batches
+from pipeline.reader import Reader
+from training import trees
+from training.distribution.feed import Piece, Reading
+from training.distribution.jax import steps
+from training.distribution.jax.superbatches import Superbatches
+from training.optimization.step import Step
+from training.tables import layout
+from training.trees import Tree
+
+if TYPE_CHECKING:
+    from training.distribution.jax.mesh import Mesh
+
+
+class DataParallel:
+    """This is JAX's engine for every strategy. Each call is given the state's buffers to reuse."""
+
+    def __init__(self, step: Step, reader: Reader, mesh: "Mesh") -> None:
+        self._step, self._mesh, self.devices = step, mesh, len(mesh.devices)
+        self._input = Superbatches(reader, mesh)
+        self._state: Tree = {}
+        self._tables: Tree = {}
+        self._take_steps = jax.jit(
+            functools.partial(steps.take_steps, step, spread=mesh.spread),
+            donate_argnums=0,
+            out_shardings=mesh.sharding() if self.devices > 1 else None,
+        )
+
+    def superbatch_steps(self, most: int) -> int:
+        return most
+
+    def superbatches(self, reading: Reading) -> Iterator[Any]:
+        return self._input.read(reading)
+
+    def load(self, state: Tree) -> None:
+        def loaded(path: str, leaf: Any) -> jax.Array:
+            if leaf is self._tables.get(path):
+                return own[path]
+            # A copy that may be donated, and never of a weak type, which a resume would not have.
+            return self._mesh.replicated(np.array(leaf))
+
+        own = trees.flatten(self._state)
+        leaves = {path: loaded(path, leaf) for path, leaf in trees.flatten(state).items()}
+        self._state = trees.unflatten(state, leaves)
+        by_rows = trees.flatten(layout.joined({}, *self._step.split(state)[1].values()))
+        self._tables = {path: _LiveTable(self._reader_of(path)) for path in by_rows}
+
+    def read(self) -> Tree:
+        rest = self._step.split(self._state)[0]
+        copies = trees.flatten(_copy(self._mesh.own_copy(rest)))
+        return trees.unflatten(self._state, copies | self._tables)
+
+    def run(self, pieces: Iterable[Piece]) -> list[float]:
+        losses: list[float] = []
+        running: list[tuple[jax.Array, int, int]] = []
+
+        def finish(all_but: int) -> None:
+            while len(running) > all_but:
+                each, first, last = running.pop(0)
+                losses.extend(np.asarray(self._mesh.own_copy(each))[first:last].tolist())
+
+        for superbatch, _, first, last in pieces:
+            with self._mesh.group.connected():
+                bounds = np.int32(first), np.int32(last)
+                self._state, each = self._take_steps(self._state, superbatch(), *bounds)
+                running.append((each, first, last))
+                finish(all_but=1)  # The devices work on this one while the host gets the next.
+        with self._mesh.group.connected():
+            finish(all_but=0)
+        return losses
+
+    def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
+        mesh, parts = self._mesh, self._step.task.recipe.micro_batches
+        rows = (
+            -(-len(batch.weight) // (self.devices * parts)) * parts
+        )  # What a device has room for.
+
+        def on_device(state: Tree, batch: Batch) -> jax.Array:
+            return function(*steps.look_up(self._step, state, batch)[2][:2])[None]
+
+        on_all = jax.shard_map(
+            on_device,
+            mesh=mesh.grid,
+            in_specs=PartitionSpec(),
+            out_specs=mesh.sharding(0).spec,
+            check_vma=False,
+        )
+        some = mesh.replicated(map_batches(lambda x: x[:rows], batch))
+        names = dict(zip(mesh.devices, mesh.names, strict=True))
+        shards = jax.jit(on_all)(self._state, some).addressable_shards
+        return {names[each.device]: np.asarray(each.data)[0] for each in shards}
+
+    def _reader_of(self, path: str) -> Callable[[], jax.Array]:
+        return lambda: self._mesh.own_copy(trees.flatten(self._state)[path])
+
+
+class _LiveTable(RowVariable):
+    """Shows a table as it is now, in a state that has left the engine. It can only be read."""
+
+    def __init__(self, now: Callable[[], jax.Array]) -> None:
+        self._now = now
+        self.shape, self.dtype = now().shape, now().dtype
+
+    def gather(self, ids: Any) -> np.ndarray:
+        return np.asarray(self._now()[ids])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._now(), dtype)
+
+
+@jax.jit
+def _copy(tree: Tree) -> Tree:
+    return jax.tree.map(jnp.copy, tree)
