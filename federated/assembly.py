@@ -1,9 +1,11 @@
 """Puts a round together from the parts that the config names."""
 
 import contextlib
+import functools
+import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
-from federated import model_support
+from federated import model_support, read_ahead
 from federated.aggregators.chain import Chain
 from federated.algorithms.base import Algorithm
 from federated.client_data import ClientData
@@ -18,7 +20,6 @@ from federated.local_batches import LocalBatches
 from federated.parts import Parts
 from federated.personal import personalize
 from federated.privacy.budget import Budget
-from federated.read_ahead import ReadAhead
 from federated.rounds import RoundTrainer
 from federated.simulation import Simulation
 from federated.tables.choice import choose
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from federated.engines.tff.engine import TffEngine
 
 _MAX_PRIVATE_BATCH = 4096
+#: Clients are in the order of a hash, so the first so many are a fair sample.
+_SIZES = 1024
 
 
 class Assembly(NamedTuple):
@@ -85,10 +88,19 @@ def assemble(
     data = ClientData(preprocessor, batch_size, int(settings.cache_mb * 2**20))
     stack.callback(data.close)
     replicas = choice.replicas_of(devices)
-    on_tpu = bool(replicas and replicas.on_tpu)
+    on_tpu = bool(devices and devices.names[0].startswith("tpu")) or bool(
+        replicas and replicas.on_tpu
+    )
     xla = model_support.xla_for(task, settings, batch_size, on_tpu=on_tpu)
     threads = stack.enter_context(contextlib.closing(Threads(size)))
-    simulation = Simulation(data, batches, threads, len(clients), size, mean_examples, xla)
+    simulation = Simulation(
+        *(data, batches, threads, len(clients), size, mean_examples, xla),
+        client_sizes=functools.cache(
+            lambda: [x.examples for x in itertools.islice(clients, _SIZES)]
+        ),
+        cohort_varies=bool(settings.privacy and settings.privacy.mechanism == "gaussian"),
+        parallel_clients=settings.parallel_clients,
+    )
     rows, result = choose(algorithm, settings, parts, reader.manifest)
     engine: CompiledEngine | TffEngine
     if settings.engine == "tff":
@@ -104,7 +116,7 @@ def assemble(
             algorithm,
             chain,
             simulation,
-            Executors(*native, choice.general(simulation, replicas)),
+            Executors(*native, choice.general(simulation, devices)),
             faults=settings.faults,
             memory_bytes=int(settings.client_state_mb * 2**20),
             rows=rows,
@@ -115,12 +127,16 @@ def assemble(
         engine.memories.hides_ids = True
     sampler = budget.mechanism if budget else algorithm.sampler(clients, size, seed)
     cohorts = Cohorts(clients, sampler, batches, settings)
+    if isinstance(engine, CompiledEngine) and (mesh := choice.mesh_of(devices)):
+        resident = read_ahead.pays_to_keep(simulation, settings, examples)
+        engine.fuse(mesh, cohorts.recent, settings, clients if resident else None)
+    share = read_ahead.own_share(replicas, devices)
     trainer = RoundTrainer(
         engine,
         cohorts,
         engine.memories,
         budget,
-        ReadAhead(simulation, settings, replicas, clients, examples),
+        read_ahead.ReadAhead(simulation, settings, share, clients, examples),
         profile_folder,
         algorithm,
         result,

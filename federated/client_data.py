@@ -20,7 +20,7 @@ WINDOW_BYTES = 64 << 20
 # Small clients are decoded together up to this size, because each call has a fixed cost.
 _DECODE_BYTES = 2 << 20
 _AHEAD_BYTES = 16 << 20
-_ENTRY_BYTES = 850  # What Python spends on one cached client, beside its values.
+ENTRY_BYTES = 850  # What Python spends on one cached client, beside its values.
 
 
 class ClientData:
@@ -34,7 +34,7 @@ class ClientData:
     def __init__(self, preprocessor: Preprocessor, batch_size: int, budget_bytes: int) -> None:
         self._preprocessor = preprocessor
         self.packing = Packing(preprocessor.example_spec, preprocessor.layout)
-        self._window = max(1, WINDOW_BYTES // self.packing.row_bytes // batch_size) * batch_size
+        self.window = max(1, WINDOW_BYTES // self.packing.row_bytes // batch_size) * batch_size
         self._free_bytes = budget_bytes
         self._cache: dict[Client, list[Rows]] = {}
         self._lock = threading.Lock()
@@ -53,8 +53,8 @@ class ClientData:
 
     def read_all(self, clients: Clients, examples: int) -> bool:
         """Starts to read every client if all their `examples` are few, and says whether it has."""
-        size = examples * self.packing.row_bytes + len(clients) * _ENTRY_BYTES
-        if size > min(self._free_bytes, WINDOW_BYTES) or examples > self._window:
+        size = examples * self.packing.row_bytes + len(clients) * ENTRY_BYTES
+        if size > min(self._free_bytes, WINDOW_BYTES) or examples > self.window:
             return False
         everyone = list(clients)
         self._ahead.append((set(everyone), self._pool.submit(self._load_all, everyone)))
@@ -67,7 +67,7 @@ class ClientData:
             windows = self._cache.get(client) or loaded.get(client) or self._prefetched(client)
             if windows:
                 yield windows
-            elif client.examples > self._window:
+            elif client.examples > self.window:
                 yield self._keep(client, _Stream(self, client))
             else:
                 rest = itertools.islice(clients, number, None)
@@ -76,7 +76,7 @@ class ClientData:
 
     def stream(self, client: Client) -> Iterator[Rows]:
         records = itertools.chain.from_iterable(client.records())
-        while window := list(itertools.islice(records, self._window)):
+        while window := list(itertools.islice(records, self.window)):
             yield self._rows(window)
 
     def _prefetched(self, client: Client) -> list[Rows] | None:
@@ -94,7 +94,7 @@ class ClientData:
         pending = [some for some, _ in list(self._ahead)] if coming else []
         for client in clients:
             elsewhere = client in self._cache or any(client in some for some in pending)
-            if client is coming or not (elsewhere or client.examples > self._window):
+            if client is coming or not (elsewhere or client.examples > self.window):
                 budget -= self._bytes(client)
                 if wanted and budget < 0:
                     break
@@ -129,7 +129,7 @@ class ClientData:
         return self.packing.pack(self._preprocessor(records))
 
     def _bytes(self, client: Client) -> int:
-        return client.examples * self.packing.row_bytes + _ENTRY_BYTES
+        return client.examples * self.packing.row_bytes + ENTRY_BYTES
 
 
 class _Stream:

@@ -13,6 +13,7 @@ from federated.sampling import Cohort, Participant, Sampler
 from pipeline.prepared.clients import Client, Clients
 
 _REMEMBERED = 4096
+_RECENT_ROUNDS, _RECENT_CLIENTS = 40, 1 << 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Cohorts:
         metrics = {f"{name}_clients": count for name, count in counts.items() if shown[name]}
         own = {columns.of_sampler(name): x for name, x in self.sampler.metrics(round).items()}
         return Cohort(round, participants, {**metrics, **own})
+
+    @functools.cached_property
+    def recent(self) -> "functools._lru_cache_wrapper[Cohort]":
+        """Gives the same cohorts, and keeps those of as many rounds as may run ahead."""
+        count = min(_RECENT_ROUNDS, 2 + _RECENT_CLIENTS // self.settings.clients_per_round)
+        return functools.lru_cache(count)(self)
 
     @functools.cached_property
     def _client(self) -> Callable[[int], Client]:

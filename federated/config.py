@@ -92,7 +92,9 @@ class FederatedConfig(TrainerConfig):
         engine: What runs a round: our own compiled calls, or TensorFlow Federated.
         strategy: The devices and processes over which a cohort spreads.
         replicas: For `mirrored`: how many GPUs, or parts of the CPU.
-        cache_mb: Memory for decoded clients.
+        parallel_clients: On JAX: how many clients a device trains side by side. If absent, it
+            follows the model, the clients' sizes and the device's memory.
+        cache_mb: Memory for decoded clients, on the host and on each of JAX's devices.
         client_state_mb: Memory for what clients keep between rounds. The rest goes to disk.
         rounds_per_eval: Rounds between evaluations.
         client_eval: Scores client by client.
@@ -107,7 +109,7 @@ class FederatedConfig(TrainerConfig):
         *("rounds", "rounds_per_eval", "rounds_per_checkpoint", "profile_rounds"),
         *("cache_mb", "client_state_mb", "max_retries", "client_eval", "train_alone"),
         # They change a result only by rounding, and a run may lose or gain machines.
-        *("strategy", "replicas"),
+        *("strategy", "replicas", "parallel_clients"),
     )
 
     rounds: schema.Count = 100
@@ -131,6 +133,7 @@ class FederatedConfig(TrainerConfig):
     engine: Literal["compiled", "tff"] = "compiled"
     strategy: Literal["auto", "one_device", "mirrored", "multi_worker", "tpu"] = "auto"
     replicas: schema.Count | None = pydantic.Field(None, le=64)
+    parallel_clients: schema.Count | None = None
     cache_mb: schema.NonNegative = 2048
     client_state_mb: schema.NonNegative = 1024
     rounds_per_eval: schema.Count = 10

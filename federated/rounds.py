@@ -1,7 +1,6 @@
 """The federated trainer runs one round at a time: it samples, reads ahead, retries and profiles."""
 
 import contextlib
-import functools
 import logging
 import math
 import time
@@ -46,7 +45,7 @@ class RoundTrainer(Trainer):
         result: dict[str, Any],
     ) -> None:
         self._engine, self._prefetch, self._settings = engine, prefetch, cohorts.settings
-        self._cohort = functools.lru_cache(maxsize=2)(cohorts)
+        self._cohort = cohorts.recent
         self.attachment = self._memories = memories
         self._budget, self._profile_folder = budget, profile_folder
         self.secret = budget.mechanism.secret if budget else None
@@ -73,6 +72,10 @@ class RoundTrainer(Trainer):
             self._memories.forget()
         self._begin()
 
+    @property
+    def _is_fused(self) -> bool:
+        return isinstance(self._engine, CompiledEngine) and self._engine.scheduler is not None
+
     def _begin(self) -> None:
         is_static = not (self.client_rate() and self._server_optimizer.learning_rate)
         self.guard = LostUpdates(
@@ -86,6 +89,7 @@ class RoundTrainer(Trainer):
 
     def restored(self, state: Tree) -> None:
         self._task.load(state["weights"])
+        self._cohort.cache_clear()  # Under privacy they follow the key, which has just been read.
         if self._budget:
             self._budget.restore(state[_PRIVACY])
 
@@ -102,7 +106,8 @@ class RoundTrainer(Trainer):
             for client_id, memory in outcome.memories.items():
                 self._memories[client_id] = memory
         metrics = {**outcome.metrics, **self._cohort(stop).metrics, **self._rates(state, stop)}
-        return state | outcome.state, columns.shortened(metrics)
+        timed = {} if outcome.seconds is None else {"seconds": outcome.seconds}
+        return state | outcome.state, columns.shortened(metrics) | timed
 
     def evaluated(self, state: Tree, row: Row) -> Tree:
         if not self._server_optimizer.plateau:
@@ -121,8 +126,9 @@ class RoundTrainer(Trainer):
             "learning_rate": self._server_optimizer,
             "client_learning_rate": self._client_optimizer,
         }
+        own = trees.as_tensors(state["optimizer"]) if self._server_optimizer.plateau else {}
         return {
-            column: float(optimizer.rate(state.get("optimizer", {}), round))
+            column: float(optimizer.rate(own, round))
             for column, optimizer in both.items()
             if optimizer.rate_varies
         }
@@ -146,7 +152,7 @@ class RoundTrainer(Trainer):
         while True:
             try:
                 cohort = self._cohort(round)
-                if round < self._settings.rounds and not failures:
+                if round < self._settings.rounds and not (failures or self._is_fused):
                     self._prefetch(self._cohort(round + 1))
                 return self._engine.next(state, cohort)
             except backend.TRANSIENT_ERRORS as error:

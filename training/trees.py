@@ -21,6 +21,15 @@ map_leaves = keras.tree.map_structure
 leaves = keras.tree.flatten
 
 
+class Deferred:
+    """Stands for a leaf that is made only when it is read as an array."""
+
+
+def fetched(tree: Any) -> Any:
+    """Makes tensors of a tree's deferred leaves."""
+    return map_leaves(lambda x: backend.as_tensor(x) if isinstance(x, Deferred) else x, tree)
+
+
 def as_tensors(tree: Any) -> Any:
     """Converts a tree's NumPy arrays to tensors of the same types."""
     return map_leaves(backend.as_tensor, tree)

@@ -48,8 +48,12 @@ class Chain:
         """Returns values from outside the compiled round, which `finish` finds in its state."""
         return {}
 
-    @staticmethod
-    def with_drawn(state: Tree, drawn: Tree) -> Tree:
+    @property
+    def needs_host(self) -> bool:
+        """Says whether `draw` reads the state, so that it must wait for the round before."""
+        return False
+
+    def with_drawn(self, state: Tree, drawn: Tree) -> Tree:
         return {key: part | drawn.get(key, {}) for key, part in state.items()}
 
     def bytes_up(self, wires: Sequence[Wire]) -> int:

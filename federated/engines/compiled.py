@@ -1,15 +1,17 @@
 """The `compiled` engine runs a round: broadcast, `for_each_client`, aggregate, server update."""
 
+import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from keras import ops
 
+from federated.aggregators.base import StreamingCombiner
 from federated.aggregators.chain import Chain
 from federated.algorithms.base import Algorithm, Rates
-from federated.config import Faults
-from federated.engines import RoundResult
+from federated.config import Faults, FederatedConfig
+from federated.engines import Ahead, RoundResult
 from federated.engines.by_rows import RowRounds
 from federated.engines.server import GradientPassStep, ServerStep, kept_outputs
 from federated.executors import ClientInput, CohortInput, CohortOutput, Executors
@@ -19,10 +21,16 @@ from federated.sampling import Cohort, Participant
 from federated.simulation import Simulation
 from federated.tables.memories import RowMemories
 from federated.tables.rows import RowTables
+from models import backend
 from pipeline.errors import InputError
+from pipeline.prepared.clients import Clients
 from training import trees
 from training.tables import layout
 from training.trees import Tree
+
+if TYPE_CHECKING:
+    from federated.engines.ahead import Scheduler
+    from training.distribution.jax.mesh import Mesh
 
 #: The chain, privacy and the controller keep these in a checkpoint beside the algorithm's state.
 _TAKEN = ("aggregator", "privacy", "_controller", "_best")
@@ -34,7 +42,11 @@ class CompiledEngine:
     Attributes:
         rates: The learning rates of the rounds to come. To change them compiles nothing anew.
         memories: What clients keep between rounds, if anything. The engine only reads it.
+        scheduler: Runs whole rounds on JAX, many a call, once `fuse` has found that it can.
     """
+
+    scheduler: "Scheduler | None" = None
+    _ahead: Ahead | None = None
 
     def __init__(
         self,
@@ -75,6 +87,47 @@ class CompiledEngine:
             resized = functools.partial(make, algorithm, chain, server=small)
             self._by_rows = RowRounds(resized, rows, simulation, executors, self.memories)
 
+    def fuse(
+        self,
+        mesh: "Mesh",
+        cohort_of: Callable[[int], Cohort],
+        settings: FederatedConfig,
+        everyone: Clients | None,
+    ) -> None:
+        """Keeps whole rounds on the devices from now on, if the host has no part in one."""
+        program, chain = self._program, self._chain
+        needs_host = self._by_rows or self._gradient_pass or self.memories or chain.needs_host
+        if needs_host or program.phases > 1 or not isinstance(chain.combiner, StreamingCombiner):
+            return
+        from federated.engines.ahead import Scheduler
+        from federated.engines.fused import FusedRounds
+
+        shared = {"server": self.initialize(), "rates": self.rates}
+        fused = FusedRounds(program, self._server_step, self._simulation, mesh, shared, everyone)
+        self.scheduler = Scheduler(fused, cohort_of, settings)
+
+    def twin(self) -> Self:
+        """Returns an engine for another trial, which shares all that this one has compiled."""
+        other = copy.copy(self)
+        other._ahead = None
+        return other
+
+    def begin_together(
+        self, engines: Sequence[Self], states: Sequence[Tree], round: int, width: int
+    ) -> None:
+        """Starts `round` for these twins in one program of `width` trials, unless it has begun."""
+        pairs = list(zip(engines, states, strict=True))
+        if not self.scheduler or all(engine._is_ahead(state, round) for engine, state in pairs):
+            return
+        pairs += pairs[:1] * (width - len(pairs))
+        states, rates = [state for _, state in pairs], [engine.rates for engine, _ in pairs]
+        begun = self.scheduler.start(states, rates, round)
+        for number, engine in enumerate(engines):
+            engine._ahead = begun[number] if begun else None
+
+    def _is_ahead(self, state: Tree, round: int) -> bool:
+        return self._ahead is not None and self._ahead.continues(state, self.rates, round)
+
     def close(self) -> None:
         if self.memories:
             self.memories.close()
@@ -84,7 +137,13 @@ class CompiledEngine:
         return {**self._algorithm.initialize(), "aggregator": aggregator}
 
     def next(self, state: Tree, cohort: Cohort) -> RoundResult:
-        state = {**state, "round": ops.convert_to_tensor(np.int64(cohort.round))}
+        self.begin_together([self], [state], cohort.round, 1)
+        if self._ahead:
+            state, tally, seconds, self._ahead = self._ahead.take()
+            metrics = self._server_step.metrics(cohort, tally) | _traffic([self._program], cohort)
+            return RoundResult(state, metrics, {}, seconds=seconds)
+
+        state = {**state, "round": backend.as_tensor(np.int64(cohort.round))}
         if self._by_rows:
             return self._by_rows.next(state, self.rates, cohort)
 
@@ -95,12 +154,8 @@ class CompiledEngine:
         output = self._for_each_client(self._program, state, cohort, self.memories)
         own = kept_outputs(output, cohort.participants)
         state, metrics = self._server_step(state, self.rates, cohort, output.partial_sums, own)
-
-        for column in ("bytes_down", "bytes_up"):
-            each = sum(program.traffic.of_one[column] for program in programs)
-            metrics[column] = len(cohort.participants) * each
         memories = {id: row["memory"] for id, row in own.items()} if self.memories else {}
-        return RoundResult(state, metrics, memories)
+        return RoundResult(state, metrics | _traffic(programs, cohort), memories)
 
     def _run_gradient_pass(self, state: Tree, cohort: Cohort) -> Tree:
         """Has every client go once through all its examples, however many steps it then takes."""
@@ -127,6 +182,13 @@ class CompiledEngine:
         shared = {"server": state, "rates": self.rates}
         inputs = CohortInput(cohort.round, cohort.participants, load)
         return self._executors.for_each_client(program, shared, inputs)
+
+
+def _traffic(programs: Sequence[TrainingProgram], cohort: Cohort) -> dict[str, float]:
+    return {
+        column: len(cohort.participants) * sum(each.traffic.of_one[column] for each in programs)
+        for column in ("bytes_down", "bytes_up")
+    }
 
 
 def _check_state(server: Tree) -> None:

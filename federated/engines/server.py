@@ -104,7 +104,7 @@ class ServerStep:
     ) -> None:
         self._algorithm, self._chain, self._simulation = algorithm, chain, simulation
         self.update, self._aggregation = update, Aggregation(chain, update)
-        self._compiled = backend.compile(self._finish, xla=simulation.xla)
+        self._compiled = backend.compile(self.finish, xla=simulation.xla)
 
     def __call__(
         self, state: Tree, rates: Rates, cohort: Cohort, sums: list[Tree], own: KeptOutputs
@@ -112,10 +112,14 @@ class ServerStep:
         """Returns the next state and the round's metrics."""
         drawn = self._chain.draw(state["aggregator"], cohort.round)
         state, stacked = self._compiled(state, rates, drawn, self._aggregation.collect(sums, own))
-        tally = dict(zip(self._tallied, np.asarray(stacked).tolist(), strict=True))
+        return state, self.metrics(cohort, np.asarray(stacked).tolist())
+
+    def metrics(self, cohort: Cohort, numbers: Sequence[float]) -> dict[str, float]:
+        """Returns a round's metrics, from the `numbers` that `finish` gave."""
+        tally = dict(zip(self._tallied, numbers, strict=True))
         clients, examples, loss = len(cohort.participants), tally.pop("examples"), tally.pop("loss")
-        held = sum(participant.client.examples for participant in cohort.participants)
-        return state, {
+        held = sum([participant.client.examples for participant in cohort.participants])
+        return {
             "clients": clients,
             "nonfinite_clients": clients - round(tally.pop("kept")),
             "lost_clients": clients - round(tally.pop("healthy")),
@@ -125,9 +129,10 @@ class ServerStep:
             **{name: int(x) if _is_count(name, x) else x for name, x in tally.items()},
         }
 
-    def _finish(
+    def finish(
         self, state: Tree, rates: Rates, drawn: Tree, collected: Collected
     ) -> tuple[Tree, Tensor]:
+        """Returns the next state and a vector of numbers for the metrics, within a trace."""
         algorithm, chain = self._algorithm.with_rates(rates), self._chain
         aggregator, simulation = chain.with_drawn(state["aggregator"], drawn), self._simulation
         update, sums = self._aggregation.finish(aggregator, collected)

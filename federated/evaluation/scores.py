@@ -58,7 +58,7 @@ class _ClientScorer:
             self._cohorts = dataclasses.replace(cohorts, sampler=sampler)
 
     def __call__(self, state: Tree, split: str) -> dict[str, Any]:
-        task, personal = self._experiment.task, self._settings.personal
+        task, personal, state = self._experiment.task, self._settings.personal, trees.fetched(state)
         if split not in self._chosen:
             self._chosen[split] = self._choose(split)
         chosen, seen = self._chosen[split]

@@ -6,25 +6,42 @@ from federated.executors import Executor
 from federated.executors.tensorflow import TensorFlowExecutor
 from federated.simulation import Simulation
 from models import backend
+from training.distribution import devices
 from training.distribution.devices import Devices
 
 if TYPE_CHECKING:
     from federated.executors.replicas import Replicas
+    from training.distribution.jax.mesh import Mesh
 
 
-def general(simulation: Simulation, replicas: "Replicas | None" = None) -> Executor:
-    """Returns the executor that takes any program."""
-    return TensorFlowExecutor(simulation, replicas)
+def general(simulation: Simulation, given: Devices | None = None) -> Executor:
+    """Returns the executor that takes any program, on the `given` devices or else on one."""
+    if not (mesh := mesh_of(given)):
+        return TensorFlowExecutor(simulation, replicas_of(given))
+    from federated.executors.jax.executor import JaxExecutor
+
+    return JaxExecutor(simulation, mesh)
 
 
-def replicas_of(devices: Devices | None) -> "Replicas | None":
-    """Returns TensorFlow's replicas, if `devices` are more than one of its devices."""
-    if backend.NAME == "jax" or devices is None:
+def mesh_of(given: Devices | None) -> "Mesh | None":
+    """Returns the devices as JAX's mesh, if that is the back end."""
+    if backend.NAME != "jax":
+        return None
+    from training.distribution.jax.mesh import Mesh
+
+    mesh = given or devices.one()
+    assert isinstance(mesh, Mesh)
+    return mesh
+
+
+def replicas_of(given: Devices | None) -> "Replicas | None":
+    """Returns TensorFlow's replicas, if the devices are more than one of its own."""
+    if backend.NAME == "jax" or given is None:
         return None
     from federated.executors.replicas import Replicas
     from training.distribution.tensorflow import strategies
 
-    assert isinstance(devices, strategies.Strategy)
-    if strategies.is_one_device(devices.strategy):
+    assert isinstance(given, strategies.Strategy)
+    if strategies.is_one_device(given.strategy):
         return None
-    return Replicas(devices.strategy, devices.group, on_tpu=devices.name == "tpu")
+    return Replicas(given.strategy, given.group, on_tpu=given.name == "tpu")

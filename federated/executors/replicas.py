@@ -11,15 +11,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from federated.executors import CohortInput, CohortOutput, OwnOutputs
+from federated.executors import CohortInput, CohortOutput, OwnOutputs, sharing
 from federated.executors.chunks import Chunk, add_own_outputs
-from federated.executors.tensorflow import Carry, ChunkLoop
+from federated.executors.segments import Carry
+from federated.executors.tensorflow import ChunkLoop
 from federated.executors.threads import deal
 from federated.sampling import Participant
 from models import backend
 from pipeline.errors import InputError
 from training import trees
-from training.distribution.process_group import ProcessGroup, pack, unpack
+from training.distribution.process_group import ProcessGroup
 from training.distribution.tensorflow import tpu
 from training.trees import Tree
 
@@ -75,7 +76,7 @@ class Replicas:
                         add_own_outputs(own, by_segment, reports)
             with group.connected():
                 summed = add_up([carry.summed for carry in carries])
-            return CohortOutput([summed], self._swap(own) if group.size > 1 else own)
+            return CohortOutput([summed], sharing.swapped(own, group))
 
         return run
 
@@ -91,16 +92,6 @@ class Replicas:
                 return trees.map_leaves(tf.identity, values[number])
 
         return self._strategy.experimental_distribute_values_from_function(place)
-
-    def _swap(self, own: OwnOutputs) -> OwnOutputs:
-        """Only training runs on replicas, and there a client reports once."""
-        flat = {f"{key}/{id}": array for id, (row,) in own.items() for key, array in row.items()}
-        everyone: OwnOutputs = {}
-        for content in self.group.gather("the clients' own results", pack(flat)):
-            for name, array in unpack(content).items():
-                key, _, id = name.partition("/")
-                everyone.setdefault(id, [{}])[0][key] = array
-        return everyone
 
 
 def _check_fit_for_tpu(run: Callable[..., Any], *like: Any) -> None:

@@ -16,9 +16,9 @@ from federated.executors.chunks import (
     Segment,
     add_own_outputs,
 )
+from federated.executors.segments import Carry, SegmentRunner, zeros_of
 from federated.executors.threads import Threads
-from federated.packing import Packing
-from federated.programs import ClientOutput, ClientProgram
+from federated.programs import ClientProgram
 from federated.sampling import Participant
 from federated.simulation import Simulation
 from models import backend
@@ -27,13 +27,6 @@ from training.trees import Tree
 
 if TYPE_CHECKING:
     from federated.executors.replicas import Replicas
-
-
-class Carry(NamedTuple):
-    """A thread carries its running sum from chunk to chunk, and a client that spans them."""
-
-    summed: Tree
-    state: Any = ()
 
 
 class ChunkLoop(NamedTuple):
@@ -75,7 +68,9 @@ class TensorFlowExecutor:
     ) -> Callable[[Tree, CohortInput], CohortOutput]:
         simulation, (state, output) = self._simulation, zeros_of(program, shared)
         chunker, start = self._chunker(program, output.own), Carry(output.summed, state)
-        run = functools.partial(_run_chunk, program, simulation.data.packing, output.own)
+        run = functools.partial(
+            _run_chunk, SegmentRunner(program, simulation.data.packing, output.own)
+        )
         loop = ChunkLoop(
             backend.compile(run, shared, start, chunker.empty(), xla=simulation.xla),
             start,
@@ -103,52 +98,11 @@ class TensorFlowExecutor:
         )
 
 
-def zeros_of(program: ClientProgram, shared: Tree) -> tuple[Any, ClientOutput]:
-    """Returns zeros in the shapes of a client's state and of its output."""
-
-    def without_steps(shared: Tree) -> tuple[Any, ClientOutput]:
-        segment = Segment(*[ops.convert_to_tensor(0)] * len(Segment._fields))
-        values = ops.zeros((trees.size(program.values_like),))
-        context = program.receive(shared, segment.client(program.values_like, values))
-        state = program.start(context)
-        return state, program.finish(context, state)
-
-    return trees.zeros_like(backend.eval_shape(without_steps, shared))
-
-
 def _run_chunk(
-    program: ClientProgram, packing: Packing, own: Tree, shared: Tree, carry: Carry, chunk: Chunk
+    runner: SegmentRunner, shared: Tree, carry: Carry, chunk: Chunk
 ) -> tuple[Carry, Tree]:
     def run_segment(number: Any, carry: Carry) -> tuple[Carry, Tree]:
         segment = Segment(*ops.unstack(chunk.segments[number]))
-        client = segment.client(program.values_like, chunk.values[number])
-        context = program.receive(shared, client)
+        return runner(shared, chunk, segment, chunk.values[number], carry)
 
-        def run_phase(state: Any, phase: int) -> Any:
-            joined = program.joined_batches(phase)
-
-            def step(place: Any, state: Any) -> Any:
-                seed = backend.fold_in(client.seed, segment.done + place - segment.begin)
-                if joined == 1:
-                    batch = chunk.batch(packing, place)
-                else:
-                    batch = chunk.joined_batch(packing, place, joined, segment.end)
-                return program.step(context, state, batch, seed, phase)
-
-            state = trees.where(segment.done == 0, program.start_pass(state, phase), state)
-            return backend.fori_loop(segment.begin, segment.end, step, state, joined)
-
-        def finish() -> tuple[Tree, Tree]:
-            output = program.finish(context, state)
-            return trees.add(carry.summed, output.summed), output.own
-
-        starts = segment.starts_client == 1
-        state = ops.cond(starts, lambda: program.start(context), lambda: carry.state)
-        phases = [functools.partial(run_phase, state, phase) for phase in range(program.phases)]
-        state = ops.switch(segment.phase, phases) if program.phases > 1 else phases[0]()
-        summed, output = ops.cond(
-            segment.reports == 1, finish, lambda: (carry.summed, trees.zeros_like(own))
-        )
-        return Carry(summed, state), output
-
-    return backend.scan(run_segment, carry, chunk.used, own, chunk.segments.shape[0])
+    return backend.scan(run_segment, carry, chunk.used, runner.own, chunk.segments.shape[0])

@@ -94,11 +94,22 @@ class PrivateChain(Chain):
             self.audit = Audit(self._audited, self._entries)
         return state
 
+    @property
+    def needs_host(self) -> bool:
+        return self._audited is not None
+
+    def with_drawn(self, state: Tree, drawn: Tree) -> Tree:
+        given = super().with_drawn(state, drawn)
+        return given | {COMBINER: given[COMBINER] | {"clip": self._bound(state)}}
+
+    def _bound(self, state: Tree) -> Tensor:
+        return self._clipping.bound(state[self._key])
+
     def draw(self, state: Tree, round: int) -> Tree:
         on_sum, on_count = self._noise(round, self._entries)
-        clip = self._clipping.bound(state[self._key])
-        drawn = {"noise": on_sum, "clip": clip}
+        drawn: Tree = {"noise": on_sum}
         if self.audit:
+            clip = drawn["clip"] = self._bound(state)
             # Canaries send too much, so that a wrong rule for clipping would show as well.
             sent = {"length": ops.reshape(_EXCESS * clip, [1])}
             passed = self._clipping.apply(state[self._key], {}, sent, ops.zeros([2], "int32"))

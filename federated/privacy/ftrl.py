@@ -34,8 +34,7 @@ class Ftrl(Mechanism):
         epoch, before = divmod(round - 1, self.epoch)
 
         def node(level: int, last_leaf: int) -> np.ndarray:
-            rng = self.secret.generator(Purpose.NOISE, epoch, level, last_leaf >> level)
-            return rng.standard_normal(entries, np.float32)
+            return self.secret.noise(entries, epoch, level, last_leaf >> level)
 
         # As in adding 1 in binary: the trailing ones give way to one node above them.
         top = ((before + 1) & ~before).bit_length() - 1

@@ -31,7 +31,7 @@ class Gaussian(Mechanism):
         return np.flatnonzero(coins < self.size / self.population)
 
     def noise(self, round: int, entries: int) -> np.ndarray:
-        return self.secret.generator(Purpose.NOISE, round).standard_normal(entries, np.float32)
+        return self.secret.noise(entries, round)
 
     def quick_epsilon(self, noise_multiplier: float, rounds: int, delta: float) -> float:
         import dp_accounting as dp

@@ -51,12 +51,14 @@ class ClientProgram(Generic[Context, State]):
     Attributes:
         phases: How many kinds of pass it has. `phase` is a Python number below this.
         epochs: About how often a client goes through its examples, in all passes together.
+        trains: Whether a client's weights may come to differ from another's.
         values_like: Float32 leaves in the shapes of a client's own values.
         extras_like: The shapes in one batch of any features that the caller adds step by step.
     """
 
     phases: int = 1
     epochs: int = 1
+    trains: bool = True
     values_like: Any = ()
     extras_like: Mapping[str, Any] = {}
 

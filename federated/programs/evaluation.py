@@ -84,6 +84,7 @@ class EvaluationProgram(ClientProgram[_Weights, EvaluationState]):
         self.values_like, self.extras_like = trees.select(weights, personal), extras_like or {}
         self.phases, self.epochs = 1 + len(trainings), 1 + sum(each.epochs for each in trainings)
         self._own = sorted({*personal, *(name for each in trainings for name in each.names)})
+        self.trains = bool(trainings)
         self._joined = max(1, score_rows // simulation.batches.batch_size)
 
         def of_one_row(weights: Weights) -> Tree:

@@ -56,7 +56,7 @@ def in_xla() -> bool:
 def as_tensor(value: Any) -> Any:
     if isinstance(value, jax.Array):
         return value
-    if isinstance(value, np.ndarray | np.generic | RowVariable):
+    if hasattr(value, "__array__") and not isinstance(value, keras.Variable):
         return jnp.asarray(np.asarray(value), value.dtype)  # Unasked, it would drop to 32 bits.
     return keras.ops.convert_to_tensor(value)
 

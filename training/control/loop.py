@@ -128,7 +128,7 @@ class Loop:
     def _advance(self, stop: int) -> writers.Row:
         start, before, began = self.done, self.state, time.perf_counter()
         self.state, metrics = self._trainer.advance(before, start, stop)
-        seconds = time.perf_counter() - began
+        seconds = metrics.get("seconds", time.perf_counter() - began)
         self.done = stop
         self.seconds += round(seconds, 6)
         if divergence := self._guard.check_row(
@@ -139,7 +139,8 @@ class Loop:
                 self._checkpoints.remove(start)
             self._diverged(divergence)
         rate = {"examples_per_second": round(metrics["examples"] / seconds, 1)}
-        return {self._schedule.unit: stop, "seconds": round(seconds, 6), **metrics, **rate}
+        timed = {self._schedule.unit: stop, "seconds": round(seconds, 6)}
+        return {**timed, **metrics, **rate, **timed}
 
     def _as_of(self, step: int, state: trees.Tree) -> trees.Tree:
         """A large table changes in place, so a checkpoint tells better what a state was."""

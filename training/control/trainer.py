@@ -37,7 +37,10 @@ class Trainer:
         """Hears of the state that a run resumes from. Raises InputError if it must not go on."""
 
     def advance(self, state: trees.Tree, start: int, stop: int) -> tuple[trees.Tree, writers.Row]:
-        """Returns the state after steps or rounds `start` + 1 to `stop`, and their metrics."""
+        """Returns the state after steps or rounds `start` + 1 to `stop`, and their metrics.
+
+        Where one call did the work of several rows, each has its share of the time as `seconds`.
+        """
         raise NotImplementedError
 
     def evaluated(self, state: trees.Tree, row: writers.Row) -> trees.Tree:

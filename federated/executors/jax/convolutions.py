@@ -1,0 +1,52 @@
+"""Spells a convolution as a matrix product of patches, for clients that train side by side.
+
+With a kernel for each client, XLA would make it a grouped convolution, which is slower.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import keras
+from jax import lax
+
+_LAYERS = (keras.layers.Conv1D, keras.layers.Conv2D)
+_AS_KERAS_DOES = keras.layers.Conv2D.convolution_op
+
+
+@contextlib.contextmanager
+def by_patches() -> Iterator[None]:
+    """Applies to the layers that are traced within the block."""
+    before = [kind.convolution_op for kind in _LAYERS]
+    for kind in _LAYERS:
+        kind.convolution_op = _convolve
+    try:
+        yield
+    finally:
+        for kind, method in zip(_LAYERS, before, strict=True):
+            kind.convolution_op = method
+
+
+def _convolve(layer: keras.Layer, inputs: Any, kernel: Any) -> Any:
+    is_plain = layer.groups == 1 and layer.data_format == "channels_last"
+    if not is_plain or inputs.ndim != kernel.ndim:
+        return _AS_KERAS_DOES(layer, inputs, kernel)
+    window, strides, gaps = kernel.shape[:-2], layer.strides, layer.dilation_rate
+    spans = [(size - 1) * gap + 1 for size, gap in zip(window, gaps, strict=True)]
+    # A causal layer has padded its inputs already.
+    padding = "SAME" if layer.padding == "same" else "VALID"
+    pads = lax.padtype_to_pads(inputs.shape[1:-1], spans, strides, padding)
+    padded = jnp.pad(inputs, [(0, 0), *pads, (0, 0)])
+    reach = [size - span + 1 for size, span in zip(padded.shape[1:-1], spans, strict=True)]
+
+    def shifted(offsets: tuple[int, ...]) -> Any:
+        starts = [offset * gap for offset, gap in zip(offsets, gaps, strict=True)]
+        stops = [start + length for start, length in zip(starts, reach, strict=True)]
+        return lax.slice(
+            padded, (0, *starts, 0), (len(padded), *stops, padded.shape[-1]), (1, *strides, 1)
+        )
+
+    patches = jnp.concatenate(list(map(shifted, itertools.product(*map(range, window)))), -1)
+    return patches @ kernel.reshape(-1, kernel.shape[-1])

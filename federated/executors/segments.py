@@ -1,0 +1,96 @@
+"""Runs a client program on one segment of a chunk: the loop that both back ends compile."""
+
+import functools
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from federated.executors.chunks import Chunk, Segment
+from federated.packing import Packing
+from federated.programs import ClientOutput, ClientProgram
+from models import backend
+from training import trees
+from training.trees import Tree
+
+
+class Carry(NamedTuple):
+    """An executor carries its running sum from chunk to chunk, and a client that spans them."""
+
+    summed: Tree
+    state: Any = ()
+
+
+class Company:
+    """Stands for the clients that take their steps together. Here a client is alone."""
+
+    def most(self, value: Any) -> Any:
+        """Returns the greatest of the clients' values."""
+        return value
+
+    def stepped(self, has_batch: Any, new: Any, old: Any) -> Any:
+        """Returns a client's state after a step that only others may have had a batch for."""
+        return new
+
+    def total(self, reports: Any, summed: Tree) -> Tree:
+        """Adds up the outputs of the clients that report."""
+        return summed
+
+
+def zeros_of(program: ClientProgram, shared: Tree) -> tuple[Any, ClientOutput]:
+    """Returns zeros in the shapes of a client's state and of its output."""
+
+    def without_steps(shared: Tree) -> tuple[Any, ClientOutput]:
+        segment = Segment(*[ops.convert_to_tensor(0)] * len(Segment._fields))
+        values = ops.zeros((trees.size(program.values_like),))
+        context = program.receive(shared, segment.client(program.values_like, values))
+        state = program.start(context)
+        return state, program.finish(context, state)
+
+    return trees.zeros_like(backend.eval_shape(without_steps, shared))
+
+
+class SegmentRunner(NamedTuple):
+    """Runs the segments of a `program`, whose own output has the shapes of `own`."""
+
+    program: ClientProgram
+    packing: Packing
+    own: Tree
+    company: Company = Company()
+
+    def __call__(
+        self, shared: Tree, chunk: Chunk, segment: Segment, values: Any, carry: Carry
+    ) -> tuple[Carry, Tree]:
+        """Returns the next carry, and the client's own output, which is zeros unless it reports."""
+        program, packing, own, company = self
+        client = segment.client(program.values_like, values)
+        context = program.receive(shared, client)
+        # A company loops and branches as one. Only `end` and `reports` may differ within it.
+        begin, end, done, phase, starts, reports = map(company.most, segment[:6])
+
+        def run_phase(state: Any, phase: int) -> Any:
+            joined = program.joined_batches(phase)
+
+            def step(place: Any, state: Any) -> Any:
+                seed = backend.fold_in(client.seed, done + place - begin)
+                if joined == 1:
+                    batch = chunk.batch(packing, place)
+                else:
+                    batch = chunk.joined_batch(packing, place, joined, segment.end)
+                new = program.step(context, state, batch, seed, phase)
+                return company.stepped(place < segment.end, new, state)
+
+            state = trees.where(done == 0, program.start_pass(state, phase), state)
+            return backend.fori_loop(begin, end, step, state, joined)
+
+        def finish() -> tuple[Tree, Tree]:
+            output = program.finish(context, state)
+            summed = company.total(segment.reports == 1, output.summed)
+            return trees.add(carry.summed, summed), output.own
+
+        state = ops.cond(starts == 1, lambda: program.start(context), lambda: carry.state)
+        phases = [functools.partial(run_phase, state, each) for each in range(program.phases)]
+        state = ops.switch(phase, phases) if program.phases > 1 else phases[0]()
+        summed, output = ops.cond(
+            reports == 1, finish, lambda: (carry.summed, trees.zeros_like(own))
+        )
+        return Carry(summed, state), output
