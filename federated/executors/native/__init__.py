@@ -5,5 +5,5 @@ trains many clients, updates the weights in place, and skips what ReLU has silen
 
 `choice` and `network` say what is fit for it. `executor` runs a round through a `trainer`, which
 calls `descent`. That takes steps with the layers' passes, in the memory that `layout` describes.
-`corrections` states FedProx and SCAFFOLD as the one `term` that a step can add to its gradient.
+`corrections` states FedProx and SCAFFOLD as the one term that `terms` adds to a gradient.
 """

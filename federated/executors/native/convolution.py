@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from federated.executors.native import term
+from federated.executors.native import terms
 from federated.executors.native.contraction import Axis, contract, contract_row, single
 from federated.executors.native.pointers import (
     Buffers,
@@ -81,7 +81,9 @@ def _winners(buffers: Buffers, layer: Any, example: int) -> Pointer:
 
 
 @native
-def backward(buffers: Buffers, layer: Any, above: Any, count: int, is_first: bool) -> None:
+def backward(
+    buffers: Buffers, layer: Any, above: Any, count: int, is_first: bool, term: terms.Term | None
+) -> None:
     """Updates the weights. Unless `is_first`, it computes the deltas of its inputs before that."""
     memory, tables, vectors = buffers.memory, buffers.tables, layer.span // LANES
     length = layer.kernel_rows * vectors
@@ -93,8 +95,7 @@ def backward(buffers: Buffers, layer: Any, above: Any, count: int, is_first: boo
         for example in range(count):
             upstream = at(memory, above.deltas + example * above.size + above.origin)
             _deltas(buffers, layer, example, upstream, cells, (length, in_patch, in_filter))
-    if buffers.term.is_on:
-        term.step_kernel(buffers, layer)
+    terms.step_kernel(term, layer)
     for example in range(count):
         upstream = at(memory, above.deltas + example * above.size + above.origin)
         _update_weights(buffers, layer, example, upstream, cells, (length, in_filter, in_patch))

@@ -1,4 +1,4 @@
-"""States FedProx and SCAFFOLD as the `term` that each adds to a client's gradients."""
+"""States FedProx and SCAFFOLD as the term that each adds to a client's gradients."""
 
 import numpy as np
 
@@ -7,6 +7,10 @@ from federated.algorithms.fedprox import FedProx
 from federated.algorithms.scaffold import Scaffold
 from federated.executors.native.trainer import Broadcast, NativeTrainer
 from training.trees import Tree
+
+
+def has_term(algorithm: Algorithm) -> bool:
+    return isinstance(algorithm, FedProx | Scaffold)
 
 
 class Correction:
@@ -25,8 +29,9 @@ class Correction:
         is_scaffold = isinstance(algorithm, Scaffold)
         self.broadcast = Broadcast(round, weights, rate * float(factor), mu, mu, is_scaffold)
         self._trainer = trainer
-        self._pull = np.multiply(weights, -mu, out=trainer.zeros()) if mu else None
         self._control = trainer.padded(server["control"]) if is_scaffold else None
+        is_shared = has_term(algorithm) and not is_scaffold
+        self._pull = np.multiply(weights, -mu, out=trainer.zeros()) if is_shared else None
 
     def offsets(self, memory: np.ndarray | None) -> np.ndarray | None:
         """Returns them padded, for a client with this raveled memory, which begins with any c_i."""

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from federated.executors.native import narrow, term
+from federated.executors.native import narrow, terms
 from federated.executors.native.pointers import Buffers, Pointer, at, clear, native, repeat
 from federated.executors.native.sparse import BITS, add_rows, count_bits, dot_rows, nonzero
 from federated.executors.native.vectors import LANES
 
 
 @native
-def forward(buffers: Buffers, layer: Any, above: Any, count: int, rectified: bool) -> None:
+def forward(
+    buffers: Buffers, layer: Any, above: Any, count: int, rectified: bool, term: terms.Term | None
+) -> None:
     memory, size, width = buffers.memory, layer.size, layer.width
     inputs, kernel = at(memory, layer.inputs), at(memory, layer.kernel)
     outputs = at(memory, above.inputs)
@@ -26,11 +28,11 @@ def forward(buffers: Buffers, layer: Any, above: Any, count: int, rectified: boo
     else:
         for begin in range(0, size, BITS):  # These rows stay in the cache for all the examples.
             rows, length = at(kernel, begin * width), min(BITS, size - begin)
-            if buffers.term.is_on:
+            if term is not None:
                 needed = 0
                 for example in range(count):
                     needed |= nonzero(at(inputs, example * size + begin), length)
-                term.settle_rows(buffers, layer, begin, needed)
+                terms.settle_rows(term, layer, begin, needed)
             for example in range(count):
                 values = at(inputs, example * size + begin)
                 bits = nonzero(values, length)
@@ -41,7 +43,9 @@ def forward(buffers: Buffers, layer: Any, above: Any, count: int, rectified: boo
 
 
 @native
-def backward(buffers: Buffers, layer: Any, above: Any, count: int, is_first: bool) -> None:
+def backward(
+    buffers: Buffers, layer: Any, above: Any, count: int, is_first: bool, term: terms.Term | None
+) -> None:
     """Updates the weights. Unless `is_first`, it computes the deltas of its inputs before that."""
     memory, width = buffers.memory, layer.width
     upstream, bias = at(memory, above.deltas), at(memory, layer.bias)
@@ -50,13 +54,20 @@ def backward(buffers: Buffers, layer: Any, above: Any, count: int, is_first: boo
         for n in range(width):
             bias[n] += changes[n]
     if width == LANES:
-        narrow.backward(buffers, layer, upstream, count, is_first)
+        narrow.backward(buffers, layer, upstream, count, is_first, term)
     else:
-        _by_rows(buffers, layer, upstream, count, is_first)
+        _by_rows(buffers, layer, upstream, count, is_first, term)
 
 
 @native
-def _by_rows(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_first: bool) -> None:
+def _by_rows(
+    buffers: Buffers,
+    layer: Any,
+    upstream: Pointer,
+    count: int,
+    is_first: bool,
+    term: terms.Term | None,
+) -> None:
     """Each row of the kernel meets the examples in which its input is not zero."""
     memory, size, width, masks = buffers.memory, layer.size, layer.width, buffers.tables[0]
     inputs, deltas, groups = at(memory, layer.inputs), at(memory, layer.deltas), -(-count // BITS)
@@ -68,8 +79,8 @@ def _by_rows(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_fir
             mask[n] |= bit if values[n] != 0 else 0
     if not is_first:
         clear(deltas, count * size)
-    if buffers.term.is_on:
-        term.defer(buffers, layer)
+    if term is not None:
+        terms.defer(term, layer)
     order = buffers.tables[1]
     for place in range(_by_bits(masks, size, groups, order, buffers.tables[2], buffers.tables[3])):
         n = order[place]
@@ -79,8 +90,8 @@ def _by_rows(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_fir
             dot_rows(row, masks[group * size + n], at(deltas, first), size, rows, width)
         for group in range(groups):
             first, rows = group * BITS * size + n, at(upstream, group * BITS * width)
-            if buffers.term.is_on and not group:
-                term.settle(buffers, layer, n, masks[n], at(inputs, first), rows)
+            if term is not None and not group:
+                terms.settle(term, layer, n, masks[n], at(inputs, first), rows)
             else:
                 add_rows(row, masks[group * size + n], at(inputs, first), size, rows, width)
 

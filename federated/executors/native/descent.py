@@ -8,20 +8,10 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from federated.executors.native import convolution, dense, ends, shuffling, term
+from federated.executors.native import convolution, dense, ends, shuffling, terms
 from federated.executors.native.compiling import compiled
 from federated.executors.native.layout import InputRun, Layer, records
-from federated.executors.native.pointers import (
-    Buffers,
-    Pointer,
-    Term,
-    at,
-    clear,
-    located,
-    native,
-    repeat,
-)
-from federated.executors.native.sparse import BITS, lowest
+from federated.executors.native.pointers import Buffers, Pointer, at, clear, located, native, repeat
 
 #: How many tables of offsets a pass needs.
 TABLES = 6
@@ -35,6 +25,7 @@ class Constants(NamedTuple):
     """Holds a run's constants. `pixels`, `numbers` and `ids` are those matrices' widths."""
 
     spare: int
+    owing: int
     blocks: int
     head: int
     label: int
@@ -52,7 +43,7 @@ class Pass(NamedTuple):
         client: Its row of the scores, the seeds and the results.
         mirror: Unless it is negative, each label is taken from this.
         weight: The factor on the client's update in the total.
-        offsets: The address of those of the client's `term`, padded, or 0 if it has no term.
+        offsets: The address of those of the client's term, padded. See `terms`.
         all_steps: Unless it is 0, the offsets end as the mean gradient of the client's so many
             steps. That follows from its change of weights, if the term has no slope.
     """
@@ -74,8 +65,8 @@ class Pass(NamedTuple):
 
 
 @functools.cache
-def descent(has_blocks: bool) -> Callable[..., None]:
-    """Compiles `descend`, which holds no interpreter lock. Convolutions take long to compile."""
+def descent(has_blocks: bool, has_term: bool) -> Callable[..., None]:
+    """Compiles `descend`, which holds no interpreter lock. What a run lacks is left out of it."""
 
     def descend(
         memory: np.ndarray,
@@ -110,16 +101,16 @@ def descent(has_blocks: bool) -> Callable[..., None]:
         top, each, random = layers[last], tables.shape[1], at(generator, 0)
         some = at(tables, 0), at(tables, each), at(tables, 2 * each)
         more = at(tables, 3 * each), at(tables, 4 * each), at(tables, 5 * each)
-        space = at(memory, 0), at(memory, fixed.spare), (*some, *more), at(winners, 0)
-        factors: Any = np.float32(rate), kernel_slope, bias_slope
+        buffers = Buffers(at(memory, 0), at(memory, fixed.spare), (*some, *more), at(winners, 0))
+        factors = np.float32(rate), kernel_slope, bias_slope
         for number in range(len(passes)):
             work, picks = passes[number], at(order, 0)
             score, offsets = at(scores, work.client * SCORES), located(work.offsets, np.float32)
-            buffers = Buffers(*space, Term(work.offsets != 0, offsets, *factors))
+            term = terms.Term(buffers.memory, offsets, *factors) if has_term else None
             if work.is_first:
                 repeat(buffers.memory, at(start, 0), len(start), 1)
-                for n in range(last):  # The client before may have been cut short by an error.
-                    clear(at(memory, layers[n].owes), layers[n].size if layers[n].owes else 0)
+                # The client before may have been cut short by an error.
+                clear(at(memory, len(start)), fixed.owing if has_term else 0)
                 seeds[work.client] = _seed(random, at(words, 0), len(words) - 3, work)
             for n in range(work.examples):
                 picks[n] = n
@@ -135,7 +126,7 @@ def descent(has_blocks: bool) -> Callable[..., None]:
                         ends.load(inputs, runs[n], pixels, numbers, ids)
                 for n in range(last):
                     if n >= fixed.blocks:
-                        dense.forward(buffers, layers[n], layers[n + 1], count, n + 1 < last)
+                        dense.forward(buffers, layers[n], layers[n + 1], count, n + 1 < last, term)
                     elif has_blocks:
                         convolution.forward(buffers, layers[n], layers[n + 1], count)
                 score[LOSS] += _score(buffers, top, fixed, work, rows, count, rate)
@@ -143,15 +134,13 @@ def descent(has_blocks: bool) -> Callable[..., None]:
                     score[FIRST_LOSS] = score[LOSS] / count
                 score[EXAMPLES] += count
                 for n in range(last - 1, -1, -1):
-                    if buffers.term.is_on:
-                        term.step_bias(buffers, layers[n])
+                    terms.step_bias(term, layers[n])
                     if n >= fixed.blocks:
-                        dense.backward(buffers, layers[n], layers[n + 1], count, n == 0)
+                        dense.backward(buffers, layers[n], layers[n + 1], count, n == 0, term)
                     elif has_blocks:
-                        convolution.backward(buffers, layers[n], layers[n + 1], count, n == 0)
-            for n in range(last if work.is_last and buffers.term.is_on else 0):
-                for begin in range(0, layers[n].size if layers[n].owes else 0, BITS):
-                    term.settle_rows(buffers, layers[n], begin, lowest(BITS))
+                        convolution.backward(buffers, layers[n], layers[n + 1], count, n == 0, term)
+            for n in range(last if work.is_last else 0):
+                terms.settle_all(term, layers[n])
             if work.is_last and work.all_steps:
                 scale = np.float32(1 / (rate * work.all_steps))
                 for n in range(len(start)):
@@ -163,7 +152,7 @@ def descent(has_blocks: bool) -> Callable[..., None]:
             elif work.is_last:
                 _add(at(total, 0), buffers.memory, at(start, 0), len(start), work.weight, score)
 
-    return compiled(descend, _signature(), f"blocks={has_blocks}")
+    return compiled(descend, _signature(), f"blocks={has_blocks}, term={has_term}")
 
 
 @native

@@ -15,7 +15,7 @@ from federated.algorithms.scaffold import Scaffold
 from federated.divergence import exploded
 from federated.executors import ClientInput, CohortInput, CohortOutput, OwnOutputs
 from federated.executors.chunks import CHUNK_BYTES, Reports, Segment
-from federated.executors.native.corrections import Correction
+from federated.executors.native.corrections import Correction, has_term
 from federated.executors.native.descent import EXAMPLES, FIRST_LOSS, LOSS, NORM, SCORES, WEIGHT
 from federated.executors.native.network import Network
 from federated.executors.native.trainer import NativeClient, NativeTrainer, TrainedClients
@@ -43,7 +43,8 @@ def compile(
 class _NativeRun:
     def __init__(self, network: Network, program: TrainingProgram, simulation: Simulation) -> None:
         self._program, self._threads, task = program, simulation.threads, program.algorithm.task
-        self._trainer = NativeTrainer(network, task, simulation.data.packing, simulation.batches)
+        packing, batches = simulation.data.packing, simulation.batches
+        self._trainer = NativeTrainer(network, task, packing, batches, has_term(program.algorithm))
         self._mirror = faults.mirror(program.faults, task)
         self._is_scaffold = isinstance(program.algorithm, Scaffold)
 

@@ -30,7 +30,7 @@ class Layer(NamedTuple):
 
     Attributes:
         bias: It follows the `kernel`.
-        owes: Where a number for each row of the kernel begins, if it has rows. See `term`.
+        owes: Where a number for each row of the kernel begins, if it has rows. See `terms`.
         channels: Numbers in a pixel of the input.
         pitch: Numbers in a row of it, with any border of zeros.
         origin: Where the image begins within that border.
@@ -76,6 +76,7 @@ class MemoryLayout:
         shapes: Those of the weights in Keras, by name.
         raveled: Where each lies among the `real_weights` numbers of `trees.ravel`.
         weights: How many numbers the padded weights take.
+        owing: How many follow them, for what the layers' rows owe.
         spare: Where the room begins that a layer may use within one pass.
         size: How many numbers there are in all.
         winners: How many pooled outputs a batch has.
@@ -103,11 +104,13 @@ class MemoryLayout:
         edges = [0, *itertools.accumulate(math.prod(self.shapes[name]) for name in names)]
         self.raveled = dict(zip(names, map(slice, edges, edges[1:]), strict=True))
         self.real_weights, self.weights = edges[-1], self.size
+        for number, layer in enumerate(self.layers[:-1]):
+            if number >= len(network.blocks) and layer.width > LANES:
+                self.layers[number] = layer._replace(owes=self._take(layer.size))
+        self.owing = self.size - self.weights
         for number, layer in enumerate(self.layers):
             inputs, deltas = (self._take(batch_size * layer.size) for _ in range(2))
-            has_rows = len(network.blocks) <= number < len(self.layers) - 1 and layer.width > LANES
-            owes = self._take(layer.size) if has_rows else 0
-            self.layers[number] = layer._replace(inputs=inputs, deltas=deltas, owes=owes)
+            self.layers[number] = layer._replace(inputs=inputs, deltas=deltas)
         self.spare = self._take(self._spare)
         groups = -(-batch_size // BITS)
         lengths = [(groups * x.size, x.kernel_rows * x.span, x.width) for x in self.layers]

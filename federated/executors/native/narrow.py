@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from federated.executors.native import term
+from federated.executors.native import terms
 from federated.executors.native.pointers import Buffers, Pointer, at, clear, native
 from federated.executors.native.sparse import BITS, add_rows, dot_rows, lowest
 
@@ -24,7 +24,14 @@ def forward(buffers: Buffers, layer: Any, outputs: Pointer, count: int) -> None:
 
 
 @native
-def backward(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_first: bool) -> None:
+def backward(
+    buffers: Buffers,
+    layer: Any,
+    upstream: Pointer,
+    count: int,
+    is_first: bool,
+    term: terms.Term | None,
+) -> None:
     memory, size, width = buffers.memory, layer.size, layer.width
     kernel, inputs = at(memory, layer.kernel), at(memory, layer.inputs)
     if not is_first:
@@ -35,8 +42,7 @@ def backward(buffers: Buffers, layer: Any, upstream: Pointer, count: int, is_fir
         for n in range(count * size):
             delta = deltas[n]  # Read either way, or the loop keeps a branch.
             deltas[n] = delta if inputs[n] > 0 else np.float32(0)
-    if buffers.term.is_on:
-        term.step_kernel(buffers, layer)
+    terms.step_kernel(term, layer)
     for first in range(0, count, BITS):
         examples, factors = lowest(count - first), at(upstream, first * width)
         rows = at(inputs, first * size)

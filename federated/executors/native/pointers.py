@@ -13,16 +13,6 @@ from numba.extending import intrinsic
 Pointer = Any
 
 
-class Term(NamedTuple):
-    """Holds a client's numbers for `term`, if it `is_on`. The `offsets` lie as the weights do."""
-
-    is_on: bool
-    offsets: Pointer
-    rate: float
-    kernel_slope: float
-    bias_slope: float
-
-
 class Buffers(NamedTuple):
     """Points to the `memory` that `layout` describes, and to a pass's scratch space."""
 
@@ -30,7 +20,6 @@ class Buffers(NamedTuple):
     spare: Pointer
     tables: tuple[Pointer, ...]
     winners: Pointer
-    term: Term
 
 
 #: For functions that only native code calls.

@@ -29,7 +29,7 @@ class Broadcast(NamedTuple):
     """Holds what all of a round's clients start from. The `weights` are padded.
 
     Attributes:
-        kernel_slope: With `bias_slope`, that of the `term`. It acts on clients that have offsets.
+        kernel_slope: With `bias_slope`, that of the term, if there is one. See `terms`.
         keeps_gradients: Whether each client's offsets end as its mean gradient. See `Pass`.
     """
 
@@ -55,19 +55,24 @@ class TrainedClients(NamedTuple):
 
 
 class NativeTrainer:
-    """Trains clients in native code. Each thread that calls it has a memory of its own."""
+    """Trains clients in native code. Each thread that calls it has a memory of its own.
+
+    Args:
+        has_term: Whether steps add a term to the gradient, for which every client needs offsets.
+    """
 
     def __init__(
-        self, network: Network, task: Task, packing: Packing, batches: LocalBatches
+        self, network: Network, task: Task, packing: Packing, batches: LocalBatches, has_term: bool
     ) -> None:
         self._layout = layout = MemoryLayout(network, task, packing, batches.batch_size)
-        self._descend, self._thread = descent(bool(network.blocks)), threading.local()
+        self._descend, self._thread = descent(bool(network.blocks), has_term), threading.local()
         self._batches, self._row_bytes = batches, packing.row_bytes
         widths = {spec.dtype.type: spec.shape[0] for spec in packing.specs}
         self._matrices = [list(widths).index(x) if x in widths else None for x in _MATRICES]
         pixels, numbers, ids = (widths.get(dtype, 0) for dtype in _MATRICES)
         constants = Constants(
             spare=layout.spare,
+            owing=layout.owing,
             blocks=len(network.blocks),
             head=ends.HEADS[task.head.label.type],
             label=packing.place(None)[1],

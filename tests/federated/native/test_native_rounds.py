@@ -35,6 +35,7 @@ def calls(monkeypatch):
         ({"faults": {"type": "scaled_updates", "share": 0.4, "scale": -0.5}}, False),
         ({"aggregator": [named("top_k", share=0.3), named("median")]}, False),
         (FEDPROX | UNEVEN, True),
+        ({"algorithm": named("fedprox", mu=0)}, True),
         (FEDPROX | {"aggregator": [named("clipping", norm=0.2), named("mean")]}, False),
         (SCAFFOLD | UNEVEN | {"client_optimizer": sgd(0.1, schedule={"warmup": 3})}, True),
         (

@@ -46,7 +46,8 @@ class Case:
         self.rng, self.slopes = np.random.default_rng(seed), slopes
         self.task, self.packing, self._specs = networks.build(**network)
         self.batches = LocalBatches(seed, batch_size, 1, shuffle)
-        self.trainer = NativeTrainer(recognise(self.task), self.task, self.packing, self.batches)
+        given = self.task, self.packing, self.batches
+        self.trainer = NativeTrainer(recognise(self.task), *given, has_term=bool(slopes))
         self.weights = {
             name: self.rng.normal(0, np.prod(x.shape[:-1], initial=4) ** -0.5, x.shape).astype("f")
             for name, x in self.task.initial_weights().items()
