@@ -64,7 +64,8 @@ def probe(task: Task, model: Plugin, preprocessor: Preprocessor) -> None:
         return
     sizes = {n: e.size for n, e in preprocessor.features.items() if isinstance(e, IdEncoder)}
     try:
-        with _blaming(model):
+        # The probes take a difference beyond float32's rounding for an effect.
+        with _blaming(model), backend.exact_products():
             behaviour = probing.probe(task, preprocessor.example_spec, sizes)
     except InputError as error:  # Only training is refused, so that a stored run still opens.
         behaviour = Behaviour(refusal=str(error).removeprefix("model: "))

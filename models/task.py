@@ -30,6 +30,7 @@ Weights = dict[str, Any]
 
 #: What a model may declare itself unfit for.
 Use = Literal["xla", "tff", "tflite", "saved_model", "predict"]
+_MAX_POOLING = keras.layers.MaxPooling1D, keras.layers.MaxPooling2D, keras.layers.MaxPooling3D
 _REFUSALS: Mapping[Use, tuple[str, str]] = {
     "xla": ("be compiled with XLA", "Train it on CPUs or GPUs, with xla: auto"),
     "tff": ("run in TensorFlow Federated", "Use engine: compiled"),
@@ -189,6 +190,10 @@ class Task:
 
     def why_unfit(self, use: Use) -> str | None:
         """Returns the reason that the task gives against a use, or that probing has found."""
+        if use == "xla" and not backend.xla_trains_max_pooling():
+            layers = freezing.layers_of(self.model)
+            if any(isinstance(layer, _MAX_POOLING) for layer in layers):
+                return "TensorFlow's XLA has no deterministic gradient of max pooling"
         return self.unfit_for.get(use) or self.behaviour.unfit_for.get(use)
 
     def require(self, use: Use, key: str) -> None:

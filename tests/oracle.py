@@ -88,3 +88,10 @@ def rows(run):
     """The run's metrics, times aside."""
     found = RunFolder(run).read_metrics()
     return [{name: value for name, value in row.items() if "second" not in name} for row in found]
+
+
+def product_types(graph):
+    """Names the types of the matrix products in a TensorFlow GraphDef, and in its functions."""
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    products = [node for node in nodes if "MatMul" in node.op or node.op == "Einsum"]
+    return {{1: "float32", 2: "float64"}[node.attr["T"].type] for node in products}

@@ -51,7 +51,7 @@ def choose(config: Config, data: str | os.PathLike[str] | None = None) -> Backen
     """Returns the back end that `start` would take. Raises InputError if none can do."""
     asked, obstacle = config.backend, why_not_jax(config, data)
     if asked == "jax" and obstacle:
-        raise InputError(f"backend: JAX cannot run this, as {obstacle}. Set backend: tensorflow.")
+        raise jax_refusal(obstacle)
     if "keras" in sys.modules:
         return _of_keras(asked, obstacle)
     name: Backend = asked if asked != "auto" else "tensorflow" if obstacle else _preferred(config)
@@ -80,6 +80,10 @@ def why_not_jax(config: Config, data: str | os.PathLike[str] | None = None) -> s
                 if use := _use_of_tensorflow(source):
                     return f"{name} {use}"
     return None
+
+
+def jax_refusal(obstacle: str) -> InputError:
+    return InputError(f"backend: JAX cannot run this, as {obstacle}. Set backend: tensorflow.")
 
 
 def unused_accelerator(name: str, devices: Sequence[str]) -> str | None:

@@ -40,7 +40,7 @@ class Krum(CohortCombiner):
     def combine(self, updates: Tensor, weights: Tensor) -> Tensor:
         clients = ops.shape(updates)[0]
         wide = ops.cast(updates, "float64")  # Distances are small differences of large products.
-        products = ops.matmul(wide, ops.transpose(wide))
+        products = backend.exact_matmul(wide, ops.transpose(wide))
         squares = ops.sum(ops.square(wide), axis=1)
         distances = ops.sort(squares[:, None] + squares - 2 * products, axis=1)
         neighbours = ops.maximum(clients - self.faulty - 2, 1)

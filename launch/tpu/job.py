@@ -16,7 +16,7 @@ from pipeline import config_yaml
 from pipeline.config import Config, ConfigLike, load_config
 from pipeline.errors import InputError, suggest
 from pipeline.schema import Backend
-from training.backends import why_not_jax
+from training.backends import jax_refusal, why_not_jax
 
 log = logging.getLogger("fedbeam")
 
@@ -134,7 +134,7 @@ def _backend(config: Config, trainer: str, tpu: Tpu) -> tuple[Backend, str]:
     idle = [f"{other}=null" for other in TRAINERS if other != trainer and other in config]
     obstacle = why_not_jax(load_config(config, idle))
     if config.backend == "jax" and obstacle:
-        raise InputError(f"backend: JAX cannot run this, as {obstacle}. Set backend: tensorflow.")
+        raise jax_refusal(obstacle)
     if config.backend != "auto":
         return config.backend, f"the config has backend: {config.backend}"
     if obstacle:

@@ -28,6 +28,7 @@ execution_error = _framework.execution_error
 has_gpu = _framework.has_gpu
 only_cpus = _framework.only_cpus
 profile = _framework.profile
+xla_trains_max_pooling = _framework.xla_trains_max_pooling
 
 as_tensor = _framework.as_tensor
 compile = _framework.compile
@@ -45,6 +46,8 @@ seed_initializers = _framework.seed_initializers
 uniform = _framework.uniform
 
 bitcast = _framework.bitcast
+exact_matmul = _framework.exact_matmul
+exact_products = _framework.exact_products
 gather = _framework.gather
 unique_inverse = _framework.unique_inverse
 

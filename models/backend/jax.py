@@ -45,6 +45,10 @@ def has_gpu() -> bool:
     return jax.default_backend() == "gpu"
 
 
+def xla_trains_max_pooling() -> bool:
+    return True
+
+
 def profile(folder: str) -> contextlib.AbstractContextManager[Any]:
     return jax.profiler.trace(folder)
 
@@ -131,6 +135,14 @@ def normal(seed: Any, shape: Sequence[Any]) -> Any:
 
 def gather(array: Any, ids: Any) -> Any:
     return jnp.take(array, ids, axis=0, mode="clip")
+
+
+def exact_matmul(left: Any, right: Any) -> Any:
+    return jnp.matmul(left, right, precision="highest")
+
+
+def exact_products() -> contextlib.AbstractContextManager[Any]:
+    return jax.default_matmul_precision("highest")
 
 
 def bitcast(array: Any, dtype: str) -> Any:

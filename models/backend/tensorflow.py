@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import config as tf_config
 
-from models.backend import thin_products
+from models.backend import exact, thin_products
 
 T = TypeVar("T")
 
@@ -28,6 +29,9 @@ TRANSIENT_ERRORS: tuple[Any, ...] = (
     tf.errors.UnavailableError,
 )
 
+exact_matmul: Callable[[Any, Any], Any] = exact.matmul
+exact_products: Callable[[], contextlib.AbstractContextManager[Any]] = exact.products
+
 _in_xla = contextvars.ContextVar("in_xla", default=False)
 
 
@@ -42,6 +46,11 @@ def only_cpus() -> bool:
 
 def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))
+
+
+def xla_trains_max_pooling() -> bool:
+    """Says whether XLA takes the gradient of max pooling, as it does not for deterministic ops."""
+    return not tf_config.is_op_determinism_enabled()
 
 
 def profile(folder: str) -> contextlib.AbstractContextManager[Any]:

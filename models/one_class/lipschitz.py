@@ -1,10 +1,15 @@
-"""These layers never move two inputs further apart in L2, whatever their weights are."""
+"""These layers never move two inputs further apart in L2, whatever their weights are.
+
+Every product is exact, as an accelerator's usual rounding alone would break that bound.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from keras import layers, ops
+
+from models.backend import exact_matmul
 
 _ITERATIONS = 5
 
@@ -19,7 +24,8 @@ def orthogonalized(kernel: Any) -> Any:
     if kernel.shape[0] < kernel.shape[1]:
         return ops.transpose(orthogonalized(ops.transpose(kernel)))
     kernel = kernel / ops.stop_gradient(ops.maximum(ops.max(ops.abs(kernel)), 1e-30))
-    gram, identity = ops.transpose(kernel) @ kernel, np.eye(kernel.shape[1], dtype=np.float32)
+    gram = exact_matmul(ops.transpose(kernel), kernel)
+    identity = np.eye(kernel.shape[1], dtype=np.float32)
     scales = ops.rsqrt(ops.sum(ops.abs(gram), axis=0) + 1e-12)
     if len(identity) == 1:  # A vector, which this brings to length 1.
         return kernel * scales
@@ -27,8 +33,9 @@ def orthogonalized(kernel: Any) -> Any:
     factor, gram = scales * identity, gram * scales * scales[:, None]
     for _ in range(_ITERATIONS):
         step = 1.5 * identity - 0.5 * gram
-        factor, gram = factor @ step, ops.transpose(step) @ gram @ step
-    return kernel @ factor
+        factor = exact_matmul(factor, step)
+        gram = exact_matmul(exact_matmul(ops.transpose(step), gram), step)
+    return exact_matmul(kernel, factor)
 
 
 def sort_pairs(x: Any) -> Any:
@@ -52,7 +59,7 @@ class OrthogonalDense(layers.Layer):
     def function(self) -> Callable[[Any], Any]:
         """Returns the layer at its present weights, orthogonalized once for many calls."""
         kernel, bias = orthogonalized(self.kernel.value), self.bias.value
-        return lambda x: ops.matmul(x, kernel) + bias
+        return lambda x: exact_matmul(x, kernel) + bias
 
 
 def stack(inputs: int, hidden: Sequence[int]) -> list[OrthogonalDense]:

@@ -2,10 +2,11 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import config as tf_config
 
 from pipeline.blocks import Blocks
 from pipeline.encoders.groups import EncoderGroups
@@ -110,6 +111,21 @@ def _own_share(
     rows = rows[rows % batch_size // share == context.input_pipeline_id]
     # Padding repeats real rows, so that it cannot produce a NaN for the mask to miss.
     return tf.gather(records, rows % count), tf.cast(rows < count, tf.float32)
+
+
+def start(dataset: tf.data.Dataset) -> Iterator[Any]:
+    """Returns an iterator over one of our datasets, which keep their order by themselves.
+
+    Where ops are deterministic, tf.data takes a vocabulary's lookup or a block's reading for hidden
+    state. As it makes an iterator, it then removes all parallel calls and prefetching.
+    """
+    if not tf_config.is_op_determinism_enabled():
+        return iter(dataset)
+    tf_config.disable_op_determinism()
+    try:
+        return iter(dataset)
+    finally:
+        tf_config.enable_op_determinism()
 
 
 def pipeline_options() -> tf.data.Options:

@@ -116,15 +116,26 @@ def launch(command: Callable[[Sequence[str]], int]) -> NoReturn:
 
 
 def start_tensorflow() -> None:
-    """Imports TensorFlow, without its start-up chatter if `TF_CPP_MIN_LOG_LEVEL` asks for quiet.
-
-    Some of that chatter is written to the file descriptor before the level takes effect.
-    """
+    """Imports TensorFlow and sets it up for this machine, but for what the user has set."""
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):
         # TensorFlow leaves this off on some processors, though it speeds convolutions there too.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") == "0":
-        return
+    # Or the first process takes nearly all of every GPU's memory, and a sweep's others find none.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if "tensorflow" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL", "0") != "0":
+        _import_quietly()
+    import tensorflow as tf
+
+    if tf.config.get_visible_devices("GPU") and "TF_DETERMINISTIC_OPS" not in os.environ:
+        # A GPU otherwise adds in any order and times its kernels to choose, so a resume differs.
+        tf.config.experimental.enable_op_determinism()
+        # With that, each write of a few rows would copy the whole table to the host and back. Ours
+        # need no order, as a repeated id comes with the same row.
+        os.environ.setdefault("TF_DISABLE_SCATTER_OP_DETERMINISM", "1")
+
+
+def _import_quietly() -> None:
+    """Some start-up chatter is written to the file descriptor before its level takes effect."""
     sys.stderr.flush()
     with tempfile.TemporaryFile() as sink:
         stderr = os.dup(2)

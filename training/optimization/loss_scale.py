@@ -21,7 +21,7 @@ def initialize() -> Tree:
     return {
         "scale": ops.convert_to_tensor(FIRST),
         "streak": ops.convert_to_tensor(0.0),
-        "skipped": ops.convert_to_tensor(0),
+        "skipped": ops.zeros([], "int64"),  # A GPU holds no variable of int32.
     }
 
 
@@ -36,5 +36,5 @@ def advance(state: Tree, skipped: Tensor) -> Tree:
     return {
         "scale": ops.minimum(state["scale"] * factor, GREATEST),
         "streak": streak % STEPS_TO_GROW,
-        "skipped": state["skipped"] + ops.cast(skipped, "int32"),
+        "skipped": state["skipped"] + ops.cast(skipped, "int64"),
     }

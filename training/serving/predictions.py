@@ -1,7 +1,6 @@
 """`fedbeam predict` reads raw files, and writes one row of a CSV for each of their rows."""
 
 import csv
-import functools
 import io
 import logging
 import os
@@ -117,9 +116,14 @@ class _Predictor:
         classes = self._head.classes if isinstance(self._head, Classifier) else ()
         has_columns = len(classes) <= MOST_CLASS_COLUMNS
         self._by_class = [f"probability_{name}" for name in classes if has_columns]
-        encode = functools.partial(inputs.from_stored, layout=trained.task.layout)
+
+        def encode(records: tf.Tensor) -> dict[str, tf.Tensor]:
+            # Splitting a text counts its words, for which a GPU has no deterministic kernel.
+            with tf.device("/CPU:0"):
+                return inputs.from_stored(inputs.parse(records), trained.task.layout)
+
         self._outputs = tf.function(
-            lambda records: trained.outputs(weights, encode(inputs.parse(records))),
+            lambda records: trained.outputs(weights, encode(records)),
             input_signature=[tf.TensorSpec([None], tf.string)],
             autograph=False,
         )

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from models.backend import graphs
+from models.backend import exact, graphs
 from models.freezing import layers_of
 from models.task import Weights
 from pipeline.errors import InputError
@@ -25,7 +25,8 @@ def save_model(trained: Trained, weights: Weights, inputs: RawInputs, folder: st
     def answer(stored: Tensors) -> Tensors:
         values = {name: variable.read_value() for name, variable in variables.items()}
         features = inputs.from_stored(stored, trained.task.layout)
-        answers = head.interpret(trained.outputs(values, features))
+        with exact.traced_for("GPU"):  # It may be served on one.
+            answers = head.interpret(trained.outputs(values, features))
         if head.classes:
             answers["prediction"] = tf.gather(list(head.classes), answers["prediction"])
         if (truncated := inputs.truncated(stored)) is not None:

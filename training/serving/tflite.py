@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from models.backend import exact
 from models.task import Weights
 from pipeline.errors import InputError
 from pipeline.preprocess import Batch
@@ -40,7 +41,8 @@ class LiteModel:
         def serve(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
             constants = {name: tf.constant(value) for name, value in arrays.items()}
             features = {feature: inputs[name] for feature, name in names.items()}
-            return {OUTPUT: trained.task.outputs(constants, features)}
+            with exact.traced_for("CPU"):  # TFLite has no product of float64s.
+                return {OUTPUT: trained.task.outputs(constants, features)}
 
         def convert(rows: int | None) -> bytes:
             self._rows = rows

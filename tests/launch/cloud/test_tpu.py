@@ -383,6 +383,16 @@ def test_a_mistake_costs_nothing(cloud, capsys, flags, message):
     assert cloud.changes() == []
 
 
+def test_a_dynamic_table_is_refused_before_it_costs_anything(cloud, capsys, make_dataset):
+    features = {"id": {"type": "categorical", "dynamic": {"capacity": 64}}}
+    columns = {"id": list("abcd") * 5, "y": [0, 1] * 10}
+    shutil.copytree(
+        make_dataset(columns, features=features, label={"column": "y"}), cloud.bucket / "ids"
+    )
+    assert (cloud.launch("--data=gs://bucket/ids"), cloud.changes()) == (2, [])
+    assert "'id' has a dynamic table" in capsys.readouterr().err
+
+
 def dry_run(cloud, capsysbinary, monkeypatch, *flags):
     """Prints the script where there is no gcloud, and then runs it where there is the stand-in."""
     with monkeypatch.context() as patch:
@@ -455,6 +465,8 @@ def build(spec):
 
 @pytest.mark.parametrize("trainer", ["central", "federated"])
 @pytest.mark.exhaustive(but=["federated"])
+@pytest.mark.exhaustive(on="jax")
+@pytest.mark.backends
 def test_the_wheel_trains_the_users_own_model_on_the_host(cloud, tmp_path, table, trainer):
     (own := tmp_path / "own code").mkdir()
     (own / "model.py").write_text(MODEL.format(sizes=f"{trainer}_sizes"))

@@ -12,6 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline.in_graph import batches
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training import trees
@@ -57,7 +58,7 @@ class ParameterServers:
         return min(most, -(-self._steps_per_loop // (_CALLS * self.devices)))
 
     def superbatches(self, reading: Reading) -> Iterator[Any]:
-        return iter(self._datasets.get(reading, tf.distribute.InputContext()))
+        return batches.start(self._datasets.get(reading, tf.distribute.InputContext()))
 
     def load(self, state: Tree) -> None:
         rest, parts = self._step.split(state)

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pipeline.in_graph import batches
 from training import trees
 from training.distribution.process_group import ProcessGroup
 
@@ -20,7 +21,7 @@ def iterate(
         return iter(strategy.distribute_datasets_from_function(build))
     # TensorFlow's own fetcher can take a minute a device to shut down.
     context = tf.distribute.InputContext(group.size, group.rank, strategy.num_replicas_in_sync)
-    elements = iter(build(context))
+    elements = batches.start(build(context))
     return elements if len(devices) == 1 and "CPU" in devices[0] else _Dealer(strategy, elements)
 
 
@@ -60,10 +61,19 @@ class Replicated:
     """
 
     def __init__(self, strategy: tf.distribute.Strategy, tree: trees.Tree) -> None:
-        self._variables = trees.map_leaves(lambda x: on_each_replica(strategy, x), tree)
+        self._types = trees.map_leaves(lambda x: x.dtype, tree)
+        self._variables = trees.map_leaves(lambda x: on_each_replica(strategy, _storable(x)), tree)
 
     def read(self) -> trees.Tree:
-        return trees.map_leaves(lambda variable: variable.read_value(), self._variables)
+        return trees.map_leaves(
+            lambda v, t: tf.cast(v.read_value(), t), self._variables, self._types
+        )
 
     def assign(self, tree: trees.Tree) -> None:
+        tree = trees.map_leaves(_storable, tree)
         trees.map_leaves(lambda v, new: v.assign(new, read_value=False), self._variables, tree)
+
+
+def _storable(value: tf.Tensor) -> tf.Tensor:
+    """A GPU holds no variable of int32, which a count in a user's layer may be."""
+    return tf.cast(value, tf.int64) if tf.as_dtype(value.dtype) == tf.int32 else value
