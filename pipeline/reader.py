@@ -7,7 +7,7 @@ import itertools
 import operator
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
@@ -235,6 +235,14 @@ class Reader:
         run = _run_of(table, preprocessor.example_bytes, size, len(preprocessor.columns))
         return _batched(records, preprocessor, size, run, pad)
 
+    def decode(self, records: Sequence[bytes]) -> Batch:
+        """Returns any number of records but 0 as one batch of NumPy arrays."""
+        preprocessor = self.preprocessor
+        largest = max(len(records[0]), preprocessor.example_bytes)
+        run = _records_in_run(largest, len(preprocessor.columns))
+        parts = [preprocessor(records[n : n + run]) for n in range(0, len(records), run)]
+        return map_batches(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
+
     def blocks(self, split: str, client: str | None = None) -> Blocks:
         """Returns where the records of a split, or of one of its clients, lie."""
         if client is not None:
@@ -260,11 +268,16 @@ class Reader:
 
 
 def _run_of(table: Blocks, example_bytes: int, batch_size: int, columns: int = 0) -> int:
-    """Returns how many batches to decode at a time. Python pays for each of `columns` in a run."""
+    """Returns how many batches to decode at a time."""
     # Padding can make an example far larger than its record.
     largest = max(int(table.size.sum()) // max(table.total, 1) + 1, example_bytes)
+    return max(1, _records_in_run(largest, columns) // int(batch_size))
+
+
+def _records_in_run(record_bytes: int, columns: int) -> int:
+    """Python pays for each of `columns` in a run, so a wide table gets longer ones."""
     budget = max(_PARSE_BYTES, columns * _COLUMN_BYTES)
-    return max(1, min(_PARSE_RECORDS, budget // largest) // int(batch_size))
+    return max(1, min(_PARSE_RECORDS, budget // record_bytes))
 
 
 def _batched(

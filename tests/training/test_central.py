@@ -104,6 +104,8 @@ def test_wrong_settings_are_refused_before_anything_is_written(table, tmp_path, 
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.backends
+@pytest.mark.mesh
 def test_a_resume_reads_nothing_again_and_changes_no_bit(make_dataset, tmp_path):
     x = np.random.default_rng(0).normal(size=6000)
     label = {"column": "y", "type": "number"}

@@ -7,6 +7,7 @@ left waiting.
 
 import contextlib
 import json
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -17,10 +18,13 @@ from pipeline.errors import Diverged, InputError
 
 _LEAVING = "leaving"
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 10, 4 << 20
-_GO_ON = "Start all the workers again to go on from the last checkpoint."
+GO_ON = "Start all the workers again to go on from the last checkpoint."
 
 #: Takes this process's block and the group's size, and returns all blocks as rows of bytes.
 GatherBlock = Callable[[bytes, int], np.ndarray]
+#: Takes the error for the others to end with, and whether this process will still meet them. It is
+#: for a back end on which they could wait for ever in a collective op.
+Alarm = Callable[[Exception, bool], None]
 
 
 class ProcessGroupError(ConnectionError):
@@ -30,7 +34,14 @@ class ProcessGroupError(ConnectionError):
 class ProcessGroup:
     """This process is number `rank` of `size`. Leaving its `with` block ends the others' too."""
 
-    def __init__(self, rank: int = 0, size: int = 1, gather: GatherBlock | None = None) -> None:
+    def __init__(
+        self,
+        rank: int = 0,
+        size: int = 1,
+        gather: GatherBlock | None = None,
+        alarm: Alarm | None = None,
+    ) -> None:
+        self._alarm = alarm or (lambda error, will_meet: None)
         self.rank, self.size, self._gather_block = rank, size, gather
         self._ended = size == 1
 
@@ -43,6 +54,8 @@ class ProcessGroup:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if not self._ended:
+            if error:
+                self._alarm(_restated(self.rank, *_described(error), is_final=True), True)
             with contextlib.suppress(ProcessGroupError):  # Its own result or error matters more.
                 self._meet(_LEAVING, b"", error)
 
@@ -57,7 +70,7 @@ class ProcessGroup:
                 raise _restated(rank, *note["error"], is_final=self._ended)
         if self._ended:
             topics = "; ".join(f"worker {n}: {note['topic']}" for n, note in enumerate(notes))
-            raise ProcessGroupError(f"The workers are out of step ({topics}). {_GO_ON}")
+            raise ProcessGroupError(f"The workers are out of step ({topics}). {GO_ON}")
         return contents
 
     def announce(self, topic: str, content: bytes = b"") -> bytes:
@@ -73,27 +86,27 @@ class ProcessGroup:
             if self.size > 1:
                 self._meet(topic, b"", error)
                 if self._ended:
-                    raise ProcessGroupError(f"Another worker has stopped. {_GO_ON}") from error
+                    raise ProcessGroupError(f"Another worker has stopped. {GO_ON}") from error
             raise
         self.gather(topic)
 
     @contextlib.contextmanager
     def connected(self) -> Iterator[None]:
-        """Surrounds collective ops. Once one has failed, TensorFlow fails every later one."""
+        """Surrounds collective ops. Once one has failed, every later one does."""
         try:
             yield
         except backend.ExecutionError as error:
             if self.size == 1:
                 raise
             self._ended = True
-            raise ProcessGroupError(
-                f"A worker was lost ({type(error).__name__}). {_GO_ON}"
-            ) from error
+            lost = ProcessGroupError(f"A worker was lost ({_cause(*_described(error))}). {GO_ON}")
+            self._alarm(lost, False)
+            raise lost from error
 
     def _meet(
         self, topic: str, content: bytes, error: BaseException | None = None
     ) -> tuple[list[dict[str, Any]], list[bytes]]:
-        failure = error and [type(error).__name__, getattr(error, "message", None) or str(error)]
+        failure = error and _described(error)
         note = json.dumps({"rank": self.rank, "topic": topic, "error": failure}).encode()
         with self.connected():
             assert self._gather_block is not None
@@ -110,8 +123,15 @@ def _restated(rank: int, kind: str, message: str, *, is_final: bool) -> Exceptio
         return InputError(f"worker {rank}: {message}")
     if not is_final:
         return backend.execution_error(kind, f"worker {rank}: {message}")
-    cause = ": ".join([kind, *message.strip().splitlines()[:1]])
-    return ProcessGroupError(f"Worker {rank} has stopped ({cause}). {_GO_ON}")
+    return ProcessGroupError(f"Worker {rank} has stopped ({_cause(kind, message)}). {GO_ON}")
+
+
+def _described(error: BaseException) -> tuple[str, str]:
+    return type(error).__name__, getattr(error, "message", None) or str(error)
+
+
+def _cause(kind: str, message: str) -> str:
+    return textwrap.shorten(": ".join([kind, *message.strip().splitlines()[:1]]), 400)
 
 
 def _all_gather(gather: GatherBlock, content: bytes, size: int) -> list[bytes]:

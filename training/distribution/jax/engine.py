@@ -15,7 +15,7 @@ from pipeline.reader import Reader
 from training import trees
 from training.distribution.feed import Piece, Reading
 from training.distribution.jax import steps
-from training.distribution.jax.superbatches import Superbatches
+from training.distribution.jax.superbatches import Superbatch, Superbatches
 from training.optimization.step import Step
 from training.tables import layout
 from training.trees import Tree
@@ -35,13 +35,13 @@ class DataParallel:
         self._take_steps = jax.jit(
             functools.partial(steps.take_steps, step, spread=mesh.spread),
             donate_argnums=0,
-            out_shardings=mesh.sharding() if self.devices > 1 else None,
+            out_shardings=mesh.placement(),
         )
 
     def superbatch_steps(self, most: int) -> int:
         return most
 
-    def superbatches(self, reading: Reading) -> Iterator[Any]:
+    def superbatches(self, reading: Reading) -> Iterator[Superbatch]:
         return self._input.read(reading)
 
     def load(self, state: Tree) -> None:

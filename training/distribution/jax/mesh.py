@@ -1,5 +1,6 @@
 """Lays JAX's devices out along one axis, and moves trees between it and this process."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from training.distribution.engine import Engine
 from training.distribution.evaluation import Evaluator
+from training.distribution.jax import joining
 from training.distribution.jax.engine import DataParallel
 from training.distribution.jax.evaluation import JaxEvaluator
 from training.distribution.process_group import ProcessGroup
@@ -54,6 +56,33 @@ class Mesh:
         """Divides this axis of an array among the devices. With None, each has the whole."""
         spec = PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, AXIS)
         return NamedSharding(self.grid, spec)
+
+    def placement(self, axis: int | None = None) -> NamedSharding | None:
+        """Returns the `sharding` for a compiled function's result. One device needs none."""
+        return self.sharding(axis) if len(self.devices) > 1 else None
+
+    def divided(self, tree: Any, axis: int) -> Any:
+        """Divides an axis of NumPy arrays among the devices. Each process brings the whole."""
+
+        def divide(leaf: np.ndarray) -> jax.Array:
+            parts = np.split(leaf, len(self.devices), axis)
+            own = [x for x, d in zip(parts, self.devices, strict=True) if d in self.local.devices]
+            return self._of_parts(own, axis)
+
+        return jax.tree.map(divide, tree)
+
+    def joined(self, tree: Any) -> Any:
+        """Joins the processes' NumPy arrays end to end, divided among the devices."""
+        return jax.tree.map(lambda x: self._of_parts(np.split(x, len(self.local.devices)), 0), tree)
+
+    def _of_parts(self, parts: Sequence[np.ndarray], axis: int) -> jax.Array:
+        if len(self.devices) == 1:
+            return backend.as_tensor(parts[0])
+        shape = list(parts[0].shape)
+        shape[axis] *= len(self.devices)
+        with jax.enable_x64():  # Or 64 bits would be cut to 32.
+            own = jax.device_put(list(parts), self.local.devices)
+        return jax.make_array_from_single_device_arrays(tuple(shape), self.sharding(axis), own)
 
     def spread(self, tree: Any) -> Any:
         """Has a compiled function divide a tree's first axis, of any length, among the devices."""
@@ -102,7 +131,18 @@ def reserve_devices(name: str, replicas: int | None, key: str) -> list[Any]:
 
 
 def start(name: str, replicas: int | None, key: str) -> Mesh:
-    return Mesh(reserve_devices(name, replicas, key), ProcessGroup())
+    """Starts the devices of a strategy. For a cluster, call it before any operation of JAX."""
+    if name not in ("multi_worker", "tpu"):
+        return Mesh(reserve_devices(name, replicas, key), ProcessGroup())
+    group = joining.join(name, key)
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
+    counts = collections.Counter(device.process_index for device in devices)
+    if len(set(counts.values())) > 1:
+        raise InputError(
+            f"{key}.strategy: the workers have {', '.join(map(str, counts.values()))} devices. "
+            "Give each the same number, as with CUDA_VISIBLE_DEVICES."
+        )
+    return Mesh(devices, group)
 
 
 def _name(device: Any) -> str:
