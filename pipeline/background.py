@@ -19,8 +19,9 @@ def mapped(function: Callable[[T], U], items: Iterable[T], threads: int = 1) -> 
     source, under_way = iter(items), collections.deque[Future[U]]()
     drawing, working = (ThreadPoolExecutor(n, "fedbeam-read") for n in (1, threads))
 
-    def result(drawn: Future[T]) -> U:
-        return _END if (item := drawn.result()) is _END else function(item)
+    def result(drawn: Future[T]) -> Any:
+        item = drawn.result()
+        return _END if item is _END else function(item)
 
     def begin_next() -> None:
         under_way.append(working.submit(result, drawing.submit(next, source, _END)))
