@@ -108,6 +108,8 @@ def test_a_client_of_scaffold_that_diverges_keeps_its_control_and_adds_nothing(
     for xla in False, "auto":
         train(config(xla=xla, clients_per_round=8, **SCAFFOLD), table, tmp_path / str(xla))
     assert calls and {row["nonfinite_clients"] for row in oracle.rows(tmp_path / "auto")} == {1}
+    stored = (max(tmp_path.glob("auto/checkpoints/*")) / "attachment.bin").read_bytes()
+    assert b'"u2"' in stored and b'"u3"' not in stored
     assert_close(tmp_path / "auto", tmp_path / "False")
 
 
