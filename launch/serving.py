@@ -4,7 +4,6 @@ import argparse
 import collections
 import math
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any
 
 from launch import terminal
@@ -12,7 +11,7 @@ from models.attacks.config import SCORE_PREFIX
 from pipeline import config_yaml
 from pipeline.config import load_config
 from pipeline.errors import InputError
-from pipeline.runtime.command import add_set_flag, start_tensorflow
+from pipeline.runtime.command import add_set_flag
 
 
 def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
@@ -41,6 +40,12 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
     )
     evaluate.add_argument(
         "--attack_examples", type=int, metavar="N", help="attack only this many examples"
+    )
+    evaluate.add_argument(
+        "--backend",
+        choices=("auto", "tensorflow", "jax"),
+        default="auto",
+        help="what scores the run, whichever trained it (default: auto, as for training)",
     )
 
     predict.add_argument(
@@ -92,22 +97,17 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
         parser.set_defaults(action=action)
 
 
-def _serving() -> ModuleType:
-    start_tensorflow()
+def _evaluate(args: argparse.Namespace) -> None:
     from training import serving
 
-    return serving
-
-
-def _evaluate(args: argparse.Namespace) -> None:
-    options = {"split": args.split, "watch": args.watch, "new_client": args.new_client}
+    options = {key: vars(args)[key] for key in ("split", "watch", "new_client", "backend")}
     attacks = args.attack and [config_yaml.parse(x, "--attack") for x in args.attack if x != "none"]
     options |= {"attacks": attacks, "attack_examples": args.attack_examples}
     if args.config:
         options["config"] = load_config(args.config, args.overrides)
     elif args.overrides:
         raise InputError("--set needs --config, as a run has settled its own keys.")
-    scores = _serving().evaluate(args.run, args.data, **options)
+    scores = serving.evaluate(args.run, args.data, **options)
     unit = "round" if any("round" in each for each in scores.values()) else "step"
     plain: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     attacked: dict[str, dict[str, Any]] = collections.defaultdict(dict)
@@ -124,15 +124,21 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
+    from training.serving import in_tensorflow
+
+    in_tensorflow.start("predict")
     options = {"overrides": args.overrides, "new_client": args.new_client, "keep": args.keep}
-    rows, unpredicted = _serving().predict(args.run, args.input, args.output, **options)
+    rows, unpredicted = in_tensorflow.predict(args.run, args.input, args.output, **options)
     gaps = f", {unpredicted:,} without one" if unpredicted else ""
     print(f"Predictions: {args.output} ({terminal.plural(rows, 'row')}{gaps})")
 
 
 def _export(args: argparse.Namespace) -> None:
+    from training.serving import in_tensorflow
+
+    in_tensorflow.start("export")
     options = {key: vars(args)[key] for key in ("format", "quantize", "data", "new_client")}
-    about = _serving().export(args.run, args.output, **options)
+    about = in_tensorflow.export(args.run, args.output, **options)
     if measured := about.get("measured"):
         sides = {side: measured[side] for side in ("original", "tflite")}
         print(f"{_table(measured['on'], sides)}\n")
@@ -148,7 +154,6 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _tables(args: argparse.Namespace) -> None:
-    start_tensorflow()
     from training.table_files.dump import dump_tables
 
     tables = dump_tables(args.run, args.output, tables=args.tables, shards=args.shards)

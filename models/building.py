@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from models import backend, probing
+from models import backend, freezing, probing
 from models.functional import BlockModel
 from models.recipe import Recipe
 from models.spec import Spec, table_name
@@ -35,22 +35,25 @@ def build_task(
 ) -> Task:
     """Builds the config's model for a dataset. Its names and weights depend on `seed` alone."""
     keras.backend.clear_session(free_memory=False)  # Restarts the numbers in layer names.
-    backend.seed_initializers(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1))
+    # cuDNN's attention adds in any order, so a resume would differ. A TPU's can take the first
+    # row's mask for all rows.
+    keras.config.disable_flash_attention()
     # Each layer keeps the policy under which it was made, so nothing needs it afterwards.
     policy = keras.config.dtype_policy()
     keras.config.set_dtype_policy(recipe.precision)
     try:
-        task = _built(model, Spec(manifest, preprocessor))
-        task.recipe, task.example_weight = recipe, manifest.example_weight
-        if _is_users(model):
-            with _blaming(model):
-                task.build_lazy_layers(preprocessor.example_spec)
+        with backend.building(int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)):
+            task = _built(model, Spec(manifest, preprocessor))
+            task.recipe, task.example_weight = recipe, manifest.example_weight
+            if _is_users(model):
+                with _blaming(model):
+                    task.build_lazy_layers(preprocessor.example_spec)
     finally:
         keras.config.set_dtype_policy(policy)
-    keras.random.uniform(())  # Makes the global seed generator now, and not within a trace.
     if not task.trainable:
         raise InputError("model: the model has no trainable weights.")
     _check_dynamic(task, manifest)
+    _avoid_cudnn(task.model)
     if task.takes_blocks:
         looked_up = {name for table in task.tables.values() for name in table.features}
         features = {n: each for n, each in preprocessor.features.items() if n not in looked_up}
@@ -76,6 +79,13 @@ def probe(task: Task, model: Plugin, preprocessor: Preprocessor) -> None:
 
 def _is_users(model: Plugin) -> bool:
     return ":" in model.name
+
+
+def _avoid_cudnn(model: keras.Model) -> None:
+    """JAX cannot map cuDNN's recurrent layers over clients, which a GPU would otherwise take."""
+    for layer in freezing.layers_of(model) if backend.NAME == "jax" else ():
+        if getattr(layer, "use_cudnn", False):
+            layer.use_cudnn = False
 
 
 def _check_dynamic(task: Task, manifest: Manifest) -> None:

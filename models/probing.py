@@ -5,6 +5,7 @@ of it. The rows are seeded noise, so that nothing about a run's setup depends on
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +22,7 @@ from pipeline.encoders.base import MISSING_ID
 from pipeline.preprocess import Batch
 
 _ROWS = 4
-_HALF = np.arange(_ROWS) < _ROWS // 2
+_ALL, _HALF = np.ones(_ROWS, bool), np.arange(_ROWS) < _ROWS // 2
 #: A penalty is compared on so many copies of the rows and on twice as many, to average out noise.
 _COPIES = 4
 _SEED, _OTHER_SEED = np.array([[1, 2], [3, 4]], np.int32)
@@ -74,13 +75,20 @@ class _Probes:
 
     def __init__(self, task: Task, example: Batch, sizes: Mapping[str, int]) -> None:
         self._task, self._example, self._sizes = task, example, sizes
-        self._rng = np.random.default_rng(0)
+        self._rng, self._run = np.random.default_rng(0), backend.eager()
         self._initial = task.initial_weights()
         self._weights = self._moved(self._initial, task.trainable)
         self.rows, self._others = self._draw(), self._draw()
 
     def train(self, rows: _Features, seed: Any = _SEED) -> tuple[Any, Weights, list[Any]]:
-        return self._task.apply(self._weights, rows, seed, training=True)
+        return self._apply(self._weights, rows, seed)
+
+    def _apply(
+        self, weights: Weights, rows: _Features, seed: Any = _SEED, training: bool = True
+    ) -> Any:
+        return self._run(
+            functools.partial(self._task.apply, training=training), weights, rows, seed
+        )
 
     def impurity(self) -> str | None:
         """Says why the model is no function of its weights, rows and seed. It must come first."""
@@ -91,7 +99,9 @@ class _Probes:
         # Later probes go on from the state of this step, so that a schedule has left its start.
         _, state, _ = result
         self._weights |= {name: x for name, x in state.items() if name not in grads}
-        self._effects = backend.effects(self._step, self._weights, self.rows)
+        self._effects = backend.effects(
+            self._gradients, *_tensors((self._weights, self.rows, _ALL))
+        )
         if self._effects.has_hidden_state:
             return _HIDDEN_STATE
         own = {id(variable.value) for variable in self._task.model.trainable_weights}
@@ -123,9 +133,9 @@ class _Probes:
 
     def ignores_padding(self) -> bool:
         """Says whether it is enough to hide the last rows from the model's batch norms."""
-        with batch_norm.only_rows(ops.ones((2 * _ROWS,), "bool")) as of_more:
+        with batch_norm.only_rows(_tensors(np.ones(2 * _ROWS, bool))) as of_more:
             self.train(self._copies(2))
-        with batch_norm.only_rows(ops.convert_to_tensor(_HALF)) as unmasked:
+        with batch_norm.only_rows(_tensors(_HALF)) as unmasked:
             (one, grads), (other, other_grads) = (
                 self._step(self._weights, _merged(_HALF, self.rows, padding), _HALF)
                 for padding in (self.rows, self._others)
@@ -142,13 +152,17 @@ class _Probes:
             self._step(self._weights, _merged(kept, self.rows, self._others), kept)[1]
             for kept in (_HALF, ~_HALF)
         )
-        return self._same_gradients(whole, {name: x + second[name] for name, x in first.items()})
+        return self._same_gradients(
+            whole, {name: np.add(x, second[name]) for name, x in first.items()}
+        )
 
     def variances(self, state: Weights) -> frozenset[str]:
         """Finds the assigned weights that make the model's results NaN when they are negative."""
 
+        state = {name: np.asarray(x) for name, x in state.items()}
+
         def is_finite(weights: Weights) -> bool:
-            both = (self._task.apply(weights, self.rows, _SEED, training=x) for x in (False, True))
+            both = (self._apply(weights, self.rows, training=x) for x in (False, True))
             return all(np.isfinite(x).all() for each in both for x in keras.tree.flatten(each))
 
         # Batch norm's own are known, and a backbone has hundreds.
@@ -158,8 +172,8 @@ class _Probes:
             for name, x in state.items()
             if not name.endswith(known)
             and "float" in x.dtype.name
-            and is_finite(self._weights | {name: ops.ones_like(x)})
-            and not is_finite(self._weights | {name: -ops.ones_like(x)})
+            and is_finite(self._weights | {name: np.ones_like(x)})
+            and not is_finite(self._weights | {name: -np.ones_like(x)})
         )
 
     def summed_penalties(self) -> tuple[frozenset[int], bool]:
@@ -194,13 +208,13 @@ class _Probes:
         for name in names:
             features = [each for each in self._task.tables[name].features if each in self.rows]
             ids = [np.ravel(self.rows[feature]) for feature in features]
-            weights[name] = ops.take(weights[name], np.concatenate(ids), axis=0)
+            weights[name] = np.asarray(weights[name])[np.concatenate(ids)]
             starts = np.cumsum([0, *map(len, ids)])
             for feature, start, stop in zip(features, starts, starts[1:], strict=False):
                 places = np.arange(start, stop, dtype=np.int32)
-                rows[places_key(name, feature)] = ops.reshape(places, self.rows[feature].shape)
+                rows[places_key(name, feature)] = places.reshape(self.rows[feature].shape)
         try:
-            by_rows = self._task.apply(weights, rows, _SEED, training=True)
+            by_rows = self._apply(weights, rows)
         except Exception:  # The model relies on the table's shape, in a way of its own.
             return False
         return _same(self.train(self.rows), by_rows)
@@ -209,12 +223,12 @@ class _Probes:
         """Finds an embedding that masks the id 0, but gets padding under our id for it."""
         layers = freezing.layers_of(self._task.model)
         masking = [x for x in layers if isinstance(x, keras.layers.Embedding) and x.mask_zero]
-        empty = {n: ops.full_like(x, MISSING_ID) for n, x in self.rows.items() if n in self._sizes}
+        empty = {n: np.full_like(x, MISSING_ID) for n, x in self.rows.items() if n in self._sizes}
         for layer in masking:
             received: list[Any] = []
             layer.compute_mask = lambda ids, mask=None, received=received: received.append(ids)
             try:
-                self._infer(self.rows | empty)
+                self._task.outputs(self._weights, _tensors(self.rows | empty))
             except Exception:  # It needs the mask that was withheld. The ids are known by then.
                 if not received:
                     raise
@@ -234,9 +248,9 @@ class _Probes:
             return None
         assigned = [n for n, x in self.train(self.rows)[1].items() if "float" in x.dtype.name]
         weights = self._moved(self._weights, assigned)
-        before = task.outputs(weights, self.rows)
+        before = self._run(task.outputs, weights, self.rows)
         task.load(weights)
-        after = task.outputs(weights, self.rows)
+        after = self._run(task.outputs, weights, self.rows)
         task.load(self._initial)
         if _same(before, after):
             return None
@@ -264,7 +278,7 @@ class _Probes:
 
         def losses(labels: list[int], rows: _Features) -> np.ndarray:
             spread = np.broadcast_to(labels, (*label.shape, _ROWS)).T.astype(label.dtype)
-            return np.asarray(self._task.head.loss(ops.array(spread), self._infer(rows)))
+            return np.asarray(self._run(self._task.head.loss, spread, self._infer(rows)))
 
         top = int(len(self._task.head.classes) != 1)
         one = losses([0, top, 0, top], self.rows)
@@ -287,24 +301,27 @@ class _Probes:
         lowest, highest = 1.0, 0.0
         for _ in range(_DRAWS):
             weights = self._moved(self._weights, self._task.trainable, spread=1)
-            outputs = np.ravel(self._task.outputs(weights, self.rows))
+            outputs = np.ravel(self._run(self._task.outputs, weights, self.rows))
             outputs = outputs[~np.isnan(outputs)]
             lowest, highest = np.min(outputs, initial=lowest), np.max(outputs, initial=highest)
             if lowest < 0 or highest > 1:
                 return False
         return highest - lowest > 0.5 or lowest == highest == 1  # A softmax of one number is 1.
 
-    def _step(self, weights: Weights, rows: _Features, kept: Any = True) -> tuple[Any, Weights]:
+    def _step(self, weights: Weights, rows: _Features, kept: Any = _ALL) -> tuple[Any, Weights]:
         """Returns what training gives, and the gradient of a weighted sum of `kept` outputs."""
+        return self._run(self._gradients, weights, rows, kept)
 
+    def _gradients(self, weights: Weights, rows: _Features, kept: Any) -> tuple[Any, Weights]:
         def total(trainable: Weights) -> tuple[Any, Any]:
             result = self._task.apply(weights | trainable, rows, _SEED, training=True)
             rng, value = np.random.default_rng(0), ops.zeros(())
             for x in keras.tree.flatten(result[0]):
                 if x.shape[:1] == (_ROWS,) and None not in x.shape:
                     # The factors are large, so that a layer that clips its gradient does clip.
-                    factors = (rng.normal(0, 100, x.shape).T * kept).T.astype(np.float32)
-                    value += ops.sum(x * factors)
+                    factors = rng.normal(0, 100, x.shape).astype(np.float32)
+                    is_kept = ops.reshape(kept, (-1, *[1] * (len(x.shape) - 1)))
+                    value += ops.sum(x * ops.where(is_kept, factors, 0.0))
             return value, result
 
         return backend.value_and_grad(total, {name: weights[name] for name in self._task.trainable})
@@ -314,21 +331,22 @@ class _Probes:
         largest = {name: np.max(np.abs(x), initial=0) for name, x in one.items()}
         slack = max(largest.values()) * (1e-4 if self._task.recipe.precision == "float32" else 0.02)
         return not any(
-            np.any(np.abs(x - other[name]) > 0.02 * largest[name] + slack)
+            np.any(np.abs(np.subtract(x, other[name])) > 0.02 * largest[name] + slack)
             for name, x in one.items()
         )
 
     def _copies(self, count: int) -> _Features:
-        return {name: ops.concatenate([x] * count) for name, x in self.rows.items()}
+        return {name: np.concatenate([x] * count) for name, x in self.rows.items()}
 
     def _infer(self, rows: _Features) -> Any:
-        return self._task.outputs(self._weights, rows)
+        return self._run(self._task.outputs, self._weights, rows)
 
     def _moved(self, weights: Weights, names: Sequence[str], spread: float = 0.05) -> Weights:
         noise = {n: self._rng.standard_normal(weights[n].shape, np.float32) for n in names}
-        return weights | {
-            n: weights[n] + ops.cast(spread * x, weights[n].dtype) for n, x in noise.items()
-        }
+        arrays = {name: np.asarray(weights[name]) for name in names}
+        return weights | _tensors(
+            {n: x + (spread * noise[n]).astype(x.dtype) for n, x in arrays.items()}
+        )
 
     def _draw(self) -> _Features:
         """Numbers lie between 0 and 1, where a logarithm or a root of them is defined."""
@@ -343,14 +361,18 @@ class _Probes:
 
         features = {name: column(name, spec) for name, spec in self._example.features.items()}
         batch = Batch(features, column(None, self._example.label), np.ones(_ROWS, np.float32))
-        batch = keras.tree.map_structure(ops.convert_to_tensor, batch)
-        return self._task.with_samples(batch, ops.convert_to_tensor(_SEED)).features
+        features = self._task.with_samples(*_tensors((batch, _SEED))).features
+        return {name: np.asarray(x) for name, x in features.items()}
+
+
+def _tensors(tree: Any) -> Any:
+    return keras.tree.map_structure(backend.as_tensor, tree)
 
 
 def _merged(is_first: np.ndarray, first: _Features, second: _Features) -> _Features:
     """Takes each row from one of two batches."""
     picks = np.arange(_ROWS) + np.where(is_first, 0, _ROWS)
-    return {n: ops.take(ops.concatenate([x, second[n]]), picks, axis=0) for n, x in first.items()}
+    return {n: np.concatenate([x, second[n]])[picks] for n, x in first.items()}
 
 
 def _of_rows(outputs: Any, kept: np.ndarray) -> list[np.ndarray]:

@@ -25,6 +25,9 @@ class CallScope(keras.StatelessScope):
         assigned: The last value that was assigned to each weight, by the id of its variable.
     """
 
+    #: Tells `keras_on_jax` that a draw without a seed is safe here.
+    derives_seeds = True
+
     def __init__(
         self,
         model: keras.Model,

@@ -21,7 +21,7 @@ from training.distribution import cluster
 
 log = logging.getLogger("fedbeam")
 
-_TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
+TITLES = {"tensorflow": "TensorFlow", "jax": "JAX"}
 _TRAINERS = ("central", "federated")
 #: These layers of Keras compute in TensorFlow, whatever its back end is.
 _TENSORFLOW_LAYERS = {
@@ -35,13 +35,13 @@ _DETERMINISTIC = "--xla_gpu_deterministic_ops"
 def start(config: Config | None = None, data: str | os.PathLike[str] | None = None) -> Backend:
     """Imports the back end for `config` on the prepared `data`, and returns its name."""
     name = choose(config or Config({}), data)
-    if name == "tensorflow":
-        start_tensorflow()
-    else:
-        _configure_jax()
-    if "keras" not in sys.modules:
-        with _environment("KERAS_BACKEND", name):  # A child process makes its own choice.
-            import keras  # noqa: F401
+    # Importing TensorFlow imports Keras. A child process makes its own choice.
+    with _environment("KERAS_BACKEND", name):
+        if name == "tensorflow":
+            start_tensorflow()
+        else:
+            _configure_jax()
+        import keras  # noqa: F401
     import models.backend  # noqa: F401
 
     return name
@@ -102,19 +102,19 @@ def unused_accelerator(name: str, devices: Sequence[str]) -> str | None:
 
 def _of_keras(asked: str, obstacle: str | None) -> Backend:
     name: Backend = sys.modules["keras"].backend.backend()
-    needed = "tensorflow" if obstacle else name if asked == "auto" and name in _TITLES else asked
+    needed = "tensorflow" if obstacle else name if asked == "auto" and name in TITLES else asked
     if name != needed:
         cause = f"{obstacle}, so this needs TensorFlow" if obstacle else f"it is {asked}"
         wanted = "tensorflow" if needed == "auto" else needed
         raise InputError(
-            f"backend: {cause}, but Keras has already started on {_TITLES.get(name, name)} in "
+            f"backend: {cause}, but Keras has already started on {TITLES.get(name, name)} in "
             f"this process. Start a new one with the environment variable KERAS_BACKEND={wanted}."
         )
     return name
 
 
 def _preferred(config: Config) -> Backend:
-    if (named := os.environ.get("KERAS_BACKEND")) in _TITLES:
+    if (named := os.environ.get("KERAS_BACKEND")) in TITLES:
         return "jax" if named == "jax" else "tensorflow"
     if not _is_installed("jax"):
         return "tensorflow"

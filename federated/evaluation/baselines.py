@@ -20,7 +20,7 @@ from models.task import Weights
 from pipeline.config import Config
 from pipeline.plugins import user_code
 from pipeline.runtime.command import unlogged
-from training import trees
+from training import backends, trees
 from training.config import CentralConfig
 from training.control import warm_start
 from training.experiment import Experiment
@@ -69,6 +69,7 @@ def score_personalized(folder: RunFolder, data: str, like: FederatedConfig) -> d
 def _opened(folder: RunFolder, data: str) -> Iterator["_Run"]:
     values = folder.read_config()
     with user_code.frozen(folder.read_code(values)), contextlib.ExitStack() as stack:
+        backends.choose(Config(values), data)  # It refuses a run that this back end cannot take.
         run = _Run(folder, values, data, stack)
         yield run
         run.reader.check_unchanged()

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 
 from pipeline.errors import InputError
-from pipeline.runtime.command import start_tensorflow
 from pipeline.storage import outputs
 
 Path = str | os.PathLike[str]
@@ -39,12 +38,14 @@ def write_report(runs: Sequence[Path], output: Path, *, data: Path | None = None
     outputs.check_file(output, _WHAT, is_report)
     outputs.check_file(verdict_beside(output), _WHAT, is_verdict)
 
-    start_tensorflow()
     from launch.report import folders
+    from training.runs.backend import start_for_trainers
+
+    names = folders.find_runs([os.fspath(run) for run in runs])
+    start_for_trainers([] if data is None else list(names), data)
     from launch.report.page import render
     from launch.report.verdict import Verdict
 
-    names = folders.find_runs([os.fspath(run) for run in runs])
     if data is not None:
         from launch.report.measuring import add_baselines
 

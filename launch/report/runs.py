@@ -1,5 +1,6 @@
 """Holds what the report knows of one run."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -16,6 +17,7 @@ from launch.experiment import repeats
 from launch.terminal import plural
 from pipeline.prepared import held_out
 from pipeline.prepared.manifest import Manifest
+from training import backends
 
 #: Matches a run of `fedbeam run --splits` after the first: its output, split number and name.
 LATER_SPLIT = re.compile(rf"(.*)/{repeats.FOLDER}/(\d+)/([^/]+)$")
@@ -106,7 +108,7 @@ class StoredRun:
 
     @property
     def remarks(self) -> list[str]:
-        """Returns notes on an unusual start, a search, an early stop, or which weights count."""
+        """Returns notes on an unusual start, a search, an early stop, the weights and devices."""
         result, notes = self.result or {}, []
         if start := self.config.get(self.mode, {}).get("warm_start"):
             notes.append(f"It started from the weights of {start['run']}.")
@@ -121,6 +123,8 @@ class StoredRun:
         if best := result.get("best"):
             (_, metric), (unit, count) = best.items()
             notes.append(f"Its final scores are those of {unit} {count:,}, the best by {metric}.")
+        if name := result.get("backend"):
+            notes.append(f"It ran on {backends.TITLES.get(name, name)}, with {_devices(result)}.")
         return notes
 
     @property
@@ -204,6 +208,15 @@ class StoredRun:
         if manifest.scores_own_encoding:
             dataset["encodings"] = manifest.model_dump(mode="json", include={"features"})
         return json.dumps(dataset, sort_keys=True)
+
+
+def _devices(result: Mapping[str, Any]) -> str:
+    """Counts names like `gpu:0 (NVIDIA L4)` by kind, as in `4 GPUs (NVIDIA L4)`."""
+    parts = (name.partition(" ") for name in result["devices"])
+    kinds = collections.Counter((place.partition(":")[0], model) for place, _, model in parts)
+    return ", ".join(
+        f"{plural(n, kind.upper())} {model}".strip() for (kind, model), n in kinds.items()
+    )
 
 
 def knowledge_of(config: Mapping[str, Any]) -> str:

@@ -32,6 +32,7 @@ xla_trains_max_pooling = _framework.xla_trains_max_pooling
 
 as_tensor = _framework.as_tensor
 compile = _framework.compile
+eager = _framework.eager
 eval_shape = _framework.eval_shape
 in_xla = _framework.in_xla
 jit = _framework.jit
@@ -40,9 +41,9 @@ value_and_grad = _framework.value_and_grad
 fori_loop = _framework.fori_loop
 scan = _framework.scan
 
+building = _framework.building
 fold_in = _framework.fold_in
 normal = _framework.normal
-seed_initializers = _framework.seed_initializers
 uniform = _framework.uniform
 
 bitcast = _framework.bitcast

@@ -13,6 +13,8 @@ import keras
 import numpy as np
 from jax import lax
 
+from models.backend import keras_on_jax
+
 T = TypeVar("T")
 
 Tensor = jax.Array
@@ -31,6 +33,7 @@ if hasattr(keras.config, "set_x64_mode"):
 else:
     jax.config.update("jax_explicit_x64_dtypes", "allow")
 warnings.filterwarnings("ignore", "Some donated buffers were not usable")
+keras_on_jax.install()
 
 
 def execution_error(kind: str, message: str) -> Exception:
@@ -74,6 +77,33 @@ def compile(function: Callable[..., T], *like: Any, xla: bool) -> Callable[..., 
     return jit(_knowing_sizes(function, like))
 
 
+def eager() -> Callable[..., Any]:
+    # JAX's own eager mode compiles each operation, which takes far longer than to compile them all
+    # together. A GPU's default products would also round too much for results to be compared.
+    programs: dict[str, Any] = {}
+
+    def run(function: Callable[..., T], *arguments: Any) -> T:
+        arguments = jax.tree.map(as_tensor, arguments)
+        with jax.default_matmul_precision("highest"):
+            traced, like = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
+        if any(isinstance(x, jax.core.Tracer) for x in traced.consts):
+            raise TypeError(
+                "it uses a tensor of an earlier call. Remove @jax.jit from its methods, as fedbeam "
+                "compiles the whole step, and keep no tensor in an attribute."
+            )
+        values, split = [*traced.consts, *jax.tree.leaves(arguments)], len(traced.consts)
+
+        def program(*values: Any) -> Any:
+            return jax.core.eval_jaxpr(traced.jaxpr, values[:split], *values[split:])
+
+        lowered = jax.jit(program, keep_unused=True).lower(*values)
+        if (text := lowered.as_text()) not in programs:
+            programs[text] = lowered.compile({"xla_backend_optimization_level": 0})
+        return jax.tree.unflatten(jax.tree.structure(like), programs[text](*values))
+
+    return run
+
+
 def eval_shape(function: Callable[..., T], *like: Any) -> T:
     return jax.eval_shape(_knowing_sizes(function, like), *specs(like))
 
@@ -113,10 +143,11 @@ def scan(
     return lax.fori_loop(0, count, write, (start, empty))
 
 
-def seed_initializers(seed: int) -> None:
+def building(seed: int) -> contextlib.AbstractContextManager[None]:
     # Keras's own call would import TensorFlow, to seed that too.
     random.seed(seed)
     np.random.seed(seed)
+    return keras_on_jax.building()
 
 
 def fold_in(seed: Any, number: Any) -> Any:

@@ -25,9 +25,11 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 
 def effects(function: Callable[..., Any], *arguments: Any) -> Effects:
-    traced = jax.make_jaxpr(function)(*arguments)
+    traced = jax.make_jaxpr(lambda *x: function(*x))(*arguments)  # JAX must not reuse a trace.
     calls_python = any("callback" in each.primitive.name for each in equations(traced.jaxpr))
-    return Effects(False, calls_python, frozenset(map(id, traced.consts)), True)
+    inner = (x for each in equations(traced.jaxpr) for x in each.params.values())
+    constants = [x for each in (traced, *inner) for x in getattr(each, "consts", ())]
+    return Effects(False, calls_python, frozenset(map(id, constants)), True)
 
 
 def control_flow() -> list[str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -110,6 +110,11 @@ def compile(function: Callable[..., T], *like: Any, xla: bool) -> Callable[..., 
     return call
 
 
+def eager() -> Callable[..., Any]:
+    """Returns a `run(function, *arguments)` for small work, which runs the Python at every call."""
+    return lambda function, *arguments: function(*tf.nest.map_structure(as_tensor, arguments))
+
+
 def eval_shape(function: Callable[..., T], *like: Any) -> T:
     """Returns leaves with the `shape` and `dtype` of what `function` gives, without running it."""
     return jit(function).get_concrete_function(*_specs(like)).structured_outputs
@@ -173,9 +178,12 @@ def scan(
     return carry, tf.nest.map_structure(lambda all: all.stack(), written)
 
 
-def seed_initializers(seed: int) -> None:
-    """Decides the first weights of the layers that are made from now on."""
+@contextlib.contextmanager
+def building(seed: int) -> Iterator[None]:
+    """Decides the first weights of the layers that are made within the block."""
     keras.utils.set_random_seed(seed)
+    yield
+    keras.random.uniform(())  # Makes the global seed generator now, and not within a trace.
 
 
 def fold_in(seed: Any, number: Any) -> Any:

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
+from models import backend
 from models.language import sampling, tokens
 from models.language.bigram import Bigram
 from models.language.config import Samples
@@ -133,25 +133,14 @@ class LanguageTask(Task):
 
     def _write(self, weights: Weights) -> list[str]:
         def logits_after(ids: np.ndarray) -> np.ndarray:
-            return self._compiled.predict_on_batch({"weights": weights, "ids": ids})
+            return np.asarray(self._compiled(weights, ids))
 
         ids = sampling.continued(logits_after, self._prompts, self._samples)
         return [self.head.spell(row) for row in ids]
 
     @functools.cached_property
-    def _compiled(self) -> keras.Model:
-        return _Compiled(lambda x: self.outputs(x["weights"], {self._text: x["ids"]}))
-
-
-class _Compiled(keras.Model):
-    """Has Keras compile a function, in the way of whichever back end it runs on."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        super().__init__(name="compiled", autocast=False)
-        self._function, self.built = function, True
-
-    def call(self, inputs: Any) -> Any:
-        return self._function(inputs)
+    def _compiled(self) -> Callable[[Weights, Any], Any]:
+        return backend.jit(lambda weights, ids: self.outputs(weights, {self._text: ids}))
 
 
 def text_of(spec: Spec, named: str | None) -> str:

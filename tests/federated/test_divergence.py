@@ -15,7 +15,7 @@ from tests import oracle
 from tests.federated import trials
 from tests.federated.trials import named, sgd
 from training.control.guard import Guard
-from training.serving.exports import export
+from training.serving import export
 
 RATE = r"Lower federated\.client_optimizer\.learning_rate"
 #: Of each client. Only those with more than one batch can make their own loss explode.

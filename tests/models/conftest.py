@@ -1,15 +1,22 @@
+import functools
 import types
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
+from models import backend
 from models.building import build_task
 from models.config import model_config
 from models.recipe import Recipe
 from pipeline.config import load_config
 from pipeline.prepared.manifest import SPLITS, FeatureInfo, LabelInfo, Manifest, Split, Statistics
 from pipeline.preprocess import Batch, Preprocessor, map_batches
+from pipeline.reader import Reader
+from pipeline.run import prepare
+from tests.models.cases import CASES
+from tests.models.subjects import ROWS, Subject
+from training import trees
 
 PLAIN = Recipe()
 STATISTICS = Statistics(count=100, mean=10, std=4, min=0, max=20)
@@ -34,6 +41,19 @@ LABELS = {
 }
 
 
+def first_batch(reader, *split, **options):
+    return trees.as_tensors(next(reader.numpy_batches(*split, **options)))
+
+
+def loss_and_gradients(task, weights, batch, seed=(1, 2)):
+    """The summed training loss, and its gradient by each trainable weight."""
+
+    def total(trainable):
+        return (task.loss(weights | trainable, batch, np.array(seed, np.int32)).total,) * 2
+
+    return backend.value_and_grad(total, trees.as_tensors(trees.select(weights, task.trainable)))
+
+
 @pytest.fixture(scope="session")
 def make_task():
     """Builds a config's `model` for a kind of label. Returns the task and a random batch."""
@@ -52,7 +72,7 @@ def make_task():
         def draw(spec, ids):
             shape = (rows, *spec.shape)
             values = rng.integers(ids, size=shape) if ids else rng.normal(size=shape)
-            return tf.constant(values.astype(spec.dtype))
+            return backend.as_tensor(values.astype(spec.dtype))
 
         values = {
             name: draw(
@@ -61,10 +81,31 @@ def make_task():
             for name, encoder in preprocessor.features.items()
         }
         classes = len((label and LABELS[label].vocabulary) or ())
-        batch = Batch(values, draw(preprocessor.example_spec.label, classes), tf.ones(rows))
+        batch = Batch(values, draw(preprocessor.example_spec.label, classes), ops.ones(rows))
         reader = types.SimpleNamespace(manifest=manifest, preprocessor=preprocessor)
         reader.numpy_batches = lambda *_, batch_size: iter([map_batches(np.asarray, batch)])
         task.study(reader)
         return task, batch
 
     return make
+
+
+@pytest.fixture(scope="session")
+def subject_of(tmp_path_factory):
+    @functools.cache
+    def prepared(write):
+        folder = tmp_path_factory.mktemp("dataset")
+        section = write(folder)
+        prepare({"data": section}, folder / "data")
+        return (
+            section,
+            folder / "data",
+            first_batch(Reader(folder / "data"), batch_size=ROWS),
+        )
+
+    def subject_of(model, number=0):
+        case = CASES[model]
+        section, *rest = prepared([case.data, *case.also][number])
+        return Subject({"data": section, "model": {"name": model, **case.keys}}, *rest)
+
+    return subject_of

@@ -2,19 +2,20 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from models import backend
 from models.metrics import auc
 
-SPECS = [tf.TensorSpec([None], dtype) for dtype in (tf.bool, tf.float32, tf.float32)]
-histogram = tf.function(auc.histogram, SPECS, autograph=False)
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
+histogram = backend.jit(auc.histogram)
 
 
 def error(labels, scores):
     scores = np.asarray(scores, np.float32)
     negatives = np.sort(scores[~labels])
     beaten = sum(negatives.searchsorted(scores[labels], side) for side in ("left", "right")) / 2
-    counts = histogram(labels, scores, np.ones_like(scores)).numpy()
+    counts = np.array(histogram(labels, scores, np.ones_like(scores)))
     return abs(auc.area(counts) - beaten.mean() / len(negatives))
 
 
@@ -86,11 +87,14 @@ def test_padded_batches_under_xla_add_up_to_the_whole_in_any_order():
     labels, scores = draw(rng, 256)
     scores, weights = clusters(rng, scores).astype(np.float32), np.ones(256, np.float32)
     scores[200:], weights[200:] = np.nan, 0
-    compiled = tf.function(auc.histogram, jit_compile=True, autograph=False)
+    compiled = backend.jit(auc.histogram, xla=True)
     batches = [(labels[x], scores[x], weights[x]) for x in rng.permutation(256).reshape(4, -1)]
     whole = histogram(labels[:200], scores[:200], weights[:200])
     np.testing.assert_array_equal(sum(compiled(*batch) for batch in batches), whole)
-    # A TPU has no 64-bit numbers.
-    graph = compiled.get_concrete_function(*batches[0]).graph
-    types = {x.dtype for op in graph.get_operations() for x in op.outputs}
-    assert not types & {tf.int64, tf.float64}
+
+
+@pytest.mark.tensorflow
+def test_it_needs_no_64_bit_numbers_which_a_tpu_lacks():
+    graph = histogram.get_concrete_function(np.ones(4, bool), *np.ones((2, 4), np.float32)).graph
+    types = {x.dtype.name for op in graph.get_operations() for x in op.outputs}
+    assert not types & {"int64", "float64"}

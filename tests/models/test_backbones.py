@@ -12,8 +12,11 @@ from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.run import prepare
 from pipeline.sections.data_config import data_config
+from tests.models.conftest import first_batch
 from training.experiment import Experiment
 from training.serving import evaluate, export, predict
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 needs_hub = pytest.mark.skipif(
     not importlib.util.find_spec("keras_hub"), reason="the hub extra is not installed"
@@ -70,15 +73,15 @@ def bert(tmp_path_factory):
 
 def outputs_and_layer(experiment):
     task, weights = experiment.task, experiment.task.initial_weights()
-    found = task.outputs(weights, next(iter(experiment.reader.batches(batch_size=1))).features)
-    return found.numpy(), weights["output/kernel"].numpy()
+    found = task.outputs(weights, first_batch(experiment.reader, batch_size=1).features)
+    return np.array(found), np.array(weights["output/kernel"])
 
 
 @needs_hub
 def test_a_window_reaches_the_backbone_as_keras_hub_would_pack_it(bert, tmp_path):
     preset, backbone, pack = bert
     found, kernel = outputs_and_layer(opened(questions(tmp_path, preset), tmp_path))
-    expected = backbone(pack(x=(["Who?"], [CONTEXT])))["sequence_output"].numpy() @ kernel
+    expected = np.array(backbone(pack(x=(["Who?"], [CONTEXT])))["sequence_output"]) @ kernel
     allowed = [0, *range(4, 11)]
     np.testing.assert_allclose(found[0, allowed], expected[0, allowed], atol=1e-4)
     assert np.delete(found[0], allowed, axis=0).max() <= -1e4
@@ -92,7 +95,7 @@ def test_the_classifier_reads_a_text_as_keras_hub_would(bert, make_dataset):
     data = make_dataset({"text": [CONTEXT] * 10, "y": list("ab" * 5)}, **keys)
     config = load_config({"model": {"name": "transformer", "backbone": preset}})
     found, kernel = outputs_and_layer(Experiment.open(config, data))
-    expected = backbone(pack([CONTEXT]))["sequence_output"].numpy()[:, 0] @ kernel
+    expected = np.array(backbone(pack([CONTEXT]))["sequence_output"])[:, 0] @ kernel
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

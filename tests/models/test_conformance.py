@@ -10,12 +10,11 @@ import dataclasses
 import functools
 import re
 import shutil
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import ops
 
 import federated.run
 import training.run
@@ -24,30 +23,26 @@ from models import backend
 from models.config import MODELS
 from models.layers.tables import places_key
 from models.metrics.joining import JoiningHead
-from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.new_rows.reader import NewRows
-from pipeline.reader import Reader
-from pipeline.run import prepare
 from tests.models.cases import CASES
+from tests.models.conftest import loss_and_gradients
+from tests.models.subjects import ROWS, nudged
 from training import gradients, trees
 from training.config import CentralConfig
 from training.control import chief
 from training.distribution import canary
 from training.distribution.tensorflow import loops, tpu
-from training.experiment import Experiment
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
 from training.runs import served
 from training.runs.checkpoints import Checkpoints
-from training.serving.exports import export
-from training.serving.predictions import predict
+from training.serving import export, predict
 from training.serving.trained import Trained
 from training.tables import plan
 from training.tables.sparse_rows import SparseRows
 
 SEED = np.array([1, 2], np.int32)
-ROWS = 16
 SGD = {"name": "sgd", "learning_rate": 0.05, "momentum": 0.5}
 CENTRAL = {
     **{"batch_size": ROWS, "optimizer": SGD, "shuffle_window": 0, "evaluate_on": "test"},
@@ -58,42 +53,13 @@ FEDERATED = {
     **{"rounds": 2, "rounds_per_checkpoint": 1, "evaluate_on": "test", "search": False},
 }
 
+pytestmark = pytest.mark.backends
+#: JAX compiles each eager operation, so its quick check of all models is jax/test_agreement.py.
+eagerly = pytest.mark.exhaustive(on="jax")
 each_model = pytest.mark.parametrize("model", CASES)
 each_dataset = pytest.mark.parametrize(
     ("model", "number"), [(m, n) for m, case in CASES.items() for n in range(1 + len(case.also))]
 )
-
-
-class Subject(NamedTuple):
-    """A model on a prepared dataset."""
-
-    config: dict
-    data: Path
-    batch: tuple
-
-    def task(self, settings=None, seed=0):
-        return Experiment.open(load_config(self.config | {"seed": seed}), self.data, settings).task
-
-
-@pytest.fixture(scope="module")
-def subject_of(tmp_path_factory):
-    @functools.cache
-    def prepared(write):
-        folder = tmp_path_factory.mktemp("dataset")
-        section = write(folder)
-        prepare({"data": section}, folder / "data")
-        return (
-            section,
-            folder / "data",
-            next(iter(Reader(folder / "data").batches(batch_size=ROWS))),
-        )
-
-    def subject_of(model, number=0):
-        case = CASES[model]
-        section, *rest = prepared([case.data, *case.also][number])
-        return Subject({"data": section, "model": {"name": model, **case.keys}}, *rest)
-
-    return subject_of
 
 
 @pytest.fixture(scope="module")
@@ -109,23 +75,8 @@ def eager(subject_of):
     return eager
 
 
-def nudged(task, seed):
-    rng, weights = np.random.default_rng(seed), task.initial_weights()
-    for name in task.trainable:
-        weights[name] += rng.normal(0, 0.01, weights[name].shape)
-    return weights
-
-
-def loss_and_gradients(task, weights, batch):
-    trainable = {name: weights[name] for name in task.trainable}
-    with tf.GradientTape() as tape:
-        tape.watch(trainable)
-        total = task.loss(weights, batch, SEED).total
-    return total, tf.nest.map_structure(tf.convert_to_tensor, tape.gradient(total, trainable))
-
-
 def assert_close(found, expected, atol=1e-4):
-    tf.nest.map_structure(
+    trees.map_leaves(
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=atol), found, expected
     )
 
@@ -142,39 +93,42 @@ def test_every_registered_model_has_a_case():
 
 
 @each_dataset
+@eagerly
 def test_a_step_moves_every_weight_and_lowers_the_loss(eager, model, number):
     task, weights, batch = eager(model, number)
     before, found = loss_and_gradients(task, weights, batch)
-    assert [name for name, gradient in found.items() if not gradient.numpy().any()] == []
-    rate = 1e-3 / tf.linalg.global_norm(list(found.values()))
+    assert [name for name, gradient in found.items() if not np.array(gradient).any()] == []
+    rate = 1e-3 / trees.norm(found)
     moved = {name: weights[name] - rate * gradient for name, gradient in found.items()}
     assert task.loss(weights | moved, batch, SEED).total < before
 
 
 @each_dataset
+@eagerly
 def test_padding_changes_no_loss_gradient_or_metric(eager, model, number):
     task, weights, batch = eager(model, number)
-    real = tf.nest.map_structure(lambda x: x[:10], batch)
-    padded = batch._replace(weight=tf.cast(tf.range(ROWS) < 10, tf.float32))
+    real = trees.map_leaves(lambda x: x[:10], batch)
+    padded = batch._replace(weight=ops.cast(ops.arange(ROWS) < 10, "float32"))
     assert_close(*(loss_and_gradients(task, weights, each) for each in (padded, real)))
     sums = (task.metric_sums(weights, each) for each in (padded, real))
-    found, expected = (task.metrics(tf.nest.map_structure(np.asarray, each)) for each in sums)
+    found, expected = (task.metrics(trees.map_leaves(np.asarray, each)) for each in sums)
     assert found == pytest.approx(expected, rel=1e-5) and found["examples"] == 10
 
 
 @each_model
+@eagerly
 def test_the_touched_rows_stand_in_for_its_tables(eager, model):
     task, weights, batch = eager(model)
-    batch = task.with_samples(tf.nest.map_structure(lambda x: x[:4], batch), SEED)
+    batch = task.with_samples(trees.map_leaves(lambda x: x[:4], batch), SEED)
     ids, places = {}, {}
     for name, table in task.tables.items():
-        used = {feature: batch.features[feature].numpy() for feature in table.features}
+        used = {feature: np.array(batch.features[feature]) for feature in table.features}
         ids[name] = np.unique(np.concatenate(list(used.values()), axis=None))
         for feature, x in used.items():
             places[places_key(name, feature)] = np.searchsorted(ids[name], x).astype(np.int32)
 
     def touched(tree):
-        return tree | {name: tf.gather(tree[name], ids[name]) for name in ids}
+        return tree | {name: backend.gather(tree[name], ids[name]) for name in ids}
 
     loss, whole = loss_and_gradients(task, weights, batch)
     placed = batch._replace(features=batch.features | places)
@@ -182,6 +136,7 @@ def test_the_touched_rows_stand_in_for_its_tables(eager, model):
 
 
 @each_model
+@eagerly
 def test_every_feature_reaches_the_output_or_the_loss(eager, model):
     task, weights, batch = eager(model)
     outputs = task.outputs(weights, batch.features)
@@ -193,6 +148,7 @@ def test_every_feature_reaches_the_output_or_the_loss(eager, model):
 
 
 @each_model
+@eagerly
 def test_names_weights_and_draws_depend_on_the_seed_alone(eager, subject_of, model):
     task, weights, batch = eager(model)
     other, again = (subject_of(model).task(FederatedConfig(), seed) for seed in (2**62, 0))
@@ -207,6 +163,7 @@ def test_names_weights_and_draws_depend_on_the_seed_alone(eager, subject_of, mod
 
 @each_model
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+@eagerly
 def test_16_bits_give_nearly_the_same_gradient(eager, subject_of, model, precision):
     plain, weights, batch = eager(model)
     mixed = subject_of(model).task(FederatedConfig(precision=precision))
@@ -214,7 +171,7 @@ def test_16_bits_give_nearly_the_same_gradient(eager, subject_of, model, precisi
 
     def error(weights):
         expected, found = (
-            gradients.compute(task, weights, batch, tf.constant(SEED), float(ROWS)).gradients
+            gradients.compute(task, weights, batch, ops.array(SEED), float(ROWS)).gradients
             for task in (plain, mixed)
         )
         return trees.norm(trees.subtract(found, expected)) / trees.norm(expected)
@@ -224,6 +181,7 @@ def test_16_bits_give_nearly_the_same_gradient(eager, subject_of, model, precisi
 
 
 @each_model
+@eagerly
 def test_keys_that_it_cannot_honour_are_refused(eager, subject_of, model):
     task, subject = eager(model)[0], subject_of(model)
     with pytest.raises(InputError, match=r"^model\.colour: unknown key"):
@@ -257,14 +215,15 @@ def take_step(step, state, batch):
     size, shares = ROWS // step.replicas, []
     for replica in range(step.replicas):
         own = trees.map_leaves(lambda x, at=replica * size: x[at : at + size], batch)
-        shares.append(step.gradients(state, own, tf.constant(replica)))
+        shares.append(step.gradients(state, own, ops.array(replica)))
     found, loss, untrained = functools.reduce(trees.add, shares)
     for name in found.keys() & step.plan.tables.keys():
-        found[name] = SparseRows(found[name], tf.range(found[name].shape[0]))
+        found[name] = SparseRows(found[name], ops.arange(found[name].shape[0]))
     return step.update(state, found, trees.scale(untrained, 1 / step.replicas)), loss
 
 
 @each_model
+@pytest.mark.tensorflow
 @pytest.mark.exhaustive(but=["linear", "transformer", "dlrm", "poincare"])
 def test_xla_takes_a_loop_of_steps_with_static_shapes(subject_of, step_of, model, monkeypatch):
     # XLA has random generators of its own. Negatives need only this to be the same in both.
@@ -276,27 +235,27 @@ def test_xla_takes_a_loop_of_steps_with_static_shapes(subject_of, step_of, model
         with refusal(step.task, "xla", "central.strategy"):
             subject.task(CentralConfig(strategy="tpu"))
         return
-    state = tf.nest.map_structure(tf.Variable, step.initialize())
+    state = trees.map_leaves(tf.Variable, step.initialize())
 
     @tf.function(jit_compile=True, autograph=False)
     def program(stack, first, last):
         def one(number):
-            old = tf.nest.map_structure(tf.identity, state)
+            old = trees.map_leaves(tf.identity, state)
             new, loss = take_step(step, old, loops.batch_at(stack, number))
-            tf.nest.map_structure(lambda variable, x: variable.assign(x), state, new)
+            trees.map_leaves(lambda variable, x: variable.assign(x), state, new)
             return loss
 
         losses = loops.loop(one, 2, first, last)
-        weights = tf.nest.map_structure(tf.identity, state["weights"])
+        weights = trees.map_leaves(tf.identity, state["weights"])
         return losses, step.task.metric_sums(weights, loops.batch_at(stack, first))
 
-    given = tf.nest.map_structure(lambda x: tf.stack([x] * 2), batch), *tf.constant([1, 2])
+    given = trees.map_leaves(lambda x: tf.stack([x] * 2), batch), *tf.constant([1, 2])
     assert tpu.unfit_type(program.get_concrete_function(*given).graph) is None
     # XLA spells a dimension that is known only by its bound as in f32[<=20].
     assert "[<=" not in program.experimental_get_compiler_ir(*given)("hlo").replace(",<=", "[<=")
     losses, sums = program(*given)
     expected, loss = take_step(step, step.initialize(), batch)
-    weights = tf.nest.map_structure(tf.identity, state["weights"])
+    weights = trees.map_leaves(tf.identity, state["weights"])
     assert_close(sums["loss"], step.task.metric_sums(weights, batch)["loss"])
     assert trees.sha256(weights) != trees.sha256(step.task.initial_weights())
     if not any(each.name == "seed_generator_state" for each in step.task.model.variables):
@@ -329,6 +288,8 @@ def train_and_resume(trainer, config, data, run):
 
 @each_model
 @pytest.mark.exhaustive(but=["cnn", "autoencoder", "deepfm", "matrix_factorization"])
+@pytest.mark.exhaustive(on="jax", but=["matrix_factorization"])
+@pytest.mark.mesh
 def test_two_replicas_take_the_eager_step_and_resume_exactly(subject_of, step_of, model, tmp_path):
     subject = subject_of(model)
     keys = CENTRAL | {"strategy": "mirrored", "replicas": 2, "xla": False}
@@ -341,6 +302,8 @@ def test_two_replicas_take_the_eager_step_and_resume_exactly(subject_of, step_of
 
 @each_model
 @pytest.mark.exhaustive(but=["mlp", "resnet", "lstm_lm", "two_tower", "span_qa"])
+@pytest.mark.exhaustive(on="jax")
+@pytest.mark.mesh
 def test_rounds_resume_exactly_and_their_exports_agree_with_predict(subject_of, model, tmp_path):
     subject, run = subject_of(model), tmp_path / "run"
     config = subject.config | {"federated": FEDERATED | {"xla": False}}
@@ -365,7 +328,7 @@ def test_rounds_resume_exactly_and_their_exports_agree_with_predict(subject_of, 
     records = [r for piece in pieces for _, part in piece.records for r in part.to_pylist()]
     loaded = tf.saved_model.load(str(tmp_path / "saved"))
     answers = loaded.signatures["examples"](examples=tf.constant(records))
-    answers = {name: values.numpy() for name, values in answers.items()}
+    answers = {name: np.array(values) for name, values in answers.items()}
     if isinstance(task.head, JoiningHead):
         joined = task.head.join(records, answers)
         answers = {name: joined[name] for name in ("prediction", "probability")}

@@ -4,6 +4,8 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import FeatureInfo
 
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
 MNIST = {"image": FeatureInfo(type="image", shape=(28, 28, 1))}
 WORDS = {"word": FeatureInfo(type="categorical", vocabulary=[f"w{n}" for n in range(300)])}
 
@@ -24,7 +26,7 @@ def test_the_defaults_have_the_published_sizes_on_mnist(make_task, model, count)
 def test_an_mlp_is_relu_layers_on_pixels_from_0_to_1(make_task):
     task, batch = make_task({"name": "mlp", "hidden": 4}, features=MNIST)
     w = random_weights(task)
-    x = batch.features["image"].numpy().reshape(-1, 784) / 255
+    x = np.array(batch.features["image"]).reshape(-1, 784) / 255
     hidden = np.maximum(x @ w["hidden_1/kernel"] + w["hidden_1/bias"], 0)
     expected = hidden @ w["output/kernel"] + w["output/bias"]
     np.testing.assert_allclose(task.outputs(w, batch.features), expected, atol=1e-3)

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
-from models import losses
+from models import backend, losses
 from models.heads import ClassHead
 from pipeline.prepared.manifest import LabelInfo
 from pipeline.preprocess import Batch
+from training import trees
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 
 @pytest.fixture
@@ -17,10 +20,10 @@ def head(make_task):
 
 def score(head, labels, outputs):
     """The mean loss and the metrics, from states summed over two uneven batches."""
-    labels = tf.constant(labels, tf.int32 if head.label.type == "class" else tf.float32)
-    outputs, weights = tf.constant(outputs, tf.float32), tf.ones(len(labels))
+    labels = ops.array(labels, "int32" if head.label.type == "class" else "float32")
+    outputs, weights = ops.array(outputs, "float32"), ops.ones(len(labels))
     a, b = (head.sums(labels[s], outputs[s], weights[s]) for s in (slice(1), slice(1, None)))
-    metrics = head.metrics({name: (a[name] + b[name]).numpy() for name in a}, len(labels))
+    metrics = head.metrics({name: np.array(a[name] + b[name]) for name in a}, len(labels))
     return {"loss": np.mean(head.loss(labels, outputs)), **metrics}
 
 
@@ -79,16 +82,14 @@ def test_numbers_are_scored_in_the_labels_own_units(head):
 @pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.parametrize("label", [0.0, 1.0])
 def test_sigmoid_cross_entropy_is_exact_at_any_logit(label, xla):
-    @tf.function(jit_compile=xla)
-    def loss_and_slope(logits):
-        with tf.GradientTape() as tape:
-            tape.watch(logits)
-            loss = losses.sigmoid_cross_entropy(tf.fill(logits.shape, label), logits)
-        return loss, tape.gradient(loss, logits)
+    def total(logits):
+        loss = losses.sigmoid_cross_entropy(ops.full(logits.shape, label), logits)
+        return ops.sum(loss), loss
 
+    loss_and_slope = backend.jit(lambda logits: backend.value_and_grad(total, logits), xla=xla)
     x = np.array([0, 1e-8, 1, 20, 100, 1e4, 3e38])
     x = np.concatenate([x, -x])
-    loss, slope = loss_and_slope(tf.constant(x, tf.float32))
+    loss, slope = loss_and_slope(ops.array(x, "float32"))
     np.testing.assert_allclose(loss, np.logaddexp(0, -x if label else x), rtol=1e-5, atol=1e-30)
     np.testing.assert_allclose(slope, (1 + np.tanh(x / 2)) / 2 - label, atol=1e-6)
     assert slope[0] == 0.5 - label
@@ -103,16 +104,16 @@ def test_sigmoid_cross_entropy_is_exact_at_any_logit(label, xla):
     ],
 )
 def test_predictions_are_in_the_users_terms(head, label, outputs, expected):
-    decoded = head(label).decode(tf.constant(outputs, tf.float32))
+    decoded = head(label).decode(ops.array(outputs, "float32"))
     assert [list(values) for values in decoded.values()] == [pytest.approx(x) for x in expected]
 
 
 def details(head, labels, outputs, xla=False):
     """From two batches, of which the second is padded with a copy of the first."""
-    labels = tf.constant(labels, tf.int32 if head.label.type == "class" else tf.float32)
-    outputs, odd = tf.constant(outputs, tf.float32), np.arange(len(labels), dtype=np.float32) % 2
-    sums = tf.function(head.detail_sums, jit_compile=True) if xla else head.detail_sums
-    a, b = (sums(labels, outputs, tf.constant(weights)) for weights in (odd, 1 - odd))
+    labels = ops.array(labels, "int32" if head.label.type == "class" else "float32")
+    outputs, odd = ops.array(outputs, "float32"), np.arange(len(labels), dtype=np.float32) % 2
+    sums = backend.jit(head.detail_sums, xla=True) if xla else head.detail_sums
+    a, b = (sums(labels, outputs, ops.array(weights)) for weights in (odd, 1 - odd))
     return head.details({name: np.float64(a[name] + b[name]) for name in a})
 
 
@@ -151,8 +152,8 @@ def test_outputs_that_are_not_numbers_are_in_no_top_k(head):
 def test_thousands_of_classes_do_not_cost_their_square():
     names = [f"c{n}" for n in range(5000)]
     wide = ClassHead(LabelInfo(column="y", type="class", vocabulary=names, counts=range(5000)))
-    logits = tf.one_hot([4999, 4999, 7], 5000)
-    sums = wide.detail_sums(tf.constant([4999, 3, 7]), logits, tf.ones(3))
+    logits = ops.one_hot([4999, 4999, 7], 5000)
+    sums = wide.detail_sums(ops.array([4999, 3, 7]), logits, ops.ones(3))
     assert sum(np.size(each) for each in sums.values()) < 6 * 5000
     found = details(wide, [4999, 3, 7], logits)
     assert found["confusion"]["labels"] == [*names[-100:], None]
@@ -162,7 +163,7 @@ def test_thousands_of_classes_do_not_cost_their_square():
 
 def test_outputs_of_nan_are_not_right_by_chance(make_task):
     task = make_task("linear", "binary")[0]
-    batch = Batch({}, tf.constant([0.0, 0.0, 1.0]), tf.ones(3))
-    sums = task.sums_by(lambda _: tf.fill([3, 1], np.nan), batch)
-    found = task.metrics(tf.nest.map_structure(np.asarray, sums))
+    batch = Batch({}, ops.array([0.0, 0.0, 1.0]), ops.ones(3))
+    sums = task.sums_by(lambda _: ops.full([3, 1], np.nan), batch)
+    found = task.metrics(trees.map_leaves(np.asarray, sums))
     assert np.isnan([found[name] for name in ("loss", "accuracy", "auc")]).all()

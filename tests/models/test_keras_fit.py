@@ -1,24 +1,32 @@
 """A user's model trains as under Keras's own `fit`, or is refused before any training."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import ops
 
 import federated.run
 import training.run
+from models import backend
 from models.task import Task
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
 from tests.models import keras_layers
+from tests.models.conftest import first_batch
 from tests.models.keras_layers import FAMILIES, RANDOM, UNUSABLE
 from training import serving
 from training.config import CentralConfig
 from training.experiment import Experiment
 from training.gradients import use_xla
 from training.runs import served
+
+pytestmark = pytest.mark.backends
+slow_on_jax = functools.partial(pytest.mark.exhaustive, on="jax")
 
 ROWS, WORDS = 24, ["red", "blue", "green", "tan"]
 RNG = np.random.default_rng(0)
@@ -61,7 +69,9 @@ def of_family(family, **keys):
 
 
 def of_lines(folder, *lines):
-    head = "import keras, numpy as np, tensorflow as tf\nfrom keras import layers, ops\n"
+    own = {"tf.": ", tensorflow as tf", "jax.": ", jax"}
+    more = "".join(text for use, text in own.items() if use in "".join(lines))
+    head = f"import keras, numpy as np{more}\nfrom keras import layers, ops\n"
     start = "x, ids, last = spec.inputs['x'], spec.inputs['words'], layers.Dense(1)"
     (folder / "mine.py").write_text(head + "\n    ".join(["def build(spec):", start, *lines]))
     return f"{folder}/mine.py:build"
@@ -71,12 +81,19 @@ def fitted(model, mode, data):
     """Returns the task whose Keras model `fit` has trained on the batches of `config`."""
     task = Experiment.open(load_config({"model": model}), data).task
     client, size = ("u", 10) if mode == "federated" else (None, 8)
-    batches = Reader(data).batches(client=client, batch_size=size)
-    task.model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=False)
-    # Unless it knows their number, Keras 3.15 begins a further step that finds no batch.
-    pairs = batches.map(lambda x: x[:2]).apply(tf.data.experimental.assert_cardinality(3))
-    task.model.fit(pairs, epochs=2, shuffle=False, verbose=0)
+    pairs = [x[:2] for x in Reader(data).numpy_batches(client=client, batch_size=size)]
+    task.model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=backend.NAME == "jax")
+    task.model.fit((x for x in pairs * 2), steps_per_epoch=2 * len(pairs), shuffle=False, verbose=0)
     return task
+
+
+def cases_of(cases, code_of):
+    """Leaves a case whose code calls one framework to that framework."""
+    marks = {"tf.": pytest.mark.tensorflow, "jax.": pytest.mark.jax}
+    return [
+        pytest.param(name, marks=[mark for use, mark in marks.items() if use in str(code_of(name))])
+        for name in cases
+    ]
 
 
 def probed(model, data):
@@ -92,7 +109,7 @@ def assert_has_weights(run, task):
 
 
 def assert_serves_like(run, task, data, folder):
-    (batch,) = Reader(data).batches(batch_size=ROWS)
+    batch = first_batch(Reader(data), batch_size=ROWS)
     expected = task.model(batch.features, training=False)[:, 0]
     error = np.mean(np.square(expected - batch.label))
     assert oracle.rows(run)[-1]["train_eval/loss"] == pytest.approx(error, rel=1e-3)
@@ -113,10 +130,11 @@ def test_every_public_layer_has_a_case():
 
 
 @pytest.mark.parametrize("mode", TRAINERS)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", cases_of(FAMILIES, lambda name: "tf." * (name == "lookups")))
 @pytest.mark.exhaustive(
     but=["state-federated", "penalties-federated", "state-central", "ids-central"]
 )
+@slow_on_jax()
 def test_weights_and_scores_are_those_of_fit(data, tmp_path, family, mode):
     model = of_family(family)
     # Central steps show that XLA takes each layer. A second compilation would take minutes.
@@ -138,12 +156,14 @@ def test_weights_and_scores_are_those_of_fit(data, tmp_path, family, mode):
     ids=["replicas", "parts", "xla"],
 )
 @pytest.mark.exhaustive(but=["replicas"])
+@slow_on_jax()
 def test_penalties_do_not_depend_on_how_a_batch_is_cut(data, tmp_path, mode, keys):
     model = of_family("penalties")
     TRAINERS[mode](config(model, mode, **keys), data, tmp_path)
     assert_has_weights(tmp_path, fitted(model, mode, data))
 
 
+@slow_on_jax()
 def test_weights_that_the_model_never_changes_get_no_noise_and_do_not_travel(data, tmp_path):
     model = of_family("state", only="Normalization lora")
     privacy = {"noise_multiplier": 1, "clip": 0.01, "delta": 1e-5}
@@ -159,18 +179,20 @@ def test_weights_that_the_model_never_changes_get_no_noise_and_do_not_travel(dat
 
 @pytest.mark.parametrize("family", ["attention", "recurrent", "state", "penalties"])
 @pytest.mark.exhaustive(but=["attention"])
+@slow_on_jax()
 def test_the_probe_finds_that_xla_takes_ordinary_layers(data, family):
     assert not probed(of_family(family), data).behaviour.unfit_for
 
 
 @pytest.mark.parametrize("name", RANDOM)
 @pytest.mark.exhaustive(but=["Dropout", "RandomFlip", "unseeded"])
+@slow_on_jax(but=["Dropout"])
 def test_a_random_layer_draws_as_in_keras(name):
     shape, branch = RANDOM[name]
     keras.utils.set_random_seed(0)
     inputs = {"x": keras.Input(shape, name="x")}
     model = keras.Model(inputs, branch(inputs["x"]))
-    task, features = Task(model, None), {"x": tf.constant(RNG.random((16, *shape), np.float32))}
+    task, features = Task(model, None), {"x": ops.array(RNG.random((16, *shape), np.float32))}
 
     theirs = [model(features, training=True) for _ in range(16)]
     unchanged = np.asarray(model(features, training=False))
@@ -192,6 +214,7 @@ def test_a_random_layer_draws_as_in_keras(name):
 @pytest.mark.parametrize("mode", TRAINERS)
 @pytest.mark.parametrize("only", ["unseeded", SINGLE_DRAWS], ids=["unseeded", "all"])
 @pytest.mark.exhaustive(but=["unseeded-federated"])
+@slow_on_jax()
 def test_random_layers_resume_exactly_and_serve_as_in_keras(data, tmp_path, only, mode):
     model, train = of_family("random", only=only), TRAINERS[mode]
     keys = (
@@ -223,6 +246,7 @@ SHIFTED = [
 @pytest.mark.parametrize("mode", TRAINERS)
 @pytest.mark.parametrize("lines", [TIED, SHIFTED], ids=["tied", "other_ids"])
 @pytest.mark.exhaustive(but=["tied-federated"])
+@slow_on_jax()
 def test_a_table_that_is_used_beyond_its_lookups_goes_whole(
     data, tmp_path, monkeypatch, lines, mode
 ):
@@ -243,10 +267,11 @@ def test_a_masked_embedding_hides_padding_and_keeps_unknown_words(data, tmp_path
         "return keras.Model(spec.inputs, layers.GlobalAveragePooling1D()(vectors))",
     )
     task = Experiment.open(load_config({"model": model}), data).task
-    features = {"x": tf.zeros([2, 3]), "words": tf.constant([[4, 0, 1, 1], [4, 5, 1, 1]])}
+    features = {"x": ops.zeros([2, 3]), "words": ops.array([[4, 0, 1, 1], [4, 5, 1, 1]])}
     np.testing.assert_allclose(task.outputs(task.initial_weights(), features), [[2], [4.5]])
 
 
+@slow_on_jax()
 def test_state_that_a_layer_derives_follows_the_weights_that_are_loaded(
     data, tmp_path, monkeypatch
 ):
@@ -307,8 +332,10 @@ WARMING_UP = with_weight(
 
 
 def with_gradient(backward):
-    forward = "def same(x): return ops.copy(x), lambda g: " + backward
-    return ["@tf.custom_gradient", forward, *with_layer("def call(self, x): return same(x)")]
+    # Keras passes the gradient by name on JAX, and by place on TensorFlow.
+    given = f"(lambda g: {backward})(a[-1] if upstream is None else upstream)"
+    forward = f"def same(x): return ops.copy(x), lambda *a, upstream=None: {given}"
+    return ["@ops.custom_gradient", forward, *with_layer("def call(self, x): return same(x)")]
 
 
 def with_head(loss, outputs="last(x)"):
@@ -322,7 +349,9 @@ def with_head(loss, outputs="last(x)"):
 
 
 SQUARED = "(z[:, 0] - y) ** 2"
-CLIPPED, CENTRED = map(with_gradient, ["tf.clip_by_norm(g, 0.1)", "g - ops.mean(g, 0)"])
+CLIPPED, CENTRED = map(
+    with_gradient, ["g / ops.maximum(10 * ops.sqrt(ops.sum(g * g)), 1)", "g - ops.mean(g, 0)"]
+)
 REFUSED = {
     "compute_loss": (subclass("compute_loss"), {}, "its own `compute_loss`"),
     "train_step": (subclass("train_step"), {}, "its own `train_step`"),
@@ -360,7 +389,7 @@ REFUSED = {
             "def call(self, x): return x if ops.max(x) > 0 else -x",
         ),
         {},
-        r"line 7: .*`tf.Tensor` as a Python `bool`",
+        r"line 7: .*(`tf.Tensor` as a Python `bool`|boolean conversion of traced)",
     ),
     "tf_function": (
         with_weight("@tf.function", "def call(self, x): return x * self.w", keys=""),
@@ -375,6 +404,37 @@ REFUSED = {
         ),
         {},
         "Remove @tf.function",
+    ),
+    "jax_jit": (
+        with_weight(
+            "@__import__('functools').partial(jax.jit, static_argnums=0)",
+            "def scaled(self, x): return x * self.w",
+            "def call(self, x): return self.scaled(x)",
+            keys="",
+        ),
+        {},
+        "Remove @jax.jit",
+    ),
+    "kept_value": (
+        with_layer(
+            "def build(self, _): self.w = self.add_weight((3,), 'ones'); self.v = self.w.value",
+            "def call(self, x): return x * self.v",
+        ),
+        {},
+        "keep no weight's `.value`",
+    ),
+    "numpy_draw": (
+        with_layer("def call(self, x): return x + np.float32(np.random.normal())"),
+        {},
+        "not with tf.random or NumPy",
+    ),
+    "no_derivative": (
+        with_layer(
+            "def call(self, x):",
+            "    return jax.lax.while_loop(lambda x: ops.max(x) > 9, lambda x: x / 2, x)",
+        ),
+        {},
+        "Reverse-mode differentiation does not work",
     ),
     "column_loss": (with_head("(z - y[:, None]) ** 2"), {}, r"shape \(4, 1\)"),
     "mean_loss": (with_head(f"ops.mean({SQUARED})"), {}, r"shape \(\)"),
@@ -408,7 +468,8 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("case", REFUSED)
+@pytest.mark.parametrize("case", cases_of(REFUSED, lambda name: REFUSED[name][0]))
+@slow_on_jax(but=["draw_in_loop", "assigns_in_branch", "kept_value", "numpy_draw", "jax_jit"])
 def test_what_cannot_be_matched_is_refused_before_training(data, tmp_path, case):
     lines, keys, reason = REFUSED[case]
     with pytest.raises(InputError, match=reason):
@@ -465,8 +526,9 @@ MATCHED = {
 }
 
 
-@pytest.mark.parametrize("case", MATCHED)
+@pytest.mark.parametrize("case", cases_of(MATCHED, MATCHED.get))
 @pytest.mark.exhaustive(but=["padding_made_zero", "centred", "metric", "only_in_training"])
+@slow_on_jax()
 def test_their_harmless_neighbours_are_not(data, tmp_path, case):
     model = of_lines(tmp_path, *MATCHED[case])
     federated.run.train(config(model, "federated"), data, tmp_path / "run")
@@ -492,6 +554,7 @@ def test_their_harmless_neighbours_are_not(data, tmp_path, case):
         ),
     ],
 )
+@slow_on_jax()
 def test_probabilities_are_not_taken_for_logits(
     make_dataset, tmp_path, outputs, classes, is_refused
 ):
@@ -521,6 +584,7 @@ NORMS = {
 
 @pytest.mark.parametrize("case", NORMS)
 @pytest.mark.exhaustive(but=["own_mask", "ten_prototypes"])
+@slow_on_jax()
 def test_batch_norm_ignores_padding_and_keeps_static_shapes_if_it_can(data, tmp_path, case):
     hidden, is_masked = NORMS[case]
     model = of_lines(
@@ -533,7 +597,9 @@ def test_batch_norm_ignores_padding_and_keeps_static_shapes_if_it_can(data, tmp_
         "norm, pool = layers.BatchNormalization(momentum=0.8), layers.GlobalAveragePooling1D()",
         f"return keras.Model(spec.inputs, last(ops.tanh({hidden})))",
     )
-    assert use_xla(probed(model, data), "auto", is_padded=True) == is_masked
+    task = probed(model, data)
+    assert task.mixes_rows != is_masked
+    assert backend.NAME == "jax" or use_xla(task, "auto", is_padded=True) == is_masked
     federated.run.train(config(model, "federated"), data, tmp_path / "run")
     assert_has_weights(tmp_path / "run", fitted(model, "federated", data))
 
@@ -544,6 +610,7 @@ def test_a_summed_penalty_is_known_though_it_starts_at_zero(data, tmp_path):
     assert task.behaviour.summed_penalties == {0}
 
 
+@slow_on_jax()
 def test_a_head_needs_only_a_loss_to_train(data, tmp_path):
     model = of_lines(tmp_path, *with_head(SQUARED))
     federated.run.train(config(model, "federated"), data, tmp_path / "run")
@@ -552,6 +619,7 @@ def test_a_head_needs_only_a_loss_to_train(data, tmp_path):
         serving.export(tmp_path / "run", tmp_path / "export")
 
 
+@pytest.mark.tensorflow
 def test_a_layer_that_calls_python_trains_but_is_not_exported(data, tmp_path):
     model = of_lines(tmp_path, *PYTHON)
     training.run.train(config(model, "central"), data, tmp_path / "run")
@@ -563,6 +631,7 @@ def test_a_layer_that_calls_python_trains_but_is_not_exported(data, tmp_path):
         training.run.train(config(model, "central", xla=True), data, tmp_path / "xla")
 
 
+@slow_on_jax()
 def test_noise_leaves_no_variance_below_zero_whatever_its_name(data, tmp_path):
     lines = with_weight(
         "def call(self, x, training=False):",

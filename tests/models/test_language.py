@@ -7,8 +7,9 @@ import math
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
+from models import backend
 from models.language.bigram import Bigram
 from models.language.config import Samples
 from models.language.sampling import continued
@@ -16,7 +17,11 @@ from models.language.softmax import Softmax
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import FeatureInfo
+from tests.models.conftest import first_batch
+from training import trees
 from training.experiment import Experiment
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 SEED = np.array([1, 2], np.int32)
 BLOCKS = {"embedding_size": 4, "blocks": 2, "heads": 2}
@@ -38,7 +43,7 @@ def case(request, open_model):
     samples = {"prompts": ["", "Ca"], "count": 1, "temperature": 0}
     experiment = open_model(name=request.param, samples=samples, **FAMILIES[request.param])
     task = experiment.task
-    return task, shaken(task.initial_weights()), next(iter(experiment.reader.batches()))
+    return task, shaken(task.initial_weights()), first_batch(experiment.reader)
 
 
 def shaken(weights):
@@ -47,19 +52,19 @@ def shaken(weights):
 
 
 def padded(rows, length=5):
-    return tf.constant([[*row, *[1] * (length - len(row))] for row in rows], tf.int32)
+    return ops.array([[*row, *[1] * (length - len(row))] for row in rows], "int32")
 
 
 def metrics(task, sums):
-    return task.metrics(tf.nest.map_structure(np.asarray, sums))
+    return task.metrics(trees.map_leaves(np.asarray, sums))
 
 
 def test_scores_are_those_of_each_token_given_only_what_is_before_it(case):
     task, weights, batch = case
-    texts = [[id for id in row if id != 1] for row in batch.features["text"].numpy()]
+    texts = [[id for id in row if id != 1] for row in np.array(batch.features["text"])]
     steps = [(text[:n], id) for text in texts for n, id in enumerate([*text, 1][:5])]
     assert len(steps) == 4 + 4 + 2 + 5 + 5 + 3
-    logits = task.outputs(weights, {"text": padded(before for before, _ in steps)}).numpy()
+    logits = np.array(task.outputs(weights, {"text": padded(before for before, _ in steps)}))
     targets = [id for _, id in steps]
     losses = np.log(np.exp(logits).sum(axis=1)) - logits[range(len(steps)), targets]
     expected = {
@@ -74,7 +79,7 @@ def test_scores_are_those_of_each_token_given_only_what_is_before_it(case):
         assert {name: metrics(task, sums)[name] for name in expected} == pytest.approx(
             expected, 1e-5
         )
-    assert task.loss(weights, batch, SEED).total.numpy() == pytest.approx(losses.sum(), 1e-5)
+    assert np.array(task.loss(weights, batch, SEED).total) == pytest.approx(losses.sum(), 1e-5)
 
 
 def test_its_probabilities_of_all_texts_add_up_to_one(case):
@@ -82,7 +87,7 @@ def test_its_probabilities_of_all_texts_add_up_to_one(case):
     task, weights, _ = case
     texts = [text for n in range(6) for text in itertools.product([0, 2, 3, 4], repeat=n)]
     losses = task.apply(weights, {"text": padded(texts)}, SEED, training=True)[0]
-    assert np.exp(-losses.numpy()).sum() == pytest.approx(1, 1e-4)
+    assert np.exp(-np.array(losses)).sum() == pytest.approx(1, 1e-4)
 
 
 def test_a_text_that_fills_max_length_can_only_end(case):
@@ -129,10 +134,10 @@ def test_more_padding_changes_nothing(make_task, model):
         weights.update({} if weights else shaken(like))
         fitting = {name: weights[name][: x.shape[0]] for name, x in like.items()}
         ids = padded([[2, 0, 3], [], [3]], length)
-        batch = batch._replace(features={"text": ids}, label=tf.range(3))
+        batch = batch._replace(features={"text": ids}, label=ops.arange(3))
         found = metrics(task, task.metric_sums(fitting, batch))
         found.pop("bigram_perplexity", None)
-        return found | {"train": task.loss(fitting, batch, SEED).total.numpy()}
+        return found | {"train": np.array(task.loss(fitting, batch, SEED).total)}
 
     weights = {}
     assert answers(7) == pytest.approx(answers(4), 1e-5)
@@ -143,7 +148,7 @@ def test_the_sampled_softmax_estimates_the_full_one():
     rng, layer = np.random.default_rng(0), Softmax(300, 4, 60)
     layer.bias.assign(-np.log(np.arange(1, 301)))
     states, targets = rng.normal(0, 4, (2, 3, 4)).astype("f"), np.array([[0, 1, 7], [50, 298, 299]])
-    logits = states @ layer.kernel.numpy().T + layer.bias.numpy()
+    logits = states @ np.array(layer.kernel).T + np.array(layer.bias)
     own = np.take_along_axis(logits, targets[..., None], -1)[..., 0]
     draws = np.exp([layer(states, targets.astype(np.int32)) for _ in range(40)])
     assert draws.std(axis=0).min() > 0
@@ -152,11 +157,11 @@ def test_the_sampled_softmax_estimates_the_full_one():
 
 def test_only_training_samples_the_softmax(open_model):
     full, sampled = (open_model(name="lstm_lm", hidden=2, sampled_softmax=n) for n in (None, 2))
-    weights, batch = shaken(full.task.initial_weights()), next(iter(full.reader.batches()))
+    weights, batch = shaken(full.task.initial_weights()), first_batch(full.reader)
     found, expected = (metrics(e.task, e.task.metric_sums(weights, batch)) for e in (sampled, full))
     assert found == expected
-    loss = tf.function(lambda seed: sampled.task.loss(weights, batch, seed).total, autograph=False)
-    first, again, other = (float(loss(tf.constant([n, 0]))) for n in (1, 1, 2))
+    loss = backend.jit(lambda seed: sampled.task.loss(weights, batch, seed).total)
+    first, again, other = (float(loss(ops.array([n, 0]))) for n in (1, 1, 2))
     assert first == again != other
 
 
@@ -189,7 +194,7 @@ def test_the_bigram_is_kneser_neys():
     bigram = Bigram((padded(texts[n : n + 70]) for n in range(0, 500, 70)), size)
     oracle = kneser_ney([[1, *text, 1][:6] for text in texts], size)
     pairs = list(itertools.product([0, 1, 2, 3, 4, 17, 191, 199], range(size)))
-    found = np.exp(-bigram.cross_entropy(tf.constant(pairs))[:, 1])
+    found = np.exp(-bigram.cross_entropy(ops.array(pairs))[:, 1])
     np.testing.assert_allclose(found, [oracle(*pair) for pair in pairs], rtol=1e-4)
     np.testing.assert_allclose(found.reshape(-1, size).sum(axis=1), 1, rtol=1e-4)
 
@@ -197,9 +202,11 @@ def test_the_bigram_is_kneser_neys():
 def test_the_bigram_is_scored_on_the_models_tokens(case):
     task, weights, batch = case
     ids = batch.features["text"]
-    losses = Bigram([ids], 5).cross_entropy(ids).numpy()
+    losses = np.array(Bigram([ids], 5).cross_entropy(ids))
     counted = [
-        x for row, text in zip(losses, ids.numpy(), strict=True) for x in row[: sum(text != 1) + 1]
+        x
+        for row, text in zip(losses, np.array(ids), strict=True)
+        for x in row[: sum(text != 1) + 1]
     ]
     found = metrics(task, task.metric_sums(weights, batch))["bigram_perplexity"]
     assert found == pytest.approx(math.exp(np.mean(counted)), 1e-5) and 1 < found < 4

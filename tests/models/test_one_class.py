@@ -12,7 +12,7 @@ from pipeline.prepared.manifest import FeatureInfo
 from tests.models.conftest import FEATURES
 from training.experiment import Experiment
 from training.run import train
-from training.serving.predictions import predict
+from training.serving import predict
 
 NAME = "lipschitz_one_class"
 IMAGE = {"x": FeatureInfo(type="image", shape=(2, 3, 1))}

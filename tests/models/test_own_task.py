@@ -7,8 +7,7 @@ import pytest
 import federated.run
 import training.run
 from pipeline.errors import InputError
-from training.serving.exports import export
-from training.serving.predictions import predict
+from training.serving import export, predict
 
 FILE = """import keras
 from models.media import Findings

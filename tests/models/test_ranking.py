@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import ops
 
 import training.run
 from launch.report import scores
@@ -15,10 +16,14 @@ from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import SPLITS
 from pipeline.preprocess import Batch
+from tests.models.conftest import first_batch
 from training import serving
 from training.distribution.tensorflow import strategies
 from training.distribution.tensorflow.evaluation import StrategyEvaluator
 from training.experiment import Experiment
+from training.serving.trained import Trained
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 SEED = np.array([1, 2], np.int32)
 USERS, ITEMS = 40, 30
@@ -55,13 +60,13 @@ def opened(data, **keys):
 
 
 def whole(reader, split):
-    return next(iter(reader.batches(split, batch_size=1000)))
+    return first_batch(reader, split, batch_size=1000)
 
 
 def items_by_user(reader, splits):
     known = collections.defaultdict(set)
     for x in (whole(reader, split).features for split in splits):
-        for user, item in zip(x["user"].numpy(), x["item"].numpy(), strict=True):
+        for user, item in zip(np.array(x["user"]), np.array(x["item"]), strict=True):
             known[user].add(item)
     return known
 
@@ -70,11 +75,11 @@ def test_training_draws_evenly_from_all_that_train_does_not_give_the_user(data):
     experiment = opened(data, ranking={"negatives": 3000})
     task, known = experiment.task, items_by_user(experiment.reader, ["train"])
     train = whole(experiment.reader, "train").features
-    genres = dict(zip(train["item"].numpy(), train["genre"].numpy(), strict=True))
+    genres = dict(zip(np.array(train["item"]), np.array(train["genre"]), strict=True))
     # Known and new pairs, and users and items outside the vocabulary.
     pairs = np.array([(u, i) for u in range(USERS + 2) for i in (0, 2, 17, ITEMS + 1)], np.int32)
     batch = Batch({"user": pairs[:, 0], "item": pairs[:, 1]}, None, None)
-    items, their_genres = (task.sample(batch, SEED)[name].numpy() for name in task.sampled)
+    items, their_genres = (np.array(task.sample(batch, SEED)[name]) for name in task.sampled)
     for (user, own), drawn in zip(pairs, items, strict=True):
         allowed = set(range(2, ITEMS + 2)) - known[user] - {own}
         counts = collections.Counter(drawn)
@@ -138,7 +143,7 @@ def test_the_losses_follow_their_papers():
     }
     for name, losses in expected.items():
         for given in (s, np.hstack([s, s[:, 1:]])):  # Evaluation has more negatives than training.
-            found = ranking_loss(name, tf.constant(given, tf.float32), 7, choices, 100)
+            found = ranking_loss(name, ops.array(given, "float32"), 7, choices, 100)
             np.testing.assert_allclose(found, losses, rtol=1e-4, atol=1e-6)
 
 
@@ -196,8 +201,8 @@ def test_a_ranker_trains_and_serves(data, tmp_path):
     serving.export(run, tmp_path / "saved")
     serve = tf.saved_model.load(str(tmp_path / "saved")).signatures["serving_default"]
     columns = {"user": ["5", "5"], "item": ["2", "3"], "genre": ["2", "0"]}
-    served = serve(**{name: tf.constant(x) for name, x in columns.items()})["prediction"]
-    assert liked > other and served.numpy() == pytest.approx([liked, other], rel=1e-5)
+    served = serve(**{name: ops.array(x) for name, x in columns.items()})["prediction"]
+    assert liked > other and np.array(served) == pytest.approx([liked, other], rel=1e-5)
 
 
 def test_poincare_puts_a_trees_root_in_the_middle(make_dataset, tmp_path, caplog):
@@ -217,7 +222,7 @@ def test_poincare_puts_a_trees_root_in_the_middle(make_dataset, tmp_path, caplog
         training.run.train(load_config(config, ["central.tables=whole"]), data, tmp_path / "whole")
     training.run.train(config, data, tmp_path / "run")
     assert "central.optimizer moves nothing" in caplog.text
-    trained = serving.trained.Trained.open(tmp_path / "run", new_client=False)
+    trained = Trained.open(tmp_path / "run", new_client=False)
     (points,) = trained.weights()[1].values()
     depths = np.array([len(path) for path in trained.manifest.features["node"].vocabulary])
     norms = np.linalg.norm(points[2:], axis=1)

@@ -4,10 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 from pipeline.errors import InputError
 from pipeline.prepared.manifest import FeatureInfo, Statistics
+from tests.models.conftest import loss_and_gradients
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 SEED = np.array([1, 2], np.int32)
 IDS = FeatureInfo(type="categorical", vocabulary=list("abcdefgh"))
@@ -29,11 +32,11 @@ def built(make_task):
             name: rng.normal(0, scale, x.shape).astype("f")
             for name, x in task.initial_weights().items()
         }
-        x = {name: value.numpy() for name, value in batch.features.items()}
+        x = {name: np.array(value) for name, value in batch.features.items()}
         for lists in (values for values in x.values() if values.ndim == 2 and values.dtype == "i"):
             lists[0], lists[1, 1:], lists[2] = 1, 1, 4  # Empty, short, and one id thrice.
         w = {name.removesuffix("/embeddings"): value for name, value in weights.items()}
-        return task.outputs(weights, x).numpy()[:, 0], w, x
+        return np.array(task.outputs(weights, x))[:, 0], w, x
 
     return build
 
@@ -120,13 +123,9 @@ def test_poincare(built):
 def test_poincare_is_finite_wherever_an_optimizer_puts_its_points(make_task, scale):
     task, batch = make_task({"name": "poincare", "node": "u", "ancestor": "i"}, None, features=PAIR)
     ((name, table),) = task.initial_weights().items()
-    points = tf.linalg.l2_normalize(table, axis=1) * scale
-    with tf.GradientTape() as tape:
-        tape.watch(points)
-        loss = task.loss({name: points}, batch, SEED).total
-    assert (
-        np.isfinite(loss) and np.isfinite(tf.convert_to_tensor(tape.gradient(loss, points))).all()
-    )
+    points = table / ops.norm(table, axis=1, keepdims=True) * scale
+    loss, found = loss_and_gradients(task, {name: points}, batch)
+    assert np.isfinite(loss) and np.isfinite(found[name]).all()
 
 
 def test_l2_counts_the_vectors_that_each_example_looks_up(make_task):
@@ -136,7 +135,7 @@ def test_l2_counts_the_vectors_that_each_example_looks_up(make_task):
     w, x = plain.initial_weights(), plain.with_samples(batch, SEED).features
     looked_up = {"u": [x["u"]], "i": [x["i"], x[plain.sampled[0]]]}
     squares = sum(
-        np.square(w[f"embedding_{name}/embeddings"].numpy()[ids]).sum()
+        np.square(np.array(w[f"embedding_{name}/embeddings"])[ids]).sum()
         for name, every in looked_up.items()
         for ids in every
     )

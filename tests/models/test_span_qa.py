@@ -18,6 +18,8 @@ from pipeline.run import prepare
 from training.experiment import Experiment
 from training.serving import evaluate, predict
 
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
 
 @pytest.mark.parametrize(
     ("answer", "gold", "expected"),
@@ -45,7 +47,7 @@ def test_the_best_spans_are_those_of_an_exhaustive_search():
     spans = [(a, b) for a, b in itertools.product(range(1, 9), repeat=2) if 0 <= b - a < 3]
     for row, each in enumerate(logits):
         best = sorted(spans, key=lambda span: -each[span[0], 0] - each[span[1], 1])[:4]
-        ends = (found[name][row].numpy() for name in ("first_tokens", "last_tokens"))
+        ends = (np.array(found[name][row]) for name in ("first_tokens", "last_tokens"))
         assert list(zip(*ends, strict=True)) == best
 
 

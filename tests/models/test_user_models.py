@@ -7,6 +7,8 @@ import pytest
 
 from pipeline.errors import InputError
 
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
 SEED = np.zeros(2, np.int32)
 FILE = """import keras
 from keras import layers
@@ -80,7 +82,7 @@ def test_batch_norm_returns_its_state_and_uses_it_at_inference(own):
         "return keras.Model(spec.inputs, x)",
         label="number",
     )
-    weights, x = task.initial_weights(), batch.features["output"].numpy()
+    weights, x = task.initial_weights(), np.array(batch.features["output"])
     state = task.loss(weights, batch, SEED).state
     mean, variance = 0.1 * x.mean(), 0.9 + 0.1 * x.var()
     assert task.untrained == list(state) == ["norm/moving_mean", "norm/moving_variance"]

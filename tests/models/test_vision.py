@@ -16,8 +16,11 @@ from pipeline.prepared.manifest import FeatureInfo, LabelInfo
 from pipeline.run import prepare
 from tests.models import cases
 from tests.models.conftest import FEATURES, LABELS, STATISTICS
+from training import trees
 from training.config import CentralConfig
 from training.experiment import Experiment
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 SEED = np.array([1, 2], np.int32)
 PICTURE = np.random.default_rng(0).uniform(0.1, 1, (6, 8, 2)).astype("f")
@@ -46,13 +49,13 @@ def test_a_resnet_block_is_as_the_paper_has_it(make_task):
     w = {n: rng.normal(size=x.shape).astype("f") for n, x in task.initial_weights().items()}
 
     def layer(x, name, stride=1):
-        x = tf.nn.conv2d(x, w[f"{name}_conv/kernel"], stride, "SAME").numpy()
+        x = np.array(tf.nn.conv2d(x, w[f"{name}_conv/kernel"], stride, "SAME"))
         pairs = x.reshape(2, -1, x.shape[-1] // 2, 2)
         centred = pairs - pairs.mean((1, 3), keepdims=True)
         x = (centred / np.sqrt(pairs.var((1, 3), keepdims=True) + 1e-5)).reshape(x.shape)
         return x * w[f"{name}_group_norm/gamma"] + w[f"{name}_group_norm/beta"]
 
-    x = layer(batch.features["image"].numpy() / np.float32(255), "stem").clip(0)
+    x = layer(np.array(batch.features["image"]) / np.float32(255), "stem").clip(0)
     x = (x + layer(layer(x, "stage1_block1_1").clip(0), "stage1_block1_2")).clip(0)
     residual = layer(layer(x, "stage2_block1_1", 2).clip(0), "stage2_block1_2")
     x = (layer(x, "stage2_block1_shortcut", 2) + residual).clip(0)
@@ -91,7 +94,7 @@ def test_the_norm_follows_the_trainer_unless_it_is_given(spots, settings, keys, 
 
 def outcomes(count, **keys):
     layer = Augmentation(Augment(**keys))
-    return layer(np.stack([PICTURE] * count), training=True).numpy()
+    return np.array(layer(np.stack([PICTURE] * count), training=True))
 
 
 def windows(picture, margin):
@@ -103,7 +106,7 @@ def windows(picture, margin):
 
 
 def resized(height, width):
-    return tf.image.resize(PICTURE, [height, width]).numpy()
+    return np.array(tf.image.resize(PICTURE, [height, width]))
 
 
 @pytest.mark.parametrize(
@@ -177,9 +180,9 @@ def test_a_dense_autoencoder_scores_a_table_by_its_mean_squared_error(make_task)
     errors = np.mean((np.hstack([dense(hidden, f"output_{n}") for n in (1, 2)]) - x) ** 2, axis=1)
     scores = task.head.decode(task.outputs(w, batch.features))["prediction"]
     np.testing.assert_allclose(scores, errors, rtol=1e-4)
-    is_odd = batch.label.numpy() == 1
+    is_odd = np.array(batch.label) == 1
     np.testing.assert_allclose(task.loss(w, batch, SEED).total, errors[~is_odd].sum(), rtol=1e-4)
-    metrics = task.metrics(tf.nest.map_structure(np.asarray, task.metric_sums(w, batch)))
+    metrics = task.metrics(trees.map_leaves(np.asarray, task.metric_sums(w, batch)))
     assert metrics["rmse"] == pytest.approx(errors.mean() ** 0.5, rel=1e-4)
     assert metrics["auc"] == pytest.approx(
         np.mean(errors[is_odd, None] > errors[~is_odd]), abs=0.01

@@ -16,6 +16,7 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from pipeline.run import prepare
 from tests.models import cases
+from tests.models.conftest import first_batch
 from training.config import CentralConfig
 from training.experiment import Experiment
 from training.run import train
@@ -70,11 +71,11 @@ def plain(data, tmp_path_factory):
 
 def exact(data, run, epsilon, dual, count=None):
     """The share of examples that no point of their ball gets a linear model to misread."""
-    batch = next(iter(Reader(data).batches("test", batch_size=1000)))
+    batch = first_batch(Reader(data), "test", batch_size=1000)
     x = np.hstack([batch.features[name] for name in sorted(batch.features)])
     weights = served.of_run(str(run))[1]
     w, b = weights["output/kernel"][:, 0], weights["output/bias"]
-    margins = (2 * batch.label.numpy() - 1) * (x @ w + b)
+    margins = (2 * np.array(batch.label) - 1) * (x @ w + b)
     return np.mean(margins[:count] > epsilon * np.linalg.norm(w, dual))
 
 
@@ -165,7 +166,7 @@ def pictures(tmp_path_factory):
 
 def test_the_semantic_attack_is_accuracy_on_negatives(pictures):
     task = open_task(pictures, {"name": "mlp", "hidden": 8}, robustness="semantic")
-    weights, batch = task.initial_weights(), next(iter(Reader(pictures).batches()))
+    weights, batch = task.initial_weights(), first_batch(Reader(pictures))
     negatives = batch.features | {"front view": 255 - batch.features["front view"]}
     expected = np.mean(np.argmax(task.outputs(weights, negatives), axis=1) == batch.label)
     entries, figures = task.audits[0](weights, ["train"])

@@ -1,6 +1,7 @@
 """Runs one attack against a task's weights, training its generator first if it has one."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Callable
 from typing import NamedTuple
@@ -84,13 +85,13 @@ class Attacker:
         log.info("robustness: training the generator for %s steps.", f"{self.attack.steps:,}")
         own = self._generator.initial_weights()
         state = Adam().initialize(own)
-        batches = self._reader.batches(
+        batches = self._reader.numpy_batches(
             batch_size=_GENERATOR_BATCH,
             epochs=None,
             shuffle_window=_SHUFFLE_WINDOW,
             seed=self._seed,
         )
-        for batch in batches.take(self.attack.steps):
+        for batch in itertools.islice(batches, self.attack.steps):
             state, own = self._train_step(weights, state, own, batch)
         return own
 

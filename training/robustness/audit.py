@@ -16,6 +16,7 @@ from models.task import Task, Weights
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from pipeline.runtime.progress import Progress
+from training import trees
 from training.robustness import gallery
 from training.robustness.attacker import Attacker, AttackResult
 from training.robustness.checks import check_classifier
@@ -62,21 +63,22 @@ class Audit:
         count = self._reader.manifest.splits[split].examples
         count = min(count, self._most or count)
         size = max(min(_BATCH_ROWS, _BATCH_BYTES // self._reader.preprocessor.example_bytes), 1)
-        batches = self._reader.batches(split, batch_size=size, num_examples=count, pad=True)
+        batches = self._reader.numpy_batches(split, batch_size=size, num_examples=count, pad=True)
         right: collections.Counter[str] = collections.Counter()
         flat: collections.Counter[str] = collections.Counter()
         with Progress(f"robustness: {split}", "example", count) as progress:
             for number, batch in enumerate(batches):
                 draw = np.random.SeedSequence([self._seed, 7, number]).generate_state(2)
-                seed = ops.convert_to_tensor(draw.view(np.int32))
+                seed = draw.view(np.int32)
                 outcomes = {NO_ATTACK: self._predict(weights, batch)}
                 outcomes |= {name: attack(batch, seed) for name, attack in attacks.items()}
+                outcomes = trees.map_leaves(np.asarray, outcomes)
                 if number == 0:
                     first = batch, outcomes
                 for name, held in self._held(batch, outcomes).items():
                     right[name] += int(held.sum())
                     if name in outcomes:
-                        flat[name] += int((held & outcomes[name].is_flat.numpy()).sum())
+                        flat[name] += int((held & outcomes[name].is_flat).sum())
                 progress.update(min((number + 1) * size, count))
         for name in (name for name in flat if flat[name] > _FLAT_SHARE * right[name]):
             log.warning(
@@ -89,8 +91,8 @@ class Audit:
 
     def _held(self, batch: Batch, outcomes: Mapping[str, AttackResult]) -> dict[str, np.ndarray]:
         """Marks the examples that stay correct under each attack, and under all in one ball."""
-        is_real, labels = batch.weight.numpy() > 0, batch.label.numpy()
-        held = {name: is_real & (x.prediction.numpy() == labels) for name, x in outcomes.items()}
+        is_real, labels = batch.weight > 0, batch.label
+        held = {name: is_real & (x.prediction == labels) for name, x in outcomes.items()}
         balls = collections.defaultdict(list)
         for name, attacker in self._attackers.items():
             if ball := attacker.attack.ball:

@@ -1,11 +1,12 @@
 """Refuses, before any training, a model that cannot be attacked."""
 
-from keras import ops
+import numpy as np
 
+from models import backend
 from models.backend import Tensor
 from models.coordinates import Coordinates, with_gradients
 from models.heads import Classifier
-from models.task import Task
+from models.task import Task, Weights
 from pipeline.errors import InputError
 from pipeline.reader import Reader
 from training import trees
@@ -20,15 +21,17 @@ def check_classifier(task: Task, key: str) -> None:
 
 
 def check_gradient(task: Task, reader: Reader, coordinates: Coordinates, key: str) -> None:
+    def gradients(weights: Weights, features: dict[str, Tensor]) -> Tensor:
+        def outputs(points: Tensor) -> Tensor:
+            return task.outputs(weights, features | coordinates.split(points))
+
+        return with_gradients(outputs, coordinates.join(features))[1]
+
     spec = reader.preprocessor.example_spec.features
-    features = trees.map_leaves(lambda x: ops.zeros([1, *x.shape], x.dtype), spec)
-
-    def outputs(points: Tensor) -> Tensor:
-        return task.outputs(task.initial_weights(), features | coordinates.split(points))
-
+    features = trees.map_leaves(lambda x: np.zeros([1, *x.shape], x.dtype), spec)
     try:
-        with_gradients(outputs, coordinates.join(features))
-    except LookupError as error:  # What TensorFlow raises for an op that has no gradient.
+        backend.eval_shape(gradients, task.initial_weights(), features)
+    except (LookupError, NotImplementedError, ValueError) as error:  # An op has no gradient.
         raise InputError(
             f"{key}: it needs the gradient of the model by its inputs, but: {error}. Build the "
             "model without that op, or remove this key."

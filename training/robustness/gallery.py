@@ -28,7 +28,7 @@ def draw(
     for cells, (title, outcome) in zip(grid, rows.items(), strict=True):
         cells[0].set_ylabel(title, rotation=0, ha="right", va="center", size=9)
         for number, cell in enumerate(cells):
-            pixels, answer = outcome.features[images[0]][number].numpy(), outcome.prediction[number]
+            pixels, answer = outcome.features[images[0]][number], outcome.prediction[number]
             cell.imshow(
                 pixels / 255 if pixels.dtype == np.uint8 else pixels, "gray", vmin=0, vmax=1
             )

@@ -23,15 +23,11 @@ from pipeline.prepared.manifest import check_format_version
 from pipeline.storage import outputs
 from training import trees
 from training.runs import npz
+from training.runs.checkpoint_files import ARRAYS, ATTACHMENT, FILES, MARKER, STEP
 
 log = logging.getLogger("fedbeam")
 
 FORMAT_VERSION = 1
-_ARRAYS, _ATTACHMENT, _MARKER = "arrays.npz", "attachment.bin", "checkpoint.json"
-_STEP = r"\d{10,}"
-#: Their names, the marker first, so that half a checkpoint never counts. A killed writer of the
-#: first release left its draft as `.partial`.
-FILES = [rf"{_STEP}/{re.escape(name)}(\.partial)?" for name in (_MARKER, _ARRAYS, _ATTACHMENT)]
 #: Where an optimizer's state holds its moving average of the weights, if it keeps one.
 AVERAGE = "average"
 _HELD_KEY = "privacy/key"
@@ -69,15 +65,15 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """Returns the steps of the committed checkpoints, oldest first."""
-        return [step for step in self._begun() if storage.exists(self.path(step, _MARKER))]
+        return [step for step in self._begun() if storage.exists(self.path(step, MARKER))]
 
     def save(self, step: int, state: trees.Tree) -> None:
         self.remove(step)
-        checksum = self._write(step, _ARRAYS, npz.pieces(trees.flatten(state)))
+        checksum = self._write(step, ARRAYS, npz.pieces(trees.flatten(state)))
         marker = {"format_version": FORMAT_VERSION, "step": step, "crc32c": checksum}
         if self._attachment:
-            marker["attachment_crc32c"] = self._write(step, _ATTACHMENT, self._attachment.dump())
-        self._folder.write(f"{folder_name(step)}/{_MARKER}", json.dumps(marker).encode())
+            marker["attachment_crc32c"] = self._write(step, ATTACHMENT, self._attachment.dump())
+        self._folder.write(f"{folder_name(step)}/{MARKER}", json.dumps(marker).encode())
         # A later step can only be one that was damaged or never committed.
         kept = [other for other in self.steps() if other <= step][-self._keep :]
         for other in self._begun():
@@ -104,9 +100,9 @@ class Checkpoints:
     def load(self, step: int) -> dict[str, np.ndarray]:
         """Returns the leaves of one checkpoint, by path."""
         marker = self._marker(step)
-        arrays = storage.read_if_present(self.path(step, _ARRAYS))
+        arrays = storage.read_if_present(self.path(step, ARRAYS))
         if arrays is None or (step, _checksum(arrays)) != (marker["step"], marker["crc32c"]):
-            raise DamagedCheckpointError(f"{_ARRAYS} is missing or fails its checksum")
+            raise DamagedCheckpointError(f"{ARRAYS} is missing or fails its checksum")
         return dict(np.load(io.BytesIO(arrays), allow_pickle=False))
 
     def held_key(self) -> bytes | None:
@@ -125,11 +121,11 @@ class Checkpoints:
 
     def _marker(self, step: int) -> dict[str, Any]:
         try:
-            marker = json.loads(storage.read_if_present(self.path(step, _MARKER)) or b"")
+            marker = json.loads(storage.read_if_present(self.path(step, MARKER)) or b"")
             check_format_version(marker["format_version"], FORMAT_VERSION, self.path(step))
             return {**marker, "step": marker["step"], "crc32c": marker["crc32c"]}
         except (ValueError, KeyError, TypeError):
-            raise DamagedCheckpointError(f"{_MARKER} cannot be read") from None
+            raise DamagedCheckpointError(f"{MARKER} cannot be read") from None
 
     def _write(self, step: int, name: str, content: Iterator[bytes]) -> str:
         checksum = google_crc32c.Checksum()
@@ -140,13 +136,13 @@ class Checkpoints:
         return checksum.digest().hex()
 
     def _read_attachment(self, step: int, attachment: Attachment) -> None:
-        path, checksum = self.path(step, _ATTACHMENT), google_crc32c.Checksum()
+        path, checksum = self.path(step, ATTACHMENT), google_crc32c.Checksum()
         if storage.exists(path):
             with storage.open_binary(path) as file:
                 while piece := file.read(1 << 24):
                     checksum.update(piece)
         if checksum.digest().hex() != self._marker(step).get("attachment_crc32c"):
-            raise DamagedCheckpointError(f"{_ATTACHMENT} is missing or fails its checksum")
+            raise DamagedCheckpointError(f"{ATTACHMENT} is missing or fails its checksum")
         with storage.open_binary(path) as file:
             attachment.load(file.read)
 
@@ -163,7 +159,7 @@ class Checkpoints:
 
     def _begun(self) -> list[int]:
         names = (entry.name for entry in storage.entries(self._folder.path))
-        return sorted({int(name) for name in names if re.fullmatch(_STEP, name)})
+        return sorted({int(name) for name in names if re.fullmatch(STEP, name)})
 
 
 def folder_name(step: int) -> str:

@@ -13,7 +13,7 @@ from pipeline.plugins import user_code
 from pipeline.prepared import dataset, withholding
 from pipeline.prepared.manifest import Manifest, is_manifest, load_versioned
 from pipeline.storage import outputs
-from training.runs import checkpoints, summaries, writers
+from training.runs import checkpoint_files, summaries, writers
 from training.runs.inputs import Inputs, relocated
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ class RunFolder(outputs.Output):
             named += (self.read_result() or {}).get("figures", [])
         figures = dict.fromkeys(map(re.escape, named), outputs.by_name)
         documents = (RESULT, BASELINES, INSPECTION, WARM_START, LOADED, COUNTS, SEARCH)
-        saved = (f"({BEST}|{CHECKPOINTS})/{name}" for name in checkpoints.FILES)
+        saved = (f"({BEST}|{CHECKPOINTS})/{name}" for name in checkpoint_files.FILES)
         return {
             **dict.fromkeys(map(re.escape, documents), outputs.VERSIONED_JSON),
             **figures,

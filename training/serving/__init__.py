@@ -1,7 +1,9 @@
-"""Evaluates, predicts with and exports a trained run, central or federated."""
+"""Evaluates, predicts with and exports a trained run, central or federated.
 
-from training.serving.exports import export
-from training.serving.predictions import predict
+Importing this package needs no TensorFlow, and leaves Keras's back end open.
+"""
+
+from training.serving.in_tensorflow import export, predict
 from training.serving.scores import evaluate
 
 __all__ = ["evaluate", "export", "predict"]

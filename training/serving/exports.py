@@ -12,7 +12,7 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from models.task import Weights
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError
 from pipeline.features.provenance import exact_encodings
 from pipeline.in_graph.raw import RawInputs
 from pipeline.prepared import dataset
@@ -23,29 +23,16 @@ from training.serving.trained import Trained
 
 log = logging.getLogger("fedbeam")
 
-FORMATS = ("saved_model", "tflite")
 
-
-def export(
-    run: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    *,
-    format: Literal["saved_model", "tflite"] = "saved_model",
-    quantize: bool = False,
-    data: str | os.PathLike[str] | None = None,
-    new_client: bool = False,
+def write_export(
+    run: str,
+    output: str,
+    format: Literal["saved_model", "tflite"],
+    quantize: bool,
+    data: str | None,
+    new_client: bool,
 ) -> dict[str, Any]:
-    """Writes a run's model to a folder, in place of any earlier export. Returns `export.json`.
-
-    Args:
-        quantize: For TFLite: store weights as int8.
-        data: For TFLite: a prepared dataset, on which to measure what conversion costs.
-        new_client: For a run with personal variables: use their initial values.
-    """
-    if format not in FORMATS:
-        raise InputError(f"--format: unknown format '{format}'. {suggest(format, FORMATS)}")
-    if format != "tflite" and (quantize or data is not None):
-        raise InputError(f"--{'quantize' if quantize else 'data'} needs --format tflite.")
+    """Does `training.serving.export`, once Keras is on TensorFlow."""
     (folder := ExportFolder(output)).check()
     trained = Trained.open(run, new_client=new_client)
     trained.task.require(format, f"--format {format}")

@@ -3,10 +3,9 @@
 import csv
 import io
 import logging
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -22,7 +21,6 @@ from training.serving.trained import Trained
 
 log = logging.getLogger("fedbeam")
 
-Path = str | os.PathLike[str]
 #: Some rows, whether the model's outputs for each are finite, and the predictions' columns.
 _Decoded = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]
 
@@ -33,40 +31,22 @@ _ROWS_A_WRITE = 8192
 _SECONDS_BETWEEN_LINES = 10
 
 
-class Predicted(NamedTuple):
-    """Counts the `rows` that were written, and those that have a reason and no prediction."""
-
-    rows: int
-    unpredicted: int
-
-
-def predict(
-    run: Path,
-    input: Path | Sequence[Path],
-    output: Path,
-    *,
-    overrides: Sequence[str] = (),
-    new_client: bool = False,
-    keep: Sequence[str] = (),
-) -> Predicted:
-    """Writes a run's predictions for raw files to a CSV, which appears whole or not at all.
-
-    Args:
-        input: Files, patterns or folders, as the run's `data.source` takes them.
-        overrides: Spelt as for `--set`, for files that are saved otherwise than the run's.
-        new_client: For a run with personal variables: use their initial values.
-        keep: Columns of the input to copy beside the predictions, such as an id.
-    """
+def write_predictions(
+    run: str,
+    paths: Sequence[str],
+    output: str,
+    overrides: Sequence[str],
+    new_client: bool,
+    keep: Sequence[str],
+) -> tuple[int, int]:
+    """Does `training.serving.predict`, once Keras is on TensorFlow."""
     trained = Trained.open(run, new_client=new_client)
     trained.task.require("predict", "--run")
     joins = isinstance(trained.task.head, JoiningHead)
     predictor = (_JoiningPredictor if joins else _Predictor)(trained)
-    paths = [input] if isinstance(input, str | os.PathLike) else input
-    keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     prompts = trained.task.serving_encoders()  # They keep a long text's end, by design.
     limits = {name: limit for name, limit in trained.lengths.items() if name not in prompts}
-    pieces = NewRows(trained.manifest, [os.fspath(x) for x in paths], overrides, keep, limits)
-    output = os.fspath(output)
+    pieces = NewRows(trained.manifest, paths, overrides, keep, limits)
     sources = [*pieces.paths, *(source.path for source in trained.manifest.sources)]
     if storage.resolve(output) in map(storage.resolve, sources):
         raise InputError(f"--output: {output} holds input rows, which would be lost. Name another.")
@@ -92,7 +72,7 @@ def predict(
     if unpredicted:
         share = f"{unpredicted:,} of {rows:,}"
         log.warning("%s rows have a reason and no prediction. The first: %r", share, first)
-    return Predicted(rows, unpredicted)
+    return rows, unpredicted
 
 
 def _is_ours(columns: Sequence[str], keep: Sequence[str]) -> Proof:

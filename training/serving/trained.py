@@ -7,11 +7,11 @@ import os
 import zlib
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import tensorflow as tf
 
+from models import backend
 from models.building import build_task
 from models.config import model_config
 from models.functional import takes_any_length
@@ -23,7 +23,6 @@ from pipeline.encoders.served import ServedList
 from pipeline.errors import InputError
 from pipeline.features import cuts
 from pipeline.features.sequence import histogram
-from pipeline.in_graph.raw import RawInputs
 from pipeline.plugins import user_code
 from pipeline.prepared import dataset, withholding
 from pipeline.prepared.manifest import Manifest
@@ -31,11 +30,15 @@ from pipeline.preprocess import Preprocessor
 from pipeline.reader import Reader
 from training.runs import served
 from training.runs.run_folder import CONFIG, DATASET, RunFolder
-from training.serving.grouping import call_by_length
+
+if TYPE_CHECKING:
+    from pipeline.in_graph.raw import RawInputs
 
 log = logging.getLogger("fedbeam")
 
 _BATCH_BYTES = 32 << 20
+#: Each id of a list becomes a vector, which takes many times its bytes.
+_WIDENED_BATCH_BYTES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +84,9 @@ class Trained:
 
     def batch_size(self, example_bytes: int) -> int:
         most = self.config[self.mode]["eval_batch_size"]
-        return max(min(most, _BATCH_BYTES // example_bytes), 1)
+        is_padded = backend.NAME == "jax" and example_bytes > self.preprocessor.example_bytes
+        room = _WIDENED_BATCH_BYTES if is_padded else _BATCH_BYTES
+        return max(min(most, room // example_bytes), 1)
 
     @functools.cached_property
     def lengths(self) -> dict[str, int]:
@@ -89,7 +94,9 @@ class Trained:
         is_pooled = functools.partial(takes_any_length, self.task.model)
         return cuts.served_lengths(self.manifest, is_pooled)
 
-    def raw_inputs(self) -> RawInputs:
+    def raw_inputs(self) -> "RawInputs":
+        from pipeline.in_graph.raw import RawInputs
+
         lists = {name: ServedList(self._list(name), most) for name, most in self.lengths.items()}
         encoders = self.preprocessor.features | lists | self.task.serving_encoders()
         return RawInputs(self.manifest, encoders)
@@ -97,6 +104,10 @@ class Trained:
     def outputs(self, weights: Weights, features: Mapping[str, Any]) -> Any:
         """Returns the task's outputs, for features whose lists may be longer than in training."""
         model = functools.partial(self.task.outputs, weights)
+        if backend.NAME == "jax":  # Its shapes are static, so `batch_size` bounds a call instead.
+            return model(features)
+        from training.serving.grouping import call_by_length
+
         return call_by_length(model, features, self.growing_lists)
 
     @property
@@ -133,7 +144,7 @@ class Trained:
                     f"{self.folder.path} does not fit the model {self.config['model']['name']}: "
                     f"the shape of {name} was {had} and is now {has}. Undo the change to the model."
                 )
-        weights = {name: tf.constant(arrays[name]) for name in like}
+        weights = {name: backend.as_tensor(arrays[name]) for name in like}
         self.task.load(weights)
         return weights
 
