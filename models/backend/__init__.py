@@ -13,11 +13,13 @@ if TYPE_CHECKING or keras.backend.backend() != "jax":
     from models.backend import tensorflow as _framework
     from models.backend.tensorflow import RowVariable as RowVariable
     from models.backend.tensorflow import Tensor as Tensor
+    from models.backend.tensorflow import building as building
 else:
     from models.backend import jax as _framework
     from models.backend import jaxprs as _traces
     from models.backend.jax import RowVariable as RowVariable
     from models.backend.jax import Tensor as Tensor
+    from models.backend.jax import building as building
 
 NAME = _framework.NAME
 VERSIONS = _framework.VERSIONS
@@ -41,7 +43,6 @@ value_and_grad = _framework.value_and_grad
 fori_loop = _framework.fori_loop
 scan = _framework.scan
 
-building = _framework.building
 fold_in = _framework.fold_in
 normal = _framework.normal
 uniform = _framework.uniform

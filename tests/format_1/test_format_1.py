@@ -14,6 +14,7 @@ from launch.inspection import inspect_dataset
 from launch.report import write_report
 from launch.sweep import pool
 from launch.sweep.run import run_sweep
+from models import backend
 from pipeline.errors import InputError
 from pipeline.preprocess import map_batches
 from pipeline.reader import Reader
@@ -52,13 +53,21 @@ def test_all_that_was_done_is_done_and_stays_as_it_is(project):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_predicts_and_resumes_as_it_did(project, name):
+@pytest.mark.backends
+@pytest.mark.exhaustive(on="jax")
+def test_a_run_predicts_as_it_did(project, name):
     run, output = project / name, project / f"{name}.csv"
     classes, chances = column(output, "prediction"), np.array(column(output, "probability"), float)
     predict(run, project / "rows.csv", output)
     assert column(output, "prediction") == classes
     np.testing.assert_allclose(np.array(column(output, "probability"), float), chances, atol=1e-5)
 
+
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.backends
+@pytest.mark.exhaustive(on="jax", but=["federated"])
+def test_a_run_resumes_as_it_did(project, name):
+    run = project / name
     if name == "central":  # This release holds out other rows, some of which the run has seen.
         prepare(config_of(project, name), project / "again")
         with pytest.raises(InputError, match=r"data.split .was by example, now by example within"):
@@ -73,7 +82,10 @@ def test_a_run_predicts_and_resumes_as_it_did(project, name):
             found[key] = latest[f"weights/{key}"]
     assert found.keys() == expected.keys()
     for key, value in found.items():
-        np.testing.assert_allclose(value, expected[key], atol=2e-5, err_msg=key)
+        if (name, backend.NAME) == ("private", "jax"):  # JAX draws other noise from the same key.
+            assert np.isfinite(value).all() and value.shape == np.shape(expected[key])
+        else:
+            np.testing.assert_allclose(value, expected[key], atol=2e-5, err_msg=key)
 
 
 def test_a_private_run_says_what_is_exact_and_moves_its_key(project, caplog):
@@ -115,6 +127,7 @@ def test_an_export_answers_as_the_old_one_and_replaces_it(project):
     np.testing.assert_allclose(answers(), before, atol=1e-6)
 
 
+@pytest.mark.backends
 def test_scores_tables_and_the_report_are_made_again_in_place(project):
     stored = json.loads((project / "central/evaluations/test/0000000004.json").read_text())
     scores = evaluate(project / "central", project / "data")

@@ -23,6 +23,8 @@ from pipeline.reader import Reader
 from tests import oracle
 from training.runs.run_folder import RunFolder
 
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
 BATCH, RATE, STOPS = 8, 1.0, (5, 15, 45, 135, 405)
 ALONE = {"steps": STOPS[-1], "optimizer": {"learning_rate": RATE}}
 

@@ -8,7 +8,9 @@ import numpy as np
 from federated.config import FederatedConfig
 from models import backend
 from pipeline.config import load_config
+from pipeline.prepared.dataset import read_manifest
 from training import gradients, trees
+from training.control import id_uses
 from training.experiment import Experiment
 
 ROWS = 16
@@ -23,6 +25,9 @@ class Subject(NamedTuple):
 
     def task(self, settings=None, seed=0):
         return Experiment.open(load_config(self.config | {"seed": seed}), self.data, settings).task
+
+    def used_ids(self, task):
+        return id_uses.beyond_tables(task, read_manifest(self.data))
 
 
 def nudged(task, seed):
@@ -47,11 +52,11 @@ def results(task, weights, batch):
 
 
 def measure(subjects):
-    """For each subject: its weights, and its `results`, on the back end of this process."""
+    """For each subject: its weights, `results` and `used_ids`, on this process's back end."""
     found = []
     for subject in subjects:
         task = subject.task(FederatedConfig())
         weights = nudged(task, seed=0)
         own = results(task, weights, trees.as_tensors(subject.batch))
-        found.append(trees.map_leaves(np.asarray, (weights, own)))
+        found.append((*trees.map_leaves(np.asarray, (weights, own)), subject.used_ids(task)))
     return backend.NAME, found

@@ -22,6 +22,8 @@ from training.experiment import Experiment
 from training.run import train
 from training.runs import served
 
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
 ATTACKS = [
     {"name": "fgsm", "epsilon": 0.3},
     {"name": "pgd", "epsilon": 0.3, "steps": 5, "loss": "margin"},
@@ -146,6 +148,7 @@ def open_task(data, model="linear", kind=CentralConfig, **keys):
     return Experiment.open(config, data, config.section("central", kind)).task
 
 
+@pytest.mark.tensorflow
 def test_a_users_model_that_hides_its_gradient_is_named(data, tmp_path, caplog):
     (tmp_path / "own.py").write_text(USERS)
     model, keys = {"name": f"{tmp_path}/own.py:build"}, {"robustness": {"attacks": ATTACKS[0]}}
@@ -155,6 +158,17 @@ def test_a_users_model_that_hides_its_gradient_is_named(data, tmp_path, caplog):
     assert "fgsm_linf_0.3 found no gradient" in caplog.text
     with pytest.raises(InputError, match=r"^central\.robustness\.attacks\.0: .*IgammaGradA"):
         open_task(data, model | {"op": "igamma"}, **keys)
+
+
+@pytest.mark.jax
+def test_an_operation_that_jax_cannot_differentiate_is_named(data, tmp_path):
+    lines = USERS.replace("tensorflow as tf", "jax").partition("OPS =")[0]
+    (tmp_path / "own.py").write_text(
+        lines + "OPS = {'next': lambda x: jax.lax.nextafter(x, 2 * x)}"
+    )
+    model = {"name": f"{tmp_path}/own.py:build", "op": "next"}
+    with pytest.raises(InputError, match=r"^central\.robustness\.attacks\.0: .*nextafter"):
+        open_task(data, model, robustness={"attacks": ATTACKS[0]})
 
 
 @pytest.fixture(scope="module")

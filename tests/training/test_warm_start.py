@@ -24,6 +24,8 @@ from training.runs.inputs import Inputs
 from training.runs.run_folder import RunFolder
 from training.serving import predict
 
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
+
 RENAMED = """
 import keras
 

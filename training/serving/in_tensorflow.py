@@ -43,7 +43,7 @@ def predict(
         new_client: For a run with personal variables: use their initial values.
         keep: Columns of the input to copy beside the predictions, such as an id.
     """
-    paths = list(map(os.fspath, [input] if isinstance(input, str | os.PathLike) else input))
+    paths = [os.fspath(x) for x in ([input] if isinstance(input, str | os.PathLike) else input)]
     keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     given = os.fspath(run), paths, os.fspath(output), overrides, new_client, keep
     return Predicted(*_call("predict", *given))

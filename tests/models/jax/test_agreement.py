@@ -41,13 +41,14 @@ def references(request, subject_of):
 @pytest.mark.parametrize(("model", "number"), EVERY)
 @pytest.mark.exhaustive(but=[f"{model}-0" for model in CASES])
 def test_a_client_among_others_gets_the_results_of_tensorflow(references, model, number):
-    subject, weights, expected = references[model, number]
+    subject, weights, expected, used_ids = references[model, number]
     task = subject.task(FederatedConfig())
 
     def forms(tree):
         return {name: (x.shape, x.dtype) for name, x in trees.flatten(tree).items()}
 
     assert forms(task.initial_weights()) == forms(weights)
+    assert subject.used_ids(task) == used_ids
     # The first client has other weights and other rows, which must not reach the second.
     both = trees.map_leaves(lambda x: np.stack([2 * x, x]), weights)
     batches = trees.map_leaves(lambda x: np.stack([x[::-1], x]), subject.batch)

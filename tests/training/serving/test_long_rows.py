@@ -135,6 +135,8 @@ def test_long_held_out_rows_are_predicted_as_the_run_scored_them(fit, data, ask,
     assert np.abs(errors).mean() == pytest.approx(scores["metrics"]["mae"], abs=1e-5)
 
 
+@pytest.mark.backends
+@pytest.mark.exhaustive(on="jax")
 def test_evaluate_reads_another_datasets_long_rows_as_predict_does(fit, data, ask, tmp_path):
     run, rows = fit(data()).run, [*LONG, *SHORT, *SHORT]
     prepare({"data": data(test=rows)}, tmp_path / "other")
