@@ -19,15 +19,17 @@ def effects(function: Callable[..., Any], *arguments: Any) -> Effects:
     """Traces `function` on these tensors, and raises what a trace for training would."""
     leaves = tf.nest.flatten(arguments)
 
-    def flat(leaves: list[tf.Tensor]) -> Any:
+    def flat(*leaves: tf.Tensor) -> Any:
         return function(*tf.nest.pack_sequence_as(arguments, leaves))
 
     traced, fits_xla = tf.function(flat, jit_compile=True, autograph=False), True
     try:
-        traced.experimental_get_compiler_ir(leaves)("hlo_serialized")
+        # Given tensors, XLA would take a size from their values, which it cannot in training.
+        specs = [tf.TensorSpec(leaf.shape, leaf.dtype) for leaf in leaves]
+        traced.experimental_get_compiler_ir(*specs)("hlo_serialized")
     except (ValueError, tf.errors.OpError):  # If XLA was not the cause, the next trace fails too.
         traced, fits_xla = tf.function(flat, autograph=False), False
-    concrete = traced.get_concrete_function(leaves)
+    concrete = traced.get_concrete_function(*leaves)
     kinds = _kinds_of_operation(concrete)
     # `StatefulPartitionedCall` only wraps other operations, which are listed themselves.
     hidden = [k for k in kinds if k.startswith(_STATEFUL_DRAWS + _ASSIGNING) and "Call" not in k]

@@ -26,8 +26,7 @@ from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
 from training.run import train
 from training.runs.checkpoints import Checkpoints
-from training.serving.exports import export
-from training.serving.predictions import predict
+from training.serving import export, predict
 
 COUNTING = """
 import keras
