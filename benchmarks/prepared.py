@@ -32,14 +32,18 @@ class Prepared:
         """Returns the plain fields of `benchmarks.peers.job.Job`: the model and the round."""
         model, federated = self.config.values["model"], self.config.values["federated"]
         label, features = self._reader.manifest.label, self._reader.manifest.features.values()
-        assert label is not None
+        if label is None:  # A language model has a logit for each token.
+            outputs = self._reader.preprocessor.features["text"].size  # type: ignore[attr-defined]
+        else:
+            outputs = len(label.vocabulary or []) if label.type == "class" else 1
         return {
             "seed": self.config.seed,
+            "model": model,
             "image": next((info.shape for info in features if info.type == "image"), None),
             "filters": model.get("filters", []),
             "kernel_size": model.get("kernel_size"),
             "hidden": np.ravel(model.get("hidden", [])).tolist(),
-            "outputs": len(label.vocabulary or []) if label.type == "class" else 1,
+            "outputs": outputs,
             "learning_rate": federated["client_optimizer"]["learning_rate"],
             **{key: federated[key] for key in ("rounds", "clients_per_round", "batch_size")},
         }
@@ -67,10 +71,13 @@ class Prepared:
     def _rows(self, batches: "Sequence[Batch]") -> tuple[np.ndarray, np.ndarray]:
         """Returns one flat row an example, and the labels.
 
-        Ids are one-hot, and pixels stay bytes.
+        Ids are one-hot, and pixels stay bytes. The ids of a text with no label are both.
         """
         from pipeline.encoders.base import IdEncoder
 
+        if self._reader.manifest.label is None:
+            ids = np.concatenate([batch.features["text"] for batch in batches])
+            return ids, ids
         columns = []
         for name, encoder in sorted(self._reader.preprocessor.features.items()):
             values = np.concatenate([batch.features[name] for batch in batches])

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from benchmarks.central.workloads import Lap, Workload
+from benchmarks.keras_model import taking_bytes
 from pipeline.config import load_config
 from pipeline.in_graph.batches import decoder
 from pipeline.reader import Reader
@@ -39,7 +40,7 @@ def measure(
 ) -> list[Lap]:
     """Times `laps` laps after one of warm-up. Stops at one that takes `hopeless` seconds."""
     experiment = Experiment.open(load_config({"model": workload.model}), data)
-    model = _taking_bytes(experiment.task.model, experiment.reader)
+    model = taking_bytes(experiment.task.model, experiment.reader)
     tuning = {"steps_per_execution": workload.per_call, "jit_compile": setup.xla}
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("adam", loss, **(tuning if setup.tuned else {}))
@@ -59,19 +60,6 @@ def measure(
     )
     seconds = [stop - start for start, stop in itertools.pairwise(ends)]
     return list(map(Lap, seconds, history.history["loss"][1:]))
-
-
-def _taking_bytes(model: keras.Model, reader: Reader) -> keras.Model:
-    """Wraps `model` so that pixels are scaled inside the step, as ours are."""
-    inputs = {
-        name: keras.Input(tuple(spec.shape), dtype=spec.dtype.name, name=name)
-        for name, spec in reader.preprocessor.example_spec.features.items()
-    }
-    scaled = {
-        name: keras.layers.Rescaling(1 / 255)(x) if x.dtype == "uint8" else x
-        for name, x in inputs.items()
-    }
-    return keras.Model(inputs, model(scaled))
 
 
 def _input(reader: Reader, data: Path, batch_size: int, *, cached: bool) -> tf.data.Dataset:

@@ -4,12 +4,10 @@ import itertools
 import statistics
 from pathlib import Path
 
-import tensorflow as tf
-from tensorboard.compat.proto import event_pb2
-
+from benchmarks import events
 from benchmarks.central.workloads import Lap, Workload
 from training.run import train
-from training.runs.run_folder import TENSORBOARD, RunFolder
+from training.runs.run_folder import RunFolder
 
 
 def measure(workload: Workload, data: Path, output: Path, laps: int) -> list[Lap]:
@@ -25,11 +23,7 @@ def measure(workload: Workload, data: Path, output: Path, laps: int) -> list[Lap
         **workload.central,
     }
     train({"model": workload.model, "central": central}, data, output)
-    records = tf.data.TFRecordDataset(
-        [str(path) for path in (output / TENSORBOARD).glob("events*")]
-    )
-    events = map(event_pb2.Event.FromString, records.as_numpy_iterator())
-    clock, rows = {e.step: e.wall_time for e in events}, RunFolder(output).read_metrics()
+    clock, rows = events.clock(output), RunFolder(output).read_metrics()
     return [
         Lap(
             clock[stop] - clock[start],

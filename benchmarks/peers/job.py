@@ -7,7 +7,7 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,11 +28,13 @@ class Job:
 
     Attributes:
         setup: The peer's own options that are on.
+        model: Our `model` section. Two GPU workloads have other networks, which it describes.
         image: The height, width and channels of an example, if it is an image.
     """
 
     setup: list[str]
     seed: int
+    model: dict[str, Any]
     image: list[int] | None
     filters: list[int]
     kernel_size: int | None

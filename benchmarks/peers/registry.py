@@ -20,8 +20,8 @@ log = logging.getLogger("fedbeam")
 
 HERE = Path(__file__).resolve().parent
 TRIAL_ROUNDS = 3
-_VARIABLES = {
-    **CPU_ONLY,
+#: The environment of a peer that was installed from its pins.
+VARIABLES = {
     "PYTHONPATH": str(HERE.parent.parent),
     # uv installs no bytecode, and to compile PyTorch at every start would outlast the rounds.
     "PYTHONDONTWRITEBYTECODE": "",
@@ -58,7 +58,8 @@ class Peer:
             # A process each: threads and devices are set once, and TFF's worker keeps its memory.
             log.info("Timing %s with %s, %d rounds", self.name, _name(setup), rounds)
             job.write_text(json.dumps({**prepared.job(), "setup": setup, "rounds": rounds}))
-            run_group([python, *self.program, job, examples, result], scratch / "log", _VARIABLES)
+            command = [python, *self.program, job, examples, result]
+            run_group(command, scratch / "log", VARIABLES | CPU_ONLY)
             return Measurement(**json.loads(result.read_text()))
 
         trials = {

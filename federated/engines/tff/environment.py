@@ -11,8 +11,6 @@ import tempfile
 from pathlib import Path
 from typing import IO
 
-import uv
-
 from pipeline.errors import InputError
 from pipeline.runtime import processes
 
@@ -92,6 +90,8 @@ def _build(folder: Path, pins: Path, lock: IO[bytes]) -> None:
 
 def _uv(lock: IO[bytes], *arguments: str | Path) -> str | None:
     """Runs uv and returns any error. It shares the lock, so no other build starts beside it."""
+    import uv  # A machine that only trains need not have it.
+
     with tempfile.TemporaryFile() as output:
         # Away from the working folder, whose own project may have settings for uv.
         options = {"stdout": output, "stderr": subprocess.STDOUT, "cwd": "/"}

@@ -1,0 +1,1 @@
+"""Times and checks training on one GPU, from data that another machine may have prepared."""
