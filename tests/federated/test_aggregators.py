@@ -14,6 +14,8 @@ from tests.federated import papers
 from tests.federated.trials import named
 from training import trees
 
+pytestmark = pytest.mark.backends
+
 #: A `control` a thousand times the size of `delta`, in another number of tensors.
 LIKE = {
     "control": {"a": np.zeros(12, np.float32)},

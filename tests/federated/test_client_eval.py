@@ -17,6 +17,8 @@ from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 from tests import oracle
 
+pytestmark = pytest.mark.backends
+
 BATCH = 4
 
 

@@ -19,6 +19,8 @@ from tests import oracle
 from tests.federated import papers, trials
 from tests.federated.trials import MODEL_BYTES, config, named, sgd
 
+pytestmark = pytest.mark.backends
+
 
 def cohorts(rounds=100, seed=0, **keys):
     """Of 40 among 50 clients, each with 2 epochs of 5 batches."""

@@ -17,6 +17,8 @@ from tests.federated.trials import named, sgd
 from training.control.guard import Guard
 from training.serving import export
 
+pytestmark = pytest.mark.backends
+
 RATE = r"Lower federated\.client_optimizer\.learning_rate"
 #: Of each client. Only those with more than one batch can make their own loss explode.
 SIZES = [2, 2, 2, 2, 2, 30, 32, 34]

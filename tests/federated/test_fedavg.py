@@ -11,6 +11,8 @@ from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 from tests import oracle
 
+pytestmark = pytest.mark.backends
+
 
 def config(**federated):
     defaults = {"rounds": 3, "clients_per_round": 5, "batch_size": 8, "shuffle": False}

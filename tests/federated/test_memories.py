@@ -17,6 +17,8 @@ from tests.federated.trials import config, named
 from training.runs.checkpoints import Checkpoints
 from training.runs.run_folder import RunFolder
 
+pytestmark = pytest.mark.backends
+
 
 def stateful(**keys):
     chain = ["zeroing", named("top_k", share=0.5), "quantization", "clipping"]

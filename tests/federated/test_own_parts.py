@@ -13,6 +13,8 @@ from tests import oracle
 from tests.federated import papers, trials
 from tests.federated.trials import config, named
 
+pytestmark = pytest.mark.backends
+
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 

@@ -12,6 +12,8 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
 
+pytestmark = pytest.mark.backends
+
 RATE, BATCH, ROUNDS, COHORT, FIT_EPOCHS = 0.1, 16, 4, 3, 2
 #: Which entries of the oracle's vector are the output layer's.
 LOCAL = np.arange(38) >= 20

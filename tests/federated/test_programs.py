@@ -18,6 +18,8 @@ from tests import oracle
 from training import trees
 from training.experiment import Experiment
 
+pytestmark = pytest.mark.backends
+
 
 @pytest.fixture
 def assembled(table):

@@ -7,6 +7,8 @@ from federated.run import train
 from pipeline.errors import InputError
 from tests import oracle
 
+pytestmark = pytest.mark.backends
+
 
 def config(**federated):
     defaults = {"rounds": 3, "clients_per_round": 3, "rounds_per_checkpoint": 1, "xla": False}

@@ -23,6 +23,8 @@ from tests.federated import trials
 from tests.federated.trials import named, sgd
 from training.optimizers import OPTIMIZERS
 
+pytestmark = pytest.mark.backends
+
 USER, ITEM = "embedding_user", "embedding_item"
 FACTORS = {"name": "matrix_factorization", "embedding_size": 3}
 ALL_IN_TRAIN = {"validation": 0, "test": 0}

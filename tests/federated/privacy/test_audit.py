@@ -9,6 +9,8 @@ from federated.run import train
 from launch.report import write_report
 from tests import oracle
 
+pytestmark = pytest.mark.backends
+
 
 @pytest.fixture(scope="module")
 def data(make_dataset):

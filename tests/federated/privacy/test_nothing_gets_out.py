@@ -28,6 +28,8 @@ from training.control.controller import Controller
 from training.runs.run_folder import RunFolder
 from training.serving import evaluate, export, predict
 
+pytestmark = pytest.mark.backends
+
 #: With so little noise, only the threshold keeps a value of one client in.
 PRIVACY = {"noise_multiplier": 0.02}
 ROUNDS = {"rounds": 2, "clients_per_round": 20, "xla": False, "train_alone": False}

@@ -22,6 +22,8 @@ from tests import oracle
 from training.experiment import Experiment
 from training.runs.run_folder import RunFolder
 
+pytestmark = pytest.mark.backends
+
 SEED, NOISE = 3, 4.0
 PLUG_INS = """
 import keras
