@@ -1,11 +1,12 @@
 """The federated trainer runs one round at a time: it samples, reads ahead, retries and profiles."""
 
 import contextlib
+import copy
 import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from federated import columns
 from federated.algorithms.base import Algorithm, Rates
@@ -20,7 +21,7 @@ from models import backend
 from pipeline.errors import Diverged
 from training import trees
 from training.control.profiler import profiling
-from training.control.trainer import Trainer
+from training.control.trainer import Due, Trainer
 from training.runs.writers import Row
 from training.trees import Tree
 
@@ -71,6 +72,25 @@ class RoundTrainer(Trainer):
         if self._memories:
             self._memories.forget()
         self._begin()
+
+    def most_trials(self) -> int:
+        engine, scoring = self._engine, self._settings.client_eval
+        if not (self.takes_rates and isinstance(engine, CompiledEngine) and engine.scheduler):
+            return 1
+        # Clients that fine-tune or fit their own variables are scored at this trainer's rate.
+        is_own = self._budget or self._settings.personal or (scoring and scoring.fine_tune)
+        return 1 if is_own else engine.scheduler.fused.most_trials
+
+    def twin(self, rates: Mapping[str, float]) -> "RoundTrainer":
+        assert isinstance(self._engine, CompiledEngine)
+        other = copy.copy(self)
+        other._engine = self._engine.twin()
+        other.restart(rates)
+        return other
+
+    def begin_together(self, due: Sequence[Due], width: int) -> None:
+        engines = [cast(CompiledEngine, cast(RoundTrainer, x.trainer)._engine) for x in due]
+        engines[0].begin_together(engines, [x.state for x in due], due[0].stop, width)
 
     @property
     def _is_fused(self) -> bool:

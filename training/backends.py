@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pipeline.config import Config
 from pipeline.errors import InputError
@@ -49,17 +49,25 @@ def start(config: Config | None = None, data: str | os.PathLike[str] | None = No
 
 def choose(config: Config, data: str | os.PathLike[str] | None = None) -> Backend:
     """Returns the back end that `start` would take. Raises InputError if none can do."""
-    asked, obstacle = config.backend, why_not_jax(config, data)
-    if asked == "jax" and obstacle:
-        raise jax_refusal(obstacle)
-    if "keras" in sys.modules:
-        return _of_keras(asked, obstacle)
+    if "keras" not in sys.modules:
+        return for_new_process(config, data)
+    return _of_keras(*_asked(config, data))
+
+
+def for_new_process(config: Config, data: str | os.PathLike[str] | None = None) -> Backend:
+    """Returns the back end that `start` takes where Keras is yet to be imported."""
+    asked, obstacle = _asked(config, data)
     name: Backend = asked if asked != "auto" else "tensorflow" if obstacle else _preferred(config)
     if not _is_installed(name):
         cause = f"{obstacle}, so this needs TensorFlow" if obstacle else f"it is {name}"
         remedy = "fedbeam's extra `jax`, `gpu` or `tpu`" if name == "jax" else "tensorflow"
         raise InputError(f"backend: {cause}, which is not installed. Install {remedy}.")
     return name
+
+
+def is_accelerated(config: Config) -> bool:
+    """Tells whether a new process would train on JAX with a GPU or a TPU."""
+    return for_new_process(config) == "jax" and _has_accelerator(config)
 
 
 def why_not_jax(config: Config, data: str | os.PathLike[str] | None = None) -> str | None:
@@ -100,6 +108,16 @@ def unused_accelerator(name: str, devices: Sequence[str]) -> str | None:
     return f"{has} JAX could not start it: check the driver against the extra `{extra}`."
 
 
+def _asked(
+    config: Config, data: str | os.PathLike[str] | None
+) -> tuple[Literal["auto", Backend], str | None]:
+    """Returns the config's key, and anything that rules JAX out."""
+    asked, obstacle = config.backend, why_not_jax(config, data)
+    if asked == "jax" and obstacle:
+        raise jax_refusal(obstacle)
+    return asked, obstacle
+
+
 def _of_keras(asked: str, obstacle: str | None) -> Backend:
     name: Backend = sys.modules["keras"].backend.backend()
     needed = "tensorflow" if obstacle else name if asked == "auto" and name in TITLES else asked
@@ -122,10 +140,11 @@ def _preferred(config: Config) -> Backend:
 
 
 def _has_accelerator(config: Config) -> bool:
-    if not _has_jax_plugin():
+    if not _has_jax_plugin() or os.environ.get("JAX_PLATFORMS") == "cpu":
         return False
     strategies = {cluster.implied_strategy(), *(_value(config, x, "strategy") for x in _TRAINERS)}
-    if strategies & {"multi_worker", "tpu"}:  # JAX can join the others only before it has looked.
+    # JAX can join others only before it has looked, and to look at a TPU is to take it.
+    if strategies & {"multi_worker", "tpu"} or _is_installed("libtpu"):
         return "tpu" in strategies or bool(_hardware())
     _configure_jax()
     import jax
@@ -153,7 +172,9 @@ def _hardware() -> str | None:
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
     if glob.glob("/dev/nvidia[0-9]*") and not is_hidden:
         return "GPU"
-    return "TPU" if os.environ.get("TPU_NAME") or glob.glob("/dev/accel[0-9]*") else None
+    chips = glob.glob("/dev/accel[0-9]*")
+    chips += glob.glob("/dev/vfio/[0-9]*") if _is_installed("libtpu") else []  # From v5 on.
+    return "TPU" if chips or os.environ.get("TPU_NAME") else None
 
 
 def _is_installed(module: str) -> bool:

@@ -46,8 +46,10 @@ def check(config: ConfigLike) -> None:
     from training.distribution import devices
 
     is_local = name not in (*_CLUSTERS, "tpu")  # The others are counted only once they start.
-    count = devices.reserve(name, settings.replicas, "central") if is_local else 1
-    _optimizer(config, settings, 1 if backend.NAME == "jax" else count)  # JAX cuts no batch.
+    # JAX cuts no batch, and would keep a TPU that it had only counted from a sweep's worker.
+    is_counted = is_local and (settings.replicas or backend.NAME != "jax")
+    count = devices.reserve(name, settings.replicas, "central") if is_counted else 1
+    _optimizer(config, settings, 1 if backend.NAME == "jax" else count)
 
 
 def _settings(

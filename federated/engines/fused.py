@@ -25,6 +25,7 @@ from pipeline.prepared.clients import Clients
 from training import trees
 from training.distribution.jax import capacity
 from training.distribution.jax.mesh import Mesh
+from training.distribution.jax.trials import stack, unstack
 from training.trees import Tree
 
 MOST_ROUNDS = 16
@@ -80,7 +81,7 @@ class FusedRounds:
         """Sets the devices to work on the `block` of these cohorts, and returns at once."""
         draws = [self._chain.draw(states[0]["aggregator"], cohort.round) for cohort in cohorts]
         draws += draws[:1] * (len(block.rounds) - len(draws))
-        drawn = _stack_draws(draws) if draws[0] else {}
+        drawn = stack(draws) if draws[0] else {}
         return self._mesh.own_copy(
             self._compiled(*self._mesh.replicated((states, rates, drawn)), block)
         )
@@ -91,16 +92,16 @@ class FusedRounds:
         def of_each(number: Any, state: Tree) -> tuple[Tree, Any]:
             one = functools.partial(self._round, block, _entry(drawn, number), number)
             if trials == 1:
-                state, tally = _stack([one(_entry(state, 0), rates[0])])
+                state, tally = stack([one(_entry(state, 0), rates[0])])
             else:
                 with self._lanes.own_kernels():
-                    state, tally = jax.vmap(one)(state, _stack(rates))
+                    state, tally = jax.vmap(one)(state, stack(rates))
             return state, (tally, state if length > 1 else {})
 
-        first = _stack(states)
+        first = stack(states)
         like = jax.eval_shape(of_each, 0, first)[1]
         last, (tallies, history) = backend.scan(of_each, first, block.used, like, length)
-        return Outputs([_entry(last, trial) for trial in range(trials)], tallies, history)
+        return Outputs(unstack(last), tallies, history)
 
     def _round(
         self, block: Block, drawn: Tree, number: Any, state: Tree, rates: Rates
@@ -121,13 +122,6 @@ class FusedRounds:
         summed = jax.lax.fori_loop(*bounds, add_group, lanes.output.summed)
         collected = Collected([placement.summed(summed, self._mesh)], {})
         return self._server.finish(state, rates, drawn, collected)
-
-
-def _stack(each: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
-
-
-_stack_draws = jax.jit(_stack)
 
 
 def _entry(tree: Any, index: Any) -> Any:

@@ -1,6 +1,6 @@
 """Runs trials side by side in other processes. Those that differ only in rates share one.
 
-A failure ends its process, and the trials after it get a new one, so that none can harm another.
+A crash ends its process, and the trials after it get a new one, so that none can harm another.
 """
 
 import collections
@@ -23,6 +23,7 @@ from pipeline import config_yaml
 from pipeline.job.runner.local import cores
 from pipeline.plugins import user_code
 from pipeline.runtime import processes
+from training import backends
 
 log = logging.getLogger("fedbeam")
 
@@ -41,7 +42,9 @@ def run(
     trials: Sequence[Trial], folder: SweepFolder, at_once: int | None, planned: int
 ) -> dict[str, str]:
     """Runs `trials`, and returns the cause of each failure by run."""
-    at_once = at_once or min(cores(), _MOST_BY_DEFAULT)
+    # One process batches its trials on an accelerator, and a TPU takes no second one.
+    is_accelerated = any(backends.is_accelerated(trial.config) for trial in trials[:1])
+    at_once = at_once or (1 if is_accelerated else min(cores(), _MOST_BY_DEFAULT))
     waiting = collections.deque(_batches(trials, at_once))
     ended, failures = 0, {}
     log.info("sweep: %d of %d trials to run, %d at a time.", len(trials), planned, at_once)
@@ -54,17 +57,20 @@ def run(
             time.sleep(0.05)
             for worker in list(running):
                 has_ended = worker.process.poll() is not None
-                for trial in worker.newly_done():
+                outcomes = worker.newly_ended()
+                if has_ended:
+                    running.remove(worker)
+                    if cause := worker.finish():
+                        failed, *rest = worker.due.values()
+                        outcomes.append((failed, cause))
+                        waiting.extendleft([rest] if rest else [])
+                for trial, cause in outcomes:
                     ended += 1
-                    log.info("sweep: %d of %d: %s.", ended, len(trials), _title(trial))
-                if not has_ended:
-                    continue
-                running.remove(worker)
-                if cause := worker.finish():
-                    (failed, *rest), ended = worker.due, ended + 1
-                    failures[failed.run], see = cause, folder / f"{failed.run}{_LOG}"
-                    log.warning("sweep: %s failed: %s See %s.", _title(failed), cause, see)
-                    waiting.extendleft([rest] if rest else [])
+                    if cause:
+                        failures[trial.run], see = cause, folder / f"{trial.run}{_LOG}"
+                        log.warning("sweep: %s failed: %s See %s.", _title(trial), cause, see)
+                    else:
+                        log.info("sweep: %d of %d: %s.", ended, len(trials), _title(trial))
     finally:
         for worker in running:
             worker.resources.close()
@@ -128,17 +134,17 @@ def _worker(
 
 
 class _Worker:
-    """Trains trials in turn, until one fails. Those that it has yet to finish are `due`."""
+    """Trains trials until it crashes. Those that it has yet to finish are `due`, by number."""
 
     process: "subprocess.Popen[bytes]"
 
     def __init__(self, trials: Sequence[Trial], folder: SweepFolder) -> None:
-        self.due, self._count, self._folder = list(trials), len(trials), folder
+        self.due, self._count, self._folder = dict(enumerate(trials)), len(trials), folder
         self.resources = contextlib.ExitStack()
 
     def start(self) -> None:
-        folder, runs = self._folder, [self._folder / trial.run for trial in self.due]
-        for trial in self.due:
+        folder, runs = self._folder, [self._folder / trial.run for trial in self.due.values()]
+        for trial in self.due.values():
             folder.write(f"{trial.run}{_JOB}", _job_text(trial))
             folder.write(f"{trial.run}{_LOG}", b"")
         scratch = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="fedbeam-"))
@@ -150,10 +156,10 @@ class _Worker:
             arguments: list[str | Path] = ["train", folder / self.due[0].data, listed, self._done]
             self.process = self.resources.enter_context(_worker(arguments, output))
 
-    def newly_done(self) -> list[Trial]:
-        count = self._done.stat().st_size - (self._count - len(self.due))
-        done, self.due = self.due[:count], self.due[count:]
-        return done
+    def newly_ended(self) -> list[tuple[Trial, str | None]]:
+        """Returns the trials that have ended since the last call, with any cause of failure."""
+        lines = self._done.read_bytes().split(b"\n")[self._count - len(self.due) : -1]
+        return [(self.due.pop(number), cause) for number, cause in map(json.loads, lines)]
 
     def finish(self) -> str | None:
         """Cleans up, and returns why the first trial that is due failed, if there is one."""
@@ -161,6 +167,6 @@ class _Worker:
             if not self.due:
                 return None
             status = self.process.returncode
-            with open(self._folder / f"{self.due[0].run}{_LOG}", "rb") as output:
+            with open(self._folder / f"{self.due[min(self.due)].run}{_LOG}", "rb") as output:
                 last = processes.tail(output, 1) if status > 0 else []
             return last[0].removeprefix("error: ") if last else f"It {processes.ending(status)}."

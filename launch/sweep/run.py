@@ -101,7 +101,7 @@ def _get_ready(
             places[data] = prepared.folder
             for trial in own:
                 asked = trial.module.request(
-                    trial.config, prepared.manifest, folder / trial.run, overwrite=overwrite
+                    trial.here, prepared.manifest, folder / trial.run, overwrite=overwrite
                 )
                 due += [] if asked.check_output(overwrite=overwrite) else [trial]
         if not places:

@@ -7,6 +7,7 @@ a larger sweep keeps all that is done, and a change to the config meets the trai
 import dataclasses
 import hashlib
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
@@ -17,6 +18,7 @@ from pipeline import config_yaml
 from pipeline.config import Config, load_config
 from pipeline.errors import InputError
 from pipeline.sections.data_config import data_config
+from training import backends
 
 #: Settings times repeats.
 MOST = 10_000
@@ -33,6 +35,11 @@ class Trial:
     @property
     def module(self) -> ModuleType:
         return trainers.module_of(self.trainer)
+
+    @property
+    def here(self) -> Config:
+        """Is the config as the sweep's own process reads it, on whichever back end that has."""
+        return load_config(self.config, ["backend=auto"])
 
     @property
     def setting(self) -> str:
@@ -79,10 +86,14 @@ def _trials(config: Config, point: Point) -> Iterator[Trial]:
 
 def check(planned: Sequence[Trial]) -> None:
     """Checks what the trainers can without data, so that a typo costs no trial."""
-    for trial in {trial.setting: trial for trial in planned}.values():
+    settings = {trial.setting: trial for trial in planned}.values()
+    # Each worker starts its own back end. This process has one for all, which must suit any trial.
+    chosen = {backends.for_new_process(trial.config): trial.config for trial in settings}
+    if "keras" not in sys.modules:
+        backends.start(chosen.get("tensorflow") or chosen["jax"])
+    for trial in settings:
         # This process can split its CPU only once, and need not.
-        config = load_config(trial.config, [f"{trial.trainer}.replicas=null"])
-        trial.module.check(config)
+        trial.module.check(load_config(trial.here, [f"{trial.trainer}.replicas=null"]))
 
 
 def _within(point: Point, *sections: str) -> Point:

@@ -67,12 +67,12 @@ def ratings(make_dataset):
 
 @pytest.mark.parametrize("best", [2e-6, 5e-4, 1e-3, 0.05, 1.0])
 def test_the_walk_finds_a_rate_far_from_its_start(best):
-    ranked = walk.walk({"a": 1e-3}, walk.FINE, 12, lambda r: abs(math.log(r["a"] / best)))
+    ranked = walk.walk({"a": 1e-3}, walk.FINE, 12, lambda r, _: abs(math.log(r["a"] / best)))
     assert ranked[0] == ({"a": best}, 0) and len({r["a"] for r, _ in ranked}) == 12
 
 
 def test_the_walk_finds_two_rates_and_leaves_those_that_diverge():
-    def cost(rates):
+    def cost(rates, _):
         distance = abs(math.log(rates["a"] / 0.003)) + abs(math.log(rates["b"] / 0.01))
         return math.inf if rates["a"] > 0.02 else distance
 
@@ -137,14 +137,14 @@ def test_a_trial_scores_what_a_run_of_its_values_would_and_the_best_wins(
 def test_a_wild_rate_must_win_by_more_than_noise_and_one_lucky_score(
     ratings, tmp_path, monkeypatch, lead, rate
 ):
-    def trial(runner, job, stops, watched):
-        tried = job.config.values["central"]["optimizer"]["learning_rate"]
+    def trials(runner, jobs, stops, watched):
+        tried = jobs[0].config.values["central"]["optimizer"]["learning_rate"]
         costs = [1 - lead * min(math.log10(tried / 0.001) / 2, 1)] * len(stops)
         if tried == 0.002 and len(stops) > 5:
             costs[3:6] = 1.3, 0.7, 1.3
-        return costs
+        return [costs]
 
-    monkeypatch.setattr(TrialRunner, "trial", trial)
+    monkeypatch.setattr(TrialRunner, "trials", trials)
     train("central", ratings, tmp_path)
     assert stored(tmp_path, "central")["optimizer"]["learning_rate"] == rate
 
@@ -227,7 +227,7 @@ def test_the_search_reads_no_test_row_and_a_stopped_run_searches_no_more(
             tmp_path / "run",
             **{f"{'step' if mode == 'central' else 'round'}s_per_checkpoint": 10},
         )
-    monkeypatch.setattr(TrialRunner, "trial", None)
+    monkeypatch.setattr(TrialRunner, "trials", None)
     resumed = train(
         mode,
         ratings,
@@ -249,7 +249,7 @@ def test_class_weights_are_not_undone_by_choosing_on_the_plain_loss(table, tmp_p
 
 def test_a_refusal_of_the_output_comes_before_any_trial(ratings, tmp_path, monkeypatch):
     train("central", ratings, tmp_path, steps=1, search=False)
-    monkeypatch.setattr(TrialRunner, "trial", None)
+    monkeypatch.setattr(TrialRunner, "trials", None)
     with pytest.raises(InputError, match="holds a central run"):
         train("federated", ratings, tmp_path)
 
@@ -261,7 +261,7 @@ def test_privacy_added_to_a_tuned_run_is_refused_as_such(ratings, tmp_path):
 
 
 def test_a_private_run_lets_no_score_steer_it(public_table, tmp_path, monkeypatch):
-    monkeypatch.setattr(TrialRunner, "trial", None)
+    monkeypatch.setattr(TrialRunner, "trials", None)
     result = train("federated", public_table, tmp_path, privacy={"noise_multiplier": 1})
     assert not result.keys() & {"search", "best", "stopped_early"}
     assert stored(tmp_path, "federated")["early_stopping"] is None

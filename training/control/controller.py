@@ -21,7 +21,7 @@ from pipeline.errors import InputError
 from pipeline.prepared import withholding
 from pipeline.prepared.manifest import SPLITS
 from training import backends, trees
-from training.control import termination, warm_start
+from training.control import termination, together, warm_start
 from training.control.loop import Loop
 from training.control.training import Training
 from training.runs import run_folder, served, summaries
@@ -51,9 +51,16 @@ class Controller(Training):
         Raises:
             Terminated: After a SIGTERM, once there is a checkpoint of all the work so far.
         """
+        with termination.deferred() as sigterm:
+            return together.alone(self.work(sigterm, overwrite=overwrite))
+
+    def work(
+        self, sigterm: termination.Sigterm, *, overwrite: bool
+    ) -> together.Work[dict[str, Any]]:
+        """Does what `run` does, and pauses before each row."""
         folder = self.folder
         self._check()
-        with termination.deferred() as sigterm, folder.lock():
+        with folder.lock():
             if result := self.check_output(overwrite=overwrite):
                 log.info("%s: %s is already done.", self.mode, folder.path)
                 return result
@@ -68,7 +75,7 @@ class Controller(Training):
                 else:
                     self._begin(loop, self._start(), overwrite=overwrite)
                 self._name_devices()
-                loop.train(sigterm)
+                yield from loop.train(sigterm)
                 result = self._result(loop)
             return folder.write_result(result)
 

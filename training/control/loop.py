@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Iterator
 from typing import NoReturn
 
 import numpy as np
@@ -15,6 +16,7 @@ from training.control.journal import open_journal
 from training.control.profiler import Profiler
 from training.control.stopping import Patience
 from training.control.termination import Sigterm
+from training.control.trainer import Due
 from training.control.training import Training
 from training.runs import run_folder, served, writers
 from training.runs.checkpoints import Checkpoint, Checkpoints, DamagedCheckpointError
@@ -62,8 +64,11 @@ class Loop:
         log.info("%s: resuming after %s %d.", self._run.mode, self._schedule.unit, self.done)
         return True
 
-    def train(self, sigterm: Sigterm) -> None:
-        """Trains until the run is over, and ends with a checkpoint of `state`."""
+    def train(self, sigterm: Sigterm) -> Iterator[Due]:
+        """Trains until the run is over, and ends with a checkpoint of `state`.
+
+        It pauses before each row, so that other trials can come to the same one.
+        """
         run, schedule = self._run, self._schedule
         rows = [row for row in run.folder.read_metrics() if row.get(schedule.unit, 0) <= self.done]
         self.seconds = sum(row.get("seconds", 0) for row in rows)
@@ -79,7 +84,9 @@ class Loop:
         with journal as write, contextlib.closing(profiler):
             while not self._is_over:
                 profiler.reach(self.done)
-                row = self._advance(profiler.cut(self.done, schedule.next_stop(self.done)))
+                stop = profiler.cut(self.done, schedule.next_stop(self.done))
+                yield Due(self._trainer, self.state, self.done, stop)
+                row = self._advance(stop)
                 profiler.reach(self.done)
                 is_scored = schedule.evaluates(self.done) or self.done == schedule.total
                 if is_scored:

@@ -1,7 +1,7 @@
 """States what the controller asks of a trainer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from training import trees
 from training.control.guard import RowGuard
@@ -11,6 +11,15 @@ from training.runs.checkpoints import Attachment
 
 class Secret(Protocol):
     key: bytes
+
+
+class Due(NamedTuple):
+    """Holds the arguments of a trainer's next `advance`."""
+
+    trainer: "Trainer"
+    state: trees.Tree
+    start: int
+    stop: int
 
 
 class Trainer:
@@ -27,6 +36,21 @@ class Trainer:
 
     def restart(self, rates: Mapping[str, float]) -> None:
         """Gets ready for another run, with these learning rates by the key of their optimizer."""
+        raise NotImplementedError
+
+    def most_trials(self) -> int:
+        """Returns how many trials it should advance in one program. With 1, it has no twins."""
+        return 1
+
+    def twin(self, rates: Mapping[str, float]) -> "Trainer":
+        """Returns the trainer of a trial with these rates, which shares this one's programs."""
+        raise NotImplementedError
+
+    def begin_together(self, due: Sequence[Due], width: int) -> None:
+        """Begins the same row for several twins, in a program that holds `width` trials.
+
+        Each one's `advance` then gives its own part of the result.
+        """
         raise NotImplementedError
 
     def initialize(self) -> trees.Tree:

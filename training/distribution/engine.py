@@ -1,6 +1,6 @@
 """States the interface of an engine, which runs central steps on the devices of a back end."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from pipeline.preprocess import Batch
@@ -8,11 +8,26 @@ from training.distribution.feed import Piece, Reading
 from training.trees import Tree
 
 
+class TrialEngine(Protocol):
+    """Advances several states on the same batches, in one program."""
+
+    @property
+    def most(self) -> int:
+        """Says how many are worth it."""
+
+    def run(
+        self, states: Sequence[Tree], pieces: Iterable[Piece]
+    ) -> list[tuple[Tree, list[float]]]:
+        """Returns each state after a step on every batch, with the summed loss of each."""
+
+
 class Engine(Protocol):
     """Keeps a state on its devices, and advances it there."""
 
     #: How many devices compute gradients, in all processes together.
     devices: int
+    #: Takes the same superbatches, if the back end can run trials side by side.
+    trials: TrialEngine | None
 
     def superbatch_steps(self, most: int) -> int:
         """Returns how many batches it wants in a superbatch."""

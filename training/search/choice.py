@@ -6,10 +6,11 @@ import itertools
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pipeline.config import Config, load_config
+from pipeline.errors import InputError
 from pipeline.prepared import dataset
 from pipeline.prepared.carving import carve_validation
 from pipeline.prepared.manifest import Manifest
@@ -26,8 +27,6 @@ log = logging.getLogger("fedbeam")
 
 #: Returns what a config leaves open on a dataset, or None if nothing may go by validation.
 SpaceOf = Callable[[Config, Manifest], Space | None]
-#: Takes a config, an output and `overwrite`, and returns the content of `result.json`.
-Train = Callable[..., dict[str, Any]]
 
 
 def without_trials(
@@ -41,28 +40,45 @@ def without_trials(
     return under(config, mode, stored.get("chosen", {}))
 
 
+@dataclasses.dataclass(frozen=True)
+class Train:
+    """Trains runs on `data`, each with every value chosen."""
+
+    runner: TrialRunner
+    data: str
+    mode: str
+    space_of: SpaceOf
+
+    def __call__(
+        self, config: Config, output: str | os.PathLike[str], *, overwrite: bool = False
+    ) -> dict[str, Any]:
+        """Returns the content of `result.json`."""
+        return self.runner.run(*self._chosen(config, os.fspath(output), overwrite=overwrite))
+
+    def together(
+        self, runs: Sequence[tuple[Config, str]], turn: Callable[[int], None]
+    ) -> Iterator[tuple[int, dict[str, Any] | InputError]]:
+        """Trains those of the runs that can go side by side, as `TrialRunner.run_together` does."""
+        return self.runner.run_together([self._chosen(*run) for run in runs], turn)
+
+    def _chosen(
+        self, config: Config, output: str, *, overwrite: bool = False
+    ) -> tuple[Job, dict[str, Any] | None]:
+        """Returns the job and its `search.json`. A run that has begun searches no more."""
+        job = Job(config, self.data, dataset.read_manifest(self.data), output, overwrite)
+        record = _stored("" if overwrite else output, self.mode, self.runner.group)
+        if not (space := self.space_of(config, job.manifest)):
+            return job, None
+        record = _choose(self.runner, job, space) if record is None else record
+        config = under(config, self.mode, record.get("chosen", {}))
+        return dataclasses.replace(job, config=config), record or None
+
+
 @contextlib.contextmanager
 def training(runner: TrialRunner, data: str, mode: str, space_of: SpaceOf) -> Iterator[Train]:
-    """Yields a function that trains runs on `data`, which no job can replace meanwhile."""
-
-    def train(
-        config: Config, output: str | os.PathLike[str], *, overwrite: bool = False
-    ) -> dict[str, Any]:
-        job = Job(config, data, dataset.read_manifest(data), os.fspath(output), overwrite)
-        return _train(runner, job, mode, space_of)
-
+    """Yields what trains runs on `data`, which no job can replace meanwhile."""
     with runner.group, dataset.locked(data), contextlib.closing(runner):
-        yield train
-
-
-def _train(runner: TrialRunner, job: Job, mode: str, space_of: SpaceOf) -> dict[str, Any]:
-    """Trains the job's run with every value chosen. A run that has begun searches no more."""
-    record = _stored("" if job.overwrite else job.output, mode, runner.group)
-    if not (space := space_of(job.config, job.manifest)):
-        return runner.run(job)
-    record = _choose(runner, job, space) if record is None else record
-    config = under(job.config, mode, record.get("chosen", {}))
-    return runner.run(dataclasses.replace(job, config=config), record or None)
+        yield Train(runner, data, mode, space_of)
 
 
 def _stored(run: str, mode: str, group: ProcessGroup) -> dict[str, Any] | None:

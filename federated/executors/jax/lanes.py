@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from federated.executors.jax import convolutions, widths
+from federated.executors.jax import widths
 from federated.executors.segments import Carry, Company, SegmentRunner, zeros_of
 from federated.programs import ClientProgram
 from federated.simulation import Simulation
 from training import trees
+from training.distribution.jax import convolutions
 from training.trees import Tree
 
 _AXIS = "lanes"

@@ -27,7 +27,6 @@ pytestmark = pytest.mark.backends
 SEED, NOISE = 3, 4.0
 PLUG_INS = """
 import keras
-import tensorflow as tf
 from federated.aggregators.base import Passed, Stage
 from federated.algorithms.fedavg import PLAIN, FedAvg
 from training import trees
@@ -47,7 +46,7 @@ class Magnify(Stage):
 
 class Telling(FedAvg):
     def client_finish(self, message, local):
-        return {**super().client_finish(message, local), PLAIN: {"told": tf.ones([])}}
+        return {**super().client_finish(message, local), PLAIN: {"told": keras.ops.ones([])}}
 
     def server_update(self, server, update, participation):
         told = trees.map_leaves(lambda x: x + update[PLAIN]["told"], update["delta"])
@@ -98,12 +97,11 @@ def numpy_rounds(data, sampler, *, clip=0.3, adaptive=False, scale=1.0):
             epoch, leaf = (round - 1) // 4, (round - 1) % 4 + 1
             start, prefix = (weights, total) if leaf == 1 else (start, prefix + total)
             nodes = [(epoch, level, leaf >> level) for level in range(3) if leaf >> level & 1]
-            draws = (secret.generator(Purpose.NOISE, *node) for node in nodes)
-            noise = sum(rng.standard_normal(size, np.float32) for rng in draws)
+            noise = sum(np.asarray(secret.noise(size, *node)) for node in nodes)
             weights = start + (prefix + NOISE * clip * flat_noise(noise)) / 2
             continue
         on_sum = (NOISE**-2 - (4 * NOISE) ** -2) ** -0.5 if adaptive else NOISE
-        noise = secret.generator(Purpose.NOISE, round).standard_normal(size, np.float32)
+        noise = np.asarray(secret.noise(size, round))
         weights = weights + (total + on_sum * clip * flat_noise(noise)) / 2
         if adaptive:
             centred += secret.generator(Purpose.COUNT_NOISE, round).normal(0, 2 * NOISE)

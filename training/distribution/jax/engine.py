@@ -13,9 +13,11 @@ from models.backend import RowVariable
 from pipeline.preprocess import Batch, map_batches
 from pipeline.reader import Reader
 from training import trees
+from training.distribution.engine import TrialEngine
 from training.distribution.feed import Piece, Reading
 from training.distribution.jax import steps
 from training.distribution.jax.superbatches import Superbatch, Superbatches
+from training.distribution.jax.trials import Trials
 from training.optimization.step import Step
 from training.tables import layout
 from training.trees import Tree
@@ -30,6 +32,7 @@ class DataParallel:
     def __init__(self, step: Step, reader: Reader, mesh: "Mesh") -> None:
         self._step, self._mesh, self.devices = step, mesh, len(mesh.devices)
         self._input = Superbatches(reader, mesh)
+        self.trials: TrialEngine | None = Trials(step, mesh, reader.preprocessor.example_spec)
         self._state: Tree = {}
         self._tables: Tree = {}
         self._take_steps = jax.jit(

@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.preprocess import Batch
 from pipeline.reader import Reader
 from training.distribution import stored_tables
+from training.distribution.engine import TrialEngine
 from training.distribution.feed import Piece, Reading
 from training.distribution.process_group import ProcessGroup
 from training.distribution.tensorflow import collectives, loops, replicated, superbatches, tpu
@@ -25,6 +26,8 @@ _MIRRORED = (tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredSt
 
 class Lockstep:
     """This is the engine of `one_device`, `mirrored`, `multi_worker` and `tpu`."""
+
+    trials: TrialEngine | None = None
 
     def __init__(
         self,

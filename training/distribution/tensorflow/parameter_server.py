@@ -18,6 +18,7 @@ from pipeline.reader import Reader
 from training import trees
 from training.distribution import stored_tables
 from training.distribution.cluster import read_cluster
+from training.distribution.engine import TrialEngine
 from training.distribution.feed import Piece, Reading
 from training.distribution.tensorflow import loops, superbatches
 from training.distribution.tensorflow.dynamic_tables import DynamicTables
@@ -34,6 +35,8 @@ _CALLS = 4
 
 class ParameterServers:
     """This is the engine of `parameter_server`, in the chief's process."""
+
+    trials: TrialEngine | None = None
 
     def __init__(
         self, step: Step, reader: Reader, strategy: tf.distribute.Strategy, steps_per_loop: int

@@ -1,6 +1,6 @@
-"""Spells a convolution as a matrix product of patches, for clients that train side by side.
+"""Spells a convolution as a matrix product of patches, for clients or trials side by side.
 
-With a kernel for each client, XLA would make it a grouped convolution, which is slower.
+With a kernel for each of them, XLA would make it a grouped convolution, which is slower.
 """
 
 import contextlib
