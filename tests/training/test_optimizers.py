@@ -35,6 +35,7 @@ def descend(name, start=START, gradients=GRADIENTS, **options):
         ("adam", {}, keras.optimizers.Adam),
         ("adam", {"learning_rate": 0.1, "beta_1": 0.5, "epsilon": 0.01}, keras.optimizers.Adam),
         ("adamw", {"learning_rate": 0.1, "weight_decay": 0.3}, keras.optimizers.AdamW),
+        ("sgd", {"learning_rate": 0.1, "weight_decay": 0.3}, keras.optimizers.SGD),
         ("lamb", {"learning_rate": 0.1}, keras.optimizers.Lamb),
     ],
 )

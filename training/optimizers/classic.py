@@ -15,11 +15,13 @@ class SGD(Optimizer):
     Attributes:
         momentum: The share of the last step that the next one keeps.
         nesterov: Uses Nesterov's form of momentum.
+        weight_decay: Adds this times each weight to its gradient, but for vectors, such as biases.
     """
 
     learning_rate: NonNegative = 0.01
     momentum: ShareBelowOne = 0.0
     nesterov: bool = False
+    weight_decay: NonNegative | None = None
 
     def slots(self, value: Tensor) -> Slots:
         return {"velocity": ops.zeros_like(value)} if self.momentum else {}
@@ -27,6 +29,8 @@ class SGD(Optimizer):
     def direction(
         self, value: Tensor, gradient: Tensor, slots: Slots, step: Tensor
     ) -> tuple[Tensor, Slots]:
+        if self.weight_decay and value.ndim > 1:
+            gradient = gradient + self.weight_decay * value
         if not self.momentum:
             return gradient, slots
         velocity = self.momentum * slots["velocity"] + gradient

@@ -75,7 +75,11 @@ class NativeExecutor:
 def native_network(algorithm: Algorithm, packing: Packing, batch_size: int) -> Network | None:
     """Returns the network to train, if native code knows it and its training, on a CPU."""
     optimizer = algorithm.client_optimizer
-    plain = SGD(learning_rate=optimizer.learning_rate, schedule=optimizer.schedule)
+    # Under decay, SCAFFOLD's mean gradient no longer follows from the change of weights.
+    decay = None if isinstance(algorithm, Scaffold) else getattr(optimizer, "weight_decay", None)
+    plain = SGD(
+        learning_rate=optimizer.learning_rate, schedule=optimizer.schedule, weight_decay=decay
+    )
     fits = type(algorithm) in ALGORITHMS and optimizer == plain and batch_size <= MAX_BATCH
     network = recognise(algorithm.task) if fits and backend.only_cpus() else None
     return network if network and _reads_as_packed(network, algorithm.task, packing) else None

@@ -1,4 +1,4 @@
-"""States FedProx and SCAFFOLD as the term that each adds to a client's gradients."""
+"""States FedProx, SCAFFOLD and weight decay as the term that each adds to a client's gradients."""
 
 import numpy as np
 
@@ -6,11 +6,17 @@ from federated.algorithms.base import Algorithm
 from federated.algorithms.fedprox import FedProx
 from federated.algorithms.scaffold import Scaffold
 from federated.executors.native.trainer import Broadcast, NativeTrainer
+from training.optimizers.classic import SGD
 from training.trees import Tree
 
 
 def has_term(algorithm: Algorithm) -> bool:
-    return isinstance(algorithm, FedProx | Scaffold)
+    return isinstance(algorithm, FedProx | Scaffold) or _decay(algorithm) > 0
+
+
+def _decay(algorithm: Algorithm) -> float:
+    assert isinstance(algorithm.client_optimizer, SGD)
+    return algorithm.client_optimizer.weight_decay or 0.0
 
 
 class Correction:
@@ -27,7 +33,8 @@ class Correction:
         weights, rate = trainer.padded(server["weights"]), float(shared["rates"]["client"])
         mu = algorithm.mu if isinstance(algorithm, FedProx) else 0.0
         is_scaffold = isinstance(algorithm, Scaffold)
-        self.broadcast = Broadcast(round, weights, rate * float(factor), mu, mu, is_scaffold)
+        slopes = mu + _decay(algorithm), mu
+        self.broadcast = Broadcast(round, weights, rate * float(factor), *slopes, is_scaffold)
         self._trainer = trainer
         self._control = trainer.padded(server["control"]) if is_scaffold else None
         is_shared = has_term(algorithm) and not is_scaffold

@@ -130,6 +130,7 @@ def test_it_takes_three_algorithms_with_plain_sgd_on_small_batches(known):
         return native_network(algorithm(task, optimizer, Adam()), packed(), batch_size) is not None
 
     assert is_native(SGD(learning_rate=0.3, schedule=RateSchedule(warmup=3)))
+    assert is_native(SGD(weight_decay=0.1)) == (known is not Scaffold)
     assert not any(map(is_native, [Adam(), SGD(momentum=0.5), SGD(clipnorm=1), SGD(clipvalue=1)]))
     assert not is_native(SGD(), FedNova) and not is_native(SGD(), batch_size=MAX_BATCH + 1)
     assert not is_native(SGD(), type("Own", (known,), {"descend": FedAvg.descend}))

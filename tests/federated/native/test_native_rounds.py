@@ -11,6 +11,7 @@ from tests import oracle
 from tests.federated.trials import assert_same, config, named, sgd, train_like_the_papers
 
 FEDPROX, SCAFFOLD = {"algorithm": named("fedprox", mu=0.5)}, {"algorithm": named("scaffold")}
+DECAY = {"client_optimizer": sgd(0.1, weight_decay=0.2)}
 UNEVEN = {"local_epochs": 2, "stragglers": 0.5, "dropout": 0.2}
 
 
@@ -73,7 +74,11 @@ def assert_close(run, other):
         assert row == pytest.approx(same, 1e-4, nan_ok=True)
 
 
-@pytest.mark.parametrize("keys", [FEDPROX, SCAFFOLD], ids=["fedprox", "scaffold"])
+@pytest.mark.parametrize(
+    "keys",
+    [FEDPROX, SCAFFOLD, DECAY, FEDPROX | DECAY],
+    ids=["fedprox", "scaffold", "decay", "both"],
+)
 def test_a_term_on_rows_that_steps_skip_gives_what_xla_does(table, tmp_path, calls, keys):
     for xla in True, "auto":
         settings = config(xla=xla, shuffle=True, batch_size=3, rounds=3, **keys)
