@@ -23,6 +23,18 @@ if ON_JAX:
     import models.backend  # noqa: F401
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Many tests compile the same programs, which under JAX takes most of their time."""
+    if ON_JAX:
+        import jax
+
+        root = tmp_path_factory.getbasetemp()
+        shared = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+        jax.config.update("jax_compilation_cache_dir", str(shared / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="run the slowest cases too")
 

@@ -44,17 +44,23 @@ class SecureSum(StreamingCombiner):
         return Wire(wire.tensors, wire.entries, wire.entries, self.bits)
 
     def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
+        # Under JAX a plain number has 32 bits, and a range that was rounded up could wrap a sum.
+        most = ops.convert_to_tensor(self.range, "float64")
+
         def encode(values: Tensor) -> Tensor:
-            held = ops.clip(ops.cast(values, "float64"), -self.range, self.range)
-            return ops.cast(ops.round(held / state["step"]), "int64") % 2**self.bits
+            held = ops.clip(ops.cast(values, "float64"), -most, most)
+            return ops.cast(ops.round(held / state["step"]), "int64") % self._modulus()
 
         return trees.map_leaves(encode, update)
 
     def finish(self, state: Tree, total: Tree, weight: Tensor) -> Tree:
-        half = 2 ** (self.bits - 1)
+        modulus = self._modulus()
 
         def decode(residues: Tensor) -> Tensor:
-            signed = (residues + half) % 2**self.bits - half
+            signed = (residues + modulus // 2) % modulus - modulus // 2
             return ops.cast(ops.cast(signed, "float64") * state["step"], "float32")
 
         return trees.scale(trees.map_leaves(decode, total), ops.divide_no_nan(1.0, weight))
+
+    def _modulus(self) -> Tensor:
+        return ops.convert_to_tensor(2**self.bits, "int64")

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keras import ops
 
-from federated.executors import CohortInput, CohortOutput, OwnOutputs
+from federated.executors import CohortInput, CohortOutput, OwnOutputs, chunks
 from federated.executors.chunks import (
-    CHUNK_BYTES,
     Chunk,
     Chunker,
     Reports,
@@ -88,11 +87,11 @@ class TensorFlowExecutor:
         per_epoch = math.ceil(simulation.mean_examples / batches.batch_size)
         usual = clients * per_epoch * (program.epochs - 1 + batches.epochs)
         steps = min(
-            math.ceil(usual * 1.25), CHUNK_BYTES // (packing.row_bytes * batches.batch_size)
+            math.ceil(usual * 1.25), chunks.CHUNK_BYTES // (packing.row_bytes * batches.batch_size)
         )
         segments, values = min(steps, 2 * clients * program.phases), trees.size(program.values_like)
         if own or values:  # Each segment then costs a row of these, used or not.
-            segments = min(segments // 2, CHUNK_BYTES // (4 * max(trees.size(own), values)))
+            segments = min(segments // 2, chunks.CHUNK_BYTES // (4 * max(trees.size(own), values)))
         return Chunker(
             packing, batches, max(steps, 1), max(segments, 1), values, program.extras_like
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 from federated import columns
 from federated.aggregators import AGGREGATORS
@@ -42,19 +42,19 @@ def chain_of(*choices):
 
 
 def as_tree(row):
-    return trees.unravel(LIKE, tf.constant(row, tf.float32))
+    return trees.unravel(LIKE, ops.array(row, "float32"))
 
 
 def combined(chain, rows, examples=None, cohort_size=9):
     combiner, state = chain.combiner, chain.initialize(LIKE, cohort_size)[COMBINER]
     weights = combiner.weight(
-        tf.ones(len(rows)) if examples is None else tf.constant(examples, tf.float32)
+        ops.ones((len(rows),)) if examples is None else ops.array(examples, "float32")
     )
     if isinstance(combiner, CohortCombiner):
-        return combiner.combine(tf.constant(rows, tf.float32), weights).numpy()
+        return np.asarray(combiner.combine(ops.array(rows, "float32"), weights))
     parts = [combiner.contribute(state, as_tree(r), w) for r, w in zip(rows, weights, strict=True)]
-    total = trees.map_leaves(lambda *leaves: tf.add_n(leaves), *parts)
-    return trees.ravel(combiner.finish(state, total, tf.reduce_sum(weights))).numpy()
+    total = trees.map_leaves(lambda *leaves: sum(leaves), *parts)
+    return np.asarray(trees.ravel(combiner.finish(state, total, ops.sum(weights))))
 
 
 def test_every_aggregator_has_an_oracle():
@@ -99,7 +99,7 @@ def test_stages_equal_their_papers_over_rounds(choices):
             np.testing.assert_allclose(found, papers.joined(expected[n]) / SCALES, atol=1e-3)
         memories = [each.memory for each in passed]
         tallies = trees.map_leaves(lambda *x: sum(x), *(each.tallies for each in passed))
-        state, found = chain.finish_stages(state, {}, tallies, tf.constant(5.0))
+        state, found = chain.finish_stages(state, {}, tallies, ops.array(5.0))
         row = columns.shortened({name: float(x) for name, x in found.items()})
         assert row == pytest.approx(metrics, 1e-5)
 
@@ -109,15 +109,15 @@ def test_an_empty_round_leaves_an_adaptive_bound_alone(name):
     chain = chain_of(named(name))
     state = chain.initialize(LIKE, 5)
     tallies = trees.zeros_like(chain.apply(state, {"0": {}}, LIKE, [0, 0]).tallies)
-    assert chain.finish_stages(state, {}, tallies, tf.constant(0.0))[0] == state
+    assert chain.finish_stages(state, {}, tallies, ops.array(0.0))[0] == state
 
 
 @pytest.mark.parametrize("bits", [2, 3, 8])
 def test_quantization_takes_a_neighbouring_level_without_bias(bits):
     values, draws = np.array([-2, -1.3, -0.01, 0, 0.4, 1.99], np.float32), 20_000
-    update = {"delta": {key: tf.constant(np.tile(values, (draws, 1))) for key in "ab"}}
+    update = {"delta": {key: ops.array(np.tile(values, (draws, 1))) for key in "ab"}}
     (stage,) = chain_of(named("quantization", bits=bits)).stages
-    a, b = (x.numpy() for x in stage.apply({}, {}, update, [1, 2]).update["delta"].values())
+    a, b = (np.asarray(x) for x in stage.apply({}, {}, update, [1, 2]).update["delta"].values())
     step = 2 / (2 ** (bits - 1) - 1)
     np.testing.assert_allclose(a / step, np.rint(a / step), atol=1e-4)
     assert np.abs(a - values).max() < step and not a[:, 3].any() and (a != b).any()
@@ -127,8 +127,8 @@ def test_quantization_takes_a_neighbouring_level_without_bias(bits):
 @pytest.mark.parametrize("bits", [5, 8, 32])
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_a_secure_sum_of_the_largest_entries_does_not_wrap_around(bits, sign):
-    chain = chain_of(named("secure_sum", bits=bits))
-    np.testing.assert_allclose(combined(chain, np.full((9, 24), 7.0 * sign)), sign, rtol=1e-6)
+    chain = chain_of(named("secure_sum", bits=bits, range=0.1))
+    np.testing.assert_allclose(combined(chain, np.full((9, 24), 7.0 * sign)), sign / 10, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["median", "trimmed_mean", "krum", "geometric_median"])

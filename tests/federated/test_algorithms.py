@@ -8,7 +8,7 @@ import pytest
 from federated import client_data
 from federated.aggregators import AGGREGATORS
 from federated.algorithms import ALGORITHMS
-from federated.executors import tensorflow as executor
+from federated.executors import chunks
 from federated.run import train
 from tests import oracle
 from tests.federated import trials
@@ -156,7 +156,7 @@ def test_it_equals_its_paper_under_xla(table, tmp_path, name):
 def test_clients_may_span_chunks_with_their_memories_and_phases(
     table, tmp_path, monkeypatch, name, keys
 ):
-    monkeypatch.setattr(executor, "CHUNK_BYTES", 7 * 8 * 16)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 7 * 8 * 16)
     monkeypatch.setattr(client_data, "WINDOW_BYTES", 5 * 8 * 16)
     settings = config(algorithm=named(name), local_epochs=2, rounds=3, **keys)
     trials.train_like_the_papers(settings, table, tmp_path)

@@ -9,7 +9,7 @@ import pytest
 from federated import client_data
 from federated.evaluation import support
 from federated.evaluation.summary import summarize
-from federated.executors import tensorflow as executor
+from federated.executors import chunks
 from federated.run import train
 from federated.sampling import UniformSampler
 from pipeline.errors import InputError
@@ -75,7 +75,7 @@ def assert_summarizes(found, cases):
 @pytest.mark.exhaustive(but=["False"])
 def test_seen_and_unseen_clients_before_and_after_fine_tuning(table, tmp_path, monkeypatch, xla):
     if not xla:  # Clients then span chunks, and are read in several windows.
-        monkeypatch.setattr(executor, "CHUNK_BYTES", 300)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 300)
         monkeypatch.setattr(client_data, "WINDOW_BYTES", 200)
     fine_tune = {"epochs": 2, "optimizer": {"learning_rate": 0.02, "momentum": 0.5}}
     settings = config(client_eval={"fine_tune": fine_tune}, evaluate_on="test", xla=xla, cache_mb=0)

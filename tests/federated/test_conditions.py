@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 from federated import faults
 from federated.clock import SimulatedClock
@@ -83,10 +83,10 @@ def test_labels_are_flipped_by_their_type(kind, labels, flipped):
     label = SimpleNamespace(type=kind, vocabulary=list("abcd") if kind == "class" else None)
     task, batch = (
         SimpleNamespace(head=SimpleNamespace(label=label)),
-        Batch({}, tf.constant(labels), 1),
+        Batch({}, ops.array(labels), 1),
     )
     for faulty, expected in enumerate([labels, flipped]):
-        found = faults.on_batch(Faults(type="flipped_labels"), tf.constant(faulty), batch, task)
+        found = faults.on_batch(Faults(type="flipped_labels"), ops.array(faulty), batch, task)
         assert found.label.numpy().tolist() == expected
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from federated import client_data
 from federated.engines.compiled import CompiledEngine
-from federated.executors import tensorflow as executor
+from federated.executors import chunks
 from federated.local_batches import LocalBatches
 from federated.run import train
 from federated.sampling import UniformSampler
@@ -69,7 +69,7 @@ def test_rounds_equal_numpy(table, tmp_path, keys, variant):
 
 
 def test_a_client_may_span_many_chunks_and_be_too_large_to_hold(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "CHUNK_BYTES", 3 * 8 * 16)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3 * 8 * 16)
     monkeypatch.setattr(client_data, "WINDOW_BYTES", 5 * 8 * 16)
     keys = {"cache_mb": 0, "local_epochs": 2, "client_optimizer": {"momentum": 0.5}}
     train(config(**keys), table, tmp_path)
@@ -86,6 +86,7 @@ def test_the_cache_changes_no_result(table, tmp_path):
 
 
 @pytest.mark.parametrize(("keys", "read"), [({}, 8), ({"rounds": 3}, 3), ({"cache_mb": 0.008}, 3)])
+@pytest.mark.tensorflow
 def test_a_small_split_is_read_whole_if_it_fits_and_most_of_it_will_be_needed(
     table, tmp_path, monkeypatch, keys, read
 ):

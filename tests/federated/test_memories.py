@@ -11,6 +11,7 @@ import yaml
 from federated import rounds
 from federated.memories import Memories
 from federated.run import train
+from models import backend
 from pipeline.errors import InputError
 from tests.federated import trials
 from tests.federated.trials import config, named
@@ -81,12 +82,12 @@ def test_neither_spilling_nor_a_retried_round_changes_anything(table, tmp_path, 
 
     def fail_once(cohort):
         tried.append(cohort.round)
-        if tried.count(cohort.round) == 1:
+        if tried.count(cohort.round) == 1 and backend.TRANSIENT_ERRORS:
             raise tf.errors.UnavailableError(None, None, "worker lost")
 
     with trials.after_each_round(fail_once):
         train(stateful(client_state_mb=0.002), table, tmp_path / "flaky")  # Room for 3 of 8.
-    assert len(tried) == 10
+    assert len(tried) == (10 if backend.TRANSIENT_ERRORS else 5)
     trials.assert_same(tmp_path / "flaky", tmp_path / "calm")
 
 

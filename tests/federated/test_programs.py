@@ -7,8 +7,7 @@ import pytest
 from keras import ops
 
 from federated.assembly import assemble
-from federated.executors import ClientInput, CohortInput, Executors, LocalPass
-from federated.executors import tensorflow as executor
+from federated.executors import ClientInput, CohortInput, Executors, LocalPass, choice, chunks
 from federated.programs import ClientOutput, ClientProgram
 from federated.run import check
 from federated.sampling import Participant
@@ -56,7 +55,7 @@ class Totals(ClientProgram):
 
 @pytest.mark.parametrize("size", [500, 1 << 20])
 def test_a_program_gives_the_same_however_clients_span_chunks(table, assembled, monkeypatch, size):
-    monkeypatch.setattr(executor, "CHUNK_BYTES", size)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", size)
     assembly = assembled()
     simulation, clients, inputs = assembly.simulation, list(assembly.cohorts.clients), []
     for number, windows in enumerate(simulation.data.windows(clients)):
@@ -66,7 +65,7 @@ def test_a_program_gives_the_same_however_clients_span_chunks(table, assembled, 
         inputs.append(ClientInput(participant, passes, np.float32([number])))
 
     executors, shared = (
-        Executors(executor.TensorFlowExecutor(simulation)),
+        Executors(choice.general(simulation)),
         {"scale": np.float32(10)},
     )
     output = executors.for_each_client(Totals(), shared, CohortInput.of(1, inputs))

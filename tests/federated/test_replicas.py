@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from federated.executors import tensorflow as executor
+from federated.executors import chunks
 from federated.run import check, train
 from pipeline.errors import InputError
 from tests import oracle
@@ -29,7 +29,7 @@ def assert_close(run, other):
 
 
 def test_two_replicas_equal_numpy_with_clients_that_span_chunks(table, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "CHUNK_BYTES", 3 * 8 * 16)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 3 * 8 * 16)
     devices, run = [], tf.distribute.MirroredStrategy.run
 
     def watched(*arguments):

@@ -4,6 +4,7 @@ import tensorflow as tf
 from federated import rounds
 from federated.engines.compiled import CompiledEngine
 from federated.run import train
+from models import backend
 from pipeline.errors import InputError
 from tests import oracle
 
@@ -35,6 +36,7 @@ def fail_round_two(monkeypatch):
     return arrange
 
 
+@pytest.mark.tensorflow
 def test_a_retried_round_changes_nothing(table, tmp_path, fail_round_two, caplog):
     calm = train(config(), table, tmp_path / "calm")
     tried = fail_round_two(tf.errors.UnavailableError, times=2)
@@ -46,6 +48,7 @@ def test_a_retried_round_changes_nothing(table, tmp_path, fail_round_two, caplog
 @pytest.mark.parametrize(
     ("error", "tries"), [(tf.errors.AbortedError, 3), (tf.errors.InvalidArgumentError, 1)]
 )
+@pytest.mark.tensorflow
 def test_retries_are_bounded_and_only_for_transient_errors(
     table, tmp_path, fail_round_two, error, tries
 ):
@@ -58,7 +61,7 @@ def test_retries_are_bounded_and_only_for_transient_errors(
 def test_chosen_rounds_are_profiled(table, tmp_path):
     train(config(profile_rounds=[2]), table, tmp_path)
     (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
-    assert b"MatMul" in trace.read_bytes()
+    assert (b"_rounds" if backend.NAME == "jax" else b"MatMul") in trace.read_bytes()
 
 
 def test_clients_that_diverge_are_counted_and_left_out(table, tmp_path, caplog):

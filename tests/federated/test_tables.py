@@ -10,11 +10,12 @@ import pytest
 import tensorflow as tf
 
 from federated import rounds
-from federated.executors import tensorflow as executor
+from federated.executors import chunks
 from federated.run import train
 from federated.tables import choice, touched
 from federated.tables import rows as sized_rows
 from federated.tables.memories import RowMemories
+from models.backend import TRANSIENT_ERRORS
 from models.backend import tensorflow as backend
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Choice
@@ -108,7 +109,7 @@ def test_rows_equal_whole_tables(ratings, tmp_path, keys):
 @pytest.mark.exhaustive
 def test_negatives_and_kept_users_equal_whole_tables(make_ratings, tmp_path, monkeypatch):
     # Clients span chunks, whose ends differ between the search for rows and the training.
-    monkeypatch.setattr(executor, "CHUNK_BYTES", 1 << 9)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 9)
     monkeypatch.setattr(touched, "_CHUNK_BYTES", 1 << 8)
     model = {"name": "ncf", "embedding_size": 2, "hidden": 4, "dropout": 0.1}
     keys = {"personal": {"variables": USER}, "clients_per_round": 2, "rounds": 4}
@@ -132,6 +133,7 @@ def test_a_large_table_goes_whole_only_at_a_chosen_size(ratings, tmp_path, monke
         train(config(algorithm="fedbuff", tables="auto"), ratings, tmp_path)
 
 
+@pytest.mark.tensorflow
 def test_a_large_table_costs_only_the_rows_touched(make_ratings, log, tmp_path, monkeypatch):
     buckets, longest, cohorts = 1 << 18, [], []
     data = make_ratings({"type": "categorical", "hash_buckets": buckets}, split=ALL_IN_TRAIN)
@@ -186,9 +188,9 @@ def test_a_lazy_server_survives_retries_and_a_resume(ratings, tmp_path, monkeypa
 
     def fail(cohort):
         tried.append(cohort.round)
-        if tried == [1, 2]:
+        if tried == [1, 2] and TRANSIENT_ERRORS:
             raise tf.errors.UnavailableError(None, None, "worker lost")
-        if tried == [1, 2, 2, 3]:
+        if tried.count(3) == 1 and cohort.round == 3:
             raise KeyboardInterrupt
 
     with trials.after_each_round(fail):

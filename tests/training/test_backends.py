@@ -108,9 +108,9 @@ def test_keras_keeps_the_back_end_that_it_has(with_gpu, monkeypatch):
 
 def test_a_missing_or_unknown_back_end_is_named(machine):
     machine.installed = {"tensorflow"}
-    with pytest.raises(InputError, match="not installed. Install fedbeam's extra `jax`"):
+    with pytest.raises(InputError, match=r"not installed\. Install fedbeam's extra `jax`"):
         choose(backend="jax")
-    with pytest.raises(InputError, match="backend: .*'torch'"):
+    with pytest.raises(InputError, match=r"backend: .*'torch'"):
         choose(backend="torch")
 
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from federated.executors import CohortInput, CohortOutput, OwnOutputs, sharing
-from federated.executors.chunks import CHUNK_BYTES, Chunk, Chunker, Segment
+from federated.executors import CohortInput, CohortOutput, OwnOutputs, chunks, sharing
+from federated.executors.chunks import Chunk, Chunker, Segment
 from federated.executors.jax import groups, placement
 from federated.executors.jax.lanes import Lanes
 from federated.executors.jax.placement import BY_DEVICE, WHOLE
@@ -107,10 +107,10 @@ class _Run:
         count = math.ceil(simulation.cohort_size / (width * len(self._mesh.devices)))
         per_epoch = math.ceil(simulation.mean_examples / batches.batch_size)
         usual = math.ceil(count * per_epoch * (program.epochs - 1 + batches.epochs) * 1.25)
-        steps = min(usual, CHUNK_BYTES // (packing.row_bytes * batches.batch_size * width))
+        steps = min(usual, chunks.CHUNK_BYTES // (packing.row_bytes * batches.batch_size * width))
         values = trees.size(program.values_like)
         row_bytes = 4 * max(trees.size(self._lanes.output.own), values, 1)
-        segments = min(steps, count * program.phases, CHUNK_BYTES // (row_bytes * width))
+        segments = min(steps, count * program.phases, chunks.CHUNK_BYTES // (row_bytes * width))
         return Chunker(
             packing, batches, max(steps, 1), max(segments, 1), values, program.extras_like
         )

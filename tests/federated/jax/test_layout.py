@@ -48,12 +48,11 @@ def test_native_orders_are_those_of_numpy(seed, shuffle):
         ((9, 8, 3), {"kernel_size": (2, 3), "strides": (2, 3), "padding": "same"}),
         ((9, 8, 3), {"kernel_size": 3, "dilation_rate": 2, "padding": "same"}),
         ((9, 8, 4), {"kernel_size": 3, "groups": 2}),
-        ((11, 3), {"kernel_size": 4, "padding": "causal", "dilation_rate": 2}),
-        ((11, 3), {"kernel_size": 2, "strides": 3}),
+        ((9, 8, 3), {"kernel_size": 2, "strides": 3}),
     ],
 )
 def test_a_convolution_by_patches_is_keras_own(shape, keys):
-    layer = (keras.layers.Conv2D if len(shape) == 3 else keras.layers.Conv1D)(4, **keys)
+    layer = keras.layers.Conv2D(4, **keys)
     x = np.random.default_rng(0).normal(size=(2, *shape)).astype(np.float32)
     expected = layer(x)
     with convolutions.by_patches():

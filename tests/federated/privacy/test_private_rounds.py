@@ -15,6 +15,7 @@ from federated.privacy.gaussian import Gaussian
 from federated.privacy.mechanism import Spent
 from federated.privacy.secret import Purpose, Secret
 from federated.run import train
+from models import backend
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.reader import Reader
@@ -213,7 +214,8 @@ def test_a_retry_an_interrupt_and_a_damaged_checkpoint_change_nothing(
     calm = train(settings, public_table, tmp_path / "calm")
 
     work = CompiledEngine.next
-    errors = {2: tf.errors.UnavailableError(None, None, "lost"), 4: KeyboardInterrupt()}
+    errors = {2: tf.errors.UnavailableError(None, None, "lost")} if backend.TRANSIENT_ERRORS else {}
+    errors[4] = KeyboardInterrupt()
 
     def flaky(engine, state, cohort):
         outcome = work(engine, state, cohort)

@@ -72,7 +72,7 @@ def test_a_sigterm_leaves_each_a_checkpoint_to_go_on_from(
 
     def turn(number):
         turns.append(number)
-        if len(turns) == 13:  # In mid-row, so that the trials stop at different ones.
+        if turns.count(1) == 3 and number == 1:  # So that trials stop at different rows.
             os.kill(os.getpid(), signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises(Terminated):
@@ -111,7 +111,11 @@ def test_the_search_tries_and_chooses_the_same_in_fewer_calls(table, tmp_path, m
 
 def test_a_sweep_trains_its_rates_in_one_program_and_names_the_one_that_fails(table, tmp_path):
     rows = {"format": "csv", "files": [str(table.parent / "rows.csv")]}
-    data = {"source": rows, "features": dict.fromkeys("abc", "numeric"), "client": "user"}
+    data = {
+        "source": rows,
+        "features": dict.fromkeys("abc", "numeric"),
+        "client": {"column": "user"},
+    }
     data["label"] = {"column": "kind", "type": "class"}
     settings = {**config("federated", 1).values, "backend": "jax", "data": data}
     grid = [f"federated.client_optimizer.learning_rate={','.join(map(str, RATES[::-1]))}"]

@@ -9,35 +9,30 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
-import keras
 from jax import lax
+from keras import ops
+from keras.layers import Conv2D
 
-_LAYERS = (keras.layers.Conv1D, keras.layers.Conv2D)
-_AS_KERAS_DOES = keras.layers.Conv2D.convolution_op
+_AS_KERAS_DOES = Conv2D.convolution_op
 
 
 @contextlib.contextmanager
 def by_patches() -> Iterator[None]:
-    """Applies to the layers that are traced within the block."""
-    before = [kind.convolution_op for kind in _LAYERS]
-    for kind in _LAYERS:
-        kind.convolution_op = _convolve
+    """Applies to each `Conv2D` that is traced within the block."""
+    before, Conv2D.convolution_op = Conv2D.convolution_op, _convolve
     try:
         yield
     finally:
-        for kind, method in zip(_LAYERS, before, strict=True):
-            kind.convolution_op = method
+        Conv2D.convolution_op = before
 
 
-def _convolve(layer: keras.Layer, inputs: Any, kernel: Any) -> Any:
+def _convolve(layer: Conv2D, inputs: Any, kernel: Any) -> Any:
     is_plain = layer.groups == 1 and layer.data_format == "channels_last"
     if not is_plain or inputs.ndim != kernel.ndim:
         return _AS_KERAS_DOES(layer, inputs, kernel)
     window, strides, gaps = kernel.shape[:-2], layer.strides, layer.dilation_rate
     spans = [(size - 1) * gap + 1 for size, gap in zip(window, gaps, strict=True)]
-    # A causal layer has padded its inputs already.
-    padding = "SAME" if layer.padding == "same" else "VALID"
-    pads = lax.padtype_to_pads(inputs.shape[1:-1], spans, strides, padding)
+    pads = lax.padtype_to_pads(inputs.shape[1:-1], spans, strides, layer.padding.upper())
     padded = jnp.pad(inputs, [(0, 0), *pads, (0, 0)])
     reach = [size - span + 1 for size, span in zip(padded.shape[1:-1], spans, strict=True)]
 
@@ -49,4 +44,4 @@ def _convolve(layer: keras.Layer, inputs: Any, kernel: Any) -> Any:
         )
 
     patches = jnp.concatenate(list(map(shifted, itertools.product(*map(range, window)))), -1)
-    return patches @ kernel.reshape(-1, kernel.shape[-1])
+    return patches @ ops.reshape(kernel, (-1, kernel.shape[-1]))
