@@ -7,10 +7,12 @@ are no masks and no keys here, so this shows what the rounding costs and hides n
 import dataclasses
 from typing import Annotated
 
+import numpy as np
 import pydantic
 from keras import ops
 
 from federated.aggregators.base import StreamingCombiner, Wire
+from models import backend
 from models.backend import Tensor
 from pipeline.errors import InputError
 from pipeline.schema import Count, Positive
@@ -37,7 +39,7 @@ class SecureSum(StreamingCombiner):
                 f"federated.aggregator: a secure_sum of {self.bits} bits has no room for "
                 f"{cohort_size:,} clients. Set bits to {cohort_size.bit_length() + 1} or more."
             )
-        return {"step": ops.convert_to_tensor(self.range / top, "float64")}
+        return {"step": backend.as_tensor(np.float64(self.range / top))}
 
     def wire(self, wire: Wire) -> Wire:
         # Masks would cover every entry, so nothing that came before makes it shorter.
@@ -45,7 +47,7 @@ class SecureSum(StreamingCombiner):
 
     def contribute(self, state: Tree, update: Tree, weight: Tensor) -> Tree:
         # Under JAX a plain number has 32 bits, and a range that was rounded up could wrap a sum.
-        most = ops.convert_to_tensor(self.range, "float64")
+        most = backend.as_tensor(np.float64(self.range))
 
         def encode(values: Tensor) -> Tensor:
             held = ops.clip(ops.cast(values, "float64"), -most, most)
@@ -63,4 +65,4 @@ class SecureSum(StreamingCombiner):
         return trees.scale(trees.map_leaves(decode, total), ops.divide_no_nan(1.0, weight))
 
     def _modulus(self) -> Tensor:
-        return ops.convert_to_tensor(2**self.bits, "int64")
+        return backend.as_tensor(np.int64(2**self.bits))

@@ -7,10 +7,12 @@ arXiv:1803.01498.
 import dataclasses
 from typing import Annotated
 
+import numpy as np
 import pydantic
 from keras import ops
 
 from federated.aggregators.base import CohortCombiner
+from models import backend
 from models.backend import Tensor
 from pipeline.schema import NonNegative
 
@@ -32,7 +34,8 @@ class TrimmedMean(CohortCombiner):
 
 def count_of(share: float, updates: Tensor) -> Tensor:
     """Returns that share of the clients, rounded down. The margin keeps 0.29 of 100 at 29."""
-    return ops.cast(ops.cast(ops.shape(updates)[0], "float64") * (share + 1e-12), "int32")
+    exact = backend.as_tensor(np.float64(share + 1e-12))
+    return ops.cast(ops.cast(ops.shape(updates)[0], "float64") * exact, "int32")
 
 
 def trimmed(updates: Tensor, cut: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from federated.privacy.secret import Purpose, Secret
 from federated.privacy.statistics.plan import MOST_SHARE
 from federated.privacy.statistics.release import Allowance
 from federated.privacy.statistics.sample import MOST_CLIENTS
+from models import backend
 from models.task import Task
 from pipeline.errors import InputError
 from pipeline.reader import Reader
@@ -131,7 +132,7 @@ class Budget:
     def state(self) -> Tree:
         return {
             "key_sha256": ops.convert_to_tensor(key_checksum(self._secret.key)),
-            "noise_multiplier": ops.convert_to_tensor(self._stated_noise, "float64"),
+            "noise_multiplier": backend.as_tensor(np.float64(self._stated_noise)),
         }
 
     def restore(self, state: Tree) -> None:

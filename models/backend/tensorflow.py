@@ -64,7 +64,10 @@ def in_xla() -> bool:
 
 
 def as_tensor(value: Any) -> Any:
-    """Converts a NumPy array to a tensor of the same type, and a Python number to 32 bits."""
+    """Converts a NumPy array to a tensor of the same type, and a Python number to 32 bits.
+
+    It is the only way to a constant of 64 bits: under JAX, `keras.ops` cuts one to 32 first.
+    """
     return keras.ops.convert_to_tensor(value)
 
 

@@ -139,6 +139,12 @@ def test_a_robust_combiner_stays_with_the_honest(name, scale):
     np.testing.assert_allclose(combined(chain_of(named(name)), rows), 1, atol=0.2)
 
 
+def test_a_trimmed_share_is_counted_exactly():
+    rows = np.arange(100.0)[:, None] ** 2 * np.ones(24)
+    found = combined(chain_of(named("trimmed_mean", share=0.29)), rows)
+    np.testing.assert_allclose(found, rows[29:71].mean(axis=0), rtol=1e-6)
+
+
 def test_the_geometric_median_is_not_held_by_zeroed_updates():
     rows = 0.7 + np.random.default_rng(0).normal(size=(10, 24))
     rows[:3] = 0

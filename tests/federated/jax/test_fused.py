@@ -22,7 +22,7 @@ pytestmark = pytest.mark.jax
 
 ROUGH = {
     **{"rounds": 12, "rounds_per_eval": 9, "rounds_per_checkpoint": 9, "shuffle": True},
-    **{"dropout": 0.5, "stragglers": 0.3, "clients_per_round": 3, "local_epochs": 2},
+    **{"dropout": 0.65, "stragglers": 0.3, "clients_per_round": 6, "local_epochs": 2},
     "server_optimizer": named("adam", learning_rate=0.01),
     "aggregator": [named("clipping", start=0.3), named("mean")],
     "parallel_clients": 2,
@@ -48,7 +48,8 @@ def rough(table, tmp_path_factory):
     (folder := tmp_path_factory.mktemp("rough")).joinpath("net.py").write_text(NET)
     settings = config(**ROUGH) | {"model": f"{folder}/net.py:build"}
     train(settings, table, folder / "run")
-    assert {0, 3} <= {row["clients"] for row in oracle.rows(folder / "run")}
+    cohorts = [row["clients"] for row in oracle.rows(folder / "run")]
+    assert min(cohorts) == 0 and max(cohorts) > 2
     return settings, folder / "run"
 
 
