@@ -115,7 +115,7 @@ class RoundTrainer(Trainer):
 
     def advance(self, state: Tree, start: int, stop: int) -> tuple[Tree, dict[str, float]]:
         assert stop == start + 1, "each round has a row of its own"
-        profiled = stop in self._settings.profile_rounds
+        profiled = self._profile_folder and stop in self._settings.profile_rounds
         profile = profiling(self._profile_folder) if profiled else None
         with profile or contextlib.nullcontext():
             outcome = self._with_retries({k: v for k, v in state.items() if k != _PRIVACY}, stop)

@@ -235,9 +235,9 @@ def _controller(
         config, data, settings, resumed=resumed, group=group, release=release
     )
     # The chief scores alone, on one device. A profile is a write, so that too is only the chief's.
-    own = settings if group.is_chief else settings.model_copy(update={"profile_rounds": []})
+    profiles = folder / TENSORBOARD if group.is_chief else ""
     with contextlib.ExitStack() as stack, _user_errors(parts.user_files()):
-        assembly = assemble(experiment, own, parts, folder / TENSORBOARD, stack, devices)
+        assembly = assemble(experiment, settings, parts, profiles, stack, devices)
         if budget := assembly.budget:
             for warning in budget.warnings:
                 log.warning("federated.privacy: %s", warning)

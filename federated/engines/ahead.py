@@ -19,6 +19,7 @@ from federated.engines.fused import FusedRounds
 from federated.executors.jax.resident import Block
 from federated.sampling import Cohort
 from training import trees
+from training.distribution.process_group import ProcessGroup
 from training.trees import Tree
 
 
@@ -35,6 +36,7 @@ class Scheduler:
     fused: FusedRounds
     cohort_of: Callable[[int], Cohort]
     settings: FederatedConfig
+    group: ProcessGroup
     _planned: _Planned | None = None
 
     def start(self, states: list[Tree], rates: list[Rates], round: int) -> list[Ahead] | None:
@@ -43,7 +45,9 @@ class Scheduler:
         return [_Position(call, n, 0, state) for n, state in enumerate(states)] if call else None
 
     def call(self, states: list[Tree], rates: list[Rates], round: int) -> "_Call | None":
-        planned = self.plan(round, len(states))
+        # A worker that cannot read must say so now: inside a call, the others could not hear it.
+        with self.group.together(f"the clients of round {round}"):
+            planned = self.plan(round, len(states))
         return planned and _Call(self, planned, states, rates)
 
     def plan(self, round: int, trials: int) -> _Planned | None:
@@ -78,7 +82,8 @@ class _Call:
     ) -> None:
         self._scheduler, self.cohorts, self.rates = scheduler, planned.cohorts, rates
         began = time.perf_counter()
-        self._outputs = scheduler.fused.start(states, rates, planned.cohorts, planned.block)
+        with scheduler.group.connected():
+            self._outputs = scheduler.fused.start(states, rates, planned.cohorts, planned.block)
         self._history, self._structure = jax.tree.flatten(self._outputs.states)
         self.seconds = planned.seconds + time.perf_counter() - began
 
@@ -86,12 +91,14 @@ class _Call:
     def tallies(self) -> list[list[list[float]]]:
         """Waits for the numbers of each round and trial, once the next call is under way."""
         scheduler, round = self._scheduler, self.cohorts[-1].round
-        if scheduler.pause(round) > round:
+        # Workers meet between rounds, and would wait there for a call that had run ahead.
+        if scheduler.pause(round) > round and scheduler.group.size == 1:
             self.following = scheduler.call(self._outputs.last, self.rates, round + 1)
         elif round < scheduler.settings.rounds:
             scheduler.plan(round + 1, len(self.rates))
         began = time.perf_counter()
-        tallies = np.asarray(self._outputs.tallies).tolist()
+        with scheduler.group.connected():
+            tallies = np.asarray(self._outputs.tallies).tolist()
         self.seconds += time.perf_counter() - began
         return tallies
 

@@ -104,7 +104,7 @@ class CompiledEngine:
 
         shared = {"server": self.initialize(), "rates": self.rates}
         fused = FusedRounds(program, self._server_step, self._simulation, mesh, shared, everyone)
-        self.scheduler = Scheduler(fused, cohort_of, settings)
+        self.scheduler = Scheduler(fused, cohort_of, settings, mesh.group)
 
     def twin(self) -> Self:
         """Returns an engine for another trial, which shares all that this one has compiled."""

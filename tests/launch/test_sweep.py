@@ -112,7 +112,9 @@ def test_it_survives_a_failure_picks_the_best_and_resumes(config, tmp_path, caps
 
     started, start = [], pool._Worker.start
     monkeypatch.setattr(
-        pool._Worker, "start", lambda job: (started.extend(map(pool._title, job.due)), start(job))
+        pool._Worker,
+        "start",
+        lambda job: (started.extend(map(pool._title, job.due.values())), start(job)),
     )
     sweep = run_sweep(config, output, grid=[f"{RATE}=1e-1"], repeats=2)
     assert (

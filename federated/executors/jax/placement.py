@@ -4,10 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from models import backend
 from training.distribution.jax.mesh import AXIS, Mesh
 
 #: Each device has a part of an array's first axis, or each has all of the array.
@@ -26,14 +24,6 @@ def on_each(function: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any)
 def summed(tree: Any, mesh: Mesh) -> Any:
     """Within `on_each`, adds a tree up over the devices."""
     return tree if len(mesh.devices) == 1 else jax.lax.psum(tree, AXIS)
-
-
-def sent(array: np.ndarray, mesh: Mesh, spec: PartitionSpec) -> jax.Array:
-    """Starts to copy an array that every process has to the devices."""
-    if len(mesh.devices) == 1:
-        return backend.as_tensor(array)
-    sharding = NamedSharding(mesh.grid, spec)
-    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 
 def of_all_processes(by_device: jax.Array, mesh: Mesh) -> jax.Array:

@@ -4,9 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.sharding import PartitionSpec
 
 from federated.executors.chunks import Chunk, Segment
 from federated.executors.jax import orders, placement
@@ -112,7 +110,7 @@ class Layout:
 
         rounds, edges = np.zeros(most, np.int32), np.zeros(most + 1, np.int32)
         rounds[: len(cohorts)], edges[: len(bounds)] = [each.round for each in cohorts], bounds
-        lanes = self._sent(Lane(picks, counts, segments), placement.BY_DEVICE)
+        lanes = self._mesh.divided(Lane(picks, counts, segments), 0)
         return Block(rows, lanes, rounds, edges, np.int32(len(cohorts)))
 
     def _passes(
@@ -158,13 +156,10 @@ class Layout:
                 for matrix, part in zip(matrices, rows, strict=True):
                     matrix[filled : filled + len(part)] = part
                 filled += len(rows[0])
-        return self._sent(matrices, placement.WHOLE), firsts
+        return self._mesh.replicated(matrices), firsts
 
     def _capacity(self, name: str, needed: int, scale: float = 1) -> int:
         """Returns a static length for an axis. It only grows, and then by much."""
         if self._capacities[name] < max(needed, 1):
             self._capacities[name] = int(1.5 * scale * needed) + 1
         return self._capacities[name]
-
-    def _sent(self, tree: Any, spec: PartitionSpec) -> Any:
-        return jax.tree.map(lambda x: placement.sent(x, self._mesh, spec), tree)
