@@ -13,7 +13,7 @@ from federated.sampling import Cohort, Participant, Sampler
 from pipeline.prepared.clients import Client, Clients
 
 _REMEMBERED = 4096
-_RECENT_ROUNDS, _RECENT_CLIENTS = 40, 1 << 15
+_RECENT_ROUNDS, _RECENT_CLIENTS = 64, 1 << 15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Cohorts:
 
     def __call__(self, round: int) -> Cohort:
         settings, numbers = self.settings, self.sampler(round).tolist()
+        own = {columns.of_sampler(name): x for name, x in self.sampler.metrics(round).items()}
+        if self._is_plain:  # A fast round shows every microsecond that is spent on a client.
+            return Cohort(round, list(map(self._usual, numbers)), own)
         counts = dict.fromkeys(("dropped", "straggling", "empty", "faulty"), 0)
-        participants, most_steps = [], settings.max_local_steps
+        participants = []
         has_draws, has_faults = settings.dropout or settings.stragglers, settings.faults
-        for number in numbers:  # A fast round shows every microsecond that is spent here.
-            client = self._client(number)
-            steps = self.batches.count(client)
-            if most_steps:
-                steps = min(steps, most_steps)
+        for number in numbers:
+            client, steps, *_ = self._usual(number)
             if has_draws:
                 dropout, lateness, part = self._draws(round, client)
                 if dropout < settings.dropout:
@@ -57,7 +57,6 @@ class Cohorts:
             "faulty": settings.faults,
         }
         metrics = {f"{name}_clients": count for name, count in counts.items() if shown[name]}
-        own = {columns.of_sampler(name): x for name, x in self.sampler.metrics(round).items()}
         return Cohort(round, participants, {**metrics, **own})
 
     @functools.cached_property
@@ -67,9 +66,21 @@ class Cohorts:
         return functools.lru_cache(count)(self)
 
     @functools.cached_property
-    def _client(self) -> Callable[[int], Client]:
-        """Caches lookups, which in a small population would take a tenth of a fast round."""
-        return functools.lru_cache(_REMEMBERED)(self.clients.__getitem__)
+    def _is_plain(self) -> bool:
+        """Tells whether each sampled client takes its usual part."""
+        settings, is_fresh = self.settings, type(self.sampler).staleness is Sampler.staleness
+        return is_fresh and not (settings.dropout or settings.stragglers or settings.faults)
+
+    @functools.cached_property
+    def _usual(self) -> Callable[[int], Participant]:
+        """Gives a client's part in a round in which nothing befalls it."""
+
+        @functools.lru_cache(_REMEMBERED)
+        def usual(number: int) -> Participant:
+            steps = self.batches.count(client := self.clients[number])
+            return Participant(client, min(steps, self.settings.max_local_steps or steps))
+
+        return usual
 
     def _draws(self, round: int, client: Client) -> list[float]:
         """Draws for each client alone: under privacy, no client may change another's fate."""

@@ -56,7 +56,8 @@ def xla_for(task: Task, settings: FederatedConfig, batch_size: int, *, on_tpu: b
         raise InputError(
             "federated.batch_size: the model keeps state or looks across the rows of a batch, "
             "so XLA compiles a step for each size of a last batch. Set it to "
-            f"{_MAX_XLA_ROWS} or less, or train on CPUs or GPUs with xla: auto."
+            f"{_MAX_XLA_ROWS} or less, or train on CPUs or GPUs with backend: tensorflow and "
+            "xla: auto."
         )
     return xla
 
