@@ -62,7 +62,8 @@ def pytest_ignore_collect(collection_path):
         return None
     text = collection_path.read_text(encoding="utf-8")
     if ON_JAX:
-        return not re.search(r"mark\.(backends|jax)\b", text) or None
+        marks = "mesh" if "JAX_NUM_CPU_DEVICES" in os.environ else "backends|jax"
+        return not re.search(rf"mark\.({marks})\b", text) or None
     return collection_path.parent.name == "jax" or None
 
 
@@ -78,6 +79,8 @@ def pytest_collection_modifyitems(config, items):
 
 def _suits_backend(item):
     marks = {mark.name for mark in item.iter_markers()}
+    if ON_JAX and "JAX_NUM_CPU_DEVICES" in os.environ and "mesh" not in marks:
+        return False
     if ON_JAX:
         return bool(marks & {"backends", "jax"}) and "tensorflow" not in marks
     return "jax" not in marks
