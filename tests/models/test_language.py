@@ -98,7 +98,7 @@ def test_a_text_that_fills_max_length_can_only_end(case):
 
 def test_samples_at_no_temperature_follow_the_predictions(case):
     task, weights, _ = case
-    weights = weights | {"output/bias": weights["output/bias"] - [0, 9, 0, 0, 0]}
+    weights = weights | {"output/bias": weights["output/bias"] - np.float32([0, 9, 0, 0, 0])}
     expected = ["", "ca"]
     for _ in range(5):
         ids = padded([task.head.classes.index(c) for c in text] for text in expected)
@@ -137,7 +137,7 @@ def test_more_padding_changes_nothing(make_task, model):
         batch = batch._replace(features={"text": ids}, label=ops.arange(3))
         found = metrics(task, task.metric_sums(fitting, batch))
         found.pop("bigram_perplexity", None)
-        return found | {"train": np.array(task.loss(fitting, batch, SEED).total)}
+        return found | {"train": float(task.loss(fitting, batch, SEED).total)}
 
     weights = {}
     assert answers(7) == pytest.approx(answers(4), 1e-5)

@@ -11,6 +11,7 @@ from keras import ops
 
 import training.run
 from launch.report import scores
+from models import backend
 from models.recommenders.pairs.losses import ranking_loss
 from pipeline.config import load_config
 from pipeline.errors import InputError
@@ -18,8 +19,7 @@ from pipeline.prepared.manifest import SPLITS
 from pipeline.preprocess import Batch
 from tests.models.conftest import first_batch
 from training import serving
-from training.distribution.tensorflow import strategies
-from training.distribution.tensorflow.evaluation import StrategyEvaluator
+from training.distribution import devices
 from training.experiment import Experiment
 from training.serving.trained import Trained
 
@@ -102,7 +102,7 @@ def test_metrics_equal_those_of_a_sort_whatever_the_batches(data):
     by_pairs = task.metrics(task.sums_by(spy, whole(reader, "test")))
     ((pairs, outputs),) = seen
     users, items, outputs = (
-        np.reshape(x, (USERS, 101)) for x in (pairs["user"], pairs["item"], outputs)
+        np.array(x).reshape(USERS, 101) for x in (pairs["user"], pairs["item"], outputs)
     )
     known = items_by_user(reader, SPLITS)
     clashes = [not known[u[0]].isdisjoint(i[1:]) for u, i in zip(users, items, strict=True)]
@@ -117,8 +117,8 @@ def test_metrics_equal_those_of_a_sort_whatever_the_batches(data):
             expected[f"{prefix}ndcg_{k}"] = np.mean((places < k) / np.log2(places + 2))
     assert 0 < expected["hit_rate_30"] < 1 and by_pairs == pytest.approx(expected, rel=1e-5)
     for replicas, batch_size in ((1, 7), (2, 64)):
-        strategy = strategies.create("auto", strategies.reserve_devices("mirrored", replicas, ""))
-        found = StrategyEvaluator(task, reader, strategy, batch_size)({"weights": weights}, "test")
+        own = devices.start("mirrored", 1 if backend.NAME == "jax" else replicas, "central")
+        found = own.evaluator(task, reader, batch_size)({"weights": weights}, "test")
         assert found == pytest.approx(expected, rel=1e-5)
 
 

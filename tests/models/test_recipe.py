@@ -18,7 +18,7 @@ def test_a_binary_label_is_smoothed_as_in_keras_and_weighed_by_its_side():
     own = Recipe(class_weights=weights, label_smoothing=0.2)
     plain = keras.losses.binary_crossentropy(labels[:, None], logits, True, label_smoothing=0.2)
     found = own.losses(BinaryHead(LABELS["binary"]), labels, logits)
-    np.testing.assert_allclose(found, plain * [1, 3, 3], rtol=1e-6)
+    np.testing.assert_allclose(found, np.multiply(plain, [1, 3, 3]), rtol=1e-6)
 
 
 def test_a_class_that_train_lacks_weighs_nothing():

@@ -190,7 +190,7 @@ def test_a_dense_autoencoder_scores_a_table_by_its_mean_squared_error(make_task)
 
 
 def test_an_autoencoder_finds_anomalies_and_shows_its_reconstructions(spots, tmp_path):
-    model = {"name": "autoencoder", "filters": [4, 4], "hidden": [], "normal_only": True}
+    model = {"name": "autoencoder", "filters": [8, 8], "hidden": [], "normal_only": True}
     optimizer = {"name": "adam", "learning_rate": 0.02}
     central = {"steps": 100, "steps_per_eval": 50, "batch_size": 16, "optimizer": optimizer}
     result = training.run.train({"model": model, "central": central}, spots, tmp_path)

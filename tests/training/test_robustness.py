@@ -180,9 +180,10 @@ def pictures(tmp_path_factory):
 
 def test_the_semantic_attack_is_accuracy_on_negatives(pictures):
     task = open_task(pictures, {"name": "mlp", "hidden": 8}, robustness="semantic")
-    weights, batch = task.initial_weights(), first_batch(Reader(pictures))
+    rng, batch = np.random.default_rng(0), next(Reader(pictures).numpy_batches())
+    weights = {n: rng.normal(size=x.shape).astype("f") for n, x in task.initial_weights().items()}
     negatives = batch.features | {"front view": 255 - batch.features["front view"]}
-    expected = np.mean(np.argmax(task.outputs(weights, negatives), axis=1) == batch.label)
+    expected = np.mean(np.array(task.outputs(weights, negatives)).argmax(axis=1) == batch.label)
     entries, figures = task.audits[0](weights, ["train"])
     assert entries["train"]["accuracy_under_semantic"] == expected
     assert entries["train"]["accuracy_under_no_attack"] != expected

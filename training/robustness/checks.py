@@ -32,7 +32,9 @@ def check_gradient(task: Task, reader: Reader, coordinates: Coordinates, key: st
     try:
         backend.eval_shape(gradients, task.initial_weights(), features)
     except (LookupError, NotImplementedError, ValueError) as error:  # An op has no gradient.
+        # Keras puts an error within a layer in bold, among that layer's arguments.
+        cause = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
         raise InputError(
-            f"{key}: it needs the gradient of the model by its inputs, but: {error}. Build the "
+            f"{key}: it needs the gradient of the model by its inputs, but: {cause}. Build the "
             "model without that op, or remove this key."
         ) from error
