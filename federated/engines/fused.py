@@ -114,12 +114,10 @@ class FusedRounds:
                 chunk, segment = lane.chunk(block.rows), lane.segment(place)
                 return lanes.run_segment(shared, chunk, segment, jnp.zeros(0), carry)
 
-            return lanes.map(run_lane, block.lanes, Carry(summed, lanes.idle(lanes.width)))[
-                0
-            ].summed
+            return lanes.map(run_lane, block.lanes, Carry(summed))[0].summed
 
         bounds = block.bounds[number], block.bounds[number + 1]
-        summed = jax.lax.fori_loop(*bounds, add_group, lanes.output.summed)
+        summed = jax.lax.fori_loop(*bounds, add_group, trees.zeros_like(lanes.output.summed))
         collected = Collected([placement.summed(summed, self._mesh)], {})
         return self._server.finish(state, rates, drawn, collected)
 

@@ -60,7 +60,10 @@ class SegmentRunner(NamedTuple):
     def __call__(
         self, shared: Tree, chunk: Chunk, segment: Segment, values: Any, carry: Carry
     ) -> tuple[Carry, Tree]:
-        """Returns the next carry, and the client's own output, which is zeros unless it reports."""
+        """Returns the next carry, and the client's own output, which is zeros unless it reports.
+
+        A caller whose every segment starts a client says so with a plain 1, and carries no state.
+        """
         program, packing, own, company = self
         client = segment.client(program.values_like, values)
         context = program.receive(shared, client)
@@ -87,10 +90,14 @@ class SegmentRunner(NamedTuple):
             summed = company.total(segment.reports == 1, output.summed)
             return trees.add(carry.summed, summed), output.own
 
-        state = ops.cond(starts == 1, lambda: program.start(context), lambda: carry.state)
+        # Without a branch, weights that no client changes stay one copy for a whole company.
+        if isinstance(starts, int):
+            state = program.start(context)
+        else:
+            state = ops.cond(starts == 1, lambda: program.start(context), lambda: carry.state)
         phases = [functools.partial(run_phase, state, each) for each in range(program.phases)]
         state = ops.switch(phase, phases) if program.phases > 1 else phases[0]()
         summed, output = ops.cond(
             reports == 1, finish, lambda: (carry.summed, trees.zeros_like(own))
         )
-        return Carry(summed, state), output
+        return Carry(summed, () if isinstance(starts, int) else state), output

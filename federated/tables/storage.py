@@ -18,7 +18,7 @@ class RowWrite(NamedTuple):
 
     variable: RowVariable
     ids: np.ndarray
-    rows: Tensor
+    rows: np.ndarray
 
 
 def take_over(state: Tree, rows: RowTables) -> Tree:
@@ -39,7 +39,9 @@ def gather(state: Tree, ids: Ids, sizes: Sizes) -> Tree:
         if isinstance(value, RowVariable):
             taken = np.asarray(value.gather(ids[table]))
         else:
-            taken = np.asarray(ops.take(value, ids[table], axis=len(value.shape) - 2))
+            # Always as many, since JAX would compile anew for each number of rows.
+            some, count = np.resize(ids[table], size[table]), len(ids[table])
+            taken = np.asarray(ops.take(value, some, axis=len(value.shape) - 2))[..., :count, :]
         padded = np.zeros(layout.shape_with(taken.shape, size[table]), taken.dtype)
         padded[..., : taken.shape[-2], :] = taken
         return trees.as_tensors(padded)
@@ -53,5 +55,5 @@ def put_back(state: Tree, small: Tree, ids: Ids) -> tuple[Tree, list[RowWrite]]:
     for target, leaf in zip(whole, layout.row_leaves(small, ids), strict=True):
         if isinstance(target, RowVariable):
             some = ids[str(leaf.table)]
-            writes.append(RowWrite(target, some, leaf.value[: len(some)]))
+            writes.append(RowWrite(target, some, np.asarray(leaf.value)[: len(some)]))
     return layout.with_rows(small, ids, whole), writes

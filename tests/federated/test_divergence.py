@@ -17,7 +17,7 @@ from tests.federated.trials import named, sgd
 from training.control.guard import Guard
 from training.serving import export
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 RATE = r"Lower federated\.client_optimizer\.learning_rate"
 #: Of each client. Only those with more than one batch can make their own loss explode.

@@ -18,7 +18,7 @@ from tests.federated.trials import config, named
 from training.runs.checkpoints import Checkpoints
 from training.runs.run_folder import RunFolder
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 
 def stateful(**keys):

@@ -53,6 +53,7 @@ class Totals(ClientProgram):
         return 3 if phase else 1
 
 
+@pytest.mark.mesh
 @pytest.mark.parametrize("size", [500, 1 << 20])
 def test_a_program_gives_the_same_however_clients_span_chunks(table, assembled, monkeypatch, size):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", size)

@@ -93,7 +93,9 @@ def test_pip_installs_where_uv_cannot_or_should_not(checkout, variables, install
 def test_any_check_that_fails_is_shown_and_fails_the_run(checkout, failing):
     done = run(checkout, "test", FAILING=failing)
     assert done.returncode == bool(failing)
-    ran = ["ruff"] if failing == "ruff" else ["ruff", "ruff", *["pytest"] * 3, "lint-imports", "mypy"]
+    ran = (
+        ["ruff"] if failing == "ruff" else ["ruff", "ruff", *["pytest"] * 3, "lint-imports", "mypy"]
+    )
     assert done.stdout.splitlines() == [f"{name} ran" for name in ran]
 
 

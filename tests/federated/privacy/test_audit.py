@@ -9,7 +9,7 @@ from federated.run import train
 from launch.report import write_report
 from tests import oracle
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 
 @pytest.fixture(scope="module")

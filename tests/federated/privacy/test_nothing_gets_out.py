@@ -28,7 +28,7 @@ from training.control.controller import Controller
 from training.runs.run_folder import RunFolder
 from training.serving import evaluate, export, predict
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 #: With so little noise, only the threshold keeps a value of one client in.
 PRIVACY = {"noise_multiplier": 0.02}

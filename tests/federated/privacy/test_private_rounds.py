@@ -125,6 +125,7 @@ def assert_weights(run, expected):
         ({"mechanism": "ftrl"}, False, TREE, {}),
     ],
 )
+@pytest.mark.mesh
 def test_rounds_equal_numpy_with_uneven_clients_weighing_alike(
     public_table, tmp_path, privacy, xla, sampler, variant
 ):
