@@ -89,6 +89,7 @@ class FusedRounds:
     def _rounds(self, states: list[Tree], rates: list[Rates], drawn: Tree, block: Block) -> Outputs:
         trials, length = len(states), len(block.rounds)
 
+        @jax.jit  # So that it is traced once, for its shapes and for the loop.
         def of_each(number: Any, state: Tree) -> tuple[Tree, Any]:
             one = functools.partial(self._round, block, _entry(drawn, number), number)
             if trials == 1:
@@ -99,7 +100,7 @@ class FusedRounds:
             return state, (tally, state if length > 1 else {})
 
         first = stack(states)
-        like = jax.eval_shape(of_each, 0, first)[1]
+        like = jax.eval_shape(of_each, block.used, first)[1]
         last, (tallies, history) = backend.scan(of_each, first, block.used, like, length)
         return Outputs(unstack(last), tallies, history)
 
