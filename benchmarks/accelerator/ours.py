@@ -1,7 +1,6 @@
 """Times fedbeam through its commands, each in a new process, as a user runs them."""
 
 import csv
-import dataclasses
 import json
 import shutil
 import statistics
@@ -22,9 +21,16 @@ _RATE = "federated.client_optimizer.learning_rate"
 
 
 class _Trained(NamedTuple):
-    """Holds a run's folder, and the `time.time()` at the start and the exit of its command."""
+    """Describes a command that has ended. Times are by `time.time()`.
+
+    Attributes:
+        runs: The folders of all that it trained, of which `run` is the one that the peer repeats.
+        clock: That of the run which was the first to write a row.
+    """
 
     run: Path
+    runs: list[Path]
+    clock: dict[int, float]
     began: float
     ended: float
 
@@ -37,30 +43,24 @@ def measure(
     timed = scored = train(workload, workload.length, folder, scratch / "timed", device)
     if workload.rates or (beside_peer and workload.scored != workload.length):
         scored = train(workload, workload.scored, folder, scratch / "scored", device)
-    clock, result = events.clock(timed.run), result_of(scored.run)
+    clock, result = timed.clock, result_of(scored.run)
     rows, versions = sorted(clock)[1:], result["versions"]
-    timing = Timing(
+    if workload.rates:  # One trial's clock does not tell how many others trained beside it.
+        long, short = (each.ended - each.clock[1] for each in (timed, scored))
+        by_clock = (long - short) / (workload.length - workload.scored)
+    else:
+        by_clock = steady({row: clock[row] for row in rows})
+    return Timing(
         version=f"JAX {versions['jax']}, Keras {versions['keras']}",
         device=", ".join(result_of(timed.run)["devices"]),
-        steady=max(steady({row: clock[row] for row in rows}), _own_seconds(timed.run, rows[0])),
+        # The clock misses work where a run is so short that it has only a few calls.
+        steady=max(by_clock, sum(map(_seconds_a_row, timed.runs)) / rows[0]),
         start_up=clock[0] - timed.began,
         first=clock[rows[0]] - clock[0],
         scored=result[f"{workload.unit}s"],
         accuracy=result["test"]["accuracy"],
         loss=result["test"]["loss"],
         weights=weights_of(scored.run / result["checkpoint"]).size,
-    )
-    if not workload.rates:
-        return timing
-    # One trial's clock does not tell how many others trained beside it, so whole commands count.
-    longer = (timed.ended - timed.began) - (scored.ended - scored.began)
-    clocks = [events.clock(run) for run in _trials(scratch / "timed").values()]
-    earliest = min(clocks, key=lambda clock: clock[1])
-    return dataclasses.replace(
-        timing,
-        steady=longer / (workload.length - workload.scored),
-        start_up=earliest[0] - timed.began,
-        first=earliest[1] - earliest[0],
     )
 
 
@@ -82,21 +82,20 @@ def weights_of(checkpoint: Path) -> np.ndarray:
         return np.concatenate([arrays[name].ravel() for name in names], dtype=np.float64)
 
 
-def _own_seconds(run: Path, per_row: int) -> float:
-    """Returns a floor for the clock's figure, which misses work if a run has only a few calls."""
+def _seconds_a_row(run: Path) -> float:
     with open(run / "metrics.csv", encoding="utf-8", newline="") as file:
-        return statistics.median(float(row["seconds"]) for row in csv.DictReader(file)) / per_row
+        return statistics.median(float(row["seconds"]) for row in csv.DictReader(file))
 
 
 def _run(workload: Workload, length: int, folder: Path, scratch: Path, device: str) -> _Trained:
     arguments = flags(workload.config(length), scratch, workload.dataset.path(folder))
     began = time.time()
     devices.run(device, scratch / "log", MODULES[workload.trainer], *arguments)
-    return _Trained(scratch / "out", began, time.time())
+    ended, run = time.time(), scratch / "out"
+    return _Trained(run, [run], events.clock(run), began, ended)
 
 
 def _sweep(workload: Workload, length: int, folder: Path, scratch: Path, device: str) -> _Trained:
-    """Runs `fedbeam sweep`, and returns the trial whose rate is nearest to that of the peer."""
     config = workload.config(length)
     whole = Config({**config.values, "data": workload.dataset.section(folder)})
     arguments = [*flags(whole, scratch), f"--grid={_RATE}={','.join(map(str, workload.rates))}"]
@@ -106,7 +105,9 @@ def _sweep(workload: Workload, length: int, folder: Path, scratch: Path, device:
     devices.run(device, scratch / "log", "launch", "sweep", *arguments, "--jobs=1")
     ended, trials = time.time(), _trials(scratch)
     own = config.values["federated"]["client_optimizer"]["learning_rate"]
-    return _Trained(trials[min(trials, key=lambda rate: abs(rate - own))], began, ended)
+    nearest, runs = min(trials, key=lambda rate: abs(rate - own)), list(trials.values())
+    earliest = min(map(events.clock, runs), key=lambda clock: clock[1])
+    return _Trained(trials[nearest], runs, earliest, began, ended)
 
 
 def _trials(scratch: Path) -> dict[float, Path]:

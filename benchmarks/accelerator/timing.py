@@ -46,7 +46,7 @@ def steady(clock: Mapping[int, float]) -> float:
 
 def ratio(workload: Workload, sides: Mapping[str, Timing]) -> float | None:
     """Returns how many times as fast as the peer we are, if both were measured."""
-    if {OURS, workload.peer} - sides.keys() or sides[OURS].steady <= 0:
+    if {OURS, workload.peer} - sides.keys():
         return None
     return sides[workload.peer].steady / sides[OURS].steady
 

@@ -120,13 +120,13 @@ WORKLOADS = {
     "transformer": Workload(
         datasets.SENTENCES,
         _TRANSFORMER,
-        _fedavg(400, 16, 0.01),  # The loss is a sum over a sentence's tokens.
+        _fedavg(400, 16, 0.005),  # The loss is a sum over a sentence's tokens.
         length=60,
         scored=4,
         target=15,
         sketch=175,
     ),
-    "trials": dataclasses.replace(_2NN, length=600, target=130, sketch=34, rates=RATES),
+    "trials": dataclasses.replace(_2NN, length=1000, target=130, sketch=34, rates=RATES),
     "resnet": Workload(
         datasets.CIFAR_SHAPED,
         {"name": "resnet", "depth": 18},

@@ -163,3 +163,24 @@ def test_digits_are_padded_to_the_shape_of_cifar(tmp_path):
 def test_missing_data_names_both_remedies(tmp_path, capsys):
     assert benchmark.main(["--prepare", f"--datasets={tmp_path}", f"--folder={tmp_path}"]) == 2
     assert "as --datasets, or one that was prepared as --folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("own", "expected"), [(0.001, 0.04), (0.05, 0.1)])
+def test_a_sweep_is_timed_by_its_added_rounds_and_never_below_its_own_count(
+    monkeypatch, tmp_path, own, expected
+):
+    result = {"rounds": 10, "test": {"accuracy": 0.9, "loss": 0.3}, "checkpoint": "."}
+    result |= {"devices": ["gpu:0"], "versions": {"jax": "1", "keras": "3"}}
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    (tmp_path / "metrics.csv").write_text(f"round,seconds\n1,20\n2,{own}\n3,{own}\n")
+    np.savez(tmp_path / "arrays.npz", **{"weights/kernel": np.ones((2, 3)), "optimizer/step": 1})
+
+    def sweep(workload, length, *_):
+        first = 60 if length == workload.length else 25  # Only their compiling differs so much.
+        ended = first + 0.04 * length + 7
+        return ours._Trained(tmp_path, [tmp_path] * 2, {0: 5, 1: first}, 0, ended)
+
+    monkeypatch.setattr(ours, "_sweep", sweep)
+    found = ours.measure(WORKLOADS["trials"], tmp_path, tmp_path, "gpu", beside_peer=False)
+    assert (found.steady, found.start_up, found.first) == pytest.approx((expected, 5, 55))
+    assert found.weights == 6
