@@ -111,7 +111,12 @@ def use_xla(task: Task, setting: bool | Literal["auto"], *, is_padded: bool = Fa
         return False
     if is_padded and task.mixes_rows:
         return False
-    return not (backend.only_cpus() and any(isinstance(layer, _CONVOLUTIONS) for layer in layers))
+    return not convolves_on_cpu(task)
+
+
+def convolves_on_cpu(task: Task) -> bool:
+    """Inside a loop, XLA has no fast kernel for a convolution's gradient on a CPU."""
+    return backend.only_cpus() and any(isinstance(x, _CONVOLUTIONS) for x in layers_of(task.model))
 
 
 def _nothing(task: Task, weights: Weights) -> Gradients:

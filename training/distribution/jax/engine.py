@@ -1,6 +1,7 @@
 """Trains data-parallel on a mesh: each device has the whole state, and a slice of every batch."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from jax.sharding import PartitionSpec
 from models.backend import RowVariable
 from pipeline.preprocess import Batch, map_batches
 from pipeline.reader import Reader
-from training import trees
+from training import gradients, trees
 from training.distribution.engine import TrialEngine
 from training.distribution.feed import Piece, Reading
 from training.distribution.jax import steps
@@ -25,6 +26,8 @@ from training.trees import Tree
 if TYPE_CHECKING:
     from training.distribution.jax.mesh import Mesh
 
+_LAST = None, slice(0)
+
 
 class DataParallel:
     """This is JAX's engine for every strategy. Each call is given the state's buffers to reuse."""
@@ -35,8 +38,10 @@ class DataParallel:
         self.trials: TrialEngine | None = Trials(step, mesh, reader.preprocessor.example_spec)
         self._state: Tree = {}
         self._tables: Tree = {}
-        self._take_steps = jax.jit(
-            functools.partial(steps.take_steps, step, spread=mesh.spread),
+        self._loops = not gradients.convolves_on_cpu(step.task)
+        take = steps.take_steps if self._loops else steps.take_step
+        self._take = jax.jit(
+            functools.partial(take, step, spread=mesh.spread),
             donate_argnums=0,
             out_shardings=mesh.placement(),
         )
@@ -67,28 +72,16 @@ class DataParallel:
 
     def run(self, pieces: Iterable[Piece]) -> list[float]:
         losses: list[float] = []
-        running: list[tuple[jax.Array, int, int]] = []
-
-        def finish(all_but: int) -> None:
-            while len(running) > all_but:
-                each, first, last = running.pop(0)
-                losses.extend(np.asarray(self._mesh.own_copy(each))[first:last].tolist())
-
-        for superbatch, _, first, last in pieces:
+        # One call ahead, so that the devices work while the host waits for input.
+        for (each, taken), _ in itertools.pairwise(itertools.chain(self._calls(pieces), [_LAST])):
             with self._mesh.group.connected():
-                bounds = np.int32(first), np.int32(last)
-                self._state, each = self._take_steps(self._state, superbatch(), *bounds)
-                running.append((each, first, last))
-                finish(all_but=1)  # The devices work on this one while the host gets the next.
-        with self._mesh.group.connected():
-            finish(all_but=0)
+                losses += np.atleast_1d(self._mesh.own_copy(each))[taken].tolist()
         return losses
 
     def on_each(self, function: Callable[[Tree, Batch], Any], batch: Batch) -> dict[str, Any]:
         mesh, parts = self._mesh, self._step.task.recipe.micro_batches
-        rows = (
-            -(-len(batch.weight) // (self.devices * parts)) * parts
-        )  # What a device has room for.
+        # A device may have room for no more than its own slice.
+        rows = -(-len(batch.weight) // (self.devices * parts)) * parts
 
         def on_device(state: Tree, batch: Batch) -> jax.Array:
             return function(*steps.look_up(self._step, state, batch)[2][:2])[None]
@@ -104,6 +97,16 @@ class DataParallel:
         names = dict(zip(mesh.devices, mesh.names, strict=True))
         shards = jax.jit(on_all)(self._state, some).addressable_shards
         return {names[each.device]: np.asarray(each.data)[0] for each in shards}
+
+    def _calls(self, pieces: Iterable[Piece]) -> Iterator[tuple[Any, slice]]:
+        """Starts each call in turn. Yields its losses, and which of them are of steps taken."""
+        for superbatch, _, first, last in pieces:
+            for bounds in [(first, last)] if self._loops else zip(range(first, last)):
+                with self._mesh.group.connected():
+                    self._state, each = self._take(
+                        self._state, superbatch(), *map(np.int32, bounds)
+                    )
+                yield each, slice(first, last) if self._loops else slice(None)
 
     def _reader_of(self, path: str) -> Callable[[], jax.Array]:
         return lambda: self._mesh.own_copy(trees.flatten(self._state)[path])

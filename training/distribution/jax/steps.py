@@ -38,8 +38,7 @@ def take_steps(
     """
 
     def body(number: jax.Array, carry: tuple[Tree, jax.Array]) -> tuple[Tree, jax.Array]:
-        batch = map_batches(lambda x: x[number][: step.settings.batch_size], superbatch)
-        state, loss = _take_step(step, carry[0], batch, spread)
+        state, loss = take_step(step, carry[0], superbatch, number, spread)
         return state, carry[1].at[number].set(loss)
 
     return lax.fori_loop(first, last, body, (state, jnp.zeros(len(superbatch.weight))))
@@ -56,16 +55,16 @@ def look_up(
     return rest, tables, tables.look_up(rest, batch)
 
 
-def _take_step(
-    step: Step, state: Tree, batch: Batch, spread: Spread | None
+def take_step(
+    step: Step, state: Tree, superbatch: Batch, number: jax.Array, spread: Spread | None = None
 ) -> tuple[Tree, jax.Array]:
+    """Steps on one batch of a superbatch. Returns the state, and the batch's summed loss."""
+    batch = map_batches(lambda x: x[number][: step.settings.batch_size], superbatch)
     rest, tables, (small, batch, ids) = look_up(step, state, batch)
     grads, loss, assigned = step.gradients(small, batch, jnp.int32(0), spread)
     grads, sparse = stored_tables.as_sparse(grads, ids)
     touched = {name: sparse_rows.touched(x) for name, x in sparse.items()}
     rest, rows = stored_tables.update(step, rest, tables.gather(touched), grads, touched, assigned)
-    if touched:  # XLA would copy a table that anything might still read as it is written.
-        rest, rows, loss = lax.optimization_barrier((rest, rows, loss))
     tables.write(touched, rows)
     return jax.tree.map(lambda x: x.array if isinstance(x, _Rows) else x, tables.within(rest)), loss
 
@@ -75,9 +74,14 @@ class _Rows:
     """Stands for a `RowVariable` while a step is traced. XLA then writes in place."""
 
     array: jax.Array
+    reads: list[jax.Array] = dataclasses.field(default_factory=list)
 
     def gather(self, ids: jax.Array) -> jax.Array:
-        return self.array.at[ids].get(mode="clip")
+        self.reads.append(self.array.at[ids].get(mode="clip"))
+        return self.reads[-1]
 
     def write(self, ids: jax.Array, rows: jax.Array) -> None:
+        # XLA copies an array unless the write depends on every read, and on a CPU it drops a
+        # barrier too soon. So the ids gain a 0 that it cannot foresee.
+        ids += sum(jnp.float32(each.ravel()[0]) > jnp.inf for each in self.reads)
         self.array = self.array.at[ids].set(rows)
