@@ -34,4 +34,4 @@ def mapped(function: Callable[[T], U], items: Iterable[T], threads: int = 1) -> 
             yield done
     finally:  # It may be one of these threads that collects the generator, so it must not wait.
         for pool in (working, drawing):
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(wait=False)

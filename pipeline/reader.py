@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
+import pyarrow as pa
 import pydantic
 
 from pipeline import blocks, schema, storage
 from pipeline.blocks import Blocks
+from pipeline.encoders.base import ArraySpec
 from pipeline.encoders.layout import BlockLayout
 from pipeline.encoders.parsing import BYTES, RecordParser, Stored
 from pipeline.errors import InputError
@@ -236,12 +238,15 @@ class Reader:
         return _batched(records, preprocessor, size, run, pad)
 
     def decode(self, records: Sequence[bytes]) -> Batch:
-        """Returns any number of records but 0 as one batch of NumPy arrays."""
+        """Returns any number of records as one batch of NumPy arrays."""
         preprocessor = self.preprocessor
-        largest = max(len(records[0]), preprocessor.example_bytes)
+        largest = max(len(records[0]) if records else 0, preprocessor.example_bytes)
         run = _records_in_run(largest, len(preprocessor.columns))
-        parts = [preprocessor(records[n : n + run]) for n in range(0, len(records), run)]
-        return map_batches(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
+        whole = map_batches(lambda spec: _empty(len(records), spec), preprocessor.example_spec)
+        for start in range(0, len(records), run):
+            room = map_batches(operator.itemgetter(slice(start, start + run)), whole)
+            map_batches(np.copyto, room, preprocessor(records[start : start + run]))
+        return whole
 
     def blocks(self, split: str, client: str | None = None) -> Blocks:
         """Returns where the records of a split, or of one of its clients, lie."""
@@ -278,6 +283,12 @@ def _records_in_run(record_bytes: int, columns: int) -> int:
     """Python pays for each of `columns` in a run, so a wide table gets longer ones."""
     budget = max(_PARSE_BYTES, columns * _COLUMN_BYTES)
     return max(1, min(_PARSE_RECORDS, budget // record_bytes))
+
+
+def _empty(rows: int, spec: ArraySpec) -> np.ndarray:
+    """Arrow reuses its memory, and aligns it so that JAX takes it on a CPU without a copy."""
+    content = pa.allocate_buffer(rows * spec.nbytes)
+    return np.frombuffer(content, spec.dtype).reshape(rows, *spec.shape)
 
 
 def _batched(

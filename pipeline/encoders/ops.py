@@ -82,6 +82,8 @@ class Ops:
 
     def decode_raw(self, packed: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
         """Reads each value's bytes as an array of this `shape`. No bytes give zeros."""
+        if packed.pool.dtype != object:  # The parser has laid them end to end, in their order.
+            return packed.pool.view(dtype).reshape(*packed.shape, *shape)
         zeros = np.zeros(shape, dtype).tobytes()
         joined = bytearray().join([each or zeros for each in packed.tolist()])
         return np.frombuffer(joined, dtype).reshape(*packed.shape, *shape)

@@ -43,11 +43,13 @@ class Stored:
         dtype: `BYTES`, `np.float32` or `np.int64`.
         shape: The shape of one example's values, or None for a list of any length.
         default: The number for a record that lacks the column, if it is not the `MISSING` one.
+        size: The length of every value of bytes, if it is fixed, as an image's is.
     """
 
     dtype: type
     shape: tuple[int, ...] | None = ()
     default: float | None = None
+    size: int | None = None
 
     @property
     def fill(self) -> Any:
@@ -56,7 +58,10 @@ class Stored:
 
 @dataclasses.dataclass(frozen=True)
 class Texts:
-    """Holds an array of `bytes`, such as UTF-8 or pixels, as `codes` into a `pool` of objects."""
+    """Holds an array of `bytes`, such as UTF-8 or pixels, as `codes` into a `pool` of objects.
+
+    Values of a fixed `Stored.size` may lie in the pool itself, as items of NumPy's type `void`.
+    """
 
     pool: np.ndarray
     codes: np.ndarray
@@ -131,11 +136,20 @@ class RecordParser:
         self._kinds = np.array([_KINDS.index(each.dtype) for each in forms], int)
         sizes = (-1 if each.shape is None else math.prod(each.shape) for each in forms)
         self._sizes = np.fromiter(sizes, int)
+        self._fixed = {
+            key: (_before_bytes(key, each.size), each.size)
+            for key, each in columns.items()
+            if each.size and key not in members
+        }
 
     def __call__(self, records: Sequence[bytes]) -> dict[str, Any]:
         """Returns numbers as NumPy arrays, bytes as `Texts`, and lists of either as `Ragged`."""
         try:
             rows, entries = _entries([_BLANK, *records])
+            whole: dict[str, Texts] = {}
+            for key, (prefix, size) in self._fixed.items():
+                if found := _lift_bytes(entries, rows, len(records), prefix, size):
+                    entries, rows, whole[key] = found
             entries, lifted, floats = _lift_floats(entries)
             entries, codes = _pooled(entries)
             keys, features = example_proto.converter("Entry").array_to_record_batch(entries).columns
@@ -153,7 +167,7 @@ class RecordParser:
         return {
             key: lists[_KINDS.index(stored.dtype)].take(cells[self._places[key], 1:].T, stored)
             for key, stored in self._columns.items()
-        }
+        } | whole
 
     def _check(self, columns: np.ndarray, counts: np.ndarray) -> None:
         """Refuses an entry with values of another type or number than its column's."""
@@ -199,6 +213,35 @@ def _lift_floats(entries: pa.BinaryArray) -> tuple[pa.BinaryArray, np.ndarray, n
     floats, numbers[starts] = numbers[starts], 0
     zeroed = pa.Array.from_buffers(pa.binary(), len(entries), [None, offsets, pa.py_buffer(data)])
     return zeroed, lifted[fits], floats
+
+
+def _lift_bytes(
+    entries: pa.BinaryArray, rows: np.ndarray, count: int, prefix: bytes, size: int
+) -> tuple[pa.BinaryArray, np.ndarray, Texts] | None:
+    """Takes a column out of the entries, if each of `count` records has it in the usual form.
+
+    Returns the other entries, their rows, and its values. Parsing would copy those several times.
+    """
+    _, offsets, content = entries.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(entries) + 1)
+    lifted = np.flatnonzero(np.diff(bounds) == len(prefix) + size)
+    if not count or len(lifted) < count:
+        return None
+    data = np.frombuffer(content, np.uint8)
+    lifted = lifted[_at_each_byte(data, f"V{len(prefix)}")[bounds[lifted]] == np.void(prefix)]
+    if not np.array_equal(rows[lifted], np.arange(count) + 1):
+        return None
+    others = np.delete(np.arange(len(entries)), lifted)
+    windows = np.lib.stride_tricks.sliding_window_view(data, size)
+    values = windows[bounds[lifted] + len(prefix)].view(f"V{size}").ravel()
+    return entries.take(others), rows[others], Texts(values, np.arange(count))
+
+
+def _before_bytes(key: str, size: int) -> bytes:
+    """Returns what precedes the value in an entry that holds one of `size` bytes."""
+    entry = example_proto.message("Entry")(key=key)
+    entry.value.bytes_list.value.append(bytes(size))
+    return entry.SerializeToString()[:-size]
 
 
 def _at_each_byte(data: np.ndarray, dtype: str) -> np.ndarray:

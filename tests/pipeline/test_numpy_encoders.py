@@ -176,6 +176,16 @@ def test_large_images_and_a_batch_that_is_parsed_in_parts(monkeypatch):
     check(manifest_of(features), [b"", *records])
 
 
+def test_images_that_every_record_has_are_taken_whole():
+    rng, image = np.random.default_rng(0), {"type": "image", "shape": (10, 10, 3)}
+    # The other entries are as long as an image's, and one is of no column.
+    records = [record({key: [rng.bytes(300)] for key in "xyz"} | {"n": [n]}) for n in range(7)]
+    records += [record({"y": [bytes(300)], "x": [bytes(300)]})]
+    manifest = manifest_of({"x": image, "y": image, "n": FEATURES["bucket"]})
+    assert Preprocessor(manifest).parse(records)["y"].pool.dtype == "V300"
+    check(manifest, records, records[:1], [*records, record({"x": [rng.bytes(300)]})], [])
+
+
 @pytest.mark.parametrize("name", ["None True vocabulary", "wordpiece False vocabulary"])
 def test_prompts_and_served_lists(name):
     info, rng = FeatureInfo(**FEATURES[name]), np.random.default_rng(0)

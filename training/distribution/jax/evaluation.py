@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -9,24 +10,31 @@ import numpy as np
 
 from models import backend
 from models.task import Task, Weights
+from pipeline import background
 from pipeline.preprocess import Batch, map_batches
 from pipeline.reader import Reader
 from training import trees
 from training.distribution.evaluation import Evaluator
 from training.trees import Tree
 
+if TYPE_CHECKING:
+    from training.distribution.jax.mesh import Mesh
+
 #: A call scores as many batches as have about this size together.
 _CALL_BYTES = 16 << 20
 
 
 class JaxEvaluator(Evaluator):
-    def __init__(self, task: Task, reader: Reader, batch_size: int) -> None:
-        super().__init__(task, reader, batch_size)
+    """Divides each batch among the devices of a `mesh` that is all this process's own."""
+
+    def __init__(self, task: Task, reader: Reader, batch_size: int, mesh: "Mesh") -> None:
+        super().__init__(task, reader, batch_size + -batch_size % len(mesh.devices))
+        self._mesh = mesh
         self._kept: dict[str, list[tuple[Batch, int]]] = {}
         self._sum_batches, self._answer_batch = backend.jit(self._sum), backend.jit(self._answer)
 
     def _summed(self, weights: Weights, split: str) -> dict[str, np.ndarray]:
-        weights, totals = trees.as_tensors(weights), []
+        weights, totals = self._mesh.replicated(weights), []
         for stacked, count in self._superbatches(split):
             totals.append(self._sum_batches(weights, stacked, np.int32(count)))
             if len(totals) == 3:  # The device works on the last while the host adds and reads.
@@ -34,8 +42,8 @@ class JaxEvaluator(Evaluator):
         return _added(totals)
 
     def _answers(self, weights: Weights, split: str) -> Iterable[tuple[Tree, Tree]]:
-        weights = trees.as_tensors(weights)
-        return (self._answer_batch(weights, batch) for batch in self._batches(split))
+        weights = self._mesh.replicated(weights)
+        return (self._answer_batch(weights, self._mesh.divided(x, 0)) for x in self._batches(split))
 
     def _batches(self, split: str) -> Iterator[Batch]:
         return self._reader.numpy_batches(split, batch_size=self._batch_size, pad=True)
@@ -50,7 +58,9 @@ class JaxEvaluator(Evaluator):
         length = max(min(_CALL_BYTES // size, -(-longest // self._batch_size)), 1)
         batches = self._batches(split)
         runs = iter(lambda: list(itertools.islice(batches, length)), [])
-        stacks = ((trees.as_tensors(_stacked(run, length)), len(run)) for run in runs)
+        stacks = background.mapped(
+            lambda x: (self._mesh.divided(_stacked(x, length), 1), len(x)), runs
+        )
         return self._kept.setdefault(split, list(stacks)) if self._fits_in_memory(split) else stacks
 
     def _sum(self, weights: Weights, stacked: Batch, count: jax.Array) -> Tree:

@@ -50,7 +50,7 @@ class Mesh:
         return DataParallel(step, reader, self)
 
     def evaluator(self, task: Task, reader: Reader, batch_size: int) -> Evaluator:
-        return JaxEvaluator(task, reader, batch_size)
+        return JaxEvaluator(task, reader, batch_size, self.local)
 
     def sharding(self, axis: int | None = None) -> NamedSharding:
         """Divides this axis of an array among the devices. With None, each has the whole."""
@@ -76,12 +76,12 @@ class Mesh:
         return jax.tree.map(lambda x: self._of_parts(np.split(x, len(self.local.devices)), 0), tree)
 
     def _of_parts(self, parts: Sequence[np.ndarray], axis: int) -> jax.Array:
-        if len(self.devices) == 1:
-            return backend.as_tensor(parts[0])
+        with jax.enable_x64():  # Or 64 bits would be cut to 32.
+            if len(self.devices) == 1:
+                return jax.device_put(parts[0])
+            own = jax.device_put(list(parts), self.local.devices)
         shape = list(parts[0].shape)
         shape[axis] *= len(self.devices)
-        with jax.enable_x64():  # Or 64 bits would be cut to 32.
-            own = jax.device_put(list(parts), self.local.devices)
         return jax.make_array_from_single_device_arrays(tuple(shape), self.sharding(axis), own)
 
     def spread(self, tree: Any) -> Any:

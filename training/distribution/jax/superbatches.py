@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 #: until each has as many. All processes must call it in the same order, as it may exchange rows.
 Superbatch = Callable[[], Batch]
 
-_MOST_THREADS, _MOST_BYTES_AHEAD = 8, 1 << 30
+#: Much of decoding holds the GIL, so more threads would only keep it from the trainer.
+_MOST_THREADS, _MOST_BYTES_AHEAD = 3, 1 << 30
 
 
 class Superbatches:
@@ -96,12 +97,15 @@ class Superbatches:
         arrivals = (sources * sent + turns).astype(np.int32).reshape(places.shape)
 
         own = readers == mesh.group.rank
-        specs = self._reader.preprocessor.example_spec
-        pool = map_batches(lambda x: np.zeros((each * held, *x.shape), x.dtype), specs)
-        if own.any():
-            batch = self._reader.decode(records[wanted[own]].tolist())
-            where = sources[own] % each * held + slots[own]
-            map_batches(lambda room, x: room.__setitem__(where, x), pool, batch)
+        batch = self._reader.decode(records[wanted[own]].tolist())
+        where = sources[own] % each * held + slots[own]
+
+        def pooled(rows: np.ndarray) -> np.ndarray:
+            pool = np.zeros((each * held, *rows.shape[1:]), rows.dtype)
+            pool[where] = rows
+            return pool
+
+        pool = map_batches(pooled, batch)
         parts = mesh.joined(pool), mesh.divided(sends, 0), mesh.divided(arrivals, 1)
         return functools.cache(lambda: self._exchange(*parts))
 
