@@ -28,6 +28,7 @@ def config(model=oracle.MODEL, **central):
 @pytest.mark.parametrize("xla", [True, False])
 @pytest.mark.backends
 @pytest.mark.mesh
+@pytest.mark.exhaustive(on="jax", but=["True"])
 def test_steps_and_scores_equal_numpy(table, tmp_path, xla):
     sgd = {"name": "sgd", "learning_rate": 0.3}
     settings = config(steps=25, steps_per_loop=10, optimizer=sgd, eval_batch_size=7, xla=xla)
@@ -71,7 +72,7 @@ def test_two_replicas_equal_one(table, tmp_path, xla):
 
 
 @pytest.mark.backends
-@pytest.mark.mesh
+@pytest.mark.exhaustive(on="jax")
 def test_epochs_set_the_length_and_each_ends_with_an_evaluation(table, tmp_path):
     per_epoch = Reader(table).manifest.splits["train"].examples / 32
     result = train(config(epochs=2, steps_per_loop=1), table, tmp_path)
@@ -105,7 +106,6 @@ def test_wrong_settings_are_refused_before_anything_is_written(table, tmp_path, 
 
 
 @pytest.mark.backends
-@pytest.mark.mesh
 def test_a_resume_reads_nothing_again_and_changes_no_bit(make_dataset, tmp_path):
     x = np.random.default_rng(0).normal(size=6000)
     label = {"column": "y", "type": "number"}

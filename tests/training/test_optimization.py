@@ -3,9 +3,9 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from federated import run as federated
+from models.backend import as_tensor, jit
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.reader import Reader
@@ -19,6 +19,8 @@ from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
 from training.runs import served
 from training.runs.checkpoints import Checkpoints
+
+pytestmark = pytest.mark.backends
 
 SEED = np.array([1, 2], np.int32)
 PRIVATE = {"privacy": {"noise_multiplier": 1, "clip": 1}}
@@ -62,12 +64,12 @@ def step_of(data, model=oracle.MODEL, replicas=1, **keys):
     experiment = Experiment.open(config, data, settings)
     optimizer = OPTIMIZERS.bind(settings.optimizer, "optimizer")()
     step = Step(experiment.task, optimizer, settings, 0, replicas)
-    batches = experiment.reader.batches(batch_size=24 // replicas)
-    return step, step.initialize(), next(iter(batches))
+    batches = experiment.reader.numpy_batches(batch_size=24 // replicas)
+    return step, step.initialize(), trees.as_tensors(next(batches))
 
 
 def advance(step, state, batch):
-    found = step.gradients(state, batch, tf.constant(0))
+    found = step.gradients(state, batch, as_tensor(0))
     return step.update(state, found.gradients, found.state)
 
 
@@ -76,6 +78,7 @@ def assert_close(tree, other, **tolerance):
 
 
 @pytest.mark.parametrize("mode", ["central", "federated"])
+@pytest.mark.exhaustive(on="jax", but=["central"])
 def test_weights_and_smoothing_change_training_as_in_numpy_and_not_scores(weighted, tmp_path, mode):
     x, y, _ = oracle.examples(weighted, "train")
     sgd = {"name": "sgd", "learning_rate": 0.5}
@@ -102,6 +105,7 @@ def test_weights_and_smoothing_change_training_as_in_numpy_and_not_scores(weight
     assert result["test"]["loss"] == pytest.approx(oracle.losses(weights, x, y).mean(), rel=1e-5)
 
 
+@pytest.mark.tensorflow
 def test_a_missing_example_weight_is_warned_of(weighted):
     manifest = Reader(weighted).manifest
     assert "w" not in manifest.features
@@ -116,45 +120,50 @@ def test_a_missing_example_weight_is_warned_of(weighted):
         ([1, 1], "x", "need a column of their own"),
     ],
 )
+@pytest.mark.tensorflow
 def test_wrong_example_weights_are_refused(make_dataset, weights, column, message):
     with pytest.raises(InputError, match=rf"data\.example_weight: .*{message}"):
         make_dataset({"x": [1, 2], "w": weights}, features={"x": "numeric"}, example_weight=column)
 
 
 @pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.exhaustive(on="jax", but=["True"])
 def test_accumulation_equals_the_large_batch(table, net, xla):
     found = []
     for parts in (1, 3):
         step, state, batch = step_of(table, net(), replicas=2, micro_batches=parts)
-        compiled = tf.function(step.gradients, jit_compile=xla, autograph=False)
-        found.append(compiled(state, batch, tf.constant(1)))
+        compiled = jit(step.gradients, xla=xla)
+        found.append(compiled(state, batch, as_tensor(1)))
     assert trees.norm(found[0].gradients) > 0.1
     assert_close(found[1], found[0], rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.exhaustive(on="jax")
 def test_batch_norm_follows_each_micro_batch_in_turn(table, net):
     step, state, batch = step_of(table, net(norm=True), micro_batches=2)
     weights = state["weights"]
     for half in (slice(12), slice(12, 24)):
         part = trees.map_leaves(lambda x, half=half: x[half], batch)
         weights = weights | step.task.loss(weights, part, SEED).state
-    found = step.gradients(state, batch, tf.constant(0)).state
+    found = step.gradients(state, batch, as_tensor(0)).state
     assert_close(found, trees.select(weights, step.task.untrained), atol=1e-7)
 
 
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.exhaustive(on="jax")
 def test_mixed_precision_computes_in_16_bits_and_keeps_float32(table, net, precision):
     plain, *given = step_of(table, net(norm=True), optimizer="sgd")
     expected = advance(plain, *given)
     step, state, batch = step_of(table, net(norm=True), optimizer="sgd", precision=precision)
     assert keras.config.dtype_policy().name == "float32"
     assert step.task.model.get_layer("base").compute_dtype == precision.removeprefix("mixed_")
-    compiled = tf.function(lambda *x: advance(step, *x), jit_compile=True, autograph=False)
+    compiled = jit(lambda *x: advance(step, *x), xla=True)
     found = compiled(state, batch)["weights"]
     moved = trees.norm(trees.subtract(expected["weights"], state["weights"]))
     assert 0 < trees.norm(trees.subtract(found, expected["weights"])) < 0.05 * moved
 
 
+@pytest.mark.exhaustive(on="jax")
 def test_an_overflow_skips_the_step_and_halves_the_scale_which_later_grows(table, monkeypatch):
     monkeypatch.setattr(loss_scale, "FIRST", 2.0**22)
     monkeypatch.setattr(loss_scale, "STEPS_TO_GROW", 2)
@@ -169,25 +178,26 @@ def test_an_overflow_skips_the_step_and_halves_the_scale_which_later_grows(table
     assert grown == {"loss_scale": 2 * scales[-1], "skipped_steps": len(scales) - 1}
 
     # A gradient that no scale makes finite must reach the guard, and not stall the run.
-    state["loss_scale"]["scale"] = tf.constant(loss_scale.LEAST)
+    state["loss_scale"]["scale"] = as_tensor(loss_scale.LEAST)
     state = step.update(state, trees.scale(state["weights"], np.nan), {})
     assert np.isnan(trees.ravel(state["weights"])).all()
 
 
+@pytest.mark.exhaustive(on="jax")
 def test_a_client_finds_a_scale_for_tiny_and_for_huge_gradients(table):
     plain, state, batch = step_of(table)
     expected = gradients.compute(plain.task, state["weights"], batch, SEED, 1.0).gradients
     task = step_of(table, precision="mixed_float16")[0].task
-    compute = tf.function(
+    compute = jit(
         lambda examples: gradients.compute(task, state["weights"], batch, SEED, examples),
-        jit_compile=True,
-        autograph=False,
+        xla=True,
     )
     for examples in (1e7, 1e-4):
-        found = trees.scale(compute(tf.constant(examples)).gradients, examples)
+        found = trees.scale(compute(as_tensor(examples)).gradients, examples)
         assert trees.norm(trees.subtract(found, expected)) < 0.01 * trees.norm(expected)
 
 
+@pytest.mark.exhaustive(on="jax")
 def test_frozen_weights_stay_and_a_frozen_batch_norm_acts_as_in_inference(table, net):
     step, state, batch = step_of(table, net(norm=True), freeze=["norm", "*/bias"])
     before, after = state["weights"], advance(step, state, batch)["weights"]
@@ -197,6 +207,7 @@ def test_frozen_weights_stay_and_a_frozen_batch_norm_acts_as_in_inference(table,
 
 
 @pytest.mark.parametrize("keys", [PRIVATE, {"algorithm": "fedbuff"}])
+@pytest.mark.exhaustive(on="jax")
 def test_frozen_weights_are_not_sent_or_noised(public_table, net, tmp_path, keys):
     keys = keys | {"rounds": 2, "clients_per_round": 4, "freeze": "norm", "xla": False}
     keys["search"] = False
@@ -242,6 +253,7 @@ def test_a_plateau_and_an_average_steer_a_run_and_survive_a_resume(table, tmp_pa
 
 
 @pytest.mark.parametrize("mode", ["central", "federated"])
+@pytest.mark.exhaustive(on="jax")
 def test_batch_norm_statistics_are_averaged_with_the_weights(table, net, tmp_path, mode):
     optimizer = {"name": "sgd", "learning_rate": 1, "moving_average": 0.7}
     if mode == "central":
@@ -263,6 +275,7 @@ def test_batch_norm_statistics_are_averaged_with_the_weights(table, net, tmp_pat
 
 
 @pytest.mark.parametrize("mode", ["central", "federated"])
+@pytest.mark.exhaustive(on="jax")
 def test_the_scale_of_example_weights_changes_nothing(make_dataset, tmp_path, mode):
     rng, found = np.random.default_rng(0), []
     x, weights = rng.normal(size=(3, 120)), rng.lognormal(size=120)
@@ -281,6 +294,7 @@ def test_the_scale_of_example_weights_changes_nothing(make_dataset, tmp_path, mo
     np.testing.assert_allclose(*found, atol=1e-5)
 
 
+@pytest.mark.tensorflow
 def test_lookahead_is_refused_where_steps_are_asynchronous(table):
     with pytest.raises(InputError, match=r"central\.optimizer\.lookahead: under parameter_server"):
         step_of(table, strategy="parameter_server", optimizer={"lookahead": True})
@@ -305,6 +319,7 @@ def test_lookahead_is_refused_where_steps_are_asynchronous(table):
         ({"freeze": "output", "personal": {"variables": "output"}}, "'output/bias' is frozen"),
     ],
 )
+@pytest.mark.exhaustive(on="jax")
 def test_keys_that_cannot_work_are_refused_before_any_writing(table, tmp_path, keys, message):
     train, sections = central.train, {"central": keys}
     if keys.keys() - CentralConfig.model_fields.keys():

@@ -1,11 +1,13 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from models.backend import as_tensor
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Choice
 from training.optimizers import OPTIMIZERS
+
+pytestmark = pytest.mark.backends
 
 START = np.random.default_rng(0).normal(size=(3, 2)).astype(np.float32)
 GRADIENTS = np.random.default_rng(1).normal(size=(6, 3, 2)).astype(np.float32)
@@ -17,11 +19,11 @@ def bind(name, **options):
 
 def descend(name, start=START, gradients=GRADIENTS, **options):
     optimizer = bind(name, **options)
-    weights = {"w": tf.constant(start)}
+    weights = {"w": as_tensor(start)}
     state = optimizer.initialize(weights)
     for gradient in gradients:
-        state, weights = optimizer.apply(state, weights, {"w": tf.constant(gradient)})
-    return weights["w"].numpy()
+        state, weights = optimizer.apply(state, weights, {"w": as_tensor(gradient)})
+    return np.asarray(weights["w"])
 
 
 @pytest.mark.parametrize(
@@ -39,10 +41,11 @@ def descend(name, start=START, gradients=GRADIENTS, **options):
         ("lamb", {"learning_rate": 0.1}, keras.optimizers.Lamb),
     ],
 )
+@pytest.mark.exhaustive(on="jax")
 def test_it_moves_as_keras_does(name, options, peer):
     variable, optimizer = keras.Variable(START), peer(**options)
     for gradient in GRADIENTS:
-        optimizer.apply([tf.constant(gradient)], [variable])
+        optimizer.apply([as_tensor(gradient)], [variable])
     moved = descend(name, **options) - START
     np.testing.assert_allclose(moved, variable.numpy() - START, rtol=1e-3, atol=1e-6)
 
@@ -118,22 +121,23 @@ def test_lamb_moves_a_matrix_of_zeros_and_keeps_one_without_a_gradient():
 
 
 @pytest.mark.parametrize("key", ["clipvalue", "clipnorm", "global_clipnorm"])
+@pytest.mark.exhaustive(on="jax")
 def test_clipping_equals_keras(key):
     options = {"learning_rate": 1.0, key: 0.7}
-    gradients = [tf.constant(g) for g in (GRADIENTS[0], GRADIENTS[1] / 100, 0 * GRADIENTS[2])]
+    gradients = [as_tensor(g) for g in (GRADIENTS[0], GRADIENTS[1] / 100, 0 * GRADIENTS[2])]
     variables = [keras.Variable(START) for _ in gradients]
     keras.optimizers.SGD(**options).apply(gradients, variables)
-    optimizer, weights = bind("sgd", **options), dict.fromkeys(range(3), tf.constant(START))
+    optimizer, weights = bind("sgd", **options), dict.fromkeys(range(3), as_tensor(START))
     _, moved = optimizer.apply(optimizer.initialize(weights), weights, dict(enumerate(gradients)))
     np.testing.assert_allclose(list(moved.values()), [v.numpy() for v in variables], atol=1e-6)
 
 
 def test_lookahead_and_the_average_equal_numpy():
     optimizer = bind("sgd", lookahead={"every": 2, "share": 0.3}, moving_average=0.8)
-    weights = {"w": tf.constant(START)}
+    weights = {"w": as_tensor(START)}
     state, fast, slow, path = optimizer.initialize(weights), START, START, []
     for t, g in enumerate(GRADIENTS[:5], 1):
-        state, weights = optimizer.apply(state, weights, {"w": tf.constant(g)})
+        state, weights = optimizer.apply(state, weights, {"w": as_tensor(g)})
         fast = fast - 0.01 * g
         if t % 2 == 0:
             fast = slow = slow + 0.3 * (fast - slow)
@@ -153,11 +157,11 @@ def test_lookahead_and_the_average_equal_numpy():
     ],
 )
 def test_a_plateau_lowers_the_rate(keys, scores, rates):
-    optimizer, weights = bind("sgd", learning_rate=8, plateau=keys), {"w": tf.zeros([])}
+    optimizer, weights = bind("sgd", learning_rate=8, plateau=keys), {"w": keras.ops.zeros([])}
     state, found = optimizer.initialize(weights), []
     for score in scores:
         state = optimizer.evaluated(state, {optimizer.plateau.column: score})
-        state, moved = optimizer.apply(state, weights, {"w": -tf.ones([])})
+        state, moved = optimizer.apply(state, weights, {"w": -keras.ops.ones([])})
         found.append(float(moved["w"]))
     assert found == pytest.approx(rates)
 

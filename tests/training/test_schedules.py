@@ -1,11 +1,12 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from pipeline.errors import InputError
 from pipeline.plugins.registry import Choice
 from training.optimizers import OPTIMIZERS
+
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 PEERS = keras.optimizers.schedules
 
@@ -13,7 +14,7 @@ PEERS = keras.optimizers.schedules
 def rates(schedule, steps=12):
     """How far each step moves a number whose gradient is 1."""
     optimizer = OPTIMIZERS.bind(Choice(name="sgd", learning_rate=2, schedule=schedule), "sgd")()
-    zero, one, found = {"w": tf.zeros([])}, {"w": tf.ones([])}, []
+    zero, one, found = {"w": keras.ops.zeros([])}, {"w": keras.ops.ones([])}, []
     state = optimizer.initialize(zero)
     for _ in range(steps):
         state, moved = optimizer.apply(state, zero, one)

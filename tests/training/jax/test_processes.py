@@ -33,6 +33,7 @@ CONFIG = {"seed": 3, "model": oracle.MODEL, "central": KEYS}
 # The trainer's command, with small superbatches that come from the files, and a hook in each row.
 WORKER = """
 import json, os, pathlib, signal, sys, time
+sys.modules["tensorflow"] = sys.modules["apache_beam"] = None  # As if they were not installed.
 from pipeline.runtime import command
 from training import backends, run
 
@@ -41,7 +42,7 @@ def main(argv):
     from pipeline.blocks import Blocks
     from training.central import CentralTrainer
     from training.distribution import feed
-    from training.distribution.jax import coordinator, joining
+    from training.distribution.jax import coordinator
 
     rank = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
     feed.CACHE_BYTES, feed._MOST_STEPS, coordinator._GRACE_SECONDS = 0, 7, 5
@@ -109,11 +110,11 @@ def start(data, tmp_path):
 
 
 def ended(workers):
-    """Returns the statuses, and each one's last line on standard error."""
+    """Returns the statuses, and what each wrote to standard error."""
     errors = [worker.communicate(timeout=300)[1] for worker in workers]
     print(*errors, sep="\n")
     assert not any("Traceback" in each for each in errors)
-    return [x.returncode for x in workers], [each.splitlines()[-1] for each in errors]
+    return [x.returncode for x in workers], errors
 
 
 def expected_weights(data):
@@ -133,12 +134,18 @@ def test_a_killed_run_resumes_to_the_weights_of_numpy(start, data, tmp_path):
         time.sleep(0.05)
     assert [listening(each.pid) for each in workers] == [{"127.0.0.1"}] * 2
     workers[1].kill()
-    statuses, lines = ended(workers)
-    assert statuses == [1, -signal.SIGKILL] and "A worker was lost" in lines[0]
+    statuses, errors = ended(workers)
+    assert statuses == [1, -signal.SIGKILL] and "A worker was lost" in errors[0].splitlines()[-1]
 
-    # Once they have joined, they can train again: here without a break, for comparison.
-    again = f"assert run.command([*argv, '--output={tmp_path}/whole']) == 0"
-    assert ended(start(before=again))[0] == [0, 0]
+    # Joined once, they resume until a SIGTERM, resume again, and then train without a break.
+    hook = "if (rank, start) == (1, 60) and not ends: signal.raise_signal(signal.SIGTERM)"
+    runs = (
+        "ends = []; ends += [run.command(argv)]; assert [*ends, run.command(argv)] == [1, 0]; "
+        f"argv = [*argv, '--output={tmp_path}/whole']"
+    )
+    statuses, errors = ended(start(hook, runs))
+    assert statuses == [0, 0] and "resuming after step 40" in errors[0]
+    assert all("SIGTERM with a checkpoint of step 70" in each for each in errors)
     resumed, whole = (RunFolder(tmp_path / name).read_result() for name in ("run", "whole"))
     assert resumed["weights_sha256"] == whole["weights_sha256"] and len(whole["devices"]) == 2
     assert oracle.rows(tmp_path / "run") == oracle.rows(tmp_path / "whole")
@@ -166,19 +173,46 @@ def test_each_reads_its_own_blocks_for_its_three_devices(start, data, tmp_path):
 @pytest.mark.parametrize(
     ("rank", "action", "statuses", "message"),
     [
-        (1, "signal.raise_signal(signal.SIGTERM)", [1, 1], "SIGTERM with a checkpoint of step 40"),
         (0, "signal.raise_signal(signal.SIGTERM)", [1, 1], "SIGTERM with a checkpoint of step 40"),
         (0, "signal.raise_signal(signal.SIGKILL)", [-9, 1], "A worker was lost"),
         (1, "raise run.InputError('no room')", [2, 2], "no room"),
         (0, "raise OSError('no room')", [1, 1], "no room"),
     ],
-    ids=["sigterm", "chief_sigterm", "chief_killed", "input_error", "chief_error"],
+    ids=["chief_sigterm", "chief_killed", "input_error", "chief_error"],
 )
-@pytest.mark.exhaustive(but=["sigterm"])
+@pytest.mark.exhaustive
 def test_what_ends_one_ends_both(start, rank, action, statuses, message):
-    found, lines = ended(start(f"if (rank, start) == ({rank}, 30): {action}"))
+    found, errors = ended(start(f"if (rank, start) == ({rank}, 30): {action}"))
+    lines = [each.splitlines()[-1] for each in errors]
     assert found == statuses
     assert all(message in line for status, line in zip(found, lines, strict=True) if status > 0)
+
+
+def test_a_port_that_is_taken_is_named(monkeypatch):
+    monkeypatch.setattr(joining.xla_bridge, "backends_are_initialized", lambda: False)
+    monkeypatch.setattr(joining.jax.distributed, "initialize", pytest.fail)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        addresses = [f"127.0.0.1:{server.getsockname()[1]}", cluster_of_two()["worker"][0]]
+        monkeypatch.setenv("TF_CONFIG", tf_config({"worker": addresses}, 0))
+        with pytest.raises(ConnectionError, match="Check that the port is free"):
+            devices.start("multi_worker", None, "central")
+
+
+@pytest.mark.exhaustive
+def test_a_pod_trains_where_jax_finds_its_hosts(start, data, tmp_path):
+    """The cluster stands in for what JAX would ask the metadata server, and CPUs for the TPUs."""
+    stand_in = (
+        "import jax, functools, ipaddress; from training.distribution.jax import joining; "
+        "address = json.loads(os.environ.pop('TF_CONFIG'))['cluster']['worker'][0]; "
+        "joining._has_tpu = lambda: True; every = jax.devices; jax.devices = lambda *_: every(); "
+        "narrowed = joining._on_loopback(ipaddress.ip_address('127.0.0.1')); narrowed.__enter__(); "
+        "jax.distributed.initialize = functools.partial(jax.distributed.initialize, address, 2, "
+        "rank, cluster_detection_method='deactivate', coordinator_bind_address=address)"
+    )
+    config = CONFIG | {"central": KEYS | {"strategy": "tpu"}}
+    assert ended(start(before=stand_in, config=config))[0] == [0, 0]
+    found = oracle.final_weights(tmp_path / "run")
+    np.testing.assert_allclose(found, expected_weights(data), atol=1e-5)
 
 
 def test_a_tpu_that_is_not_there_is_refused_before_any_search(monkeypatch):

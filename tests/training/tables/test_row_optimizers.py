@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from models.backend import RowVariable
+from models.backend import RowVariable, as_tensor, jit
 from pipeline.errors import InputError
 from training.distribution import stored_tables
 from training.distribution.tensorflow.sharded_rows import ShardedRows
@@ -29,20 +29,19 @@ def run(bench, data):
         step = bench(data, model, batch_size=EXAMPLES, embedding_optimizer=own).step
         (name,) = step.plan.tables
         rest, parts = step.split(step.initialize())
-        tables = stored_tables.StoredTables(step, parts, lambda x: RowVariable(tf.Variable(x)))
-        dense = {each: tf.zeros_like(x) for each, x in rest["weights"].items()}
+        tables = stored_tables.StoredTables(step, parts, RowVariable)
+        dense = {each: np.zeros_like(x) for each, x in rest["weights"].items()}
         rng, table = np.random.default_rng(0), tables.within(rest)["weights"][name]
+        update = jit(lambda *x: stored_tables.update(step, *x))
         for _ in range(steps):
             ids = rng.integers(ROWS - 1, size=LOOKUPS).astype(np.int32)
             values = (size * rng.normal(size=(LOOKUPS, WIDTH))).astype(np.float32)
             values[-1] = 0  # As for a list's padding.
             before = np.array(table, np.float64)
             touched = {
-                name: sparse_rows.touched(sparse_rows.SparseRows(*map(tf.constant, (values, ids))))
+                name: sparse_rows.touched(sparse_rows.SparseRows(*map(as_tensor, (values, ids))))
             }
-            rest, rows = stored_tables.update(
-                step, rest, tables.gather(touched), dense, touched, {}
-            )
+            rest, rows = update(rest, tables.gather(touched), dense, touched, {})
             tables.write(touched, rows)
             yield before, ids, values.astype(np.float64), np.array(table)
 
@@ -89,6 +88,8 @@ def sgd(g, m, v, t):
         *[(adam, 0, True), (nadam, 0, True), (yogi, 1e-6, True)],
     ],
 )
+@pytest.mark.backends
+@pytest.mark.exhaustive(on="jax", but=["adam-0-True"])
 def test_a_touched_row_takes_the_dense_step_and_no_other_moves(run, rule, start, is_lazy):
     m, v = np.zeros((ROWS, WIDTH)), np.full((ROWS, WIDTH), float(start))
     for t, (before, ids, values, after) in enumerate(run(name=rule.__name__), 1):
@@ -103,6 +104,8 @@ def within(x, most):
     return x * np.minimum(1, most / np.linalg.norm(x, axis=1, keepdims=True))
 
 
+@pytest.mark.backends
+@pytest.mark.exhaustive(on="jax")
 def test_max_norm_holds_for_every_row_from_the_start(run):
     for before, ids, values, after in run(name="sgd", max_norm=0.02):
         assert np.linalg.norm(before, axis=1).max() == pytest.approx(0.02)
@@ -110,6 +113,8 @@ def test_max_norm_holds_for_every_row_from_the_start(run):
         np.testing.assert_allclose(after, expected, atol=1e-6)
 
 
+@pytest.mark.backends
+@pytest.mark.exhaustive(on="jax")
 def test_riemannian_steps_stay_inside_the_ball(run):
     for before, ids, values, after in run(name="riemannian_sgd", size=40):
         metric = (2 / (1 - (before**2).sum(axis=1, keepdims=True))) ** 2
@@ -118,6 +123,7 @@ def test_riemannian_steps_stay_inside_the_ball(run):
     assert 0.9999 < np.linalg.norm(after.astype(np.float64), axis=1).max() < 1 - 9e-6
 
 
+@pytest.mark.backends
 def test_kfac_solves_the_damped_kronecker_product(run):
     a, g, damping = np.zeros((ROWS, ROWS)), np.zeros((WIDTH, WIDTH)), 0.01
     steps = run(name="sgd", kfac={"damping": damping, "decay": 0.8})

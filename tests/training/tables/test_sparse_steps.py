@@ -132,6 +132,7 @@ SIMPLE = {"optimizer": SGD, "embedding_optimizer": SGD}
 )
 @pytest.mark.backends
 @pytest.mark.mesh
+@pytest.mark.exhaustive(on="jax", but=["1-central0-1e-06", "1-central6-0.002"])
 def test_it_trains_step_for_step_like_plain_tensorflow(
     bench, clicks, net, replicas, central, tolerance
 ):
