@@ -19,6 +19,7 @@ def test_the_company_of_a_client_changes_nothing(subject_of, model, tmp_path, mo
     monkeypatch.setattr(widths, "choose", lambda *x: chosen.append(choose(*x)) or chosen[-1])
     for lanes in (1, 2):
         keys = {"rounds": 1, "clients_per_round": 3, "parallel_clients": lanes, "evaluate_on": []}
+        keys["server_optimizer"] = {"name": "sgd", "learning_rate": 1}
         train(subject.config | {"federated": FEDERATED | keys}, subject.data, tmp_path / str(lanes))
     assert chosen == [1, 2]
     alone, together = (oracle.last_checkpoint(tmp_path / name) for name in "12")
