@@ -25,6 +25,8 @@ from training.runs.run_folder import RunFolder
 
 pytestmark = pytest.mark.jax
 
+#: Gloo by itself listens where the machine's name resolves, which may well be 127.0.0.1.
+HOST = "127.0.0.2"
 SGD = {"name": "sgd", "learning_rate": 0.3}
 KEYS = {"batch_size": 31, "steps": 90, "steps_per_loop": 10, "steps_per_checkpoint": 20}
 KEYS |= {"optimizer": SGD, "shuffle_window": 100, "search": False}
@@ -76,8 +78,8 @@ def data(make_dataset):
 
 def cluster_of_two():
     with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "ab"]
-        return {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]}
+        servers = [stack.enter_context(socket.create_server((HOST, 0))) for _ in "ab"]
+        return {"worker": [f"{HOST}:{server.getsockname()[1]}" for server in servers]}
 
 
 def tf_config(cluster, rank):
@@ -132,7 +134,7 @@ def test_a_killed_run_resumes_to_the_weights_of_numpy(start, data, tmp_path):
     while len(RunFolder(tmp_path / "run").read_metrics()) < 5:
         assert [each.poll() for each in workers] == [None, None], ended(workers)
         time.sleep(0.05)
-    assert [listening(each.pid) for each in workers] == [{"127.0.0.1"}] * 2
+    assert [listening(each.pid) for each in workers] == [{HOST}] * 2
     workers[1].kill()
     statuses, errors = ended(workers)
     assert statuses == [1, -signal.SIGKILL] and "A worker was lost" in errors[0].splitlines()[-1]
@@ -147,7 +149,10 @@ def test_a_killed_run_resumes_to_the_weights_of_numpy(start, data, tmp_path):
     assert statuses == [0, 0] and "resuming after step 40" in errors[0]
     assert all("SIGTERM with a checkpoint of step 70" in each for each in errors)
     resumed, whole = (RunFolder(tmp_path / name).read_result() for name in ("run", "whole"))
-    assert resumed["weights_sha256"] == whole["weights_sha256"] and len(whole["devices"]) == 2
+    assert resumed["weights_sha256"] == whole["weights_sha256"] and whole["devices"] == [
+        "cpu:0",
+        "cpu:1",
+    ]
     assert oracle.rows(tmp_path / "run") == oracle.rows(tmp_path / "whole")
     found = oracle.final_weights(tmp_path / "run")
     np.testing.assert_allclose(found, expected_weights(data), atol=1e-5)
@@ -191,8 +196,8 @@ def test_what_ends_one_ends_both(start, rank, action, statuses, message):
 def test_a_port_that_is_taken_is_named(monkeypatch):
     monkeypatch.setattr(joining.xla_bridge, "backends_are_initialized", lambda: False)
     monkeypatch.setattr(joining.jax.distributed, "initialize", pytest.fail)
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        addresses = [f"127.0.0.1:{server.getsockname()[1]}", cluster_of_two()["worker"][0]]
+    with socket.create_server((HOST, 0)) as server:
+        addresses = [f"{HOST}:{server.getsockname()[1]}", cluster_of_two()["worker"][0]]
         monkeypatch.setenv("TF_CONFIG", tf_config({"worker": addresses}, 0))
         with pytest.raises(ConnectionError, match="Check that the port is free"):
             devices.start("multi_worker", None, "central")

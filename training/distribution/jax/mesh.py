@@ -37,7 +37,7 @@ class Mesh:
 
     def __init__(self, devices: Sequence[Any], group: ProcessGroup) -> None:
         self.devices, self.group = list(devices), group
-        self.names = list(map(_name, devices))
+        self.names = [_name(device, number) for number, device in enumerate(devices)]
         self.grid = jax.sharding.Mesh(np.array(devices), (AXIS,))
 
     @functools.cached_property
@@ -145,6 +145,7 @@ def start(name: str, replicas: int | None, key: str) -> Mesh:
     return Mesh(devices, group)
 
 
-def _name(device: Any) -> str:
+def _name(device: Any, number: int) -> str:
+    """JAX's own ids leave gaps between processes."""
     kind = "" if device.platform == "cpu" else f" ({device.device_kind})"
-    return f"{device.platform}:{device.id}{kind}"
+    return f"{device.platform}:{number}{kind}"
