@@ -12,6 +12,7 @@ from federated.executors.jax import widths
 from federated.executors.segments import Carry, Company, SegmentRunner, zeros_of
 from federated.programs import ClientProgram
 from federated.simulation import Simulation
+from models import backend
 from training import trees
 from training.distribution.jax import convolutions
 from training.trees import Tree
@@ -56,7 +57,9 @@ class Lanes:
         """Calls `work` on each lane's part of `inputs` and of the carried state."""
         if self.width == 1:  # Mapped, a branch on a client's own values would compute both sides.
             inputs, state = jax.tree.map(lambda x: x[0], (inputs, carry.state))
-            (summed, state), own = work(inputs, Carry(carry.summed, state))
+            # Inside a loop, XLA has no fast kernel for a convolution's gradient on a CPU.
+            with self.own_kernels() if backend.only_cpus() else contextlib.nullcontext():
+                (summed, state), own = work(inputs, Carry(carry.summed, state))
             state, own = jax.tree.map(lambda x: x[None], (state, own))
             return Carry(summed, state), own
         axes = Carry(summed=None, state=0)  # type: ignore[arg-type]

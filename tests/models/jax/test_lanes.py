@@ -23,6 +23,7 @@ def test_the_company_of_a_client_changes_nothing(subject_of, model, tmp_path, mo
         train(subject.config | {"federated": FEDERATED | keys}, subject.data, tmp_path / str(lanes))
     assert chosen == [1, 2]
     alone, together = (oracle.last_checkpoint(tmp_path / name) for name in "12")
-    assert (moved := oracle.rows(tmp_path / "1")[0]["model_delta_l2_norm"]) > 1e-4
+    moved = oracle.rows(tmp_path / "1")[0]["model_delta_l2_norm"]
+    assert moved > 1e-4
     for name, expected in alone.items():
         np.testing.assert_allclose(together[name], expected, 1e-5, moved / 1000, err_msg=name)
