@@ -13,6 +13,7 @@ import training.run
 from launch.cli import dispatch
 from launch.experiment import run_experiment
 from launch.report import scores, write_report
+from launch.report.runs import StoredRun
 from pipeline.errors import InputError
 from tests import oracle
 from tests.models.cases import CASES
@@ -196,3 +197,12 @@ def test_splits_are_repeats_and_their_epsilons_compose(public_table, tmp_path, c
     assert 1.1 < together["epsilon"] / ours[0]["privacy"]["epsilon"] < 2
     for path in (out / "federated/baselines.json", out / "report.html", out / "report.json"):
         assert "u7" not in path.read_text()
+
+
+def test_a_run_names_its_back_end_and_devices_if_it_recorded_them():
+    def remarks(**result):
+        return StoredRun("run", {}, None, [], {"mode": "central", **result}).remarks
+
+    devices = [f"gpu:{number} (NVIDIA L4)" for number in range(4)]
+    assert remarks(backend="jax", devices=devices) == ["It ran on JAX, with 4 GPUs (NVIDIA L4)."]
+    assert remarks() == []

@@ -15,11 +15,13 @@ from models.task import Task
 from pipeline.config import load_config
 from pipeline.errors import InputError
 from pipeline.reader import Reader
+from pipeline.runtime.child import call_in_child
 from tests import oracle
 from tests.models import keras_layers
 from tests.models.conftest import first_batch
 from tests.models.keras_layers import FAMILIES, RANDOM, UNUSABLE
-from training import serving
+from tests.models.subjects import Subject, measure, results
+from training import serving, trees
 from training.config import CentralConfig
 from training.experiment import Experiment
 from training.gradients import use_xla
@@ -137,6 +139,11 @@ def test_every_public_layer_has_a_case():
 @slow_on_jax()
 def test_weights_and_scores_are_those_of_fit(data, tmp_path, family, mode):
     model = of_family(family)
+    if (family, backend.NAME) == (
+        "state",
+        "jax",
+    ):  # Its `fit` forgets a kernel that is assigned to.
+        model["only"] = " ".join(sorted(FAMILIES[family].keys() - {"SpectralNormalization"}))
     # Central steps show that XLA takes each layer. A second compilation would take minutes.
     keys = {"xla": False} if mode == "federated" else {}
     for epochs in (1, 2):  # The second resumes the first.
@@ -144,6 +151,21 @@ def test_weights_and_scores_are_those_of_fit(data, tmp_path, family, mode):
     task = fitted(model, mode, data)
     assert_has_weights(tmp_path / "run", task)
     assert_serves_like(tmp_path / "run", task, data, tmp_path / "export")
+
+
+@pytest.mark.jax
+@pytest.mark.exhaustive
+def test_jax_assigns_to_weights_as_tensorflow_does(data, monkeypatch):
+    subject = Subject(
+        {"model": of_family("state")}, data, next(Reader(data).numpy_batches(batch_size=8))
+    )
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    _, [(weights, expected, _)] = call_in_child("TensorFlow", measure, [subject])
+    step = backend.jit(functools.partial(results, subject.task(CentralConfig())))
+    found = trees.flatten(step(weights, subject.batch)["step"])
+    assert "state/spectral_normalization/dense/kernel" in found
+    for name, value in trees.flatten(expected["step"]).items():
+        np.testing.assert_allclose(np.float64(found[name]), value, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize(

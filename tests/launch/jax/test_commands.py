@@ -4,6 +4,7 @@ import csv
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 
@@ -14,6 +15,8 @@ from pipeline import config_yaml
 from pipeline.errors import InputError
 from training import serving
 from training.runs import served
+from training.runs.inputs import Inputs
+from training.runs.run_folder import RunFolder
 
 pytestmark = pytest.mark.jax
 
@@ -129,6 +132,18 @@ def test_a_process_on_jax_predicts_what_it_trained(runs, public_table, tmp_path,
 def test_a_mistake_in_an_export_arrives_as_it_does_on_tensorflow(runs, tmp_path):
     with pytest.raises(InputError, match=r"is not a run, but holds one\. Give .*/central\.$"):
         serving.export(runs, tmp_path / "model")
+
+
+def test_a_run_whose_stored_code_calls_tensorflow_is_not_scored_on_jax(
+    runs, public_table, tmp_path
+):
+    run, own = RunFolder(shutil.copytree(runs / "central", tmp_path / "run")), tmp_path / "own.py"
+    own.write_text(f"import tensorflow\n{OWN}")
+    config = run.read_config() | {"model": {"name": f"{own}:build"}}
+    run.begin(Inputs.of(config), run.read_manifest())
+    own.unlink()
+    with pytest.raises(InputError, match=r"JAX cannot run this, as own\.py imports TensorFlow"):
+        serving.evaluate(run.path, public_table, backend="jax")
 
 
 @pytest.mark.exhaustive
