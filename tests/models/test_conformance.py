@@ -31,7 +31,7 @@ from tests.models.subjects import ROWS, nudged
 from training import gradients, trees
 from training.config import CentralConfig
 from training.control import chief
-from training.distribution import canary
+from training.distribution import canary, devices
 from training.distribution.tensorflow import loops, tpu
 from training.optimization.step import Step
 from training.optimizers import OPTIMIZERS
@@ -291,6 +291,8 @@ def train_and_resume(trainer, config, data, run):
 @pytest.mark.exhaustive(on="jax", but=["matrix_factorization"])
 @pytest.mark.mesh
 def test_two_replicas_take_the_eager_step_and_resume_exactly(subject_of, step_of, model, tmp_path):
+    if backend.NAME == "jax" and devices.reserve("mirrored", None, "central") < 2:
+        pytest.skip("it needs JAX_NUM_CPU_DEVICES")
     subject = subject_of(model)
     keys = CENTRAL | {"strategy": "mirrored", "replicas": 2, "xla": False}
     config = subject.config | {"central": keys}

@@ -552,6 +552,8 @@ MATCHED = {
 @pytest.mark.exhaustive(but=["padding_made_zero", "centred", "metric", "only_in_training"])
 @slow_on_jax()
 def test_their_harmless_neighbours_are_not(data, tmp_path, case):
+    if (case, backend.NAME) == ("metric", "jax"):
+        pytest.skip("there, Keras's own `fit` fails on a metric in a layer")
     model = of_lines(tmp_path, *MATCHED[case])
     federated.run.train(config(model, "federated"), data, tmp_path / "run")
     task = fitted(model, "federated", data)

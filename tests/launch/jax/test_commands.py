@@ -134,9 +134,7 @@ def test_a_mistake_in_an_export_arrives_as_it_does_on_tensorflow(runs, tmp_path)
         serving.export(runs, tmp_path / "model")
 
 
-def test_a_run_whose_stored_code_calls_tensorflow_is_not_scored_on_jax(
-    runs, public_table, tmp_path
-):
+def test_stored_code_that_calls_tensorflow_is_not_scored_on_jax(runs, public_table, tmp_path):
     run, own = RunFolder(shutil.copytree(runs / "central", tmp_path / "run")), tmp_path / "own.py"
     own.write_text(f"import tensorflow\n{OWN}")
     config = run.read_config() | {"model": {"name": f"{own}:build"}}
