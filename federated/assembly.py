@@ -127,11 +127,13 @@ def assemble(
         engine.memories.hides_ids = True
     sampler = budget.mechanism if budget else algorithm.sampler(clients, size, seed)
     cohorts = Cohorts(clients, sampler, batches, settings)
-    # Fusing traces the model, and one that is about to be refused may not bear that.
-    can_fuse = not algorithm.task.behaviour.refusal
-    if can_fuse and isinstance(engine, CompiledEngine) and (mesh := choice.mesh_of(devices)):
-        resident = read_ahead.pays_to_keep(simulation, settings, examples)
-        engine.fuse(mesh, cohorts.recent, settings, clients if resident else None)
+    # These trace the model, and one that is about to be refused may not bear that.
+    if isinstance(engine, CompiledEngine) and not task.behaviour.refusal:
+        if parts.user_files():
+            engine.check_pure()
+        if mesh := choice.mesh_of(devices):
+            resident = read_ahead.pays_to_keep(simulation, settings, examples)
+            engine.fuse(mesh, cohorts.recent, settings, clients if resident else None)
     share = read_ahead.own_share(replicas, devices)
     trainer = RoundTrainer(
         engine,

@@ -262,7 +262,12 @@ def _user_errors(user_files: Mapping[str, str]) -> Iterator[None]:
     except Exception as error:
         for frame in traceback.extract_tb(error.__traceback__):
             if frame.filename in user_files:
-                raise user_code_error(error, frame.filename, user_files[frame.filename]) from error
+                restated = user_code_error(error, frame.filename, user_files[frame.filename])
+                if "SeedGenerator" in str(error) or "PRNG key" in str(error):
+                    from federated.purity import HOW_TO_DRAW
+
+                    restated = InputError(f"{str(restated).splitlines()[0]} {HOW_TO_DRAW}")
+                raise restated from error
         raise
 
 

@@ -80,14 +80,13 @@ def why_not_jax(config: Config, data: str | os.PathLike[str] | None = None) -> s
         return "federated.engine is tff"
     if dynamic := next(_dynamic_features(config, data), None):
         return f"the feature '{dynamic}' has a dynamic table"
-    sections = [config.values.get(key) for key in ("model", *_TRAINERS)]
-    for path in _user_files(sections):
-        with contextlib.suppress(InputError):  # Whoever loads the file says what is wrong with it.
-            code = UserCode.read(os.path.abspath(os.path.join(config.folder, path)), "")
-            for name, source in code.files:
-                if use := _use_of_tensorflow(source):
-                    return f"{name} {use}"
-    return None
+    uses = ((name, _use_of_tensorflow(nodes)) for name, nodes in _user_code(config))
+    return next((f"{name} {use}" for name, use in uses if use), None)
+
+
+def file_calling_jax(config: Config) -> str | None:
+    """Names a file of the user's that imports JAX, and so will hardly run on TensorFlow."""
+    return next((name for name, nodes in _user_code(config) if "jax" in _imported(nodes)), None)
 
 
 def jax_refusal(obstacle: str) -> InputError:
@@ -136,6 +135,8 @@ def _preferred(config: Config) -> Backend:
         return "jax" if named == "jax" else "tensorflow"
     if not _is_installed("jax"):
         return "tensorflow"
+    if file_calling_jax(config):
+        return "jax"
     return "jax" if not _is_installed("tensorflow") or _has_accelerator(config) else "tensorflow"
 
 
@@ -209,14 +210,23 @@ def _user_files(value: Any) -> Iterator[str]:
             yield from _user_files(each)
 
 
-def _use_of_tensorflow(source: bytes) -> str | None:
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):
-        return None
+def _user_code(config: Config) -> Iterator[tuple[str, list[ast.AST]]]:
+    """Yields the name and the syntax of each file that the model or a trainer runs."""
+    for path in _user_files([config.values.get(key) for key in ("model", *_TRAINERS)]):
+        # Whoever loads the file says what is wrong with it.
+        with contextlib.suppress(InputError, SyntaxError, ValueError):
+            code = UserCode.read(os.path.abspath(os.path.join(config.folder, path)), "")
+            yield from ((name, list(ast.walk(ast.parse(source)))) for name, source in code.files)
+
+
+def _imported(nodes: list[ast.AST]) -> set[str]:
     modules = [x.name for node in nodes if isinstance(node, ast.Import) for x in node.names]
     modules += [x.module or "" for x in nodes if isinstance(x, ast.ImportFrom) and not x.level]
-    if any(module.startswith(("tensorflow", "tf_keras")) for module in modules):
+    return {module.partition(".")[0] for module in modules}
+
+
+def _use_of_tensorflow(nodes: list[ast.AST]) -> str | None:
+    if any(module.startswith(("tensorflow", "tf_keras")) for module in _imported(nodes)):
         return "imports TensorFlow"
     names = {x.attr for x in nodes if isinstance(x, ast.Attribute)}
     names |= {x.name for x in nodes if isinstance(x, ast.alias)}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from federated import purity
 from federated.aggregators.base import StreamingCombiner
 from federated.aggregators.chain import Chain
 from federated.algorithms.base import Algorithm, Rates
@@ -86,6 +87,12 @@ class CompiledEngine:
             small = layout.resized(state, rows.least)
             resized = functools.partial(make, algorithm, chain, server=small)
             self._by_rows = RowRounds(resized, rows, simulation, executors, self.memories)
+
+    def check_pure(self) -> None:
+        """Refuses parts whose draws would become constants. It costs two traces of a round."""
+        server = layout.resized(self.initialize(), tuple(self._program.tables.items()))
+        shared = {"server": server, "rates": self.rates}
+        purity.check(self._program, self._server_step, self._simulation, shared)
 
     def fuse(
         self,

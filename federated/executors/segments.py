@@ -7,7 +7,8 @@ from keras import ops
 
 from federated.executors.chunks import Chunk, Segment
 from federated.packing import Packing
-from federated.programs import ClientOutput, ClientProgram
+from federated.programs import ClientInfo, ClientOutput, ClientProgram
+from federated.simulation import Simulation
 from models import backend
 from training import trees
 from training.trees import Tree
@@ -40,13 +41,31 @@ def zeros_of(program: ClientProgram, shared: Tree) -> tuple[Any, ClientOutput]:
     """Returns zeros in the shapes of a client's state and of its output."""
 
     def without_steps(shared: Tree) -> tuple[Any, ClientOutput]:
-        segment = Segment(*[ops.convert_to_tensor(0)] * len(Segment._fields))
-        values = ops.zeros((trees.size(program.values_like),))
-        context = program.receive(shared, segment.client(program.values_like, values))
+        context = program.receive(shared, _anyone(program))
         state = program.start(context)
         return state, program.finish(context, state)
 
     return trees.zeros_like(backend.eval_shape(without_steps, shared))
+
+
+def first_step(
+    program: ClientProgram, simulation: Simulation, shared: Tree, phase: int
+) -> tuple[Any, Any]:
+    """Returns a client's context and its state after a step on zeros, for a trace to be read."""
+    packing, client = simulation.data.packing, _anyone(program)
+    rows = simulation.batches.batch_size * program.joined_batches(phase)
+    batch = packing.unpack([ops.zeros((rows, *x.shape), x.dtype) for x in packing.specs], rows)
+    extras = {n: ops.zeros((rows, *x.shape[1:]), x.dtype) for n, x in program.extras_like.items()}
+    batch, context = (
+        batch._replace(features=batch.features | extras),
+        program.receive(shared, client),
+    )
+    return context, program.step(context, program.start(context), batch, client.seed, phase)
+
+
+def _anyone(program: ClientProgram) -> ClientInfo:
+    segment = Segment(*[ops.convert_to_tensor(0)] * len(Segment._fields))
+    return segment.client(program.values_like, ops.zeros((trees.size(program.values_like),)))
 
 
 class SegmentRunner(NamedTuple):

@@ -18,7 +18,11 @@ def warning(manifest: Manifest, allowance: Allowance, weights: int = 1) -> str |
     needed = max(1 / _MOST_IN_EACH, math.sqrt(weights) / _MOST_IN_ALL)
     if signal >= needed:
         return None
-    helps = [f"about {float(f'{needed / allowance.mu:.1g}'):,.0f} clients or more"]
+    unit_of_count = 10 ** math.floor(math.log10(max(needed / allowance.mu, 1)))
+    enough = (
+        math.ceil(needed / allowance.mu / unit_of_count) * unit_of_count
+    )  # One digit, rounded up.
+    helps = [f"about {enough:,} clients or more"]
     if signal * _MOST_IN_EACH >= 1:
         helps.append(
             f"a model of under {(_MOST_IN_ALL * signal) ** 2:,.0f} weights, not {weights:,}"

@@ -15,15 +15,17 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 from launch.sweep.folder import SweepFolder
 from launch.sweep.trials import Trial
 from pipeline import config_yaml
+from pipeline.errors import Terminated
 from pipeline.job.runner.local import cores
 from pipeline.plugins import user_code
 from pipeline.runtime import processes
 from training import backends
+from training.control import termination
 
 log = logging.getLogger("fedbeam")
 
@@ -49,8 +51,11 @@ def run(
     ended, failures = 0, {}
     log.info("sweep: %d of %d trials to run, %d at a time.", len(trials), planned, at_once)
     running: list[_Worker] = []
-    try:
+    with termination.deferred() as sigterm, contextlib.ExitStack() as afterwards:
+        afterwards.callback(lambda: [worker.resources.close() for worker in running])
         while waiting or running:
+            if sigterm.came:
+                _terminate(running)
             while waiting and len(running) < at_once:
                 running.append(_Worker(waiting.popleft(), folder))
                 running[-1].start()
@@ -71,10 +76,16 @@ def run(
                         log.warning("sweep: %s failed: %s See %s.", _title(trial), cause, see)
                     else:
                         log.info("sweep: %d of %d: %s.", ended, len(trials), _title(trial))
-    finally:
-        for worker in running:
-            worker.resources.close()
     return failures
+
+
+def _terminate(running: Sequence["_Worker"]) -> NoReturn:
+    """Passes a SIGTERM on, and waits for the trials to write their checkpoints."""
+    for worker in running:
+        worker.process.terminate()
+    for worker in running:
+        worker.process.wait()
+    raise Terminated("with a checkpoint of each trial that had begun")
 
 
 def _batches(trials: Sequence[Trial], at_once: int) -> Iterator[Sequence[Trial]]:

@@ -53,6 +53,7 @@ exact_products = _framework.exact_products
 gather = _framework.gather
 unique_inverse = _framework.unique_inverse
 
+constants = _traces.constants
 control_flow = _traces.control_flow
 effects = _traces.effects
 used_inputs = _traces.used_inputs

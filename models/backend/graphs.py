@@ -37,6 +37,16 @@ def effects(function: Callable[..., Any], *arguments: Any) -> Effects:
     return Effects(bool(hidden), bool(kinds & _CALLING_PYTHON), variables, fits_xla)
 
 
+def constants(function: Callable[..., Any], *arguments: Any) -> list[bytes]:
+    """Traces `function` anew, and returns its constants in a form that can be compared."""
+    leaves = tf.nest.flatten(arguments)
+    traced = tf.function(
+        lambda x: function(*tf.nest.pack_sequence_as(arguments, x)), autograph=False
+    )
+    nodes = _operations(traced.get_concrete_function(leaves))
+    return sorted(x.attr["value"].tensor.SerializeToString() for x in nodes if x.op == "Const")
+
+
 def calls_python(concrete: Any) -> bool:
     """Says whether a concrete function calls back into Python, so that no export can hold it."""
     return bool(_kinds_of_operation(concrete) & _CALLING_PYTHON)
@@ -53,9 +63,13 @@ def control_flow() -> list[str]:
 
 
 def _kinds_of_operation(concrete: Any) -> set[str]:
+    return {node.op for node in _operations(concrete)}
+
+
+def _operations(concrete: Any) -> list[Any]:
     graph = concrete.graph.as_graph_def()
     bodies = graph.node, *(function.node_def for function in graph.library.function)
-    return {node.op for body in bodies for node in body}
+    return [node for body in bodies for node in body]
 
 
 def used_inputs(

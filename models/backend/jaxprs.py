@@ -32,6 +32,11 @@ def effects(function: Callable[..., Any], *arguments: Any) -> Effects:
     return Effects(False, calls_python, frozenset(map(id, constants)), True)
 
 
+def constants(function: Callable[..., Any], *arguments: Any) -> list[bytes]:
+    # JAX would not trace the same function twice.
+    return [jax.jit(lambda *x: function(*x)).lower(*specs(arguments)).as_text().encode()]
+
+
 def control_flow() -> list[str]:
     # JAX traces a body from within the call that it was given to, so the stack shows them all.
     around = []

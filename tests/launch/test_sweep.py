@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import signal
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from launch.sweep import pool, space, summary, trials
 from launch.sweep.folder import SweepFolder
 from launch.sweep.run import run_sweep
 from pipeline.config import load_config
-from pipeline.errors import InputError
+from pipeline.errors import InputError, Terminated
 from tests.folders import contents
 from training.run import train
 from training.runs.run_folder import RunFolder
@@ -91,6 +92,20 @@ def test_settings_share_the_data_and_the_runs_that_they_agree_in(config):
     assert len({trial.run for trial in planned}) == len(planned) == 2 * 2 * (1 + 3)
     seeds = {(trial.config.seed, trial.config.values["data"]["seed"]) for trial in planned}
     assert seeds == {(5, 5), (6, 5)}
+
+
+@pytest.mark.exhaustive
+def test_a_sigterm_lets_the_trial_write_a_checkpoint(config, tmp_path, monkeypatch):
+    def stop_once_it_trains(worker):
+        if list(tmp_path.glob("out/runs/*/*/metrics.csv")):
+            signal.raise_signal(signal.SIGTERM)
+        return []
+
+    monkeypatch.setattr(pool._Worker, "newly_ended", stop_once_it_trains)
+    endless = load_config(config, ["central.steps=1000000", "central.steps_per_checkpoint=1000000"])
+    with pytest.raises(Terminated, match="checkpoint of each trial"):
+        run_sweep(endless, tmp_path / "out", grid=[f"{RATE}=0.01"])
+    assert len(list(tmp_path.glob("out/runs/*/*/checkpoints/*"))) == 1
 
 
 def read(path):

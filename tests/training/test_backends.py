@@ -89,6 +89,11 @@ def test_a_plug_in_that_only_speaks_of_tensorflow_stays_on_jax(with_gpu, tmp_pat
     assert choose(model=f"{tmp_path}/own.py:build") == "jax"
 
 
+def test_a_plug_in_that_imports_jax_gets_it(machine, tmp_path):
+    (tmp_path / "own.py").write_text("from jax import nn")
+    assert choose(model=f"{tmp_path}/own.py:build") == "jax"
+
+
 def test_keras_keeps_the_back_end_that_it_has(with_gpu, monkeypatch):
     def start_keras(name):
         keras = SimpleNamespace(backend=SimpleNamespace(backend=lambda: name))

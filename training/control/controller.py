@@ -71,7 +71,7 @@ class Controller(Training):
                     self._check_same_release()
                     inputs = folder.read_inputs() or Inputs.of(self.config)
                     inputs = inputs.model_copy(update={"config": self.config})
-                    folder.begin(inputs, self.manifest, self.search)
+                    folder.begin(inputs, self.manifest, self.search, backend.NAME)
                 else:
                     self._begin(loop, self._start(), overwrite=overwrite)
                 self._name_devices()
@@ -159,7 +159,7 @@ class Controller(Training):
         inputs = Inputs.of(self.config)
         if overwrite:
             self.folder.remove()  # Only now, so that no refusal costs the old run.
-        self.folder.begin(inputs, self.manifest, self.search)
+        self.folder.begin(inputs, self.manifest, self.search, backend.NAME)
         if secret := self.trainer.secret:
             self.folder.write_key(secret.key)
         for name, content in start.sources.items():

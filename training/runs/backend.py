@@ -25,9 +25,16 @@ def start_for_trainers(runs: Sequence[Path], data: Path | None) -> None:
     """Starts one that can train as all the runs did, or the usual one if none here can."""
     for config, code in map(_stored, runs):
         with user_code.frozen(code), contextlib.suppress(InputError):
-            if backends.why_not_jax(config, data):
+            if backends.why_not_jax(config, data) or backends.file_calling_jax(config):
                 backends.start(config, data)
     backends.start()
+
+
+def file_calling_jax(run: Path) -> str | None:
+    """Names a file of the run's own code that imports JAX."""
+    config, code = _stored(run)
+    with user_code.frozen(code):
+        return backends.file_calling_jax(config)
 
 
 def _stored(run: Path) -> tuple[Config, dict[str, user_code.UserCode]]:

@@ -71,6 +71,9 @@ class RunFolder(outputs.Output):
         values = config_yaml.parse(self._require(CONFIG).decode(errors="replace"), self / CONFIG)
         if not isinstance(values, dict):
             raise InputError(f"{self / CONFIG} is damaged. Start again with --overwrite.")
+        values.pop(
+            "backend", None
+        )  # It is there to repeat the run, which may go on with the other.
         return relocated(inputs.config, values) if (inputs := self.read_inputs()) else values
 
     def read_inputs(self) -> Inputs | None:
@@ -131,7 +134,11 @@ class RunFolder(outputs.Output):
         return content
 
     def begin(
-        self, inputs: Inputs, manifest: Manifest, search: Mapping[str, Any] | None = None
+        self,
+        inputs: Inputs,
+        manifest: Manifest,
+        search: Mapping[str, Any] | None = None,
+        backend: str = "auto",
     ) -> None:
         """Records what is about to be trained. The run is unfinished from here on."""
         self.remove(RESULT, BASELINES, FIGURES)  # They are of the weights that are about to change.
@@ -144,7 +151,7 @@ class RunFolder(outputs.Output):
         else:
             self.remove(SEARCH)
         self.write(INPUTS, inputs.to_json())
-        self.write(CONFIG, config_yaml.dump(inputs.config).encode())
+        self.write(CONFIG, config_yaml.dump({"backend": backend, **inputs.config}).encode())
 
     def write_figure(self, name: str, png: bytes) -> str:
         """Writes a figure and returns its path. Too late to refuse a taken name, it alters it."""

@@ -13,6 +13,7 @@ from pipeline.config import Config
 from pipeline.errors import InputError, suggest
 from pipeline.runtime.child import call_in_child
 from training import backends
+from training.runs.backend import file_calling_jax
 
 Path = str | os.PathLike[str]
 
@@ -100,4 +101,12 @@ def _run(command: str, *arguments: Any) -> Any:
     from training.serving.predictions import write_predictions
 
     write: Any = write_export if command == "export" else write_predictions
-    return write(*arguments)
+    try:
+        return write(*arguments)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        if isinstance(error, InputError) or not (file := file_calling_jax(arguments[0])):
+            raise
+        raise InputError(
+            f"{command}: it runs TensorFlow's graph, which cannot hold the calls of JAX in {file}. "
+            "Write the model in keras.ops and train it again, or use `fedbeam evaluate`."
+        ) from error

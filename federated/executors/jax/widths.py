@@ -8,14 +8,12 @@ import functools
 import math
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from federated.client_data import WINDOW_BYTES
-from federated.executors.chunks import Segment
+from federated.executors.segments import first_step
 from federated.programs import ClientProgram
 from federated.simulation import Simulation
-from training import trees
 from training.distribution.jax import capacity
 from training.distribution.jax.capacity import Footprint
 from training.trees import Tree
@@ -27,25 +25,12 @@ _MADE_UP_COHORTS = 8
 
 def step_of(program: ClientProgram, simulation: Simulation, shared: Tree) -> Footprint:
     """Describes the largest of a client's kinds of step."""
-    packing, batch_size = simulation.data.packing, simulation.batches.batch_size
 
-    def first_step(shared: Tree, phase: int) -> Any:
-        segment = Segment(*[jnp.int32(0)] * len(Segment._fields))
-        client = segment.client(program.values_like, jnp.zeros(trees.size(program.values_like)))
-        rows = batch_size * program.joined_batches(phase)
-        batch = packing.unpack([jnp.zeros((rows, *x.shape), x.dtype) for x in packing.specs], rows)
-        extras = {
-            name: jnp.zeros((rows, *x.shape[1:]), x.dtype)
-            for name, x in program.extras_like.items()
-        }
-        batch, context = (
-            batch._replace(features=batch.features | extras),
-            program.receive(shared, client),
-        )
-        return program.step(context, program.start(context), batch, client.seed, phase)
+    def step(shared: Tree, phase: int) -> Any:
+        return first_step(program, simulation, shared, phase)[1]
 
     phases = [
-        capacity.footprint(functools.partial(first_step, phase=phase), shared)
+        capacity.footprint(functools.partial(step, phase=phase), shared)
         for phase in range(program.phases)
     ]
     return Footprint(max(each.bytes for each in phases), all(each.can_map for each in phases))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from federated.run import train
+from pipeline.config import load_config
 from tests import oracle
 from tests.federated import papers
 from tests.federated.test_algorithms import CASES, case
@@ -129,6 +130,10 @@ def test_a_run_goes_to_tensorflow_and_back_with_the_same_result(table, tmp_path)
         there = json.loads((run / "result.json").read_text())
         here = train(to_round(8, name), table, tmp_path / name)
         assert (there["backend"], here["backend"]) == ("tensorflow", "jax")
+        assert [load_config(x / "config.yaml").backend for x in (run, tmp_path / name)] == [
+            there["backend"],
+            "jax",
+        ]
         ends = [train(to_round(10, name), table, x) for x in (run, tmp_path / name)]
         assert ends[0]["test"]["loss"] == pytest.approx(ends[1]["test"]["loss"], abs=1e-4)
         for found, expected in zip(oracle.rows(run), oracle.rows(tmp_path / name), strict=True):

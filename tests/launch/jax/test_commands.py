@@ -169,3 +169,19 @@ def test_a_whole_experiment_imports_no_tensorflow(table, tmp_path):
     command("launch", "export", *flags, "--format=tflite", KERAS_BACKEND="jax")
     lite = read(tmp_path / "lite/export.json")["measured"]["tflite"]
     assert lite["loss"] == pytest.approx(read(out / "federated/result.json")["test"]["loss"], 1e-4)
+
+
+@pytest.mark.exhaustive
+def test_a_model_that_calls_jax_is_scored_there_and_not_exported(table, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import jax, keras\n\ndef build(spec):\n"
+        "    x = keras.layers.Lambda(jax.nn.gelu, output_shape=(3,))(spec.vector())\n"
+        "    return keras.Model(spec.inputs, keras.layers.Dense(spec.outputs)(x))\n"
+    )
+    config = written(tmp_path / "config.yaml", {"model": "own.py:build", "federated": ROUNDS})
+    run, data, unset = tmp_path / "run", f"--data={table}", {"KERAS_BACKEND": ""}
+    command("federated.run", f"--config={config}", data, f"--output={run}", **unset)
+    command("launch", "evaluate", f"--run={run}", data, **unset)
+    command("launch", "report", run, data, f"--output={tmp_path}/report.html", **unset)
+    with pytest.raises(InputError, match=r"cannot hold the calls of JAX in own\.py"):
+        serving.export(run, tmp_path / "model")
