@@ -39,8 +39,9 @@ def check(program: TrainingProgram, step: ServerStep, simulation: Simulation, sh
         return step.finish(shared["server"], shared["rates"], drawn, Collected([sums], update))
 
     drawn = trees.as_tensors(chain.draw(shared["server"]["aggregator"], 1))
-    parts = [functools.partial(client, phase=phase) for phase in range(1, program.phases)]
-    if any(_differs(part, shared) for part in (*parts, server)):
+    parts: list[Callable[[Tree], Any]] = [server]
+    parts += [functools.partial(client, phase=phase) for phase in range(1, program.phases)]
+    if any(_differs(part, shared) for part in parts):
         raise InputError(
             "federated: your algorithm or aggregator gives other numbers each time that it is "
             "traced, as with np.random. Compiled, it would use the same ones for every client in "

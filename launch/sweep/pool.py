@@ -52,12 +52,12 @@ def run(
     log.info("sweep: %d of %d trials to run, %d at a time.", len(trials), planned, at_once)
     running: list[_Worker] = []
     with termination.deferred() as sigterm, contextlib.ExitStack() as afterwards:
-        afterwards.callback(lambda: [worker.resources.close() for worker in running])
         while waiting or running:
             if sigterm.came:
                 _terminate(running)
             while waiting and len(running) < at_once:
                 running.append(_Worker(waiting.popleft(), folder))
+                afterwards.enter_context(running[-1].resources)
                 running[-1].start()
             time.sleep(0.05)
             for worker in list(running):

@@ -179,9 +179,9 @@ def test_a_model_that_calls_jax_is_scored_there_and_not_exported(table, tmp_path
         "    return keras.Model(spec.inputs, keras.layers.Dense(spec.outputs)(x))\n"
     )
     config = written(tmp_path / "config.yaml", {"model": "own.py:build", "federated": ROUNDS})
-    run, data, unset = tmp_path / "run", f"--data={table}", {"KERAS_BACKEND": ""}
-    command("federated.run", f"--config={config}", data, f"--output={run}", **unset)
-    command("launch", "evaluate", f"--run={run}", data, **unset)
-    command("launch", "report", run, data, f"--output={tmp_path}/report.html", **unset)
+    run, data = tmp_path / "run", f"--data={table}"
+    command("federated.run", config, data, f"--output={run}")
+    command("launch", "evaluate", f"--run={run}", data)
+    command("launch", "report", run, data, f"--output={tmp_path}/report.html")
     with pytest.raises(InputError, match=r"cannot hold the calls of JAX in own\.py"):
         serving.export(run, tmp_path / "model")
