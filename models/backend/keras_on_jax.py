@@ -1,4 +1,4 @@
-"""Mends three habits of Keras on JAX. No setting reaches them, so this uses private names."""
+"""Mends a few habits of Keras on JAX. No setting reaches them, so this uses private names."""
 
 import contextlib
 import contextvars
@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import keras
 import numpy as np
@@ -18,10 +19,12 @@ from keras.src.saving import serialization_lib
 from keras.src.utils import jax_utils
 
 _is_building = contextvars.ContextVar("is_building", default=False)
+_attention = jax.nn.dot_product_attention
 
 
 def install() -> None:
     """Changes nothing that another model of the same process would notice."""
+    jax.nn.dot_product_attention = _attention_on_any_device
     random_initializers.random = _InitialDraws()
     seed_generator.jax_utils = types.SimpleNamespace(is_in_jax_tracing_scope=_would_repeat)
     shapes: Any = sys.modules.get("keras.src.backend.common.standardization")  # From Keras 3.16.
@@ -38,6 +41,14 @@ def building() -> Iterator[None]:
         yield
     finally:
         _is_building.reset(token)
+
+
+def _attention_on_any_device(query: Any, key: Any, value: Any, *more: Any, **keys: Any) -> Any:
+    """JAX asks for a kind of product in float16 that a CPU lacks, so there it gets float32."""
+    if query.dtype != jnp.float16 or jax.default_backend() != "cpu":
+        return _attention(query, key, value, *more, **keys)
+    wide = (x.astype(jnp.float32) for x in (query, key, value))
+    return _attention(*wide, *more, **keys).astype(jnp.float16)
 
 
 def _would_repeat() -> bool:
