@@ -88,6 +88,11 @@ def _suits_backend(item):
 
 def _is_exhaustive(item):
     case = item.callspec.id if hasattr(item, "callspec") else None
+    both = item.get_closest_marker("backends")
+    if ON_JAX and both and (quick := both.kwargs.get("quick")):
+        tests = [getattr(item.module, name) for name in quick]  # So that none can go stale.
+        if item.function not in tests:
+            return True
     marks = [mark.kwargs for mark in item.iter_markers("exhaustive")]
     return any(case not in x.get("but", ()) for x in marks if ON_JAX or x.get("on") != "jax")
 

@@ -132,6 +132,7 @@ def test_it_equals_its_paper_and_survives_a_kill(table, tmp_path, name):
 
 @pytest.mark.parametrize("name", ALGORITHMS.entries)
 @pytest.mark.exhaustive(but=["scaffold"])
+@pytest.mark.tensorflow
 def test_it_equals_its_paper_under_xla(table, tmp_path, name):
     settings, tolerance = case(name, xla=True)
     trials.train_like_the_papers(settings, table, tmp_path, tolerance=tolerance)

@@ -17,7 +17,9 @@ from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 from tests import oracle
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(
+    quick=["test_seen_and_unseen_clients_before_and_after_fine_tuning"]
+)
 
 BATCH = 4
 

@@ -19,7 +19,9 @@ from tests import oracle
 from tests.federated import papers, trials
 from tests.federated.trials import MODEL_BYTES, config, named, sgd
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(
+    quick=["test_a_nonfinite_update_is_as_if_its_client_had_stayed_away"]
+)
 
 
 def cohorts(rounds=100, seed=0, **keys):

@@ -11,7 +11,7 @@ from pipeline.prepared.clients import Client
 from pipeline.reader import Reader
 from tests import oracle
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(quick=["test_rounds_equal_numpy"])
 
 
 def config(**federated):

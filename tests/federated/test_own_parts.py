@@ -13,7 +13,7 @@ from tests import oracle
 from tests.federated import papers, trials
 from tests.federated.trials import config, named
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(quick=["test_the_docs_own_parts_compile_and_equal_numpy"])
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 

@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.reader import Reader
 from tests import oracle
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(quick=["test_weights_scores_and_bytes_match_the_papers"])
 
 RATE, BATCH, ROUNDS, COHORT, FIT_EPOCHS = 0.1, 16, 4, 3, 2
 #: Which entries of the oracle's vector are the output layer's.

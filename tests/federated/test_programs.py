@@ -17,7 +17,9 @@ from tests import oracle
 from training import trees
 from training.experiment import Experiment
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(
+    quick=["test_a_program_gives_the_same_however_clients_span_chunks"]
+)
 
 
 @pytest.fixture

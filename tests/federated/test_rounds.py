@@ -8,7 +8,7 @@ from models import backend
 from pipeline.errors import InputError
 from tests import oracle
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 
 def config(**federated):

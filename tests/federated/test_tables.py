@@ -24,7 +24,7 @@ from tests.federated import trials
 from tests.federated.trials import named, sgd
 from training.optimizers import OPTIMIZERS
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(quick=["test_negatives_and_kept_users_equal_whole_tables"])
 
 USER, ITEM = "embedding_user", "embedding_item"
 FACTORS = {"name": "matrix_factorization", "embedding_size": 3}

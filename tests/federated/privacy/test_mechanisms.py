@@ -9,7 +9,7 @@ from federated.privacy.statistics import mechanisms, scales
 from federated.privacy.statistics.mechanisms import Column, Noise
 from federated.privacy.statistics.scales import Scale
 
-pytestmark = pytest.mark.backends
+pytestmark = [pytest.mark.backends, pytest.mark.exhaustive(on="jax")]
 
 MU, DELTA, TRIALS = 1.0, 0.01, 600
 SURE = 5 / MU  # The count at which a bin begins to show.

@@ -23,7 +23,12 @@ from tests import oracle
 from training.experiment import Experiment
 from training.runs.run_folder import RunFolder
 
-pytestmark = pytest.mark.backends
+pytestmark = pytest.mark.backends(
+    quick=[
+        "test_rounds_equal_numpy_with_uneven_clients_weighing_alike",
+        "test_every_shared_variable_has_the_stated_noise",
+    ]
+)
 
 SEED, NOISE = 3, 4.0
 PLUG_INS = """
