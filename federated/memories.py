@@ -15,6 +15,8 @@ from pipeline.errors import InputError
 _HEADER = struct.Struct("<QQ")
 _HASHED = "\0sha256 "
 _ENTRY_BYTES = 120  # What Python spends on one vector, beside its values.
+_LARGE_BYTES = 1 << 16
+_Content = bytes | memoryview
 
 
 class _Slot(NamedTuple):
@@ -48,7 +50,12 @@ class Memories:
         return self.initial if entry is None else np.frombuffer(self._read(entry), np.float32)
 
     def __setitem__(self, client_id: str, vector: np.ndarray) -> None:
-        self._write(client_id, vector.tobytes())
+        """Takes over a large vector that is no part of another, as a copy shows in a fast round."""
+        if vector.base is not None or vector.nbytes < _LARGE_BYTES:
+            self._write(client_id, vector.tobytes())
+            return
+        vector.flags.writeable = False
+        self._write(client_id, vector.view(np.uint8).data)
 
     def dump(self) -> Iterator[bytes]:
         """Yields the sizes of `initial` and of a JSON map of lengths by id, it, and the vectors."""
@@ -57,7 +64,7 @@ class Memories:
         lengths = {id: x.length if isinstance(x, _Slot) else len(x) for id, x in held.items()}
         listed = json.dumps(lengths).encode()
         yield _HEADER.pack(self.initial.size, len(listed)) + listed
-        yield from map(self._read, held.values())
+        yield from (bytes(self._read(each)) for each in held.values())
 
     def load(self, read: Callable[[int], bytes]) -> None:
         size, length = _HEADER.unpack(read(_HEADER.size))
@@ -77,20 +84,20 @@ class Memories:
         return _HASHED + hashlib.sha256(client_id.encode()).hexdigest()[:32]
 
     def forget(self) -> None:
-        self._held: dict[str, bytes | _Slot] = {}
+        self._held: dict[str, _Content | _Slot] = {}
         self._free, self._end = self._budget, 0
 
-    def _read(self, entry: bytes | _Slot) -> bytes:
-        if isinstance(entry, bytes):
+    def _read(self, entry: _Content | _Slot) -> _Content:
+        if not isinstance(entry, _Slot):
             return entry
         assert self._spill is not None
         # Threads read side by side, so there is no shared position to seek.
         return os.pread(self._spill.fileno(), entry.length, entry.offset)
 
-    def _write(self, client_id: str, content: bytes) -> None:
+    def _write(self, client_id: str, content: _Content) -> None:
         client_id = self._name(client_id)
         old, length = self._held.get(client_id), len(content)
-        if isinstance(old, bytes):
+        if isinstance(old, _Content):
             self._free += len(old) + _ENTRY_BYTES
         if not isinstance(old, _Slot) and length + _ENTRY_BYTES <= self._free:
             self._free -= length + _ENTRY_BYTES

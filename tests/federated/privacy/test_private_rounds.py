@@ -190,7 +190,7 @@ def test_every_shared_variable_has_the_stated_noise(items, tmp_path, own, privac
     after = oracle.last_checkpoint(tmp_path)
     assert {"norm/moving_mean", "norm/moving_variance", "embedding_item/embeddings"} < set(before)
     for name, start in before.items():
-        moved = after[f"weights/{name}"] - start.numpy()
+        moved = after[f"weights/{name}"] - np.asarray(start)
         assert moved.std() == pytest.approx(deviation, rel=0.05) and moved.all(), name
     if "noise_cohort" in privacy:
         assert found["noise_multiplier"] == NOISE / 2
